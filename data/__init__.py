@@ -1,0 +1,1 @@
+"""Data sets that ship with hdstat, each under its own licence."""

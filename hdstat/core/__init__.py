@@ -1,0 +1,1 @@
+"""What every model shares: formulas, input checks, Results, summaries and resampling."""

@@ -1,0 +1,310 @@
+"""From a formula and a frame, or from arrays, to the checked arrays that every model starts with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.columns import Column, Factor, Grouping, as_binary, as_numbers
+from hdstat.core.encoding import Encoder, TermEncoder, lone_columns
+from hdstat.core.errors import InputError, listing
+from hdstat.core.formula import Terms, parse
+from hdstat.core.table import Sample, Table, read_sample
+from hdstat.core.variables import Variable, resolve_names
+
+Response = Literal["numeric", "binary", "unread", "none"]
+
+
+@dataclass(frozen=True)
+class RandomDesign:
+    """One ``(terms | group)``: its columns `Z`, before they are spread over the groups."""
+
+    Z: np.ndarray
+    names: list[str]
+    grouping: Grouping
+    correlated: bool = True
+    encoder: Encoder | None = None
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """New data, encoded. The arrays hold its complete rows only."""
+
+    X: np.ndarray
+    Z: list[np.ndarray]
+    sample: Sample
+    table: Table
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """Return one value for each row of the new data, with NaN in the incomplete rows."""
+        if len(values) == len(self.table):
+            return values
+        full = np.full((len(self.table), *values.shape[1:]), np.nan, np.result_type(values, float))
+        full[self.sample.complete] = values
+        return full
+
+    def series(self, values: np.ndarray, name: str | None = None) -> pd.Series:
+        """Return `spread` values under the new data's index."""
+        return pd.Series(self.spread(values), self.table.index, name=name)
+
+
+@dataclass(frozen=True)
+class Design:
+    """The complete rows of a model's data, as arrays.
+
+    Attributes
+    ----------
+    y : ndarray
+        The response: 0 and 1 if it is binary, and empty if there is none.
+    X : ndarray
+        The design matrix, in Fortran order. It is the model's own copy.
+    response : str
+        The response's name.
+    classes : list
+        A binary response's two labels, the positive one last.
+    sample : Sample
+        The extra `columns` and `labels` that were asked for, and which rows are `complete`.
+    random : list of RandomDesign
+    formula : str or None
+        None if the model was built from arrays.
+    """
+
+    y: np.ndarray
+    X: np.ndarray
+    response: str
+    classes: list[Any]
+    encoder: Encoder
+    sample: Sample
+    source_index: pd.Index
+    formula: str | None = None
+    random: list[RandomDesign] = field(default_factory=list)
+
+    @property
+    def names(self) -> list[str]:
+        """The columns of `X`."""
+        return self.encoder.names
+
+    @cached_property
+    def index(self) -> pd.Index:
+        """The user's labels of the rows that were kept."""
+        return self.source_index[self.sample.complete] if self.n_dropped else self.source_index
+
+    @property
+    def n_dropped(self) -> int:
+        """The number of rows that were dropped for a missing value."""
+        return len(self.source_index) - len(self.X)
+
+    def grouping(self, names: Iterable[str]) -> Grouping:
+        """Return the groups that some of the `labels` define together."""
+        return Grouping({name: self.sample.labels[name] for name in names})
+
+    def predictors(self) -> dict[str, Column]:
+        """Return the data's columns behind `X`, as they were before encoding."""
+        where = {name: j for j, name in enumerate(self.names)}
+        plain: dict[str, Column] = {name: self.X[:, where[name]] for name in self.encoder.plain}
+        return plain | {name: self.sample.columns[name] for name in self.encoder.sources}
+
+    def balanced_matrix(self) -> np.ndarray:
+        """Return `X` under contrasts that weight the levels of each factor equally."""
+        sample = Sample(self.sample.complete, self.predictors())
+        return self.encoder.fitted_matrix(sample, balanced=True)
+
+    def encode(
+        self,
+        new: Any,
+        *,
+        random: Sequence[RandomDesign] = (),
+        columns: Mapping[str, Any] | None = None,
+        labels: Mapping[str, Any] | None = None,
+    ) -> NewRows:
+        """Encode new data as the fitting data was.
+
+        Parameters
+        ----------
+        new : DataFrame, or a matrix if the model was built from arrays
+        random : sequence of RandomDesign
+            The random terms to encode as well.
+        columns, labels : mapping, optional
+            Further inputs, as in `formula_design`; a missing value in them makes a row
+            incomplete too.
+        """
+        table = self.table(new)
+        encoders = [term.encoder for term in random if term.encoder is not None]
+        needed = self.encoder.sources + [n for e in encoders for n in (*e.plain, *e.sources)]
+        sources = _by_name(needed) | dict(columns or {})
+        sample = read_sample(table, self.encoder.plain, sources, labels or {}, allow_empty=True)
+        X, *Z = (
+            encoder.encode(sample) if len(sample) else np.empty((0, len(encoder.names)))
+            for encoder in (self.encoder, *encoders)
+        )
+        return NewRows(X, Z, sample, table)
+
+    def table(self, new: Any) -> Table:
+        """Wrap new data. A bare matrix will do only for a model that was built from arrays."""
+        if isinstance(new, Table):
+            return new
+        return Table(new) if self.formula else Table.from_matrix(new, "The new data", self.names)
+
+
+def _by_name(names: Iterable[str]) -> dict[str, Any]:
+    return {name: name for name in names}
+
+
+def _response(column: Column, name: str, kind: Response) -> tuple[np.ndarray, list[Any]]:
+    if not isinstance(column, Factor) and column.ndim > 1:
+        if column.shape[1] > 1:
+            raise InputError(f"The response {name!r} has several columns; it must have one.")
+        column = column[:, 0]
+    return as_binary(column, name) if kind == "binary" else (as_numbers(column, name), [])
+
+
+def _check_sides(has_response: bool, kind: Response) -> None:
+    if has_response and kind == "none":
+        raise InputError("This formula takes no response: start it with '~'.")
+    if not has_response and kind != "none":
+        raise InputError("The formula needs a response, as in 'y ~ x'.")
+
+
+def _finish(design: Design) -> Design:
+    names = design.names
+    if len(set(names)) < len(names):
+        repeated = pd.Index(names)[pd.Index(names).duplicated()].tolist()
+        raise InputError(f"The design has two columns named {listing(repeated)}. Rename one.")
+    # The bulk copy lives on in X.
+    return replace(design, sample=replace(design.sample, block=None))
+
+
+def formula_design(
+    formula: Any,
+    data: Any,
+    namespace: Mapping[str, Any],
+    *,
+    response: Response = "numeric",
+    columns: Mapping[str, Any] | None = None,
+    labels: Mapping[str, Any] | None = None,
+    exclude: Sequence[str] = (),
+    random: bool = False,
+) -> Design:
+    """Build the design of a formula.
+
+    Parameters
+    ----------
+    formula : str or formulaic.Formula
+    data : DataFrame or Table
+    namespace : mapping
+        The caller's names, from `caller_namespace`.
+    response : {"numeric", "binary", "unread", "none"}
+        What the left side must be. An "unread" one is named, and may have missing values.
+    columns, labels : mapping, optional
+        Further inputs for each row, such as weights and groups, to read as their values
+        suggest or as labels. Each maps a key to a column's name or to a vector.
+    exclude : sequence of str
+        Columns that ``.`` leaves out.
+    random : bool
+        Whether the model takes random terms.
+    """
+    table = data if isinstance(data, Table) else Table(data)
+    columns, labels = dict(columns or {}), dict(labels or {})
+    if type(formula).__module__.startswith("formulaic"):
+        return _formulaic_design(formula, table, namespace, response, columns, labels)
+    if not isinstance(formula, str):
+        raise InputError(f"formula must be a string such as 'y ~ x', not {formula!r:.60}.")
+    parsed = parse(formula, table.names, tuple(exclude))
+    _check_sides(bool(parsed.response.terms), response)
+    if parsed.random and not random:
+        raise InputError("This model takes no random terms such as (1 | g); hd.MixedModel does.")
+    name = parsed.response.terms[0][0] if parsed.response.terms else ""
+    if (name,) in parsed.fixed.terms:
+        raise InputError(f"The response {name!r} is on the right side of the formula too.")
+    expressions = parsed.fixed.expressions
+    functions = resolve_names(expressions.values(), namespace, table)
+
+    plain = table.numeric(lone_columns(parsed.fixed))
+    bypass = set(plain)
+    coded = tuple(term for term in parsed.fixed.terms if term[0] not in bypass)
+    sides = [replace(parsed.fixed, terms=coded), *(term.terms for term in parsed.random)]
+    if response in ("numeric", "binary"):
+        sides.append(parsed.response)
+    columns |= _by_name(name for side in sides for name in side.columns())
+    labels |= _by_name(name for term in parsed.random for name in term.group)
+    sample = read_sample(table, plain, columns, labels)
+
+    y, classes = np.empty(0), []
+    if response in ("numeric", "binary"):
+        value = sample.columns.get(name)
+        if value is None:
+            value = Variable(name, expressions[name], sample.columns, functions).value
+        y, classes = _response(value, name, response)
+    encoder = TermEncoder(parsed.fixed, plain, sample.columns, functions)
+    terms = []
+    for term in parsed.random:
+        inner = TermEncoder(
+            term.terms, table.numeric(lone_columns(term.terms)), sample.columns, functions
+        )
+        grouping = Grouping({name: sample.labels[name] for name in term.group})
+        terms.append(
+            RandomDesign(inner.fitted_matrix(sample), inner.names, grouping, term.correlated, inner)
+        )
+    X = encoder.fitted_matrix(sample)
+    return _finish(Design(y, X, name, classes, encoder, sample, table.index, formula, terms))
+
+
+def _formulaic_design(
+    formula: Any,
+    table: Table,
+    namespace: Mapping[str, Any],
+    response: Response,
+    columns: dict[str, Any],
+    labels: dict[str, Any],
+) -> Design:
+    from hdstat.core.formulaic_encoding import FormulaicEncoder, FormulaicSide
+
+    _check_sides(hasattr(formula, "lhs"), response)
+    right = FormulaicSide(getattr(formula, "rhs", formula), table, namespace)
+    name, left = str(getattr(formula, "lhs", "")), None
+    if response in ("numeric", "binary"):
+        left = FormulaicSide(formula.lhs, table, namespace)
+        columns |= _by_name(left.sources)
+    sample = read_sample(table, (), columns | _by_name(right.sources), labels)
+    y, classes = np.empty(0), []
+    if left is not None:
+        value = sample.columns.get(name)
+        y, classes = _response(
+            FormulaicEncoder(left, sample).encode(sample) if value is None else value,
+            name,
+            response,
+        )
+    encoder = FormulaicEncoder(right, sample)
+    text = f"{name} ~ {right.terms}".strip()
+    X = encoder.fitted_matrix(sample)
+    return _finish(Design(y, X, name, classes, encoder, sample, table.index, text))
+
+
+def array_design(
+    endog: Any,
+    exog: Any,
+    *,
+    response: Response = "numeric",
+    columns: Mapping[str, Any] | None = None,
+    labels: Mapping[str, Any] | None = None,
+) -> Design:
+    """Build the design of an array constructor. No intercept is added.
+
+    pandas objects are aligned by label with `exog`. Other arguments are as in `formula_design`.
+    """
+    if isinstance(endog, str):
+        raise InputError("endog must be a vector. For a formula, call from_formula(formula, data).")
+    table = exog if isinstance(exog, Table) else Table.from_matrix(exog, "exog")
+    read = response in ("numeric", "binary")
+    sources = ({"endog": endog} if read else {}) | dict(columns or {})
+    sample = read_sample(table, table.names, sources, labels or {})
+    name = str(getattr(endog, "name", None) or "y") if read else ""
+    y, classes = _response(sample.columns["endog"], name, response) if read else (np.empty(0), [])
+    encoder = TermEncoder(Terms(False, (), {}), table.names, {}, {})
+    X = encoder.fitted_matrix(sample)
+    return _finish(Design(y, X, name, classes, encoder, sample, table.index))

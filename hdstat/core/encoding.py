@@ -1,0 +1,243 @@
+"""Turn terms into a design matrix. patsy codes factors; plain numeric columns bypass it."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from types import ModuleType
+from typing import Any, Protocol
+
+import numpy as np
+import patsy
+
+from hdstat.core.checks import check_memory
+from hdstat.core.columns import Column, Factor
+from hdstat.core.errors import InputError
+from hdstat.core.formula import Term, Terms
+from hdstat.core.table import Sample
+from hdstat.core.variables import Variable
+
+
+class Encoder(Protocol):
+    """What turns complete rows into a design matrix, the same way at fit and at predict.
+
+    Attributes
+    ----------
+    names : list of str
+        The matrix's columns.
+    plain : sequence of str
+        Numeric columns of the data that are copied as they are.
+    sources : list of str
+        The other columns of the data that it reads.
+    """
+
+    names: list[str]
+    plain: Sequence[str]
+    sources: list[str]
+
+    @property
+    def term_columns(self) -> dict[str, range]:
+        """The matrix's columns, by term."""
+
+    @property
+    def term_sources(self) -> dict[str, list[str]]:
+        """The columns of the data, by term."""
+
+    @property
+    def factor_sources(self) -> list[str]:
+        """The columns of the data that enter as factors."""
+
+    def fitted_matrix(self, sample: Sample, balanced: bool = False) -> np.ndarray:
+        """Encode the fitting rows; if `balanced`, with contrasts that sum to zero over levels."""
+
+    def encode(self, sample: Sample) -> np.ndarray:
+        """Encode new rows."""
+
+
+def lone_columns(terms: Terms) -> list[str]:
+    """List the columns that are terms by themselves and take part in no interaction."""
+    uses = Counter(label for term in terms.terms for label in term)
+    return [
+        term[0]
+        for term in terms.terms
+        if len(term) == 1 and uses[term[0]] == 1 and term[0] not in terms.expressions
+    ]
+
+
+class _Balanced(patsy.Treatment):
+    """Differences from the first level, with every level weighted equally in other terms."""
+
+    def code_without_intercept(self, levels: Sequence[Any]) -> patsy.ContrastMatrix:
+        coded = super().code_without_intercept(levels)
+        return patsy.ContrastMatrix(coded.matrix - coded.matrix.mean(axis=0), coded.column_suffixes)
+
+
+class _KeepRows(patsy.NAAction):
+    """Incomplete rows are gone before patsy sees them; its own search for them is slow."""
+
+    def __init__(self) -> None:
+        super().__init__(on_NA="raise", NA_types=[])
+
+
+def portable(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """Make the caller's modules, lambdas and local functions fit for pickle."""
+    from joblib import wrap_non_picklable_objects
+
+    return {
+        name: _Import(value.__name__)
+        if isinstance(value, ModuleType)
+        else wrap_non_picklable_objects(value, keep_wrapper=False)
+        if callable(value) and not isinstance(value, type)
+        else value
+        for name, value in namespace.items()
+    }
+
+
+class _Import:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, (self.name,)
+
+
+class TermEncoder:
+    """The `Encoder` of a formula string. Names, order and values are those of patsy."""
+
+    def __init__(
+        self,
+        terms: Terms,
+        plain: Sequence[str],
+        columns: Mapping[str, Column],
+        namespace: Mapping[str, Any],
+    ) -> None:
+        self.terms, self.plain, self._namespace = terms, plain, namespace
+        bypass = set(plain)
+        self._coded = [term for term in terms.terms if term[0] not in bypass]
+        self.variables = {
+            label: Variable(label, terms.expressions.get(label), columns, namespace)
+            for label in dict.fromkeys(label for term in self._coded for label in term)
+        }
+        self.sources = list(dict.fromkeys(s for v in self.variables.values() for s in v.sources))
+        self._columns = {name: columns[name] for name in self.sources}
+        self._row_wise = False
+        if self._coded:
+            self._check_factors()
+            self._info = self._design_info(balanced=False)
+            self._merge(bypass)
+        else:
+            first = int(terms.intercept)
+            self.names = ["Intercept"] * first + list(plain)
+            self._plain_at: Any = slice(first, None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # patsy's objects refuse pickle, so they are rebuilt from the columns that they saw.
+        return TermEncoder, (self.terms, self.plain, self._columns, portable(self._namespace))
+
+    def _check_factors(self) -> None:
+        sizes = {label: len(v.levels) for label, v in self.variables.items() if v.levels}
+        n = len(next(iter(self._columns.values())))
+        for label, size in sizes.items():
+            if size == 1:
+                raise InputError(
+                    f"The factor {label!r} has only one level, {self.variables[label].levels}, "
+                    "in the complete rows. Remove it from the formula."
+                )
+        widths = [math.prod(sizes.get(label, 1) for label in term) for term in self._coded]
+        widest = ":".join(self._coded[widths.index(max(widths))])
+        check_memory(
+            2 * (n + max(sizes.values(), default=0)) * sum(widths),
+            f"A design matrix of {n:,} rows and about {sum(widths):,} columns",
+            f"Most come from {widest!r}: merge its levels, or leave it out.",
+        )
+
+    def _patsy_data(self, values: Mapping[str, Column], balanced: bool) -> dict[str, Any]:
+        data: dict[str, Any] = dict(values)
+        for label, value in values.items():
+            if isinstance(value, Factor):
+                data[label] = value.to_pandas()
+                data[label].contrast = _Balanced if balanced else self.variables[label].contrast
+        return data
+
+    def _design_info(self, balanced: bool) -> patsy.DesignInfo:
+        data = self._patsy_data({k: v.value for k, v in self.variables.items()}, balanced)
+        terms = [patsy.Term(map(patsy.LookupFactor, term)) for term in self._coded]
+        terms = [patsy.INTERCEPT] * self.terms.intercept + terms
+        try:
+            return patsy.design_matrix_builders([terms], lambda: iter([data]), 0, _KeepRows())[0]
+        except (patsy.PatsyError, TypeError, ValueError) as error:
+            raise InputError(f"The formula's factors cannot be coded: {error}") from None
+
+    def _merge(self, bypass: set[str]) -> None:
+        """Place the plain columns where patsy would have: it groups terms by numeric part."""
+        factors = {label for label, variable in self.variables.items() if variable.levels}
+        buckets: dict[frozenset[str], list[Term]] = {frozenset(): [()] * self.terms.intercept}
+        for term in self.terms.terms:
+            buckets.setdefault(frozenset(term) - factors, []).append(term)
+        slices = {
+            frozenset(factor.name() for factor in term.factors): span
+            for term, span in self._info.term_slices.items()
+        }
+        coded_names = self._info.column_names
+        self.names = []
+        self._plain_at, self._coded_at = [], np.empty(len(coded_names), dtype=np.intp)
+        self._spans: dict[Term, range] = {}
+        for term in (term for bucket in buckets.values() for term in sorted(bucket, key=len)):
+            start = len(self.names)
+            if term and term[0] in bypass:
+                self._plain_at.append(start)
+                self.names.append(term[0])
+            else:
+                span = slices[frozenset(term)]
+                self.names += coded_names[span]
+                self._coded_at[span] = range(start, len(self.names))
+            self._spans[term] = range(start, len(self.names))
+
+    @cached_property
+    def term_columns(self) -> dict[str, range]:
+        """The matrix's columns, by term."""
+        if not self._coded:
+            return {name: range(j, j + 1) for j, name in enumerate(self.names)}
+        return {":".join(term) or "Intercept": span for term, span in self._spans.items()}
+
+    @property
+    def term_sources(self) -> dict[str, list[str]]:
+        """The columns of the data, by term."""
+        own = {":".join(term): replace(self.terms, terms=(term,)).columns() for term in self._coded}
+        return {"Intercept": []} | {name: [name] for name in self.plain} | own
+
+    @property
+    def factor_sources(self) -> list[str]:
+        """The columns of the data that enter as factors."""
+        found = [name for v in self.variables.values() if v.levels for name in v.sources]
+        found += [name for name, column in self._columns.items() if isinstance(column, Factor)]
+        return list(dict.fromkeys(found))
+
+    def fitted_matrix(self, sample: Sample, balanced: bool = False) -> np.ndarray:
+        """Encode the fitting rows; if `balanced`, with contrasts that sum to zero over levels."""
+        return self._matrix(sample, {k: v.value for k, v in self.variables.items()}, balanced)
+
+    def encode(self, sample: Sample) -> np.ndarray:
+        """Encode new rows."""
+        if not self._row_wise:
+            for variable in self.variables.values():
+                variable.check_row_wise(self._columns)
+            self._row_wise = True
+        values = {label: v.evaluate(sample.columns) for label, v in self.variables.items()}
+        return self._matrix(sample, values, balanced=False)
+
+    def _matrix(self, sample: Sample, values: Mapping[str, Column], balanced: bool) -> np.ndarray:
+        matrix = np.empty((len(sample), len(self.names)), order="F")
+        if self._coded:
+            info = self._design_info(balanced) if balanced else self._info
+            data = self._patsy_data(values, balanced)
+            matrix[:, self._coded_at] = patsy.build_design_matrices([info], data, _KeepRows())[0]
+        elif self.terms.intercept:
+            matrix[:, 0] = 1.0
+        if self.plain:
+            matrix[:, self._plain_at] = sample.numbers(self.plain)
+        return matrix

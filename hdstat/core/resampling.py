@@ -1,0 +1,95 @@
+"""Seeds, folds and the one place where repeated work is handed to joblib."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hdstat.core.checks import check_count
+from hdstat.core.errors import InputError
+from hdstat.core.progress import progress
+
+T = TypeVar("T")
+
+
+def generator(seed: int) -> np.random.Generator:
+    """Return the random generator of a user's `seed`."""
+    return np.random.default_rng(check_count("seed", seed, 0))
+
+
+def spawn_seeds(seed: int, count: int) -> list[np.random.SeedSequence]:
+    """Return independent seeds, one for each replicate, so that their order cannot matter."""
+    return np.random.SeedSequence(check_count("seed", seed, 0)).spawn(count)
+
+
+@cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401  (loads scipy's BLAS, which must be found too)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def single_threaded() -> Any:
+    """Return a context in which BLAS uses one thread."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def _run(function: Callable[[Any], T], task: Any) -> T:
+    with single_threaded():
+        return function(task)
+
+
+def run_tasks(
+    function: Callable[[Any], T], tasks: Sequence[Any], *, n_jobs: int = 1, label: str = "Fitting"
+) -> list[T]:
+    """Return ``[function(task) for task in tasks]``, with progress, on `n_jobs` workers.
+
+    Every task runs on one BLAS thread. That keeps workers from competing, and keeps rounding,
+    and so the answer, the same for any `n_jobs`. Under ``joblib.parallel_config`` the tasks go
+    to that backend.
+    """
+    if check_count("n_jobs", n_jobs, -1024) == 0:
+        raise InputError("n_jobs must not be 0. Use 1 for no workers, or -1 for one on each core.")
+    if n_jobs == 1:
+        with single_threaded():
+            return list(progress(map(function, tasks), label, len(tasks)))
+    from joblib import Parallel, delayed
+
+    jobs = Parallel(n_jobs, return_as="generator")(delayed(_run)(function, task) for task in tasks)
+    return list(progress(jobs, label, len(tasks)))
+
+
+def content_order(y: np.ndarray, X: np.ndarray) -> np.ndarray:
+    """Order rows by what they hold, whatever their order and the columns' order and units.
+
+    Random draws that are dealt out in this order give the same fit to shuffled data.
+    """
+    distance = np.zeros(len(X))
+    step = max(1, 2**20 // len(X))
+    for start in range(0, X.shape[1], step):
+        block = X[:, start : start + step]
+        squares = (block - block.mean(axis=0)) ** 2
+        varies = block.min(axis=0) < block.max(axis=0)
+        distance += squares[:, varies] @ (1 / squares.sum(axis=0)[varies])
+    # Single precision hides the rounding that a change of order or units brings.
+    return np.lexsort((distance.astype(np.float32), y))
+
+
+def assign_folds(
+    order: np.ndarray, n_folds: int, seed: int, strata: np.ndarray | None = None
+) -> np.ndarray:
+    """Return each row's fold, with near-equal sizes overall and within each of the `strata`.
+
+    `order` is the rows' `content_order`.
+    """
+    check_count("The number of folds", n_folds, 2, len(order))
+    rows = order[generator(seed).permutation(len(order))]
+    if strata is not None:
+        rows = rows[np.argsort(strata[rows], kind="stable")]
+    folds = np.empty(len(order), dtype=np.intp)
+    folds[rows] = np.arange(len(order)) % n_folds
+    return folds

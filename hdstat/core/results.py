@@ -1,0 +1,308 @@
+"""The bases of every Results: the fit's record, Wald inference and likelihood criteria."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.errors import ConvergenceWarning, InputError, listing, warn
+from hdstat.core.hypotheses import FTest, TTest, read_hypothesis
+from hdstat.core.summary import Summary, SummaryTable
+
+if TYPE_CHECKING:
+    from hdstat.core.design import Design
+
+
+@dataclass(frozen=True)
+class FitRecord:
+    """How an iterative fit ended.
+
+    Attributes
+    ----------
+    converged : bool
+    iterations : int
+    objective : float
+        The value that was minimised.
+    boundary : bool
+        Whether the optimum lies on the edge of the parameter space.
+    message : str
+        Why the fit did not converge, and what to try.
+    """
+
+    converged: bool = True
+    iterations: int = 0
+    objective: float = math.nan
+    boundary: bool = False
+    message: str = ""
+
+    @property
+    def failure(self) -> str:
+        """The sentence that reports a failure, or an empty one."""
+        return "" if self.converged else f"The fit did not converge. {self.message}".strip()
+
+    def warn(self) -> None:
+        """Issue the one warning of a fit that did not converge."""
+        if not self.converged:
+            warn(self.failure, ConvergenceWarning)
+
+
+class Results:
+    """What a fit returns.
+
+    Attributes
+    ----------
+    model : Model
+    record : FitRecord
+    """
+
+    def __init__(self, model: Any, record: FitRecord) -> None:
+        self.model, self.record = model, record
+
+    @property
+    def converged(self) -> bool:
+        """Whether the fit reached its optimum."""
+        return self.record.converged
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return len(self.model.design.X)
+
+    @property
+    def n_dropped(self) -> int:
+        """The number of rows that were dropped for a missing value."""
+        return self.model.design.n_dropped
+
+    def summary(self) -> Summary:
+        """Summarise the fit.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and has `as_html` and `as_latex`.
+        """
+        raise NotImplementedError
+
+    def _summary(
+        self,
+        title: str,
+        facts: dict[str, Any],
+        tables: Sequence[SummaryTable],
+        notes: Sequence[str] = (),
+    ) -> Summary:
+        """Add what every summary says to a family's own facts, tables and notes."""
+        design: Design | None = getattr(self.model, "design", None)
+        common: dict[str, Any] = {}
+        if design is not None and (design.formula or design.response):
+            common["Formula" if design.formula else "Response"] = design.formula or design.response
+        if design is not None and design.classes:
+            common["Positive class"] = str(design.classes[1])
+        common |= {"Observations": self.nobs, "Rows dropped (missing)": self.n_dropped}
+        common |= facts | {"Converged": "yes" if self.converged else "NO"}
+        return Summary(title, common, tables, list(filter(None, [self.record.failure, *notes])))
+
+    @classmethod
+    def _compare(cls, results: Sequence[Any], names: Sequence[str]) -> pd.DataFrame:
+        """Build the table of `hd.compare`; a family that has one overrides this."""
+        raise InputError(f"hd.compare cannot compare fits of type {cls.__name__}.")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.nobs:,} rows; see .summary()>"
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+class WaldResults(Results):
+    """Results with coefficients and a covariance matrix for them.
+
+    A subclass sets `_beta` and provides `_cov`. Tests are normal unless it overrides `_df`.
+    """
+
+    _beta: np.ndarray
+
+    @property
+    def _cov(self) -> np.ndarray:
+        raise NotImplementedError
+
+    @property
+    def _names(self) -> list[str]:
+        return self.model.exog_names
+
+    def _df(self, rows: np.ndarray) -> np.ndarray:
+        """Return the degrees of freedom of each row, as a contrast by itself."""
+        return np.full(len(rows), np.inf)
+
+    def _joint_df(self, rows: np.ndarray) -> tuple[float, float]:
+        """Return the denominator degrees of freedom of a joint test, and a factor for its F."""
+        return float(self._df(rows[:1])[0]), 1.0
+
+    def _t_test(self, rows: np.ndarray, null: np.ndarray, index: pd.Index) -> TTest:
+        sd = np.sqrt(np.maximum(((rows @ self._cov) * rows).sum(axis=1), 0))
+        return TTest(rows @ self._beta, sd, self._df(rows), null, index)
+
+    def _f_test(self, rows: np.ndarray, null: np.ndarray) -> FTest:
+        gap = rows @ self._beta - null
+        cov = rows @ self._cov @ rows.T
+        unit = np.sqrt(cov.diagonal())
+        wald = (gap / unit) @ np.linalg.solve(cov / np.outer(unit, unit), gap / unit)
+        df, factor = self._joint_df(rows)
+        return FTest(float(factor * wald / len(rows)), len(rows), float(df))
+
+    @cached_property
+    def _coefficients(self) -> TTest:
+        p = len(self._beta)
+        return self._t_test(np.eye(p), np.zeros(p), pd.Index(self._names))
+
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients."""
+        return pd.Series(self._beta, self._names, copy=True)
+
+    @property
+    def bse(self) -> pd.Series:
+        """The coefficients' standard errors."""
+        return pd.Series(np.sqrt(self._cov.diagonal()), self._names)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """The coefficients over their standard errors."""
+        return self.params / self.bse
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values for each coefficient being zero."""
+        return pd.Series(self._coefficients.pvalue, self._names)
+
+    def cov_params(self) -> pd.DataFrame:
+        """Return the coefficients' covariance matrix."""
+        return pd.DataFrame(self._cov, self._names, self._names, copy=True)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return confidence intervals for the coefficients.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals.
+
+        Returns
+        -------
+        DataFrame
+            The lower limits in column 0 and the upper in column 1, as in statsmodels.
+        """
+        return pd.DataFrame(self._coefficients.conf_int(alpha), self._names)
+
+    def t_test(self, hypothesis: Any) -> TTest:
+        """Test linear hypotheses about the coefficients, one by one.
+
+        Parameters
+        ----------
+        hypothesis : str, list of str, matrix, or (matrix, values)
+            For example ``"x1 = x2, 2 * x3 = 1"``, with names as in `params`.
+
+        Returns
+        -------
+        TTest
+        """
+        rows, null, labels = read_hypothesis(hypothesis, self._names)
+        return self._t_test(rows, null, pd.Index(labels))
+
+    def f_test(self, hypothesis: Any) -> FTest:
+        """Test linear hypotheses about the coefficients jointly.
+
+        Parameters
+        ----------
+        hypothesis : str, list of str, matrix, or (matrix, values)
+            As in `t_test`. Hypotheses that follow from the others are ignored.
+
+        Returns
+        -------
+        FTest
+        """
+        unit = np.sqrt(self._cov.diagonal())
+        rows, null, _ = read_hypothesis(hypothesis, self._names, joint_units=unit)
+        return self._f_test(rows, null)
+
+    def _coefficient_table(self, title: str = "Coefficients", alpha: float = 0.05) -> SummaryTable:
+        return self._coefficients.table(title, alpha)
+
+
+class LikelihoodCriteria:
+    """AIC and BIC for Results that have `llf`, `n_params` and `nobs`."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def llf(self) -> float: ...  # noqa: D102
+
+        @property
+        def n_params(self) -> int: ...  # noqa: D102
+
+        @property
+        def nobs(self) -> int: ...  # noqa: D102
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, ``-2 llf + 2 n_params``."""
+        return -2 * self.llf + 2 * self.n_params
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, ``-2 llf + log(nobs) n_params``."""
+        return -2 * self.llf + math.log(self.nobs) * self.n_params
+
+    def _likelihood_facts(self) -> dict[str, str]:
+        values = {"Log-likelihood": self.llf, "AIC": self.aic, "BIC": self.bic}
+        return {label: f"{value:.2f}" for label, value in values.items()}
+
+
+def aliased_note(names: Sequence[str]) -> str:
+    """Return the summary's note on columns that were dropped as collinear, if any."""
+    return f"Dropped as collinear with earlier columns: {listing(names, 10)}." if names else ""
+
+
+def compare(*results: Results, names: Sequence[str] | None = None) -> pd.DataFrame:
+    """Compare fits of one family to the same data.
+
+    Mixed models get AIC, BIC and likelihood-ratio tests, each against the row above when it is
+    nested in this one. REML fits whose fixed effects differ are refitted by ML first.
+
+    Parameters
+    ----------
+    *results : Results
+        The fits.
+    names : sequence of str, optional
+        A label for each fit.
+
+    Returns
+    -------
+    DataFrame
+        One row for each fit.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("sleepstudy")
+    >>> fits = [
+    ...     hd.MixedModel.from_formula(f"Reaction ~ Days + ({terms} | Subject)", data).fit()
+    ...     for terms in ("1", "Days")
+    ... ]
+    >>> hd.compare(*fits)["lr"].round(2).tolist()
+    [nan, 42.84]
+    """
+    if not results or not all(isinstance(result, Results) for result in results):
+        raise InputError("hd.compare takes fitted results, as in hd.compare(m0.fit(), m1.fit()).")
+    labels = [f"model {i + 1}" for i in range(len(results))] if names is None else list(names)
+    if len(labels) != len(results):
+        raise InputError(f"names has {len(labels)} labels for {len(results)} fits.")
+    if len({result._compare.__func__ for result in results}) > 1:  # type: ignore[attr-defined]
+        kinds = sorted({type(result).__name__ for result in results})
+        raise InputError(f"hd.compare takes fits of one family, not {listing(kinds)}.")
+    return results[0]._compare(results, labels)

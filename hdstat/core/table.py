@@ -1,0 +1,289 @@
+"""Read the columns that a model uses from a pandas or polars frame, and keep complete rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.columns import Column, Factor, as_numbers, is_missing, read_column, read_factor
+from hdstat.core.errors import InputError, listing, suggestion
+
+_MANY_COLUMNS = 32  # above this, one bulk copy beats a look-up for each column
+
+
+def _is_polars(value: Any, kind: str) -> bool:
+    return type(value).__name__ == kind and type(value).__module__.startswith("polars")
+
+
+def _from_polars(series: Any) -> Any:
+    values, kind = series.to_numpy(), type(series.dtype).__name__
+    if kind == "Enum":
+        return pd.Categorical(values, series.dtype.categories.to_list())
+    if kind == "Categorical":
+        return pd.Categorical(values)
+    if series.dtype.is_integer() and series.has_nulls():  # floats would round long ids
+        return pd.array(series.to_list(), dtype="Int64")
+    return pd.Series(values, dtype=values.dtype).array
+
+
+def align(index: pd.Index, other: Any, name: str) -> Any:
+    """Put the rows of a pandas object in the order of `index`, by label, or refuse."""
+    if other.index.equals(index):
+        return other
+    if index.is_unique and other.index.is_unique and len(other) == len(index):
+        order = other.index.get_indexer(index)
+        if (order >= 0).all():
+            return other.iloc[order]
+    odd = index.symmetric_difference(other.index, sort=False).tolist()
+    cause = f"only one of them has {listing(odd, 3)}" if odd else "their labels repeat"
+    raise InputError(
+        f"The rows of {name} ({len(other):,}) cannot be matched by label to those of the data "
+        f"({len(index):,}): {cause}. Give both the same index, or pass {name} as a plain array "
+        "to pair the rows by position."
+    )
+
+
+class Table:
+    """Uniform, read-only access to the columns of a user's frame.
+
+    Parameters
+    ----------
+    data : pandas.DataFrame, polars.DataFrame or dict of columns
+
+    Attributes
+    ----------
+    names : tuple of str
+    labelled : bool
+        Whether the rows carry labels of the user's, which other pandas objects must match.
+    """
+
+    def __init__(self, data: Any) -> None:
+        if isinstance(data, Mapping):
+            try:
+                data = pd.DataFrame([data] if all(map(np.isscalar, data.values())) else data)
+            except ValueError as error:
+                raise InputError(f"data cannot be made into a DataFrame: {error}.") from None
+        self.polars = _is_polars(data, "DataFrame")
+        if not (self.polars or isinstance(data, pd.DataFrame)):
+            raise InputError(
+                f"data must be a pandas or polars DataFrame, not a {type(data).__name__}."
+            )
+        self.data, self.labelled = data, not self.polars
+        self._keys = data.columns if self.polars else data.columns.tolist()
+        self.names = tuple(map(str, self._keys))
+        self._where = dict(zip(self.names, range(len(self.names)), strict=True))
+        self._repeated: set[str] = set()
+        if len(self._where) < len(self.names):
+            self._repeated = {name for name, n in Counter(self.names).items() if n > 1}
+        self.index: pd.Index = pd.RangeIndex(len(data)) if self.polars else data.index
+        self._read: dict[str, Column] = {}
+
+    @classmethod
+    def from_matrix(cls, values: Any, name: str, names: Sequence[str] | None = None) -> Table:
+        """Wrap a frame, a Series or a bare array, whose columns become `names` or x1, x2, ..."""
+        if isinstance(values, pd.Series) or _is_polars(values, "Series"):
+            values = values.to_frame(values.name or (names[0] if names else "x1"))
+        if isinstance(values, pd.DataFrame) or _is_polars(values, "DataFrame"):
+            return cls(values)
+        try:
+            array = np.ma.filled(values, np.nan) if np.ma.is_masked(values) else np.asarray(values)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} is not a matrix of numbers: {error}") from None
+        if array.ndim == 1:
+            array = array[None, :] if names and len(names) > 1 else array[:, None]
+        if array.ndim != 2:
+            raise InputError(f"{name} must be a dense matrix, but its shape is {array.shape}.")
+        if names is not None and array.shape[1] != len(names):
+            raise InputError(f"{name} must have {len(names)} columns, not {array.shape[1]}.")
+        names = names or [f"x{j + 1}" for j in range(array.shape[1])]
+        table = cls(pd.DataFrame(array, columns=pd.Index(names, dtype=object), copy=False))
+        table.labelled = False
+        return table
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._where
+
+    def position(self, name: str) -> int:
+        """Return a column's position, or refuse a name that is absent or repeated."""
+        if name not in self._where:
+            raise no_such_column(name, self.names)
+        if name in self._repeated:
+            raise InputError(f"The data has several columns named {name!r}. Rename or drop one.")
+        return self._where[name]
+
+    def array(self, source: Any, name: str = "") -> Any:
+        """Return a named column, or a vector of the user's aligned with the rows."""
+        if isinstance(source, str):
+            series = self.data[self._keys[self.position(source)]]
+            return _from_polars(series) if self.polars else series.array
+        if isinstance(source, pd.DataFrame) and source.shape[1] == 1:
+            source = source.iloc[:, 0]
+        if isinstance(source, pd.Series) and self.labelled:
+            return align(self.index, source, name).array
+        if np.shape(source) not in ((len(self),), (len(self), 1)):
+            raise InputError(
+                f"{name} must hold one value for each of the {len(self):,} rows, but its shape "
+                f"is {np.shape(source)}."
+            )
+        if _is_polars(source, "Series"):
+            return _from_polars(source)
+        if not isinstance(source, pd.Series):
+            source = pd.Series(np.ravel(source) if np.ndim(source) == 2 else source)
+        elif not self.labelled:  # the first labelled vector lends its labels to the rows
+            self.index, self.labelled = source.index, True
+        return source.array
+
+    def column(self, source: Any, name: str = "") -> Column:
+        """Read a named column or a vector as numbers, times or labels, as its values suggest."""
+        if not isinstance(source, str):
+            return read_column(self.array(source, name), name)
+        if source not in self._read:
+            self._read[source] = read_column(self.array(source), source)
+        return self._read[source]
+
+    def factor(self, source: Any, name: str = "") -> Factor:
+        """Read a named column or a vector as labels, whatever its values."""
+        values = self.array(source, name)
+        factor = read_factor(values)
+        if values.dtype.kind == "f" and np.isinf(factor.levels).any():
+            raise _infinite(source if isinstance(source, str) else name)
+        return factor
+
+    @cached_property
+    def _numeric(self) -> list[bool]:
+        if self.polars:
+            return [dtype.is_numeric() for dtype in self.data.dtypes]
+        return [dtype.kind in "fiu" for dtype in self.data.dtypes.tolist()]
+
+    def numeric(self, names: Sequence[str]) -> list[str]:
+        """Return those of `names` that hold numbers."""
+        if len(names) > _MANY_COLUMNS:
+            return [name for name in names if self._numeric[self.position(name)]]
+        columns = map(self.column, names)
+        return [
+            name
+            for name, column in zip(names, columns, strict=True)
+            if isinstance(column, np.ndarray) and column.dtype.kind == "f"
+        ]
+
+    def numbers(self, names: Sequence[str]) -> np.ndarray:
+        """Return columns as one float matrix, with NaN where missing. It may be a view."""
+        if len(names) > _MANY_COLUMNS and len(self.numeric(names)) == len(names):
+            if self.polars:
+                return self.data[list(names)].to_numpy().astype(float, copy=False)
+            whole = tuple(names) == self.names
+            part = self.data if whole else self.data.iloc[:, [self._where[n] for n in names]]
+            return part.to_numpy(dtype=float, na_value=np.nan)
+        matrix = np.empty((len(self), len(names)), order="F")
+        for j, name in enumerate(names):
+            matrix[:, j] = as_numbers(self.column(name), name)
+        return matrix
+
+
+def no_such_column(name: str, names: Sequence[str]) -> InputError:
+    """Build the refusal of a column name that the data lacks."""
+    hint = suggestion(name, names)
+    if len(names) == 1 and any(mark in names[0] for mark in ";\t"):
+        hint = f"Its only column is {names[0][:60]!r}: read the file with sep=."
+    elif sum(known.startswith("Unnamed: ") for known in names) > max(1, len(names) / 2 - 1):
+        hint = "Its columns are unnamed: if the file has title rows, read it with skiprows=."
+    return InputError(f"The data has no column {name!r}. {hint}")
+
+
+def _infinite(name: str) -> InputError:
+    return InputError(
+        f"Column {name!r} holds infinite values. Correct them, or set them to NaN to drop "
+        "those rows."
+    )
+
+
+@dataclass
+class Sample:
+    """The complete rows of the columns that a model uses.
+
+    Attributes
+    ----------
+    complete : ndarray of bool
+        For each row of the user's data, whether it is kept.
+    columns : dict
+        Columns read as their values suggest.
+    labels : dict
+        Columns read as labels.
+    block, block_names
+        Numeric columns that were read in bulk.
+    """
+
+    complete: np.ndarray
+    columns: dict[str, Column]
+    labels: dict[str, Factor] = field(default_factory=dict)
+    block: np.ndarray | None = None
+    block_names: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self.complete))
+
+    def numbers(self, names: Sequence[str]) -> np.ndarray:
+        """Return numeric columns as one matrix."""
+        if self.block is not None and names == self.block_names:
+            return self.block
+        return np.array([as_numbers(self.columns[name], name) for name in names]).T
+
+
+def read_sample(
+    table: Table,
+    block_names: Sequence[str],
+    columns: Mapping[str, Any],
+    labels: Mapping[str, Any],
+    *,
+    allow_empty: bool = False,
+) -> Sample:
+    """Read columns, drop the rows with a missing value, and refuse infinite values.
+
+    `columns` and `labels` map the name to keep to a column's name or to a vector.
+    """
+    values = {name: table.column(source, name) for name, source in columns.items()}
+    factors = {name: table.factor(source, name) for name, source in labels.items()}
+    block = table.numbers(block_names)
+    gaps = [(name, is_missing(column)) for name, column in (*values.items(), *factors.items())]
+    finite = np.isfinite(block)
+    all_finite = finite.all()
+    if not all_finite:
+        gaps += [(block_names[j], np.isnan(block[:, j])) for j in np.flatnonzero(~finite.all(0))]
+    complete = np.ones(len(table), dtype=bool)
+    for _, gap in gaps:
+        complete &= ~gap
+    n = np.count_nonzero(complete)
+    if n == 0 and not allow_empty:
+        raise _no_rows(len(table), gaps)
+    if n < len(table):
+        block = block[complete]
+        values = {name: column[complete] for name, column in values.items()}
+        factors = {name: factor[complete] for name, factor in factors.items()}
+    if not all_finite and (infinite := np.isinf(block).any(axis=0)).any():
+        raise _infinite(block_names[int(infinite.argmax())])
+    for name, column in values.items():
+        if isinstance(column, Factor):
+            values[name] = column.compact()
+        elif column.dtype.kind == "f" and np.isinf(column).any():
+            raise _infinite(name)
+    factors = {name: factor.compact() for name, factor in factors.items()}
+    return Sample(complete, values, factors, block, block_names)
+
+
+def _no_rows(n: int, gaps: list[tuple[str, np.ndarray]]) -> InputError:
+    if n == 0:
+        return InputError("The data has no rows.")
+    name, gap = max(gaps, key=lambda item: item[1].sum())
+    return InputError(
+        f"No rows are left once those with a missing value are dropped. Column {name!r} is "
+        f"missing in {gap.sum():,} of {n:,} rows: fill it in or leave it out."
+    )

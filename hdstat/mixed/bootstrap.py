@@ -1,0 +1,108 @@
+"""The parametric bootstrap of a mixed model."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.checks import check_count, check_number
+from hdstat.core.errors import ConvergenceWarning, warn
+from hdstat.core.resampling import run_tasks, spawn_seeds
+from hdstat.core.summary import Summary, SummaryTable
+from hdstat.mixed.components import components, values
+from hdstat.mixed.estimation import estimate
+
+if TYPE_CHECKING:
+    from hdstat.mixed.results import MixedResults
+
+_BATCH = 20  # refits in one task; fixed, so that the draws do not depend on n_jobs
+
+
+@dataclass(frozen=True, repr=False)
+class Bootstrap:
+    """Statistics from refits to simulated responses.
+
+    Attributes
+    ----------
+    estimate : Series
+        The statistics on the real data.
+    draws : DataFrame
+        One row for each refit that converged.
+    n_failed : int
+        The number that did not.
+    """
+
+    estimate: pd.Series
+    draws: pd.DataFrame
+    n_failed: int
+
+    @property
+    def bse(self) -> pd.Series:
+        """The standard deviation of the draws."""
+        return self.draws.std()
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return percentile intervals: the lower limits in column 0, the upper in column 1."""
+        tail = check_number("alpha", alpha, 0, 1, strict=True) / 2
+        return self.draws.quantile([tail, 1 - tail]).T.set_axis([0, 1], axis=1)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return the estimates with their standard errors and percentile intervals."""
+        limits = self.conf_int(alpha).set_axis([f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"], axis=1)
+        table = pd.concat(
+            [self.estimate.rename("estimate"), self.bse.rename("std err"), limits], axis=1
+        )
+        facts = {"Refits": len(self.draws), "Failed to converge": self.n_failed}
+        return Summary("Parametric bootstrap", facts, [SummaryTable("", table)])
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+
+def _parameters(result: MixedResults) -> np.ndarray:
+    found = result._estimate
+    return np.concatenate([found.beta, values(found, found.theta, found.sigma2)])
+
+
+def _refit(result: MixedResults, statistic: Callable[..., Any], task: tuple[Any, int]) -> list[Any]:
+    found = []
+    for y in result._predictor.simulate(np.random.default_rng(task[0]), task[1], True).T:
+        model = copy.copy(result.model)
+        layout = model._layout = copy.copy(model._layout)
+        model.design = layout.design = replace(model.design, y=y)
+        layout.response = layout.respond(y)
+        again = estimate(layout, layout.response, result.reml, 200, known=True)
+        if again.record.converged:
+            found.append(np.ravel(statistic(type(result)(model, again, result.df_method))))
+    return found
+
+
+def bootstrap(
+    result: MixedResults, n_boot: int, statistic: Callable[..., Any] | None, seed: int, n_jobs: int
+) -> Bootstrap:
+    """Run `MixedResults.bootstrap`."""
+    sizes = np.diff([*range(0, check_count("n_boot", n_boot, 2), _BATCH), n_boot]).tolist()
+    if statistic is None:
+        fit = result._estimate
+        names = [f"{c.group}: {c.parameter.name}" for c in components(fit, fit.theta, fit.sigma2)]
+        observed = pd.Series(_parameters(result), [*result.model.exog_names, *names])
+    else:
+        observed = pd.Series(statistic(result), dtype=float)
+    tasks = list(zip(spawn_seeds(seed, len(sizes)), sizes, strict=True))
+    work = partial(_refit, result, statistic or _parameters)
+    draws = [
+        row for rows in run_tasks(work, tasks, n_jobs=n_jobs, label="Bootstrap") for row in rows
+    ]
+    failed = n_boot - len(draws)
+    if failed > 0.01 * n_boot:
+        warn(
+            f"{failed} of {n_boot} bootstrap refits did not converge and are left out.",
+            ConvergenceWarning,
+        )
+    return Bootstrap(observed, pd.DataFrame(draws, columns=observed.index, dtype=float), failed)

@@ -1,0 +1,77 @@
+"""Compare mixed models by information criteria and likelihood ratios."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from hdstat.core.checks import independent_columns, triangle
+from hdstat.core.errors import InputError
+
+if TYPE_CHECKING:
+    from hdstat.mixed.results import MixedResults
+
+
+def compare_fits(results: Sequence[MixedResults], names: Sequence[str]) -> pd.DataFrame:
+    """Build the table of `hd.compare`."""
+    matrices = [
+        _aligned_exog(results[0], result, name) for result, name in zip(results, names, strict=True)
+    ]
+    # Restricted likelihoods are of different data unless the fixed effects are the same.
+    if not all(
+        r.reml and _same_columns(matrices[0], X) for r, X in zip(results, matrices, strict=True)
+    ):
+        results = [result.model.fit(reml=False) if result.reml else result for result in results]
+    table = pd.DataFrame(
+        {
+            "method": ["REML" if result.reml else "ML" for result in results],
+            **{
+                key: [getattr(r, key) for r in results] for key in ("n_params", "llf", "aic", "bic")
+            },
+        },
+        index=pd.Index(names),
+    )
+    tests = np.full((len(results), 3), np.nan)
+    for i, pair in enumerate(pairwise(range(len(results))), 1):
+        small, large = sorted(pair, key=lambda j: results[j].n_params)
+        df, ratio = (
+            results[large].n_params - results[small].n_params,
+            2 * (results[large].llf - results[small].llf),
+        )
+        if df and ratio > -1e-6 and _within(matrices[small], matrices[large]):
+            tests[i] = max(ratio, 0.0), df, special.chdtrc(df, max(ratio, 0.0))
+    return table.assign(lr=tests[:, 0], df=tests[:, 1], pvalue=tests[:, 2])
+
+
+def _aligned_exog(first: MixedResults, other: MixedResults, name: str) -> np.ndarray:
+    """Return a fit's fixed effects in the first fit's order of rows, if the data are the same."""
+    a, b = first.model.design, other.model.design
+    if len(a.y) != len(b.y):
+        raise InputError(
+            f"The fits use different rows: {name!r} has {len(b.y):,} and the first has "
+            f"{len(a.y):,}. Drop the rows with a missing value in any of the models, then refit."
+        )
+    order = np.arange(len(a.y))
+    if not np.array_equal(a.y, b.y) and b.index.is_unique:
+        order = b.index.get_indexer(a.index)
+    if (order < 0).any() or not np.allclose(a.y, b.y[order], rtol=1e-12, atol=0):
+        raise InputError(
+            f"The response of {name!r} differs from the first fit's, in its values, its scale or "
+            "its rows. Likelihoods can be compared only on the same data."
+        )
+    return other.model.exog[order]
+
+
+def _within(small: np.ndarray, large: np.ndarray) -> bool:
+    return bool(independent_columns(triangle(np.hstack([large, small]))).sum() == large.shape[1])
+
+
+def _same_columns(a: np.ndarray, b: np.ndarray) -> bool:
+    """Tell whether two codings give one restricted likelihood: the same span and volume."""
+    volumes = [np.log(np.abs(triangle(X).diagonal())).sum() for X in (a, b)]
+    return a.shape == b.shape and abs(volumes[0] - volumes[1]) < 1e-8 and _within(a, b)

@@ -1,0 +1,137 @@
+"""The covariance parameters as users read them, with standard errors and intervals."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from hdstat.core.checks import check_memory
+from hdstat.core.columns import Factor
+from hdstat.core.errors import InputError, suggestion
+from hdstat.core.hypotheses import t_quantile
+from hdstat.mixed.blocks import factoriser
+from hdstat.mixed.correlation import Parameter
+from hdstat.mixed.estimation import Estimate
+from hdstat.mixed.small_sample import Curvature
+
+RESIDUAL = "Residual"
+
+
+class Component(NamedTuple):
+    """A reported parameter: whose it is, and whether it is a variance."""
+
+    group: str
+    kind: str
+    parameter: Parameter
+
+
+def components(estimate: Estimate, theta: np.ndarray, sigma2: float) -> list[Component]:
+    """List the reported parameters at a value of `theta` and sigma2."""
+    layout, found = estimate.layout, []
+    for term, G in zip(layout.terms, estimate.covariances(theta, sigma2), strict=True):
+        group, sd = term.grouping.name, np.sqrt(np.abs(G.diagonal()))
+        for j, name in enumerate(term.names):
+            found.append(Component(group, "variance", Parameter(name, G[j, j], 0, math.inf)))
+        for j, i in zip(*np.tril_indices(len(G), -1), strict=True):
+            value = G[i, j] / (sd[i] * sd[j]) if sd[i] * sd[j] else math.nan
+            name = f"corr({term.names[i]}, {term.names[j]})"
+            found.append(Component(group, "correlation", Parameter(name, value, -1, 1)))
+    strata = layout.strata
+    names = [f"{strata.name}[{label}]" for label in strata.labels] if strata else ["variance"]
+    for name, value in zip(names, estimate.variances(theta, sigma2), strict=True):
+        found.append(Component(RESIDUAL, "variance", Parameter(name, value, 0, math.inf)))
+    for parameter in correlation_parameters(estimate, theta):
+        found.append(Component(RESIDUAL, "structure", parameter))
+    return found
+
+
+def correlation_parameters(estimate: Estimate, theta: np.ndarray) -> list[Parameter]:
+    """List the parameters of the residual correlation."""
+    layout = estimate.layout
+    if layout.structure is None or layout.series is None:
+        return []
+    return layout.structure.describe(theta[layout.space.correlation], layout.series.timing)
+
+
+def values(estimate: Estimate, theta: np.ndarray, sigma2: float) -> np.ndarray:
+    """Return the values of the `components`."""
+    return np.array([item.parameter.value for item in components(estimate, theta, sigma2)])
+
+
+def component_table(estimate: Estimate, curvature: Curvature, alpha: float) -> pd.DataFrame:
+    """Tabulate the components, with Wald intervals on the log or logit scale."""
+    found = components(estimate, estimate.theta, estimate.sigma2)
+    value, low, high = np.array([item.parameter[1:] for item in found], dtype=float).T
+    value = np.clip(value, low, high)
+    se = _standard_errors(estimate, curvature)
+    correlation = np.array([item.kind == "correlation" for item in found])
+    edge = correlation & (np.abs(value) > 1 - 1e-10)
+    value[edge] = np.sign(value[edge])
+    se[(value <= low) | (value >= high) | (se == 0)] = np.nan
+    with np.errstate(all="ignore"):  # each row takes one of the two forms
+        reach = t_quantile(alpha, np.inf) * se * np.array([[-1], [1]])
+        share = (value - low) / (high - low)
+        logit = special.logit(share) + reach / ((value - low) * (1 - share))
+        lower, upper = np.where(
+            np.isinf(high), value * np.exp(reach / value), low + (high - low) * special.expit(logit)
+        )
+    index = [(item.group, item.parameter.name) for item in found]
+    variance = np.array([item.kind == "variance" for item in found])
+    return pd.DataFrame(
+        {"estimate": value, "se": se, "lower": lower, "upper": upper}
+        | {"sd": np.sqrt(np.where(variance, value, np.nan))},
+        pd.MultiIndex.from_tuples(index, names=["group", "parameter"]),
+    )
+
+
+def _standard_errors(estimate: Estimate, curvature: Curvature, step: float = 1e-6) -> np.ndarray:
+    """Apply the delta method, along independent directions of one standard error each."""
+    optimum, total = curvature.optimum, 0.0
+    for direction in curvature.observed_root.T:
+        move = optimum.chart.basis @ direction[:-1]
+        growth = direction[-1] + (optimum.at.rss_slope @ move if len(move) else 0.0)
+        # A nearly flat direction is long, and even a small part of it could leave the range.
+        h = step / max(
+            1.0, abs(growth), np.abs(move[optimum.at.system.space.n_random :]).max(initial=0)
+        )
+        up, down = (
+            values(estimate, estimate.theta + m * move, estimate.sigma2 * math.exp(m * growth))
+            for m in (h, -h)
+        )
+        total += ((up - down) / (2 * h)) ** 2
+    return np.sqrt(total)
+
+
+def series_covariance(estimate: Estimate, label: Any) -> pd.DataFrame:
+    """Build the matrix of `MixedResults.residual_covariance`."""
+    layout, grouping = estimate.layout, estimate.layout.series_grouping
+    if layout.series is None:
+        raise InputError("The residuals are independent; residual_variances gives their variance.")
+    index = np.arange(len(layout.series.order))
+    if grouping:
+        if label is not None and label not in grouping.labels:
+            hint = suggestion(str(label), map(str, grouping.labels))
+            raise InputError(f"{grouping.name!r} has no series {label!r}. {hint}")
+        code = (
+            np.bincount(grouping.codes).argmax()
+            if label is None
+            else grouping.labels.get_loc(label)
+        )
+        index = index[layout.sort(grouping.codes) == code]
+    check_memory(4 * len(index) ** 2, "This series' covariance matrix", "See correlation_params.")
+    rows, theta = estimate.response.rows[index], estimate.theta
+    factorise = factoriser(layout.structure, rows.first, rows.time, rows.share)
+    matrix = factorise(theta[layout.space.correlation]).multiply(np.eye(len(index)))
+    sd = np.sqrt(estimate.variances(theta, estimate.sigma2))[rows.stratum]
+    times = pd.RangeIndex(1, len(index) + 1)
+    if key := layout.roles.time:
+        sample = layout.design.sample
+        column = (sample.columns | sample.labels)[key][layout.series.order[index]]
+        times = pd.Index(
+            np.asarray(column.to_pandas() if isinstance(column, Factor) else column), name=key
+        )
+    return pd.DataFrame(matrix * sd * sd[:, None], times, times)

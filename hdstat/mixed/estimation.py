@@ -1,0 +1,145 @@
+"""Fit a laid-out model, and express the optimum in the user's units."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from hdstat.core.errors import InputError
+from hdstat.core.results import FitRecord
+from hdstat.mixed.identification import check_identified
+from hdstat.mixed.layout import Layout, Response
+from hdstat.mixed.likelihood import Evaluation, System
+from hdstat.mixed.newton import Optimum, evaluate, minimise
+from hdstat.mixed.pooling import pool
+from hdstat.mixed.starting import first_guess, match_moments
+
+_RIVAL = 12.0  # a start this close in deviance to the best may lead to a higher peak
+_MOST_STARTS = 3
+_NEGLIGIBLE = 1e-8  # a residual variance below this share of the largest variance is zero
+
+
+class Estimate:
+    """The optimum for one response.
+
+    Attributes
+    ----------
+    beta : ndarray
+    sigma2 : float
+        The first stratum's residual variance.
+    basis : ndarray
+        The covariance of `beta` is ``sigma2 * basis @ basis.T``.
+    """
+
+    def __init__(self, layout: Layout, response: Response, optimum: Optimum) -> None:
+        self.layout, self.response, self.optimum = layout, response, optimum
+        at, r, inverse = optimum.at, response.triangle, response.inverse[:-1, :-1]
+        self.system, self.theta = at.system, at.point.theta
+        self.beta = inverse @ (r[:-1, -1] + r[-1, -1] * at.coefficients)
+        self.sigma2 = float(r[-1, -1] ** 2 * at.rss / at.system.dof)
+        self.basis = inverse @ at.mix[:-1, :-1]
+        deviance = at.deviance + 2 * at.system.weights @ np.log(np.abs(r.diagonal()))
+        if layout.weights is not None:
+            deviance -= np.log(layout.weights).sum()
+        self.llf = -float(deviance) / 2
+        message = (
+            f"It stopped after {optimum.iterations} steps. The likelihood may have no maximum, "
+            "as when the data are too few for the covariance model: simplify it."
+        )
+        self.record = FitRecord(
+            optimum.converged,
+            optimum.iterations,
+            float(deviance),
+            bool(optimum.held.any()),
+            "" if optimum.converged else message,
+        )
+
+    def covariances(self, theta: np.ndarray, sigma2: float) -> list[np.ndarray]:
+        """Return each random term's covariance matrix."""
+        layout = self.layout
+        G = layout.space.matrix(theta) * sigma2
+        pairs = zip(layout.terms, layout.space.spans, strict=True)
+        return [term.basis @ G[span, span] @ term.basis.T for term, span in pairs]
+
+    def variances(self, theta: np.ndarray, sigma2: float) -> np.ndarray:
+        """Return each stratum's residual variance."""
+        return (
+            sigma2 * np.exp(np.concatenate([[0.0], theta[self.layout.space.strata]])) * self._live
+        )
+
+    @cached_property
+    def _live(self) -> np.ndarray:
+        """Mark the residual variances that are not zero. Their logs can only drift towards it."""
+        ratios = np.exp(np.concatenate([[0.0], self.theta[self.layout.space.strata]]))
+        # A tiny variance is real if the data pin it down: then halving it costs likelihood.
+        small = ratios < _NEGLIGIBLE * max(ratios.max(), *self.optimum.at.point.values, 0.0)
+        for stratum in np.flatnonzero(small):
+            small[stratum] = self._cost_of_halving(stratum) < 1e-3
+        return ~small
+
+    def _cost_of_halving(self, stratum: int) -> float:
+        space, theta = self.layout.space, self.theta.copy()
+        if stratum:
+            theta[space.strata.start + stratum - 1] -= math.log(2)
+        else:
+            theta[: space.n_random] *= 2
+            theta[space.strata] += math.log(2)
+        trial = evaluate(self.system, theta)
+        return trial.deviance - self.optimum.at.deviance if trial else 0.0
+
+    def on_rows(self, also: np.ndarray | None = None) -> Evaluation:
+        """Evaluate the optimum on the data's own rows, rather than pooled ones."""
+        system, rows = self.system, self.response.rows
+        if system.rows is rows and also is None:
+            return self.optimum.at
+        whole = System(rows, system.space, system.structure, system.dof, system.reml, also)
+        return Evaluation(whole, self.optimum.at.point)
+
+
+def estimate(
+    layout: Layout, response: Response, reml: bool, max_iter: int, known: bool = False
+) -> Estimate:
+    """Maximise the likelihood. If the model is `known` to be identified, skip that check."""
+    n, p = response.rows.W.shape[0], response.rows.W.shape[1] - 1
+    structure, space = layout.structure, layout.space
+    system = System(
+        pool(response.rows, structure is not None), space, structure, n - reml * p, reml
+    )
+    starts = structure.starts(layout.series.timing) if structure and layout.series else [[]]
+    # The middle start is the most typical; the earlier ones have weaker correlations.
+    guesses = (first_guess(system, start) for start in starts[(len(starts) - 1) // 2 :: -1])
+    at = next(filter(None, guesses), None)
+    if at is None:
+        raise InputError(
+            "The residual correlation is singular, because some times almost coincide. "
+            "Add nugget=True, or merge those rows."
+        )
+    if not known:
+        check_identified(layout, at)
+    at = match_moments(at, [term.grouping.size for term in layout.terms])
+    optima = [minimise(start, max_iter) for start in _promising(at, starts)]
+    best = min(optima, key=lambda optimum: optimum.at.deviance - 1e-6 * optimum.converged)
+    if best.at.point.values.max(initial=0.0) > 1e15:
+        raise InputError(
+            f"The fixed and random effects reproduce the response {layout.design.response!r} "
+            "exactly, as when it is constant within groups. Model one row for each group."
+        )
+    return Estimate(layout, response, best)
+
+
+def _promising(at: Evaluation, starts: list[list[float]]) -> list[Evaluation]:
+    """Scan the correlation's starts, and keep the few that may lead to the highest peak."""
+    if len(starts) == 1:
+        return [at]
+    system = at.system
+    thetas = [np.concatenate([at.point.theta[: system.space.correlation.start], s]) for s in starts]
+    trials = (evaluate(system, theta) for theta in thetas)
+    scan = np.array([trial.deviance if trial else np.inf for trial in trials])
+    padded = np.concatenate([[np.inf], scan, [np.inf]])
+    dips = (scan < padded[:-2]) & (scan < padded[2:])
+    close = np.flatnonzero(scan < scan.min() + _RIVAL)
+    chosen = dict.fromkeys([scan.argmin(), *np.flatnonzero(dips), *close[:1], *close[-1:]])
+    found = (evaluate(system, thetas[i]) for i in list(chosen)[:_MOST_STARTS])
+    return list(filter(None, found)) or [at]

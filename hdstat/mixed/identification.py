@@ -1,0 +1,91 @@
+"""Refuse a model whose covariance parameters the data cannot tell apart, and say which."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import lapack
+
+from hdstat.core.errors import InputError, listing
+from hdstat.mixed.layout import Layout
+from hdstat.mixed.likelihood import Evaluation, System
+
+_SINGULAR = 1e-10
+_DRAWS = 8
+
+
+def check_identified(layout: Layout, at: Evaluation) -> None:
+    """Raise `InputError` if the information is singular at the starting point `at`."""
+    if not at.system.space.size or _weakest(at.information, at.rss_slope, at.system.dof) is None:
+        return
+    # One response can hide information, as when its group means are all equal. Noise cannot.
+    rows, rng = layout.response.rows, np.random.default_rng(0)
+    information, slope = np.zeros_like(at.information), np.zeros_like(at.rss_slope)
+    for _ in range(_DRAWS):
+        noise = replace(rows, W=np.column_stack([rows.W[:, :-1], rng.standard_normal(len(rows))]))
+        system = System(noise, layout.space, layout.structure, at.system.dof, at.system.reml)
+        draw = Evaluation(system, at.point)
+        information += draw.information / _DRAWS
+        slope += draw.rss_slope / _DRAWS
+    weakest = _weakest(information, slope, at.system.dof)
+    if weakest is not None:
+        raise InputError(_explain(layout, *weakest))
+
+
+def _weakest(
+    information: np.ndarray, slope: np.ndarray, dof: int
+) -> tuple[np.ndarray, bool] | None:
+    """Return the parameters in a flat direction and whether sigma2 is among them, if any."""
+    size = information.diagonal() + dof * slope**2
+    if size.min() < 1e-18:
+        return np.array([size.argmin()]), False
+    unit = np.sqrt(size)
+    values, vectors, _ = lapack.dsyev(information / unit / unit[:, None])
+    if values[0] > _SINGULAR:
+        return None
+    flat = vectors[:, values <= _SINGULAR]
+    involved = np.flatnonzero(np.abs(flat).max(axis=1) > 1e-3)
+    return involved, bool(np.abs(slope / unit @ flat).max() * np.sqrt(dof) > 1e-3)
+
+
+def _explain(layout: Layout, involved: np.ndarray, with_residual: bool) -> str:
+    space, structure = layout.space, layout.structure
+    columns = space.row[involved[involved < space.n_random]]
+    terms = [
+        term
+        for term, span in zip(layout.terms, space.spans, strict=True)
+        if ((columns >= span.start) & (columns < span.stop)).any()
+    ]
+    own = involved[involved >= space.correlation.start] - space.correlation.start
+    strata = involved[(involved >= space.n_random) & (involved < space.correlation.start)]
+    parts = [f"the random term {term.label}" for term in terms]
+    if len(own) and structure and layout.series:
+        timing = layout.series.timing
+        names = [p.name for p in structure.describe(np.array(structure.starts(timing)[0]), timing)]
+        parts.append(f"the {structure.title} correlation ({listing([names[j] for j in own], 3)})")
+    if len(strata) and layout.strata:
+        labels = layout.strata.labels[strata - space.n_random + 1].tolist()
+        parts.append(f"the residual variance of {layout.strata.name} {listing(labels, 3)}")
+    elif with_residual:
+        parts.append("the residual variance")
+    if len(parts) > 1:
+        message = f"the data cannot tell apart {', '.join(parts[:-1])} and {parts[-1]}."
+        few = [t for t in terms if t.grouping.size * len(t.names) >= len(layout.design.y)]
+        if few and not len(own):
+            return (
+                f"The model is not identified: {message} {few[0].grouping.name!r} has "
+                f"{few[0].grouping.size:,} groups in {len(layout.design.y):,} rows, too few rows "
+                "for each. Simplify the term, or replace it by correlation=hd.Unstructured."
+            )
+        return f"The model is not identified: {message} Remove one of them."
+    if terms:
+        cause = (
+            f"The fixed effects may already account for {terms[0].grouping.name!r}, or a slope "
+            "may not vary within its groups. Remove or simplify the term."
+        )
+    elif len(own):
+        cause = "No series has those pairs of times, or there are too few. Use a simpler structure."
+    else:
+        cause = "The fixed effects fit those rows exactly. Merge strata."
+    return f"The model is not identified: the data cannot determine {parts[0]}. {cause}"

@@ -1,0 +1,246 @@
+"""Check a mixed model's covariance side, and lay its data out for the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from hdstat.core.checks import independent_columns, triangle
+from hdstat.core.columns import Factor, Grouping, as_numbers, check_one_spelling
+from hdstat.core.design import Design, RandomDesign
+from hdstat.core.errors import InputError, listing
+from hdstat.mixed.correlation import Correlation
+from hdstat.mixed.parameters import Space
+from hdstat.mixed.rows import Rows, is_nested
+from hdstat.mixed.series import Series, arrange_series
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The keys under which a design's sample holds the inputs that a formula does not name."""
+
+    series: tuple[str, ...] = ()
+    time: str | None = None
+    strata: tuple[str, ...] = ()
+    weights: str | None = None
+
+
+class Term(NamedTuple):
+    """Random effects with a full covariance matrix; ``(x || g)`` makes one for each column.
+
+    Attributes
+    ----------
+    source, columns
+        Which of the design's random terms it comes from, and which of its columns.
+    basis : ndarray
+        Z times this has orthogonal columns of mean square 1, which the engine works with.
+    """
+
+    grouping: Grouping
+    names: list[str]
+    source: int
+    columns: slice
+    basis: np.ndarray
+
+    @property
+    def label(self) -> str:
+        """The term as a formula would show it."""
+        slopes = [name for name in self.names if name != "Intercept"]
+        return f"({' + '.join([str(int(len(slopes) < len(self.names))), *slopes])} | {self.grouping.name})"
+
+
+class Response(NamedTuple):
+    """Rows whose W is orthonormal: the weighted ``[X y]`` is W times `triangle`."""
+
+    rows: Rows
+    triangle: np.ndarray
+    inverse: np.ndarray
+
+
+class Layout:
+    """Everything about a mixed model that does not change from one fit to the next.
+
+    Attributes
+    ----------
+    kept : ndarray of bool
+        The fixed effects' columns that are not aliased.
+    order : ndarray of int or None
+        The design's rows in the engine's order, if that differs.
+    strata : Grouping or None
+    response : Response
+    """
+
+    def __init__(self, design: Design, structure: Correlation | None, roles: Roles) -> None:
+        self.design, self.structure, self.roles = design, structure, roles
+        n = len(design.y)
+        self.weights = read_weights(design.sample.columns, roles.weights)
+        self._root_weights = None if self.weights is None else np.sqrt(self.weights)[:, None]
+        self.terms = [term for i, part in enumerate(design.random) for term in self._terms(i, part)]
+        self.series_grouping: Grouping | None = None
+        self.series = self._series()
+        self.order = self.series.order if self.series else None
+        self.strata = self._strata()
+        bounds = structure.bounds(self.series.timing) if structure and self.series else []
+        n_strata = self.strata.size if self.strata else 1
+        self.space = Space([len(term.names) for term in self.terms], n_strata, bounds)
+
+        groups = np.empty((n, len(self.terms)), dtype=np.intp)
+        for t, term in enumerate(self.terms):
+            groups[:, t] = term.grouping.codes
+        first, time = self.series[1:3] if self.series else (np.ones(n, bool), np.zeros(n))
+        Z = self._weighted(self.standard_z([part.Z for part in design.random], n))
+        stratum = self.strata.codes if self.strata else np.zeros(n, dtype=np.intp)
+        self._rows = Rows(
+            Z[:, :0], self.sort(Z), self.sort(groups), self.sort(stratum), first, time, np.ones(n)
+        )
+        self.kept = np.ones(design.X.shape[1], dtype=bool)
+        self.response = self.respond(design.y)
+
+    @property
+    def X(self) -> np.ndarray:
+        """The fixed effects' columns that are not aliased."""
+        return self.design.X if self.kept.all() else self.design.X[:, self.kept]
+
+    def sort(self, values: np.ndarray) -> np.ndarray:
+        """Put rows in the engine's order."""
+        return values if self.order is None else values.take(self.order, axis=0)
+
+    def unsort(self, values: np.ndarray) -> np.ndarray:
+        """Put rows back in the design's order."""
+        if self.order is None:
+            return values
+        out = np.empty_like(values)
+        out[self.order] = values
+        return out
+
+    def restore(self, values: np.ndarray) -> np.ndarray:
+        """Undo the engine's order and weights on a matrix of values like the response."""
+        values = self.unsort(values)
+        return values if self._root_weights is None else values / self._root_weights
+
+    def standard_z(self, parts: list[np.ndarray], n: int) -> np.ndarray:
+        """Join the random terms' columns, for `n` fitted or new rows, in the engine's basis."""
+        Z = np.empty((n, self.space.width))
+        for term, span in zip(self.terms, self.space.spans, strict=True):
+            Z[:, span] = parts[term.source][:, term.columns] @ term.basis
+        return Z
+
+    def _weighted(self, matrix: np.ndarray) -> np.ndarray:
+        return matrix if self._root_weights is None else matrix * self._root_weights
+
+    def respond(self, y: np.ndarray) -> Response:
+        """Return the engine's rows for a response. The first call finds the aliased columns."""
+        X = self.X
+        n, p = X.shape
+        both = np.empty((n, p + 1), order="F")
+        both[:, :p], both[:, p] = X, y
+        both = self._weighted(both)
+        r = triangle(both)
+        keep = independent_columns(r[:p, :p])
+        if not keep.all():
+            self.kept[self.kept] = keep
+            return self.respond(y)
+        if n <= p:
+            raise InputError(
+                f"The {n:,} complete rows are too few for {len(self.kept):,} fixed effects and "
+                "a variance. Use fewer terms."
+            )
+        if not abs(r[p, p]) > 1e-13 * np.abs(r[:, p]).max():
+            raise InputError(
+                f"The response {self.design.response!r} is constant, or the fixed effects "
+                "reproduce it exactly, so there is no variance to model."
+            )
+        inverse = lapack.dtrtri(r)[0]
+        return Response(replace(self._rows, W=self.sort(both @ inverse)), r, inverse)
+
+    def _terms(self, source: int, part: RandomDesign) -> Iterator[Term]:
+        grouping, (n, q) = part.grouping, part.Z.shape
+        if grouping.size < 2:
+            raise InputError(
+                f"The grouping {grouping.name!r} has only one group, {grouping.labels[0]!s}. A "
+                "random effect needs at least two: remove the term."
+            )
+        for columns in [slice(0, q)] if part.correlated else [slice(j, j + 1) for j in range(q)]:
+            r, names = triangle(self._weighted(part.Z[:, columns])), part.names[columns]
+            keep = independent_columns(r)
+            if not keep.all():
+                raise InputError(
+                    f"The random slope {names[keep.argmin()]!r} for {grouping.name!r} is zero, "
+                    "or collinear with the others in its term. Remove it."
+                )
+            r *= np.sign(r.diagonal())[:, None] / np.sqrt(n)
+            yield Term(grouping, names, source, columns, lapack.dtrtri(r)[0])
+
+    def by_grouping(self) -> dict[str, tuple[list[int], list[str]]]:
+        """Return, for each grouping, the positions of its terms and the names of their columns."""
+        found: dict[str, tuple[list[int], list[str]]] = {}
+        for t, term in enumerate(self.terms):
+            chosen, names = found.setdefault(term.grouping.name, ([], []))
+            chosen.append(t)
+            names.extend(term.names)
+        return found
+
+    def innermost(self) -> Grouping | None:
+        """Return the random grouping that lies within all the others, if there is one."""
+        groupings = [term.grouping for term in self.terms]
+        finest = max(groupings, key=lambda grouping: grouping.size, default=None)
+        return (
+            finest if finest and all(is_nested(finest.codes, g.codes) for g in groupings) else None
+        )
+
+    def _series(self) -> Series | None:
+        structure, roles, sample = self.structure, self.roles, self.design.sample
+        if structure is None:
+            return None
+        self.series_grouping = (
+            self.design.grouping(roles.series) if roles.series else self.innermost()
+        )
+        if self.series_grouping is None and self.terms:
+            raise InputError(
+                f"The random terms are crossed, so {type(structure).__name__} needs group= to "
+                "say which rows form a series."
+            )
+        source = sample.labels if structure.clock == "labels" else sample.columns
+        column = source[roles.time] if roles.time else None
+        return arrange_series(
+            structure, self.series_grouping, column, roles.time or "", len(sample)
+        )
+
+    def _strata(self) -> Grouping | None:
+        parts = {name: self.design.sample.labels[name] for name in self.roles.strata}
+        for name, factor in parts.items():
+            check_one_spelling(factor, name)
+        if self.series and self.series.timing.labels:  # a variance for each time
+            visit = Factor(self.unsort(self.series.time).astype(np.intp), self.series.timing.labels)
+            given = Grouping(parts).codes if parts else None
+            if given is None or is_nested(visit.codes, given) > is_nested(given, visit.codes):
+                parts = {self.roles.time or "position": visit}
+            elif not is_nested(given, visit.codes):
+                parts[self.roles.time or "position"] = visit
+        if not parts:
+            return None
+        strata = Grouping(parts)
+        lone = np.flatnonzero(np.bincount(strata.codes) < 2)
+        if len(lone):
+            raise InputError(
+                f"A residual variance for each {strata.name!r} needs at least two rows in each, "
+                f"but {listing(strata.labels[lone].tolist(), 3)} has one. Merge or drop them."
+            )
+        return strata
+
+
+def read_weights(columns: dict[str, Any], key: str | None) -> np.ndarray | None:
+    """Return the prior weights that a sample holds under `key`, which must be positive."""
+    if key is None:
+        return None
+    weights = as_numbers(columns[key], key)
+    if (weights <= 0).any():
+        raise InputError(
+            f"The weights {key!r} must be positive, but the smallest is {weights.min():g}. To "
+            "leave rows out, drop them or set their weights to NaN."
+        )
+    return weights

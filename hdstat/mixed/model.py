@@ -1,0 +1,199 @@
+"""The linear mixed model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from hdstat.core.checks import check_choice, check_count, check_flag
+from hdstat.core.design import Design, RandomDesign, array_design, formula_design
+from hdstat.core.errors import InputError
+from hdstat.core.model import Model
+from hdstat.core.table import Table
+from hdstat.core.variables import caller_namespace
+from hdstat.mixed.correlation import Correlation
+from hdstat.mixed.estimation import estimate
+from hdstat.mixed.inputs import RandomArrays, label_sources, one_source
+from hdstat.mixed.layout import Layout, Roles
+from hdstat.mixed.results import MixedResults
+
+
+class MixedModel(Model):
+    r"""A linear mixed model whose residuals may be correlated and of unequal variance.
+
+    .. math:: y = X\beta + Zb + e, \qquad b \sim N(0, G), \qquad e \sim N(0, DCD)
+
+    C is the `correlation` within each series. D holds a standard deviation for each stratum of
+    `variance_by`, divided by the root of the row's weight. Without random terms this is
+    generalised least squares, or MMRM. Most users start at `from_formula`.
+
+    Parameters
+    ----------
+    endog : vector
+    exog : matrix
+        The fixed effects' columns. No intercept is added.
+    groups : vector, or DataFrame or dict of vectors, optional
+        The groups of each random term. Labels are taken as they stand, so an inner level needs
+        labels that differ between outer groups.
+    exog_re : matrix, or dict of matrices by the names in `groups`, optional
+        The random terms' columns; by default an intercept.
+    correlation, variance_by, weights : optional
+        As in `from_formula`, with vectors in place of column names.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> ovary = hd.datasets.load("Ovary")
+    >>> model = hd.MixedModel.from_formula(
+    ...     "follicles ~ sin(2 * pi * Time) + (1 | Mare)", ovary, correlation=hd.AR1("Mare")
+    ... )
+    >>> model.fit().correlation_params.round(2).to_dict()
+    {'phi': 0.63}
+    """
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        groups: Any = None,
+        exog_re: Any = None,
+        *,
+        correlation: Correlation | None = None,
+        variance_by: Any = None,
+        weights: Any = None,
+    ) -> None:
+        table = Table.from_matrix(exog, "exog")
+        roles, columns, labels = _roles(table, correlation, variance_by, weights)
+        random = RandomArrays(groups, exog_re)
+        design = array_design(
+            endog, table, columns=columns | random.columns, labels=labels | random.labels
+        )
+        parts = [
+            RandomDesign(Z, names, design.grouping([group]))
+            for group, names, Z in random.terms(design.sample)
+        ]
+        self._setup(replace(design, random=parts), correlation, roles)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: Any,
+        data: Any,
+        *,
+        correlation: Correlation | None = None,
+        variance_by: Any = None,
+        weights: Any = None,
+    ) -> MixedModel:
+        """Build the model from an lme4-style formula.
+
+        Parameters
+        ----------
+        formula : str or formulaic.Formula
+            For example ``"y ~ x + (1 + x | g)"``, ``"y ~ x + (x || g)"`` or
+            ``"y ~ x + (1 | a/b) + (1 | c)"``.
+        data : DataFrame
+            From pandas or polars. Rows with a missing value in a used column are dropped.
+        correlation : Correlation, optional
+            Such as ``hd.AR1(group="g", time="t")``. By default residuals are independent.
+        variance_by : str, optional
+            A column, or ``"a:b"``, whose every level has its own residual variance.
+        weights : str or vector, optional
+            Prior weights, as in lme4: a row's residual variance is divided by its weight.
+
+        Returns
+        -------
+        MixedModel
+
+        Raises
+        ------
+        InputError
+            If the formula or the data cannot be used; the message names the cause.
+        """
+        table = Table(data)
+        roles, columns, labels = _roles(table, correlation, variance_by, weights)
+        design = formula_design(
+            formula,
+            table,
+            caller_namespace(),
+            columns=columns,
+            labels=labels,
+            exclude=[*roles.series, *filter(None, [roles.weights])],
+            random=True,
+        )
+        return cls._from_design(design, correlation, roles)
+
+    def _setup(self, design: Design, correlation: Correlation | None, roles: Roles) -> None:
+        self.design, self.correlation = design, correlation
+        self._layout = Layout(design, correlation, roles)
+
+    @property
+    def exog(self) -> np.ndarray:
+        """The fixed effects' columns, less the aliased ones."""
+        return self._layout.X
+
+    @property
+    def exog_names(self) -> list[str]:
+        """The names of the columns of `exog`."""
+        return list(compress(self.design.names, self._layout.kept))
+
+    @property
+    def aliased(self) -> list[str]:
+        """The columns that were dropped because earlier ones explain them exactly."""
+        return list(compress(self.design.names, ~self._layout.kept))
+
+    def fit(
+        self, reml: bool = True, df: str = "satterthwaite", *, max_iter: int = 200
+    ) -> MixedResults:
+        """Maximise the likelihood.
+
+        Parameters
+        ----------
+        reml : bool
+            Whether to use the restricted likelihood, or else the full one.
+        df : {"satterthwaite", "kenward-roger"}
+            The small-sample method of all tests and intervals. Kenward-Roger also enlarges the
+            standard errors, and needs ``reml=True``.
+        max_iter : int
+            The most Newton steps to take.
+
+        Returns
+        -------
+        MixedResults
+
+        Raises
+        ------
+        InputError
+            If the data cannot identify the covariance parameters.
+        """
+        reml = check_flag("reml", reml)
+        if (
+            check_choice("df", df, ("satterthwaite", "kenward-roger")) != "satterthwaite"
+            and not reml
+        ):
+            raise InputError("df='kenward-roger' needs reml=True. For ML, use df='satterthwaite'.")
+        layout = self._layout
+        found = estimate(layout, layout.response, reml, check_count("max_iter", max_iter))
+        found.record.warn()
+        return MixedResults(self, found, df)
+
+
+def _roles(
+    table: Table, correlation: Correlation | None, variance_by: Any, weights: Any
+) -> tuple[Roles, dict[str, Any], dict[str, Any]]:
+    """Return the roles of the extra inputs, and those to read as columns and as labels."""
+    if correlation is not None and not isinstance(correlation, Correlation):
+        raise InputError(
+            "correlation must be a structure such as hd.AR1(group='g', time='t'), not "
+            f"{correlation!r:.60}."
+        )
+    series = label_sources(correlation and correlation.group, "group", table)
+    strata = label_sources(variance_by, "variance_by", table)
+    time = one_source(correlation and correlation.time, "time")
+    prior = one_source(weights, "weights")
+    roles = Roles(tuple(series), next(iter(time), None), tuple(strata), next(iter(prior), None))
+    if correlation and correlation.clock in ("labels", "unused"):
+        return roles, prior, series | strata | time
+    return roles, prior | time, series | strata

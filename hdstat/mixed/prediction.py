@@ -1,0 +1,200 @@
+"""Predicted random effects, predictions for new rows, and simulation from a fit."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hdstat.core.design import NewRows
+from hdstat.core.errors import InputError, listing
+from hdstat.core.transforms import unseen_levels
+from hdstat.mixed import kernels
+from hdstat.mixed.estimation import Estimate
+from hdstat.mixed.inputs import RandomArrays
+from hdstat.mixed.layout import Layout, read_weights
+
+
+class Targets(NamedTuple):
+    """Rows to predict.
+
+    Attributes
+    ----------
+    Z : ndarray
+        In the engine's basis.
+    groups : ndarray of int
+        Each row's level of each term, or -1 where its effects are unknown.
+    """
+
+    X: np.ndarray
+    Z: np.ndarray
+    groups: np.ndarray
+
+
+class Predictor:
+    """What a fit says about its own rows and levels."""
+
+    def __init__(self, estimate: Estimate) -> None:
+        self.estimate, self.layout = estimate, estimate.layout
+        self.at = estimate.on_rows()
+        # The engine's last column is the residual at length 1.
+        self._length = estimate.response.triangle[-1, -1] * np.sqrt(self.at.rss)
+
+    @cached_property
+    def resid(self) -> np.ndarray:
+        """The response less the fixed and the predicted random effects."""
+        return self.layout.restore(self.at.normal.rest[:, -1:] * self._length)[:, 0]
+
+    @cached_property
+    def normalized(self) -> np.ndarray:
+        """`resid`, transformed to be independent with variance 1 if the model is right."""
+        white = self.at.residual.whiten(self.at.normal.rest[:, -1:] * self._length)
+        return self.layout.unsort(white[:, 0]) / np.sqrt(self.estimate.sigma2)
+
+    @cached_property
+    def _root(self) -> np.ndarray:
+        return self.at.point.vectors * np.sqrt(self.at.point.values)
+
+    @cached_property
+    def effects(self) -> list[np.ndarray]:
+        """Each term's predicted effects in the engine's basis, a row for each level."""
+        spherical, spans = self.at.normal.effects[:, -1] * self._length, self.layout.space.spans
+        return [
+            spherical[self.at.system.effects[t]].reshape(-1, span.stop - span.start)
+            @ self._root[span, span].T
+            for t, span in enumerate(spans)
+        ]
+
+    def conditional_covariances(self, chosen: list[int]) -> np.ndarray:
+        """Return, level by level, the joint covariance of terms with one grouping, given y and beta."""
+        layout, system = self.layout, self.at.system
+        levels = np.zeros((layout.terms[chosen[0]].grouping.size, len(layout.terms)), dtype=np.intp)
+        levels[:, chosen] = np.arange(len(levels))[:, None]
+        spans = [layout.space.spans[t] for t in chosen]
+        own = np.concatenate([np.arange(span.start, span.stop) for span in spans])
+        cols = np.ascontiguousarray(system.columns(levels)[:, own])
+        root = np.vstack(
+            [
+                layout.terms[t].basis @ self._root[s][:, own]
+                for t, s in zip(chosen, spans, strict=True)
+            ]
+        )
+        inverse = self._inverse[system.pattern.locate(cols, cols)]
+        return self.estimate.sigma2 * root @ inverse @ root.T
+
+    @cached_property
+    def _inverse(self) -> np.ndarray:
+        return self.at.factor.inverse()
+
+    def mean(self, targets: Targets) -> np.ndarray:
+        """Return the fixed part plus the effects that are known."""
+        total = targets.X @ self.estimate.beta
+        for t, span in enumerate(self.layout.space.spans):
+            level = targets.groups[:, t]
+            total += np.einsum("ij,ij->i", targets.Z[:, span], self.effects[t][level]) * (
+                level >= 0
+            )
+        return total
+
+    def error(self, targets: Targets) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Split the prediction error, over sigma, into three independent parts.
+
+        Returns its weights on the coefficients' error, in the estimate's `basis`; its variance
+        through the known levels' effects; and the variance of the unknown levels' effects.
+        """
+        weights, space = targets.X @ self.estimate.basis, self.layout.space
+        z, seen = targets.Z @ self._root, np.zeros(len(weights))
+        known = np.repeat(targets.groups >= 0, [s.stop - s.start for s in space.spans], axis=1)
+        unknown = (z * z * ~known).sum(axis=1)
+        if known.any():
+            groups = np.maximum(targets.groups, 0)
+            # New combinations of levels need covariances that the fit's own factor lacks.
+            at = self.estimate.on_rows(groups) if len(space.spans) > 1 else self.at
+            cols, z = at.system.columns(groups), z * known
+            kernels.subtract(cols, z, np.ascontiguousarray(at.normal.effects[:, :-1]), weights)
+            product = np.empty(z.shape)
+            kernels.spread(at.system.pattern.locate(cols, cols), z, at.factor.inverse(), product)
+            seen = (product * z).sum(axis=1)
+        return weights, seen, unknown
+
+    def noise(self, rng: np.random.Generator, count: int, new_effects: bool) -> np.ndarray:
+        """Draw columns of residuals, plus random effects if asked, in the engine's rows."""
+        system = self.at.system
+        draws = self.at.residual.colour(rng.standard_normal((count, len(system.rows))).T.copy())
+        if new_effects and system.space.spans:
+            effects = rng.standard_normal((system.pattern.size, count))
+            kernels.subtract(system.cols, system.rows.Z @ self._root, effects, draws)
+        return draws * np.sqrt(self.estimate.sigma2)
+
+    def simulate(self, rng: np.random.Generator, count: int, new_effects: bool) -> np.ndarray:
+        """Draw responses as columns, with new random effects or with the predicted ones."""
+        layout = self.layout
+        mean = layout.X @ self.estimate.beta if new_effects else layout.design.y - self.resid
+        return mean[:, None] + layout.restore(self.noise(rng, count, new_effects))
+
+
+def own_targets(layout: Layout, conditional: bool) -> Targets:
+    """Return the rows that were fitted."""
+    Z = layout.standard_z([part.Z for part in layout.design.random], len(layout.X))
+    groups = layout.unsort(layout.response.rows.groups)
+    return Targets(layout.X, Z, groups if conditional else np.full_like(groups, -1))
+
+
+def new_targets(
+    layout: Layout, new: Any, conditional: bool, with_noise: bool, vectors: dict[str, Any]
+) -> tuple[Targets, NewRows]:
+    """Encode new rows, reading only the columns that the prediction needs."""
+    design, roles, table = layout.design, layout.roles, layout.design.table(new)
+    random = design.random if conditional or with_noise else []
+    names = {part.grouping.name: part.names for part in random}
+    arrays = RandomArrays(vectors["groups"], vectors["exog_re"], names)
+    labels, columns = dict(arrays.labels), dict(arrays.columns)
+    for name in (name for part in random for name in part.grouping.parts if conditional):
+        if name not in labels and name not in table:
+            raise InputError(
+                f"Predictions include the random effects, so the new data needs {name!r}. For "
+                "the population's prediction, pass random_effects=False."
+            )
+        labels.setdefault(name, name)
+    if with_noise:
+        for name in layout.strata.parts if layout.strata else ():
+            labels[name] = name if vectors["variance_by"] is None else vectors["variance_by"]
+        if roles.weights:
+            columns[roles.weights] = (
+                roles.weights if vectors["weights"] is None else vectors["weights"]
+            )
+    rows = design.encode(table, random=random, columns=columns, labels=labels)
+    n, parts = len(rows.X), rows.Z
+    if random and design.formula is None:
+        given = {group: Z for group, _, Z in arrays.terms(rows.sample)}
+        parts = [given.get(group, np.ones((n, 1))) for group in names]
+        if any(Z.shape[1] != len(part.names) for Z, part in zip(parts, random, strict=True)):
+            raise InputError("The model has random slopes, so predict needs groups= and exog_re=.")
+    Z = layout.standard_z(parts, n) if random else np.zeros((n, layout.space.width))
+    groups = np.full((n, len(layout.terms)), -1)
+    for t, term in enumerate(layout.terms if conditional else ()):
+        groups[:, t] = term.grouping.match(
+            [rows.sample.labels[name] for name in term.grouping.parts]
+        )
+    return Targets(rows.X[:, layout.kept], Z, groups), rows
+
+
+def residual_variance(estimate: Estimate, rows: NewRows | None) -> np.ndarray:
+    """Return the residual variance of each new row, or of each fitted one."""
+    layout = estimate.layout
+    sample = rows.sample if rows else layout.design.sample
+    stratum = np.zeros(len(sample), dtype=np.intp)
+    if layout.strata and rows:
+        factors = [sample.labels[name] for name in layout.strata.parts]
+        stratum = layout.strata.match(factors)
+        if (stratum < 0).any():
+            raise InputError(
+                f"{layout.strata.name!r} holds {unseen_levels(factors[0], stratum)}, but there "
+                f"are residual variances only for {listing(layout.strata.labels.tolist())}."
+            )
+    elif layout.strata:
+        stratum = layout.strata.codes
+    weights = read_weights(sample.columns, layout.roles.weights)
+    variance = estimate.variances(estimate.theta, estimate.sigma2)[stratum]
+    return variance if weights is None else variance / weights

@@ -1,0 +1,493 @@
+"""The results of a linear mixed model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import block_diag
+
+from hdstat.core.checks import check_choice, check_count, check_flag, check_memory
+from hdstat.core.hypotheses import t_quantile
+from hdstat.core.resampling import generator
+from hdstat.core.results import LikelihoodCriteria, WaldResults
+from hdstat.core.summary import Summary
+from hdstat.mixed import marginal, prediction, report
+from hdstat.mixed.bootstrap import Bootstrap, bootstrap
+from hdstat.mixed.comparison import compare_fits
+from hdstat.mixed.components import component_table, correlation_parameters, series_covariance
+from hdstat.mixed.estimation import Estimate
+from hdstat.mixed.small_sample import Curvature, KenwardRoger, Satterthwaite
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from hdstat.mixed.model import MixedModel
+
+
+class MixedResults(LikelihoodCriteria, WaldResults):
+    """A fitted `MixedModel`. Each statistic is computed when it is first asked for.
+
+    Attributes
+    ----------
+    reml : bool
+    df_method : {"satterthwaite", "kenward-roger"}
+    """
+
+    model: MixedModel
+
+    def __init__(self, model: MixedModel, estimate: Estimate, df_method: str) -> None:
+        super().__init__(model, estimate.record)
+        self._estimate, self._layout, self._beta = estimate, estimate.layout, estimate.beta
+        self.reml, self.df_method = estimate.system.reml, df_method
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood; the restricted one under REML, as R reports it."""
+        return self._estimate.llf
+
+    @property
+    def n_params(self) -> int:
+        """The number of coefficients and covariance parameters, as lme4 counts for AIC and BIC."""
+        return len(self._beta) + self._layout.space.size + 1
+
+    # Tests of the fixed effects
+
+    @cached_property
+    def _curvature(self) -> Curvature:
+        return Curvature(self._estimate.optimum)
+
+    @cached_property
+    def _tests(self) -> Satterthwaite:
+        curvature, layout = self._curvature, self._layout
+        if self.df_method == "satterthwaite":
+            return Satterthwaite(curvature, curvature.observed_root)
+        # Each as the R package that fits such a model: pbkrtest, or else mmrm.
+        plain = layout.structure is None and layout.space.size == layout.space.n_random
+        return KenwardRoger(
+            curvature, curvature.expected_root if plain else curvature.observed_root
+        )
+
+    @cached_property
+    def _inflation(self) -> np.ndarray:
+        tests = self._tests if self.df_method == "kenward-roger" else None
+        return tests.inflation if isinstance(tests, KenwardRoger) else np.eye(len(self._beta))
+
+    @cached_property
+    def _cov(self) -> np.ndarray:
+        basis = self._estimate.basis
+        return self._estimate.sigma2 * basis @ self._inflation @ basis.T
+
+    def _df(self, rows: np.ndarray) -> np.ndarray:
+        return self._tests.df(rows @ self._estimate.basis)
+
+    def _joint_df(self, rows: np.ndarray) -> tuple[float, float]:
+        return self._tests.joint(rows @ self._estimate.basis)
+
+    @property
+    def df(self) -> pd.Series:
+        """The denominator degrees of freedom of each coefficient."""
+        return pd.Series(self._coefficients.df_denom, self._names, copy=True)
+
+    def anova(self) -> pd.DataFrame:
+        """Test each fixed term, given all the others (type III).
+
+        Levels of factors are weighted equally and covariates stand at zero, whatever the coding.
+
+        Returns
+        -------
+        DataFrame
+            The columns F, df_num, df_denom and pvalue, by term. Where cells are empty, only the
+            part of a hypothesis that the data can test is tested.
+        """
+        rows = {}
+        for term, L in marginal.type3_hypotheses(self.model.design, self._layout.kept).items():
+            test = self._f_test(L, np.zeros(len(L))) if len(L) else None
+            rows[term] = (
+                (test.fvalue, len(L), test.df_denom, test.pvalue)
+                if test
+                else (np.nan, 0, np.nan, np.nan)
+            )
+        return pd.DataFrame(list(rows.values()), list(rows), ["F", "df_num", "df_denom", "pvalue"])
+
+    def emmeans(
+        self,
+        spec: str | Sequence[str],
+        *,
+        pairwise: bool = False,
+        adjust: str = "tukey",
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Estimate marginal means, or their pairwise differences, as R's emmeans does.
+
+        Parameters
+        ----------
+        spec : str or list of str
+            The columns to give means for: ``"arm"``, ``"arm * sex"``, or ``"arm | visit"`` to
+            compare arms within each visit. Other factors are averaged with equal weights.
+        pairwise : bool
+            Whether to return the differences between the means.
+        adjust : {"tukey", "bonferroni", "none"}
+            How the differences' p-values and intervals allow for their number.
+        at : mapping, optional
+            Values for some predictors. By default a covariate stands at its mean, unless it
+            has only two values, which then count as levels.
+        alpha : float
+            0.05 gives 95% intervals.
+
+        Returns
+        -------
+        DataFrame
+            The columns estimate, se, df, lower and upper, and for differences t and pvalue.
+            They are NaN where an empty cell leaves a mean undetermined.
+        """
+        options = (check_flag("pairwise", pairwise), adjust, at or {}, alpha)
+        return marginal.marginal_means(
+            self.model.design, self._layout.kept, self._t_test, spec, *options
+        )
+
+    # Covariance parameters
+
+    @cached_property
+    def variance_components(self) -> pd.DataFrame:
+        """The variances and correlations, with 95% intervals; see `variance_intervals`."""
+        return self.variance_intervals()
+
+    def variance_intervals(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Tabulate the covariance parameters, with Wald intervals on the log or logit scale.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals.
+
+        Returns
+        -------
+        DataFrame
+            The columns estimate, se, lower, upper and sd (a variance's root), by group and
+            parameter. An estimate on a boundary has NaN for its error and interval.
+        """
+        return component_table(self._estimate, self._curvature, alpha)
+
+    @property
+    def cov_re(self) -> dict[str, pd.DataFrame]:
+        """The random effects' covariance matrix, for each grouping."""
+        fit, found = self._estimate, {}
+        matrices = fit.covariances(fit.theta, fit.sigma2)
+        for name, (chosen, names) in self._layout.by_grouping().items():
+            found[name] = pd.DataFrame(block_diag(*(matrices[t] for t in chosen)), names, names)
+        return found
+
+    @property
+    def residual_variances(self) -> pd.Series:
+        """The residual variance of each stratum, at weight 1."""
+        fit, strata = self._estimate, self._layout.strata
+        return pd.Series(
+            fit.variances(fit.theta, fit.sigma2), strata.labels if strata else ["Residual"]
+        )
+
+    @property
+    def scale(self) -> float:
+        """The residual variance; of the first stratum, if there are several."""
+        return float(self.residual_variances.iloc[0])
+
+    @property
+    def correlation_params(self) -> pd.Series:
+        """The parameters of the residual correlation."""
+        found = correlation_parameters(self._estimate, self._estimate.theta)
+        return pd.Series([p.value for p in found], [p.name for p in found], dtype=float)
+
+    def residual_covariance(self, series: Any = None) -> pd.DataFrame:
+        """Return the fitted covariance of the residuals in one series, at weight 1.
+
+        Parameters
+        ----------
+        series : label, optional
+            By default, the first of the longest.
+
+        Returns
+        -------
+        DataFrame
+            Labelled by time. It leaves out the random effects.
+        """
+        return series_covariance(self._estimate, series)
+
+    @cached_property
+    def _variance_shares(self) -> np.ndarray:
+        """Fixed, random and residual variance, each averaged over the rows, as shares."""
+        fit, rows = self._estimate, prediction.own_targets(self._layout, False)
+        random = fit.sigma2 * np.vdot(rows.Z.T @ rows.Z, self._layout.space.matrix(fit.theta))
+        residual = prediction.residual_variance(fit, None).mean()
+        parts = np.array([np.var(rows.X @ fit.beta, ddof=1), random / self.nobs, residual])
+        return parts / parts.sum()
+
+    @property
+    def icc(self) -> float:
+        """The random effects' share of the variance that the fixed effects leave."""
+        return float(self._variance_shares[1] / self._variance_shares[1:].sum())
+
+    @property
+    def rsquared_marginal(self) -> float:
+        """The fixed effects' share of the variance (Nakagawa and Schielzeth's R²)."""
+        return float(self._variance_shares[0])
+
+    @property
+    def rsquared_conditional(self) -> float:
+        """The share of the fixed and the random effects together."""
+        return float(self._variance_shares[:2].sum())
+
+    # Predictions
+
+    @cached_property
+    def _predictor(self) -> prediction.Predictor:
+        return prediction.Predictor(self._estimate)
+
+    @cached_property
+    def random_effects(self) -> dict[str, pd.DataFrame]:
+        """The predicted effects (BLUPs): for each grouping, a row for each of its levels."""
+        terms, effects = self._layout.terms, self._predictor.effects
+        return {
+            name: pd.DataFrame(
+                np.hstack([effects[t] @ terms[t].basis.T for t in chosen]) + 0.0,
+                terms[chosen[0]].grouping.labels,
+                names,
+            )
+            for name, (chosen, names) in self._layout.by_grouping().items()
+        }
+
+    @cached_property
+    def random_effects_cov(self) -> dict[str, pd.DataFrame]:
+        """The effects' conditional covariances, as lme4's condVar; ``[group].loc[level]`` is one."""
+        found = {}
+        for name, (chosen, names) in self._layout.by_grouping().items():
+            index = pd.MultiIndex.from_product(
+                [self._layout.terms[chosen[0]].grouping.labels, names]
+            )
+            matrices = self._predictor.conditional_covariances(chosen)
+            found[name] = pd.DataFrame(matrices.reshape(len(index), -1), index, names)
+        return found
+
+    @property
+    def resid(self) -> pd.Series:
+        """The response less `fittedvalues`."""
+        return pd.Series(self._predictor.resid, self.model.design.index, copy=True)
+
+    @property
+    def resid_normalized(self) -> pd.Series:
+        """`resid` with the fitted variances and correlation removed, as nlme's "normalized"."""
+        return pd.Series(self._predictor.normalized, self.model.design.index, copy=True)
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """The fixed part plus the predicted random effects."""
+        return pd.Series(self.model.endog - self._predictor.resid, self.model.design.index)
+
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        random_effects: bool = True,
+        interval: str | None = None,
+        alpha: float = 0.05,
+        groups: Any = None,
+        exog_re: Any = None,
+        variance_by: Any = None,
+        weights: Any = None,
+    ) -> pd.Series | pd.DataFrame:
+        """Predict the response. The residuals' correlation with fitted rows is not used.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            By default the fitted rows; a matrix for a model that was built from arrays.
+        random_effects : bool
+            Whether to add the predicted effects. A group that was not seen has none.
+        interval : {None, "confidence", "prediction"}
+            An interval for the predicted mean, or for one more observation. The second adds the
+            residual variance, and that of any random effects which were not added.
+        alpha : float
+            0.05 gives 95% intervals.
+        groups, exog_re, variance_by, weights : optional
+            For the new rows, what the model was given as vectors rather than as columns.
+
+        Returns
+        -------
+        Series or DataFrame
+            With an `interval`, the columns prediction, se, lower and upper. Rows with a missing
+            value are NaN.
+        """
+        check_flag("random_effects", random_effects)
+        noisy = (
+            check_choice("interval", interval, (None, "confidence", "prediction")) == "prediction"
+        )
+        rows, targets = None, None
+        if new is None:
+            targets = prediction.own_targets(self._layout, random_effects)
+        else:
+            vectors = {
+                "groups": groups,
+                "exog_re": exog_re,
+                "variance_by": variance_by,
+                "weights": weights,
+            }
+            targets, rows = prediction.new_targets(
+                self._layout, new, random_effects, noisy, vectors
+            )
+        mean = self._predictor.mean(targets)
+        if interval is None:
+            return rows.series(mean) if rows else pd.Series(mean, self.model.design.index)
+        loads, known, unknown = self._predictor.error(targets)
+        variance = self._estimate.sigma2 * (((loads @ self._inflation) * loads).sum(axis=1) + known)
+        if noisy:
+            variance += self._estimate.sigma2 * unknown + prediction.residual_variance(
+                self._estimate, rows
+            )
+        se = np.sqrt(variance)
+        half = t_quantile(alpha, self._df(targets.X)) * se
+        table = np.column_stack([mean, se, mean - half, mean + half])
+        index = rows.table.index if rows else self.model.design.index
+        return pd.DataFrame(
+            rows.spread(table) if rows else table, index, ["prediction", "se", "lower", "upper"]
+        )
+
+    def simulate(self, n_sim: int = 1, *, conditional: bool = False, seed: int = 0) -> pd.DataFrame:
+        """Draw new responses for the fitted rows.
+
+        Parameters
+        ----------
+        n_sim : int
+        conditional : bool
+            Whether to keep the predicted random effects, rather than draw new ones.
+        seed : int
+
+        Returns
+        -------
+        DataFrame
+            One column for each draw.
+        """
+        size = 4 * self.nobs * check_count("n_sim", n_sim)
+        check_memory(
+            size, f"{n_sim:,} simulated responses", "Draw fewer at a time, with other seeds."
+        )
+        draws = self._predictor.simulate(
+            generator(seed), n_sim, not check_flag("conditional", conditional)
+        )
+        return pd.DataFrame(draws, self.model.design.index)
+
+    def bootstrap(
+        self,
+        n_boot: int = 1000,
+        statistic: Callable[[MixedResults], Any] | None = None,
+        *,
+        seed: int = 0,
+        n_jobs: int = 1,
+    ) -> Bootstrap:
+        """Refit the model to responses simulated from this fit.
+
+        Parameters
+        ----------
+        n_boot : int
+        statistic : callable, optional
+            Takes a MixedResults and returns a number, a vector or a Series. By default, the
+            coefficients and the covariance parameters.
+        seed : int
+        n_jobs : int
+            The number of worker processes. It does not change the answer.
+
+        Returns
+        -------
+        Bootstrap
+            With `draws`, `bse`, `conf_int()` and `summary()`.
+        """
+        return bootstrap(self, n_boot, statistic, seed, n_jobs)
+
+    # Reports
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Summarise the fixed effects and the covariance parameters.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals.
+
+        Returns
+        -------
+        Summary
+        """
+        return self._summary(
+            report.title(self), report.facts(self), report.tables(self, alpha), report.notes(self)
+        )
+
+    @classmethod
+    def _compare(cls, results: Sequence[MixedResults], names: Sequence[str]) -> pd.DataFrame:
+        return compare_fits(results, names)
+
+    def plot_diagnostics(self) -> Figure:
+        """Draw the residuals, their Q-Q plot and serial correlation, and the random effects."""
+        return _plots().diagnostics(self)
+
+    def plot_residuals(self, ax: Axes | None = None) -> Axes:
+        """Plot the normalised residuals against the fitted values."""
+        return _plots().residuals(self, ax)
+
+    def plot_qq(self, ax: Axes | None = None) -> Axes:
+        """Plot the normalised residuals against normal quantiles."""
+        return _plots().qq(self, ax)
+
+    def plot_autocorrelation(
+        self, ax: Axes | None = None, *, group: Any = None, time: Any = None, seed: int = 0
+    ) -> Axes:
+        """Plot the residuals' autocorrelation against what the fitted model leads one to expect.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+        group, time : str or vector, optional
+            The series and their times, as columns that the model uses or as vectors. By default
+            those of the correlation structure, or else the innermost groups in row order.
+        seed : int
+            For the simulations behind the expected curve and its 95% band.
+
+        Returns
+        -------
+        Axes
+        """
+        return _plots().serial(self, ax, group, time, seed, variogram=False)
+
+    def plot_variogram(
+        self, ax: Axes | None = None, *, group: Any = None, time: Any = None, seed: int = 0
+    ) -> Axes:
+        """Plot the residuals' semivariogram likewise; it suits irregular times.
+
+        The arguments are those of `plot_autocorrelation`.
+        """
+        return _plots().serial(self, ax, group, time, seed, variogram=True)
+
+    def plot_random_effects(
+        self, ax: Axes | None = None, *, group: str | None = None, term: str | None = None
+    ) -> Axes:
+        """Draw a caterpillar plot: the sorted predicted effects, with 95% intervals.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+        group, term : str, optional
+            A key of `random_effects` and one of its columns; by default the first.
+
+        Returns
+        -------
+        Axes
+        """
+        return _plots().caterpillar(self, ax, group, term)
+
+
+def _plots() -> Any:
+    from hdstat.mixed import plots  # matplotlib is slow to import
+
+    return plots

@@ -1,0 +1,118 @@
+"""The residuals' autocorrelation and variogram, beside those that the fitted model implies.
+
+Predicted random effects absorb part of each series, so residuals correlate less than the errors
+do. The model's curve is therefore simulated, and put through the same steps as the data's.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.columns import Column, Grouping, is_missing
+from hdstat.core.errors import InputError, suggestion
+from hdstat.core.table import Table
+from hdstat.mixed.layout import Layout
+from hdstat.mixed.prediction import Predictor, residual_variance
+from hdstat.mixed.series import read_time, sort_series
+
+_BINS = 15
+_MOST_PAIRS = 100_000
+_DRAWS = 200
+
+
+class Timeline(NamedTuple):
+    """The design's rows in `order` of series and time, with each one's series and time."""
+
+    order: np.ndarray
+    series: np.ndarray
+    time: np.ndarray
+    time_name: str | None
+
+
+def _column(layout: Layout, source: Any, argument: str) -> Column:
+    design = layout.design
+    if isinstance(source, str):
+        known = design.sample.labels | design.predictors() | design.sample.columns
+        if source not in known:
+            raise InputError(
+                f"The model does not use {source!r}; pass {argument}= as a vector. "
+                + suggestion(source, known)
+            )
+        return known[source]
+    table = Table(pd.DataFrame(index=design.source_index))
+    column = table.column(source, argument)[design.sample.complete]
+    if is_missing(column).any():
+        raise InputError(f"{argument}= has missing values in rows that were fitted.")
+    return column
+
+
+def series_of(layout: Layout, group: Any, time: Any) -> Timeline:
+    """Find the series: as given, or as the model has them."""
+    grouping: Grouping | None = layout.series_grouping if layout.structure else layout.innermost()
+    codes = grouping.codes if grouping else np.zeros(len(layout.X), dtype=np.intp)
+    if group is not None:
+        column = _column(layout, group, "group")
+        codes = pd.factorize(getattr(column, "codes", column))[0]
+    elif grouping is None and layout.terms:
+        raise InputError("The random terms are crossed: say with group= which rows form a series.")
+    name, values = None, None
+    if time is not None:
+        name = time if isinstance(time, str) else str(getattr(time, "name", None) or "time")
+        values = read_time(_column(layout, time, "time"), name)
+    elif layout.structure and layout.series and layout.structure.clock != "unused":
+        name = "visits" if layout.structure.clock == "labels" else layout.roles.time
+        values = layout.unsort(layout.series.time * layout.series.timing.unit)
+    order, _, values = sort_series(codes, values)
+    return Timeline(order, codes[order], values, name)
+
+
+def _pairs(line: Timeline, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return pairs of rows within series, of the nearer lags, and their distances."""
+    n = len(line.order)
+    # Residuals about a series' own level say little at lags beyond half its length.
+    reach = int(np.clip(np.bincount(line.series).max() // 2, 3, 40))
+    early = (
+        np.arange(n)
+        if n * reach <= _MOST_PAIRS
+        else rng.choice(n, _MOST_PAIRS // reach, replace=False)
+    )
+    early, late = np.repeat(early, reach), (early[:, None] + np.arange(1, reach + 1)).ravel()
+    inside = (late < n) & (line.series[np.minimum(late, n - 1)] == line.series[early])
+    early, late = early[inside], late[inside]
+    if not len(early):
+        raise InputError("No series has two rows, so there is no serial correlation to plot.")
+    distance = line.time[late] - line.time[early]
+    near = distance <= np.median(distance[late - early == (late - early).max()]) * (1 + 1e-9)
+    return line.order[early[near]], line.order[late[near]], distance[near]
+
+
+def serial_profile(
+    predictor: Predictor, line: Timeline, rng: np.random.Generator, variogram: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return lags, the statistic of the residuals at each, and columns of simulated ones."""
+    layout, at = predictor.layout, predictor.at
+    early, late, distance = _pairs(line, rng)
+    distinct, bins = np.unique(distance.astype(np.float32), return_inverse=True)
+    if len(distinct) > (40 if (distinct % 1 == 0).all() else _BINS):
+        edges = np.quantile(distance, np.linspace(0, 1, _BINS + 1)[1:-1])
+        bins = np.unique(np.searchsorted(edges * (1 + 1e-6), distance), return_inverse=True)[1]
+    counts = np.bincount(bins)
+    sd = np.sqrt(residual_variance(predictor.estimate, None))
+    sd[sd == 0] = np.inf
+
+    def statistic(resid: np.ndarray) -> np.ndarray:
+        pearson = resid / sd
+        a, b = pearson[early], pearson[late]
+        values = np.bincount(bins, (a - b) ** 2 / 2 if variogram else a * b) / counts
+        return values / np.mean(pearson**2)
+
+    simulated = []
+    n_draws = _DRAWS if len(sd) <= 20_000 else _DRAWS // 5
+    for _ in range(n_draws // 10):
+        noise = at.absorb(predictor.noise(rng, 10, new_effects=True))
+        rest = noise.rest - at.normal.rest[:, :-1] @ at.normal.inner(noise)[:-1]
+        simulated += map(statistic, layout.restore(rest).T)
+    return np.bincount(bins, distance) / counts, statistic(predictor.resid), np.transpose(simulated)

@@ -1,0 +1,174 @@
+"""Uncertainty of the covariance parameters, and Satterthwaite's and Kenward and Roger's tests."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from hdstat.core.checks import check_memory
+from hdstat.core.progress import progress
+from hdstat.mixed.likelihood import Absorbed, Evaluation
+from hdstat.mixed.newton import Optimum, evaluate
+
+_STEP = 1e-4  # in standard errors
+
+
+class Curvature:
+    """Second derivatives at the optimum, as differences of the analytic gradient.
+
+    Coordinates are those of the optimum's chart, then log sigma2 less its profiled value.
+    Coefficients are taken in the basis in which their covariance is the identity.
+
+    Attributes
+    ----------
+    hessian : ndarray
+        Of the profiled deviance.
+    slopes : ndarray
+        The derivative of the coefficients' covariance in each coordinate.
+    """
+
+    def __init__(self, optimum: Optimum) -> None:
+        self.optimum = optimum
+        at, basis = optimum.at, optimum.chart.basis
+        k, p = len(basis), len(at.mix) - 1
+        self.information = basis.T @ at.information @ basis if k else np.empty((0, 0))
+        steps = self._steps()
+        whiten = np.linalg.inv(at.mix[:-1, :-1])
+        gradients, covs = np.zeros((k, k)), np.zeros((k, p, p))
+        # One-sided differences of second order stay feasible on the boundary.
+        for j in progress(range(k), "Standard errors", k):
+            trials = [evaluate(at.system, at.point.theta + basis @ steps[j] * m) for m in (1, 2)]
+            for weight, trial in zip((2.0, -0.5), trials, strict=True):
+                if trial and all(trials):
+                    root = whiten @ trial.mix[:-1, :-1]
+                    gradients[j] += weight * (trial.gradient - at.gradient) @ basis
+                    covs[j] += weight * (root @ root.T * trial.rss / at.rss - np.eye(p))
+        undo = np.linalg.inv(steps)
+        hessian = undo @ gradients
+        self.hessian = (hessian + hessian.T) / 2
+        self.slopes = np.concatenate([np.tensordot(undo, covs, 1), np.eye(p)[None]])
+
+    def _steps(self) -> np.ndarray:
+        """Return a small feasible step for each coordinate, as rows."""
+        at, chart = self.optimum.at, self.optimum.chart
+        space = at.system.space
+        k, natural = space.n_random, np.ones(space.size)
+        natural[:k] += at.point.values[space.row]
+        size = _STEP / np.sqrt(np.maximum(self.information.diagonal(), natural**-2))
+        size[k:] *= np.where(chart.upper[k:] >= -chart.lower[k:], 1, -1)
+        steps = np.diag(size)
+        diagonal = np.flatnonzero(space.on_diagonal)
+        for j in np.flatnonzero(~space.on_diagonal):  # a covariance moves with both variances
+            a, b = diagonal[space.row[j]], diagonal[space.column[j]]
+            steps[j, [a, b, j]] = size[a], size[b], np.sqrt(size[a] * size[b])
+        return steps
+
+    @cached_property
+    def observed_root(self) -> np.ndarray:
+        """A root of the coordinates' covariance, from the observed information.
+
+        What rests on a boundary is taken as known, as lmerTest's Cholesky coordinates imply.
+        """
+        chart, held = self.optimum.chart, self.optimum.held
+        matrix = self._bordered(self.hessian + np.diag(chart.bend * held[chart.anchor]), 0.0)
+        return _inverse_root(matrix, np.append(~held, True))
+
+    @cached_property
+    def expected_root(self) -> np.ndarray:
+        """The same from the expected information, for a V that is linear in the parameters."""
+        at, basis = self.optimum.at, self.optimum.chart.basis
+        gradient = at.gradient @ basis
+        cross = np.outer(at.rss_slope @ basis, gradient) if len(basis) else 0.0
+        matrix = 2 * self.information - self.hessian + cross + np.transpose(cross)
+        return _inverse_root(self._bordered(matrix, gradient), np.ones(len(basis) + 1, dtype=bool))
+
+    def _bordered(self, matrix: np.ndarray, edge: np.ndarray | float) -> np.ndarray:
+        out = np.pad(matrix, (0, 1))
+        out[-1, :-1] = out[:-1, -1] = edge
+        out[-1, -1] = self.optimum.at.system.dof
+        return out
+
+
+def _inverse_root(matrix: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Return B with B B' twice the inverse of a deviance's curvature, less its flat directions."""
+    free = free & (matrix.diagonal() > 0)
+    unit = np.sqrt(matrix.diagonal()[free])
+    values, vectors = np.linalg.eigh(matrix[np.ix_(free, free)] / unit / unit[:, None])
+    curved = values > 1e-9
+    root = np.zeros((len(matrix), np.count_nonzero(curved)))
+    root[free] = vectors[:, curved] * np.sqrt(2 / values[curved]) / unit[:, None]
+    return root
+
+
+class Satterthwaite:
+    """Degrees of freedom for contrasts of the coefficients in `Curvature`'s basis."""
+
+    def __init__(self, curvature: Curvature, root: np.ndarray) -> None:
+        self.curvature, self.root = curvature, root
+        # Independent perturbations, each of one standard error, of the coefficients' covariance.
+        self.wobbles = np.tensordot(root.T, curvature.slopes, 1)
+
+    def df(self, rows: np.ndarray) -> np.ndarray:
+        """Return the degrees of freedom of each row."""
+        spread = np.zeros(len(rows))
+        for wobble in self.wobbles:
+            spread += np.einsum("ij,ij->i", rows @ wobble, rows) ** 2
+        variance = np.einsum("ij,ij->i", rows, rows)
+        return np.divide(2 * variance**2, spread, out=np.full(len(rows), np.inf), where=spread > 0)
+
+    def joint(self, rows: np.ndarray) -> tuple[float, float]:
+        """Return the denominator degrees of freedom of a joint test, and a factor for its F."""
+        df = self.df(np.linalg.svd(rows, full_matrices=False)[2])
+        if np.ptp(df) < 1e-5 * df.max():
+            return float(df.mean()), 1.0
+        if df.min() <= 2:
+            return 2.0, 1.0
+        mean = float(np.sum(df / (df - 2)))  # of the sum of the squared t statistics
+        return 2 * mean / (mean - len(df)), 1.0
+
+
+class KenwardRoger(Satterthwaite):
+    """Kenward and Roger (1997), without the term in V's second derivatives.
+
+    That term depends on how V is parametrised, and vanishes where V is linear.
+    """
+
+    @cached_property
+    def inflation(self) -> np.ndarray:
+        """The adjusted covariance of the coefficients, in the basis where the plain one is I."""
+        optimum = self.curvature.optimum
+        at, directions = optimum.at, optimum.chart.basis @ self.root[:-1]
+        n, p = at.normal.solved[:, :-1].shape
+        check_memory(
+            2 * n * p * directions.shape[1],
+            "Kenward and Roger's adjustment",
+            "With this much data, df='satterthwaite' gives the same answer.",
+        )
+        variates, total = [], np.eye(p)
+        for a in progress(range(p), "Kenward-Roger", p):
+            variates.append(at.variates(at.normal.solved[:, a]) @ directions)
+            projected = _project(at, at.absorb(variates[a]))
+            total[a, : a + 1] += [2 * np.vdot(other, projected) for other in variates]
+        return total + np.tril(total, -1).T
+
+    def joint(self, rows: np.ndarray) -> tuple[float, float]:
+        """Return the denominator degrees of freedom of a joint test, and a factor for its F."""
+        q = len(rows)
+        span = np.linalg.qr(rows.T)[0]
+        parts = span.T @ self.wobbles @ span
+        a1, a2 = np.sum(np.trace(parts, axis1=1, axis2=2) ** 2), np.sum(parts**2)
+        if a1 > q * a2 * (1 - 1e-7):  # a balanced design's exact F test, where the rest may be 0/0
+            return float(2 * q / a2), 1.0
+        b = (a1 + 6 * a2) / (2 * q)
+        g = ((q + 1) * a1 - (q + 4) * a2) / ((q + 2) * a2)
+        c1, c2, c3 = np.array([g, q - g, q + 2 - g]) / (3 * q + 2 * (1 - g))
+        shrink = 1 - a2 / q
+        rho = (shrink / (1 - c2 * b)) ** 2 * (1 + c1 * b) / (1 - c3 * b) / q
+        df = 4 + (q + 2) / (q * rho - 1)
+        return float(df), float(df * shrink / (df - 2))
+
+
+def _project(at: Evaluation, columns: Absorbed) -> np.ndarray:
+    """Return P v: the inverse of V times what the fixed effects leave of v."""
+    return columns.solved - at.normal.solved[:, :-1] @ at.normal.inner(columns)[:-1]

@@ -1,0 +1,79 @@
+"""Starting values. They only save steps, except where the likelihood has several peaks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import lapack
+
+from hdstat.mixed.correlation import TableCorrelation
+from hdstat.mixed.likelihood import Evaluation, System
+from hdstat.mixed.newton import evaluate
+from hdstat.mixed.rows import equal_runs
+
+
+def first_guess(system: System, correlation: Sequence[float]) -> Evaluation | None:
+    """Evaluate with random effects as large as the residuals, and strata as least squares sees them."""
+    rows, space = system.rows, system.space
+    theta = np.concatenate([space.on_diagonal, np.zeros(space.size - space.n_random)])
+    theta[space.correlation] = correlation
+    squares = np.bincount(rows.stratum, rows.W[:, -1] ** 2) / np.bincount(rows.stratum, rows.share)
+    squares = np.maximum(squares, 1e-8 * squares.max())
+    theta[space.strata] = np.log(squares[1:] / squares[0])
+    if isinstance(system.structure, TableCorrelation) and not space.spans:
+        sample = _sample_correlations(system, system.structure)
+        # Pairs seen in different series need not form a valid matrix; shrink until they do.
+        for shrink in (0.99, 0.95, 0.8, 0.5):
+            theta[space.correlation] = sample * shrink
+            if evaluate(system, theta):
+                theta[space.correlation] *= shrink
+                break
+        else:
+            theta[space.correlation] = correlation
+    return evaluate(system, theta)
+
+
+def _sample_correlations(system: System, structure: TableCorrelation) -> np.ndarray:
+    rows, span = system.rows, system.space.correlation
+    sums = np.zeros((3, span.stop - span.start + 1))
+    for run in equal_runs(rows.first):
+        early, late = (run[:, side].ravel() for side in np.triu_indices(run.shape[1], 1))
+        index = structure.index(rows.time[early].astype(np.intp), rows.time[late].astype(np.intp))
+        a, b = rows.W[early, -1], rows.W[late, -1]
+        sums += [np.bincount(index, product, sums.shape[1]) for product in (a * b, a * a, b * b)]
+    return (sums[0] / np.sqrt(sums[1] * sums[2] + 1e-300))[1:]
+
+
+def match_moments(at: Evaluation, levels: Sequence[int]) -> Evaluation:
+    """Move each G to the spread of its predicted effects, as if the groups were balanced.
+
+    Newton steps on the average information can at most double a variance that is too small.
+    """
+    system, space = at.system, at.system.space
+    for _ in range(10 if space.spans else 0):
+        G = space.matrix(at.point.theta)
+        observed = space.slope_matrix(-system.dof * at.rss_slope)
+        slope = space.slope_matrix(at.gradient)
+        expected, new = slope + observed, G.copy()
+        for span, count in zip(space.spans, levels, strict=True):
+            inverse, failed = lapack.dposv(expected[span, span], np.eye(span.stop - span.start))[1:]
+            if not failed:
+                new[span, span] -= count * inverse @ slope[span, span] @ inverse
+        left = system.dof - np.vdot(observed, G), system.dof - np.vdot(expected, G)
+        if min(left) <= 0:
+            break
+        theta = at.point.theta.copy()
+        theta[: space.n_random] = new[space.row, space.column] * left[1] / left[0]
+        # Stay off the boundary: whether the optimum lies there is for exact steps to find.
+        theta[: space.n_random] = (
+            space.point(theta).theta[: space.n_random] + 1e-3 * space.on_diagonal
+        )
+        trial = evaluate(system, theta)
+        if trial is None or trial.deviance > at.deviance:
+            break
+        grew = (trial.point.values > 2 * at.point.values).any()
+        at = trial
+        if not grew:
+            break
+    return at
