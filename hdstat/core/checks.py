@@ -78,10 +78,14 @@ def check_memory(n_floats: float, what: str, remedy: str) -> None:
 def triangle(matrix: np.ndarray) -> np.ndarray:
     """Return the square R of a QR decomposition, padded with zero rows if there are few."""
     n, p = matrix.shape
+    step = max(2**15 // max(p, 1), 16 * p)
+    if n > step:  # blocks that fit the cache are several times faster, and need no large copy
+        return triangle(np.vstack([triangle(matrix[i : i + step]) for i in range(0, n, step)]))
     r = np.zeros((p, p))
     if n and p:
-        r[:n] = np.triu(lapack.dgeqrf(matrix, lwork=64 * p)[0][:p])
-    return r
+        r[:n] = lapack.dgeqrf(matrix, lwork=64 * p)[0][:p]
+    index = np.arange(p)
+    return r * (index[:, None] <= index)
 
 
 def independent_columns(r: np.ndarray) -> np.ndarray:

@@ -75,30 +75,38 @@ Column: TypeAlias = "np.ndarray | Factor"
 
 def read_factor(values: Any) -> Factor:
     """Read any pandas or numpy array as labels. Spaces around text do not count."""
-    if isinstance(values, pd.Categorical):
-        codes, found, text = values.codes.astype(np.intp), values.categories.tolist(), False
+    declared = isinstance(values, pd.Categorical)
+    if declared:
+        codes, uniques = values.codes.astype(np.intp), values.categories
     else:
-        try:
-            codes, uniques = pd.factorize(values)
+        try:  # for many labels pandas sorts faster than the sort below, which then has no work
+            codes, uniques = pd.factorize(
+                values, sort=len(values) > 5000 and values.dtype != object
+            )
         except TypeError as error:
             raise InputError(f"Labels must be single numbers or strings ({error}).") from None
-        found = (pd.Index(uniques) if uniques.dtype.kind in "Mm" else uniques).tolist()
-        text = any(isinstance(value, str) for value in found)
-    tidy = [value.strip() if isinstance(value, str) else _plain(value) for value in found]
-    levels = [level for level in dict.fromkeys(tidy) if level != ""]
-    if not isinstance(values, pd.Categorical):
+    found = list(pd.Index(uniques)) if uniques.dtype.kind in "Mm" else uniques.tolist()
+    kinds = set(map(type, found))
+    tidy = found if kinds == {int} else list(map(str.strip if kinds == {str} else _plain, found))
+    levels = tidy.copy()
+    if tidy != found or "" in tidy:
+        levels = [level for level in dict.fromkeys(tidy) if level != ""]
+    if not declared:
         try:
             levels.sort()
         except TypeError:
             levels.sort(key=str)
     if levels != tidy:
         codes = Factor(codes, tidy).positions(levels)
-    return Factor(codes, levels, found if text else (), bool(getattr(values, "ordered", False)))
+    text = not declared and any(issubclass(kind, str) for kind in kinds)
+    return Factor(codes, levels, found if text else (), declared and values.ordered)
 
 
 def _plain(value: Any) -> Any:
-    # A missing value turns an integer column into floats; its labels should not change.
     value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, str):
+        return value.strip()
+    # A missing value turns an integer column into floats; its labels should not change.
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

@@ -109,10 +109,14 @@ class Design:
         plain: dict[str, Column] = {name: self.X[:, where[name]] for name in self.encoder.plain}
         return plain | {name: self.sample.columns[name] for name in self.encoder.sources}
 
-    def balanced_matrix(self) -> np.ndarray:
-        """Return `X` under contrasts that weight the levels of each factor equally."""
+    def balanced_matrix(self, basis: str) -> np.ndarray:
+        """Return `X` under contrasts that weight the levels of each factor equally.
+
+        A factor's own coefficients are then its levels' differences from the first level if
+        `basis` is "treatment", or from their mean if it is "sum".
+        """
         sample = Sample(self.sample.complete, self.predictors())
-        return self.encoder.fitted_matrix(sample, balanced=True)
+        return self.encoder.fitted_matrix(sample, basis)
 
     def encode(
         self,

@@ -51,8 +51,8 @@ class Encoder(Protocol):
     def factor_sources(self) -> list[str]:
         """The columns of the data that enter as factors."""
 
-    def fitted_matrix(self, sample: Sample, balanced: bool = False) -> np.ndarray:
-        """Encode the fitting rows; if `balanced`, with contrasts that sum to zero over levels."""
+    def fitted_matrix(self, sample: Sample, balanced: str | None = None) -> np.ndarray:
+        """Encode the fitting rows; `Design.balanced_matrix` explains `balanced`."""
 
     def encode(self, sample: Sample) -> np.ndarray:
         """Encode new rows."""
@@ -74,6 +74,9 @@ class _Balanced(patsy.Treatment):
     def code_without_intercept(self, levels: Sequence[Any]) -> patsy.ContrastMatrix:
         coded = super().code_without_intercept(levels)
         return patsy.ContrastMatrix(coded.matrix - coded.matrix.mean(axis=0), coded.column_suffixes)
+
+
+_BALANCED = {"treatment": _Balanced, "sum": patsy.Sum}
 
 
 class _KeepRows(patsy.NAAction):
@@ -127,7 +130,7 @@ class TermEncoder:
         self._row_wise = False
         if self._coded:
             self._check_factors()
-            self._info = self._design_info(balanced=False)
+            self._info = self._design_info(balanced=None)
             self._merge(bypass)
         else:
             first = int(terms.intercept)
@@ -155,15 +158,17 @@ class TermEncoder:
             f"Most come from {widest!r}: merge its levels, or leave it out.",
         )
 
-    def _patsy_data(self, values: Mapping[str, Column], balanced: bool) -> dict[str, Any]:
+    def _patsy_data(self, values: Mapping[str, Column], balanced: str | None) -> dict[str, Any]:
         data: dict[str, Any] = dict(values)
         for label, value in values.items():
             if isinstance(value, Factor):
                 data[label] = value.to_pandas()
-                data[label].contrast = _Balanced if balanced else self.variables[label].contrast
+                data[label].contrast = (
+                    _BALANCED[balanced] if balanced else self.variables[label].contrast
+                )
         return data
 
-    def _design_info(self, balanced: bool) -> patsy.DesignInfo:
+    def _design_info(self, balanced: str | None) -> patsy.DesignInfo:
         data = self._patsy_data({k: v.value for k, v in self.variables.items()}, balanced)
         terms = [patsy.Term(map(patsy.LookupFactor, term)) for term in self._coded]
         terms = [patsy.INTERCEPT] * self.terms.intercept + terms
@@ -217,8 +222,8 @@ class TermEncoder:
         found += [name for name, column in self._columns.items() if isinstance(column, Factor)]
         return list(dict.fromkeys(found))
 
-    def fitted_matrix(self, sample: Sample, balanced: bool = False) -> np.ndarray:
-        """Encode the fitting rows; if `balanced`, with contrasts that sum to zero over levels."""
+    def fitted_matrix(self, sample: Sample, balanced: str | None = None) -> np.ndarray:
+        """Encode the fitting rows; `Design.balanced_matrix` explains `balanced`."""
         return self._matrix(sample, {k: v.value for k, v in self.variables.items()}, balanced)
 
     def encode(self, sample: Sample) -> np.ndarray:
@@ -228,9 +233,11 @@ class TermEncoder:
                 variable.check_row_wise(self._columns)
             self._row_wise = True
         values = {label: v.evaluate(sample.columns) for label, v in self.variables.items()}
-        return self._matrix(sample, values, balanced=False)
+        return self._matrix(sample, values, balanced=None)
 
-    def _matrix(self, sample: Sample, values: Mapping[str, Column], balanced: bool) -> np.ndarray:
+    def _matrix(
+        self, sample: Sample, values: Mapping[str, Column], balanced: str | None
+    ) -> np.ndarray:
         matrix = np.empty((len(sample), len(self.names)), order="F")
         if self._coded:
             info = self._design_info(balanced) if balanced else self._info

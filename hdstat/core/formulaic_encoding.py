@@ -166,8 +166,8 @@ class FormulaicEncoder:
         found = [name for expr in self._categorical for name in self._side.uses[expr]]
         return list(dict.fromkeys([*found, *self._levels]))
 
-    def fitted_matrix(self, sample: Sample, balanced: bool = False) -> np.ndarray:
-        """Encode the fitting rows; if `balanced`, with contrasts that sum to zero over levels."""
+    def fitted_matrix(self, sample: Sample, balanced: str | None = None) -> np.ndarray:
+        """Encode the fitting rows; any `balanced` basis gives sum contrasts."""
         if not balanced:
             return self.encode(sample)
         factors = dict(self._side.factors)

@@ -72,7 +72,7 @@ def _parameters(result: MixedResults) -> np.ndarray:
 
 def _refit(result: MixedResults, statistic: Callable[..., Any], task: tuple[Any, int]) -> list[Any]:
     found = []
-    for y in result._predictor.simulate(np.random.default_rng(task[0]), task[1], True).T:
+    for y in result._predictor.simulate(np.random.default_rng(task[0]), task[1], True):
         model = copy.copy(result.model)
         layout = model._layout = copy.copy(model._layout)
         model.design = layout.design = replace(model.design, y=y)

@@ -13,7 +13,7 @@ from hdstat.core.checks import check_memory
 from hdstat.core.columns import Factor
 from hdstat.core.errors import InputError, suggestion
 from hdstat.core.hypotheses import t_quantile
-from hdstat.mixed.blocks import factoriser
+from hdstat.mixed.engine.blocks import factoriser
 from hdstat.mixed.correlation import Parameter
 from hdstat.mixed.estimation import Estimate
 from hdstat.mixed.small_sample import Curvature
@@ -93,7 +93,7 @@ def _standard_errors(estimate: Estimate, curvature: Curvature, step: float = 1e-
     optimum, total = curvature.optimum, 0.0
     for direction in curvature.observed_root.T:
         move = optimum.chart.basis @ direction[:-1]
-        growth = direction[-1] + (optimum.at.rss_slope @ move if len(move) else 0.0)
+        growth = direction[-1] + optimum.at.rss_slope @ move
         # A nearly flat direction is long, and even a small part of it could leave the range.
         h = step / max(
             1.0, abs(growth), np.abs(move[optimum.at.system.space.n_random :]).max(initial=0)

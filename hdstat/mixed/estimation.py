@@ -11,10 +11,10 @@ from hdstat.core.errors import InputError
 from hdstat.core.results import FitRecord
 from hdstat.mixed.identification import check_identified
 from hdstat.mixed.layout import Layout, Response
-from hdstat.mixed.likelihood import Evaluation, System
-from hdstat.mixed.newton import Optimum, evaluate, minimise
-from hdstat.mixed.pooling import pool
-from hdstat.mixed.starting import first_guess, match_moments
+from hdstat.mixed.engine.likelihood import Evaluation, System
+from hdstat.mixed.engine.newton import Optimum, evaluate, minimise
+from hdstat.mixed.engine.pooling import pool
+from hdstat.mixed.engine.starting import first_guess, match_moments
 
 _RIVAL = 12.0  # a start this close in deviance to the best may lead to a higher peak
 _MOST_STARTS = 3
@@ -102,7 +102,7 @@ def estimate(
     layout: Layout, response: Response, reml: bool, max_iter: int, known: bool = False
 ) -> Estimate:
     """Maximise the likelihood. If the model is `known` to be identified, skip that check."""
-    n, p = response.rows.W.shape[0], response.rows.W.shape[1] - 1
+    n, p = len(response.rows), len(response.rows.W) - 1
     structure, space = layout.structure, layout.space
     system = System(
         pool(response.rows, structure is not None), space, structure, n - reml * p, reml

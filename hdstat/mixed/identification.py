@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 
 from hdstat.core.errors import InputError, listing
 from hdstat.mixed.layout import Layout
-from hdstat.mixed.likelihood import Evaluation, System
+from hdstat.mixed.engine.likelihood import Evaluation, System
 
 _SINGULAR = 1e-10
 _DRAWS = 8
@@ -23,7 +23,7 @@ def check_identified(layout: Layout, at: Evaluation) -> None:
     rows, rng = layout.response.rows, np.random.default_rng(0)
     information, slope = np.zeros_like(at.information), np.zeros_like(at.rss_slope)
     for _ in range(_DRAWS):
-        noise = replace(rows, W=np.column_stack([rows.W[:, :-1], rng.standard_normal(len(rows))]))
+        noise = replace(rows, W=np.vstack([rows.W[:-1], rng.standard_normal(len(rows))]))
         system = System(noise, layout.space, layout.structure, at.system.dof, at.system.reml)
         draw = Evaluation(system, at.point)
         information += draw.information / _DRAWS

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from hdstat.core.checks import independent_columns, triangle
 from hdstat.core.columns import Factor, Grouping, as_numbers, check_one_spelling
 from hdstat.core.design import Design, RandomDesign
 from hdstat.core.errors import InputError, listing
 from hdstat.mixed.correlation import Correlation
-from hdstat.mixed.parameters import Space
-from hdstat.mixed.rows import Rows, is_nested
+from hdstat.mixed.engine.parameters import Space
+from hdstat.mixed.engine.rows import Rows, is_nested
 from hdstat.mixed.series import Series, arrange_series
 
 
@@ -78,7 +78,7 @@ class Layout:
         self.design, self.structure, self.roles = design, structure, roles
         n = len(design.y)
         self.weights = read_weights(design.sample.columns, roles.weights)
-        self._root_weights = None if self.weights is None else np.sqrt(self.weights)[:, None]
+        self._root_weights = None if self.weights is None else np.sqrt(self.weights)
         self.terms = [term for i, part in enumerate(design.random) for term in self._terms(i, part)]
         self.series_grouping: Grouping | None = None
         self.series = self._series()
@@ -88,17 +88,20 @@ class Layout:
         n_strata = self.strata.size if self.strata else 1
         self.space = Space([len(term.names) for term in self.terms], n_strata, bounds)
 
-        groups = np.empty((n, len(self.terms)), dtype=np.intp)
-        for t, term in enumerate(self.terms):
-            groups[:, t] = term.grouping.codes
+        groups = np.array([term.grouping.codes for term in self.terms], np.intp).reshape(-1, n)
         first, time = self.series[1:3] if self.series else (np.ones(n, bool), np.zeros(n))
         Z = self._weighted(self.standard_z([part.Z for part in design.random], n))
         stratum = self.strata.codes if self.strata else np.zeros(n, dtype=np.intp)
         self._rows = Rows(
-            Z[:, :0], self.sort(Z), self.sort(groups), self.sort(stratum), first, time, np.ones(n)
+            Z[:0], self.sort(Z), self.sort(groups), self.sort(stratum), first, time, np.ones(n)
         )
         self.kept = np.ones(design.X.shape[1], dtype=bool)
         self.response = self.respond(design.y)
+
+    @property
+    def plain(self) -> bool:
+        """Whether the residuals are independent with one variance, so that lme4 could fit it."""
+        return self.space.size == self.space.n_random
 
     @property
     def X(self) -> np.ndarray:
@@ -106,27 +109,27 @@ class Layout:
         return self.design.X if self.kept.all() else self.design.X[:, self.kept]
 
     def sort(self, values: np.ndarray) -> np.ndarray:
-        """Put rows in the engine's order."""
-        return values if self.order is None else values.take(self.order, axis=0)
+        """Put rows, on the last axis, in the engine's order."""
+        return values if self.order is None else values.take(self.order, axis=-1)
 
     def unsort(self, values: np.ndarray) -> np.ndarray:
         """Put rows back in the design's order."""
         if self.order is None:
             return values
         out = np.empty_like(values)
-        out[self.order] = values
+        out[..., self.order] = values
         return out
 
     def restore(self, values: np.ndarray) -> np.ndarray:
-        """Undo the engine's order and weights on a matrix of values like the response."""
+        """Undo the engine's order and weights on variables like the response."""
         values = self.unsort(values)
         return values if self._root_weights is None else values / self._root_weights
 
     def standard_z(self, parts: list[np.ndarray], n: int) -> np.ndarray:
         """Join the random terms' columns, for `n` fitted or new rows, in the engine's basis."""
-        Z = np.empty((n, self.space.width))
+        Z = np.empty((self.space.width, n))
         for term, span in zip(self.terms, self.space.spans, strict=True):
-            Z[:, span] = parts[term.source][:, term.columns] @ term.basis
+            np.dot(term.basis.T, parts[term.source].T[term.columns], out=Z[span])
         return Z
 
     def _weighted(self, matrix: np.ndarray) -> np.ndarray:
@@ -136,10 +139,8 @@ class Layout:
         """Return the engine's rows for a response. The first call finds the aliased columns."""
         X = self.X
         n, p = X.shape
-        both = np.empty((n, p + 1), order="F")
-        both[:, :p], both[:, p] = X, y
-        both = self._weighted(both)
-        r = triangle(both)
+        both = self._weighted(np.vstack([X.T, y]))
+        r = triangle(both.T)
         keep = independent_columns(r[:p, :p])
         if not keep.all():
             self.kept[self.kept] = keep
@@ -155,7 +156,8 @@ class Layout:
                 "reproduce it exactly, so there is no variance to model."
             )
         inverse = lapack.dtrtri(r)[0]
-        return Response(replace(self._rows, W=self.sort(both @ inverse)), r, inverse)
+        W = blas.dtrmm(1.0, inverse, both.T, side=1, overwrite_b=1).T
+        return Response(replace(self._rows, W=self.sort(W)), r, inverse)
 
     def _terms(self, source: int, part: RandomDesign) -> Iterator[Term]:
         grouping, (n, q) = part.grouping, part.Z.shape
@@ -165,7 +167,7 @@ class Layout:
                 "random effect needs at least two: remove the term."
             )
         for columns in [slice(0, q)] if part.correlated else [slice(j, j + 1) for j in range(q)]:
-            r, names = triangle(self._weighted(part.Z[:, columns])), part.names[columns]
+            r, names = triangle(self._weighted(part.Z.T[columns]).T), part.names[columns]
             keep = independent_columns(r)
             if not keep.all():
                 raise InputError(

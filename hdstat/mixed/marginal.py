@@ -19,14 +19,14 @@ from hdstat.core.errors import InputError, suggestion
 from hdstat.core.hypotheses import TTest
 
 
-def type3_hypotheses(design: Design, kept: np.ndarray) -> dict[str, np.ndarray]:
+def type3_hypotheses(design: Design, kept: np.ndarray, basis: str) -> dict[str, np.ndarray]:
     """Return for each term the rows that test it, with levels weighted equally.
 
     With empty cells, only the part of a hypothesis that the data can test is returned.
     """
     spans = {k: v for k, v in design.encoder.term_columns.items() if k != "Intercept"}
     p = len(kept)
-    r = triangle(np.hstack([design.balanced_matrix(), design.X[:, kept]]))
+    r = triangle(np.hstack([design.balanced_matrix(basis), design.X[:, kept]]))
     # A term that earlier ones explain in full is no part of the model.
     present, independent = np.ones(p, dtype=bool), independent_columns(r[:p, :p])
     for span in spans.values():

@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from hdstat.core.design import NewRows
 from hdstat.core.errors import InputError, listing
 from hdstat.core.transforms import unseen_levels
-from hdstat.mixed import kernels
+from hdstat.mixed.engine import sparse_kernels as kernels
 from hdstat.mixed.estimation import Estimate
 from hdstat.mixed.inputs import RandomArrays
 from hdstat.mixed.layout import Layout, read_weights
@@ -22,7 +23,7 @@ class Targets(NamedTuple):
     Attributes
     ----------
     Z : ndarray
-        In the engine's basis.
+        In the engine's basis, and transposed as there.
     groups : ndarray of int
         Each row's level of each term, or -1 where its effects are unknown.
     """
@@ -44,13 +45,13 @@ class Predictor:
     @cached_property
     def resid(self) -> np.ndarray:
         """The response less the fixed and the predicted random effects."""
-        return self.layout.restore(self.at.normal.rest[:, -1:] * self._length)[:, 0]
+        return self.layout.restore(self.at.normal.rest[-1] * self._length)
 
     @cached_property
     def normalized(self) -> np.ndarray:
         """`resid`, transformed to be independent with variance 1 if the model is right."""
-        white = self.at.residual.whiten(self.at.normal.rest[:, -1:] * self._length)
-        return self.layout.unsort(white[:, 0]) / np.sqrt(self.estimate.sigma2)
+        white = self.at.residual.whiten(self.at.normal.rest[-1:] * self._length)
+        return self.layout.unsort(white[0]) / np.sqrt(self.estimate.sigma2)
 
     @cached_property
     def _root(self) -> np.ndarray:
@@ -59,28 +60,21 @@ class Predictor:
     @cached_property
     def effects(self) -> list[np.ndarray]:
         """Each term's predicted effects in the engine's basis, a row for each level."""
-        spherical, spans = self.at.normal.effects[:, -1] * self._length, self.layout.space.spans
-        return [
-            spherical[self.at.system.effects[t]].reshape(-1, span.stop - span.start)
-            @ self._root[span, span].T
-            for t, span in enumerate(spans)
-        ]
+        system, found = self.at.system, []
+        for span in system.space.spans:
+            start, stop, width = system.steps[span.start]
+            spherical = self.at.normal.effects[-1, start:stop].reshape(-1, width) * self._length
+            found.append(spherical @ self._root[span, span].T)
+        return found
 
     def conditional_covariances(self, chosen: list[int]) -> np.ndarray:
-        """Return, level by level, the joint covariance of terms with one grouping, given y and beta."""
+        """Return each level's covariance, given y and beta, of the terms of one grouping."""
         layout, system = self.layout, self.at.system
-        levels = np.zeros((layout.terms[chosen[0]].grouping.size, len(layout.terms)), dtype=np.intp)
-        levels[:, chosen] = np.arange(len(levels))[:, None]
-        spans = [layout.space.spans[t] for t in chosen]
-        own = np.concatenate([np.arange(span.start, span.stop) for span in spans])
-        cols = np.ascontiguousarray(system.columns(levels)[:, own])
-        root = np.vstack(
-            [
-                layout.terms[t].basis @ self._root[s][:, own]
-                for t, s in zip(chosen, spans, strict=True)
-            ]
-        )
-        inverse = self._inverse[system.pattern.locate(cols, cols)]
+        levels = np.arange(layout.terms[chosen[0]].grouping.size)
+        own = np.flatnonzero(np.isin(layout.space.term, chosen))
+        cols = system.columns(np.tile(levels, (len(layout.terms), 1)))[own]
+        root = block_diag(*(layout.terms[t].basis for t in chosen)) @ self._root[np.ix_(own, own)]
+        inverse = self._inverse[system.pattern.locate(cols, cols)].transpose(2, 0, 1)
         return self.estimate.sigma2 * root @ inverse @ root.T
 
     @cached_property
@@ -90,48 +84,44 @@ class Predictor:
     def mean(self, targets: Targets) -> np.ndarray:
         """Return the fixed part plus the effects that are known."""
         total = targets.X @ self.estimate.beta
-        for t, span in enumerate(self.layout.space.spans):
-            level = targets.groups[:, t]
-            total += np.einsum("ij,ij->i", targets.Z[:, span], self.effects[t][level]) * (
-                level >= 0
-            )
+        for span, level, effects in zip(
+            self.layout.space.spans, targets.groups, self.effects, strict=True
+        ):
+            total += np.einsum("ji,ij->i", targets.Z[span], effects[level]) * (level >= 0)
         return total
 
     def error(self, targets: Targets) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Split the prediction error, over sigma, into three independent parts.
 
-        Returns its weights on the coefficients' error, in the estimate's `basis`; its variance
+        Returns its loadings on the coefficients' error, in the estimate's `basis`; its variance
         through the known levels' effects; and the variance of the unknown levels' effects.
         """
-        weights, space = targets.X @ self.estimate.basis, self.layout.space
-        z, seen = targets.Z @ self._root, np.zeros(len(weights))
-        known = np.repeat(targets.groups >= 0, [s.stop - s.start for s in space.spans], axis=1)
-        unknown = (z * z * ~known).sum(axis=1)
+        loads, space = self.estimate.basis.T @ targets.X.T, self.layout.space
+        z, known = self._root.T @ targets.Z, (targets.groups >= 0)[space.term]
+        unknown, product = (z * z * ~known).sum(axis=0), np.zeros(z.shape)
         if known.any():
             groups = np.maximum(targets.groups, 0)
             # New combinations of levels need covariances that the fit's own factor lacks.
             at = self.estimate.on_rows(groups) if len(space.spans) > 1 else self.at
             cols, z = at.system.columns(groups), z * known
-            kernels.subtract(cols, z, np.ascontiguousarray(at.normal.effects[:, :-1]), weights)
-            product = np.empty(z.shape)
+            kernels.subtract(cols, z, at.normal.effects[:-1], loads)
             kernels.spread(at.system.pattern.locate(cols, cols), z, at.factor.inverse(), product)
-            seen = (product * z).sum(axis=1)
-        return weights, seen, unknown
+        return loads.T, (product * z).sum(axis=0), unknown
 
     def noise(self, rng: np.random.Generator, count: int, new_effects: bool) -> np.ndarray:
-        """Draw columns of residuals, plus random effects if asked, in the engine's rows."""
+        """Draw residuals, plus random effects if asked, in the engine's rows."""
         system = self.at.system
-        draws = self.at.residual.colour(rng.standard_normal((count, len(system.rows))).T.copy())
+        draws = self.at.residual.colour(rng.standard_normal((count, len(system.rows))))
         if new_effects and system.space.spans:
-            effects = rng.standard_normal((system.pattern.size, count))
-            kernels.subtract(system.cols, system.rows.Z @ self._root, effects, draws)
+            effects = rng.standard_normal((count, system.pattern.size))
+            kernels.subtract(system.cols, self._root.T @ system.rows.Z, effects, draws)
         return draws * np.sqrt(self.estimate.sigma2)
 
     def simulate(self, rng: np.random.Generator, count: int, new_effects: bool) -> np.ndarray:
-        """Draw responses as columns, with new random effects or with the predicted ones."""
+        """Draw responses as rows, with new random effects or with the predicted ones."""
         layout = self.layout
         mean = layout.X @ self.estimate.beta if new_effects else layout.design.y - self.resid
-        return mean[:, None] + layout.restore(self.noise(rng, count, new_effects))
+        return mean + layout.restore(self.noise(rng, count, new_effects))
 
 
 def own_targets(layout: Layout, conditional: bool) -> Targets:
@@ -171,12 +161,10 @@ def new_targets(
         parts = [given.get(group, np.ones((n, 1))) for group in names]
         if any(Z.shape[1] != len(part.names) for Z, part in zip(parts, random, strict=True)):
             raise InputError("The model has random slopes, so predict needs groups= and exog_re=.")
-    Z = layout.standard_z(parts, n) if random else np.zeros((n, layout.space.width))
-    groups = np.full((n, len(layout.terms)), -1)
+    Z = layout.standard_z(parts, n) if random else np.zeros((layout.space.width, n))
+    groups = np.full((len(layout.terms), n), -1)
     for t, term in enumerate(layout.terms if conditional else ()):
-        groups[:, t] = term.grouping.match(
-            [rows.sample.labels[name] for name in term.grouping.parts]
-        )
+        groups[t] = term.grouping.match([rows.sample.labels[name] for name in term.grouping.parts])
     return Targets(rows.X[:, layout.kept], Z, groups), rows
 
 

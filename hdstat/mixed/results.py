@@ -67,10 +67,8 @@ class MixedResults(LikelihoodCriteria, WaldResults):
         if self.df_method == "satterthwaite":
             return Satterthwaite(curvature, curvature.observed_root)
         # Each as the R package that fits such a model: pbkrtest, or else mmrm.
-        plain = layout.structure is None and layout.space.size == layout.space.n_random
-        return KenwardRoger(
-            curvature, curvature.expected_root if plain else curvature.observed_root
-        )
+        root = curvature.expected_root if layout.plain else curvature.observed_root
+        return KenwardRoger(curvature, root)
 
     @cached_property
     def _inflation(self) -> np.ndarray:
@@ -104,8 +102,10 @@ class MixedResults(LikelihoodCriteria, WaldResults):
             The columns F, df_num, df_denom and pvalue, by term. Where cells are empty, only the
             part of a hypothesis that the data can test is tested.
         """
-        rows = {}
-        for term, L in marginal.type3_hypotheses(self.model.design, self._layout.kept).items():
+        rows, layout = {}, self._layout
+        # Satterthwaite's df for several rows depend on their basis; docs/mixed-method.md.
+        basis = "treatment" if layout.plain else "sum"
+        for term, L in marginal.type3_hypotheses(layout.design, layout.kept, basis).items():
             test = self._f_test(L, np.zeros(len(L))) if len(L) else None
             rows[term] = (
                 (test.fvalue, len(L), test.df_denom, test.pvalue)
@@ -221,7 +221,7 @@ class MixedResults(LikelihoodCriteria, WaldResults):
     def _variance_shares(self) -> np.ndarray:
         """Fixed, random and residual variance, each averaged over the rows, as shares."""
         fit, rows = self._estimate, prediction.own_targets(self._layout, False)
-        random = fit.sigma2 * np.vdot(rows.Z.T @ rows.Z, self._layout.space.matrix(fit.theta))
+        random = fit.sigma2 * np.vdot(rows.Z @ rows.Z.T, self._layout.space.matrix(fit.theta))
         residual = prediction.residual_variance(fit, None).mean()
         parts = np.array([np.var(rows.X @ fit.beta, ddof=1), random / self.nobs, residual])
         return parts / parts.sum()
@@ -377,7 +377,7 @@ class MixedResults(LikelihoodCriteria, WaldResults):
         draws = self._predictor.simulate(
             generator(seed), n_sim, not check_flag("conditional", conditional)
         )
-        return pd.DataFrame(draws, self.model.design.index)
+        return pd.DataFrame(draws.T, self.model.design.index)
 
     def bootstrap(
         self,

@@ -112,7 +112,6 @@ def serial_profile(
     simulated = []
     n_draws = _DRAWS if len(sd) <= 20_000 else _DRAWS // 5
     for _ in range(n_draws // 10):
-        noise = at.absorb(predictor.noise(rng, 10, new_effects=True))
-        rest = noise.rest - at.normal.rest[:, :-1] @ at.normal.inner(noise)[:-1]
-        simulated += map(statistic, layout.restore(rest).T)
+        rest = at.project(predictor.noise(rng, 10, new_effects=True)).rest
+        simulated += map(statistic, layout.restore(rest))
     return np.bincount(bins, distance) / counts, statistic(predictor.resid), np.transpose(simulated)

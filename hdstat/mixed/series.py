@@ -9,7 +9,7 @@ import numpy as np
 from hdstat.core.columns import Column, Factor, Grouping, check_not_numbers
 from hdstat.core.errors import InputError
 from hdstat.mixed.correlation import Correlation, Timing
-from hdstat.mixed.rows import stable_order
+from hdstat.mixed.engine.rows import stable_order
 
 _DAY = np.timedelta64(1, "D")
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from hdstat.core.checks import check_memory
 from hdstat.core.progress import progress
-from hdstat.mixed.likelihood import Absorbed, Evaluation
-from hdstat.mixed.newton import Optimum, evaluate
+from hdstat.mixed.engine.newton import Optimum, evaluate
 
 _STEP = 1e-4  # in standard errors
 
@@ -32,7 +31,7 @@ class Curvature:
         self.optimum = optimum
         at, basis = optimum.at, optimum.chart.basis
         k, p = len(basis), len(at.mix) - 1
-        self.information = basis.T @ at.information @ basis if k else np.empty((0, 0))
+        self.information = basis.T @ at.information @ basis
         steps = self._steps()
         whiten = np.linalg.inv(at.mix[:-1, :-1])
         gradients, covs = np.zeros((k, k)), np.zeros((k, p, p))
@@ -56,7 +55,7 @@ class Curvature:
         k, natural = space.n_random, np.ones(space.size)
         natural[:k] += at.point.values[space.row]
         size = _STEP / np.sqrt(np.maximum(self.information.diagonal(), natural**-2))
-        size[k:] *= np.where(chart.upper[k:] >= -chart.lower[k:], 1, -1)
+        size[k:] *= np.where(chart.limits[1, k:] >= -chart.limits[0, k:], 1, -1)
         steps = np.diag(size)
         diagonal = np.flatnonzero(space.on_diagonal)
         for j in np.flatnonzero(~space.on_diagonal):  # a covariance moves with both variances
@@ -71,7 +70,8 @@ class Curvature:
         What rests on a boundary is taken as known, as lmerTest's Cholesky coordinates imply.
         """
         chart, held = self.optimum.chart, self.optimum.held
-        matrix = self._bordered(self.hessian + np.diag(chart.bend * held[chart.anchor]), 0.0)
+        bend = chart.limits[2] * held[self.optimum.at.system.space.anchor]
+        matrix = self._bordered(self.hessian + np.diag(bend), 0.0)
         return _inverse_root(matrix, np.append(~held, True))
 
     @cached_property
@@ -79,8 +79,8 @@ class Curvature:
         """The same from the expected information, for a V that is linear in the parameters."""
         at, basis = self.optimum.at, self.optimum.chart.basis
         gradient = at.gradient @ basis
-        cross = np.outer(at.rss_slope @ basis, gradient) if len(basis) else 0.0
-        matrix = 2 * self.information - self.hessian + cross + np.transpose(cross)
+        cross = np.outer(at.rss_slope @ basis, gradient)
+        matrix = 2 * self.information - self.hessian + cross + cross.T
         return _inverse_root(self._bordered(matrix, gradient), np.ones(len(basis) + 1, dtype=bool))
 
     def _bordered(self, matrix: np.ndarray, edge: np.ndarray | float) -> np.ndarray:
@@ -139,7 +139,7 @@ class KenwardRoger(Satterthwaite):
         """The adjusted covariance of the coefficients, in the basis where the plain one is I."""
         optimum = self.curvature.optimum
         at, directions = optimum.at, optimum.chart.basis @ self.root[:-1]
-        n, p = at.normal.solved[:, :-1].shape
+        p, n = at.normal.solved[:-1].shape
         check_memory(
             2 * n * p * directions.shape[1],
             "Kenward and Roger's adjustment",
@@ -147,8 +147,8 @@ class KenwardRoger(Satterthwaite):
         )
         variates, total = [], np.eye(p)
         for a in progress(range(p), "Kenward-Roger", p):
-            variates.append(at.variates(at.normal.solved[:, a]) @ directions)
-            projected = _project(at, at.absorb(variates[a]))
+            variates.append(directions.T @ at.variates(at.normal.solved[a]))
+            projected = at.project(variates[a]).solved
             total[a, : a + 1] += [2 * np.vdot(other, projected) for other in variates]
         return total + np.tril(total, -1).T
 
@@ -167,8 +167,3 @@ class KenwardRoger(Satterthwaite):
         rho = (shrink / (1 - c2 * b)) ** 2 * (1 + c1 * b) / (1 - c3 * b) / q
         df = 4 + (q + 2) / (q * rho - 1)
         return float(df), float(df * shrink / (df - 2))
-
-
-def _project(at: Evaluation, columns: Absorbed) -> np.ndarray:
-    """Return P v: the inverse of V times what the fixed effects leave of v."""
-    return columns.solved - at.normal.solved[:, :-1] @ at.normal.inner(columns)[:-1]

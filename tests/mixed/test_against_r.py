@@ -74,7 +74,8 @@ def test_random_effects(name):
         for level, values in term["blups"].items():
             gap = result.random_effects[group].loc[level, names] - values
             assert (gap.abs() <= 1e-4 * np.sqrt(cov.diagonal())).all()
-    assert result.record.boundary == expected.get("singular", False)
+    if "singular" in expected:  # only lme4 reports it
+        assert result.record.boundary == expected["singular"]
 
 
 @pytest.mark.parametrize("name", having("fitted_head"))

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from hdstat.mixed.correlation import TableCorrelation
-from hdstat.mixed.likelihood import Evaluation, System
-from hdstat.mixed.newton import evaluate
-from hdstat.mixed.rows import equal_runs
+from hdstat.mixed.engine.likelihood import Evaluation, System
+from hdstat.mixed.engine.newton import evaluate
+from hdstat.mixed.engine.rows import equal_runs
 
 
 def first_guess(system: System, correlation: Sequence[float]) -> Evaluation | None:
@@ -18,9 +18,10 @@ def first_guess(system: System, correlation: Sequence[float]) -> Evaluation | No
     rows, space = system.rows, system.space
     theta = np.concatenate([space.on_diagonal, np.zeros(space.size - space.n_random)])
     theta[space.correlation] = correlation
-    squares = np.bincount(rows.stratum, rows.W[:, -1] ** 2) / np.bincount(rows.stratum, rows.share)
-    squares = np.maximum(squares, 1e-8 * squares.max())
-    theta[space.strata] = np.log(squares[1:] / squares[0])
+    if space.strata.stop > space.strata.start:
+        squares = np.bincount(rows.stratum, rows.W[-1] ** 2) / np.bincount(rows.stratum, rows.share)
+        logs = np.log(np.maximum(squares, 1e-8 * squares.max()))
+        theta[space.strata] = logs[1:] - logs[0]
     if isinstance(system.structure, TableCorrelation) and not space.spans:
         sample = _sample_correlations(system, system.structure)
         # Pairs seen in different series need not form a valid matrix; shrink until they do.
@@ -40,7 +41,7 @@ def _sample_correlations(system: System, structure: TableCorrelation) -> np.ndar
     for run in equal_runs(rows.first):
         early, late = (run[:, side].ravel() for side in np.triu_indices(run.shape[1], 1))
         index = structure.index(rows.time[early].astype(np.intp), rows.time[late].astype(np.intp))
-        a, b = rows.W[early, -1], rows.W[late, -1]
+        a, b = rows.W[-1, early], rows.W[-1, late]
         sums += [np.bincount(index, product, sums.shape[1]) for product in (a * b, a * a, b * b)]
     return (sums[0] / np.sqrt(sums[1] * sums[2] + 1e-300))[1:]
 
@@ -64,7 +65,7 @@ def match_moments(at: Evaluation, levels: Sequence[int]) -> Evaluation:
         if min(left) <= 0:
             break
         theta = at.point.theta.copy()
-        theta[: space.n_random] = new[space.row, space.column] * left[1] / left[0]
+        theta[: space.n_random] = space.entries(new) * left[1] / left[0]
         # Stay off the boundary: whether the optimum lies there is for exact steps to find.
         theta[: space.n_random] = (
             space.point(theta).theta[: space.n_random] + 1e-3 * space.on_diagonal

@@ -1,4 +1,4 @@
-"""The arrays that the engine works on."""
+"""The arrays that the engine works on, and ways to sort and group their rows."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ class Rows:
 
     Attributes
     ----------
-    W : ndarray
-        The fixed effects' columns, then the response.
-    Z : ndarray
-        The random terms' columns, side by side.
-    groups : ndarray of int
-        Each row's level, with one column for each random term.
+    W : ndarray, shape (p + 1, n)
+        The fixed effects' variables, then the response.
+    Z : ndarray, shape (width, n)
+        The random terms' variables.
+    groups : ndarray of int, shape (terms, n)
+        Each row's level of each random term.
     stratum : ndarray of int
         Which residual variance each row has.
     first : ndarray of bool
@@ -37,17 +37,16 @@ class Rows:
     share: np.ndarray
 
     def __len__(self) -> int:
-        return len(self.W)
+        return len(self.first)
 
     def __getitem__(self, index: np.ndarray) -> Rows:
-        return Rows(*(field.take(index, axis=0) for field in vars(self).values()))
+        return Rows(*(field.take(index, axis=-1) for field in vars(self).values()))
 
     @staticmethod
     def join(parts: list[Rows]) -> Rows:
         """Stack rows."""
-        return Rows(
-            *map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True))
-        )
+        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        return Rows(*(np.ascontiguousarray(np.concatenate(field, axis=-1)) for field in fields))
 
 
 def stable_order(codes: np.ndarray) -> np.ndarray:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from hdstat.mixed.blocks import Blocks
-from hdstat.mixed.rows import Rows
+from hdstat.mixed.engine.blocks import Blocks
+from hdstat.mixed.engine.rows import Rows
 
 
 class Residual:
@@ -19,7 +19,7 @@ class Residual:
         self.logdet = blocks.logdet
         if self._others:
             logs = np.concatenate([[0.0], log_variances])
-            self._sd = np.exp(logs / 2)[rows.stratum, None]
+            self._sd = np.exp(logs / 2)[rows.stratum]
             self.logdet += float(rows.share @ logs[rows.stratum])
 
     def _times(self, v: np.ndarray) -> np.ndarray:
@@ -30,10 +30,10 @@ class Residual:
 
     def solve(self, v: np.ndarray) -> np.ndarray:
         """Return K v."""
-        return self._over(self.blocks.solve(self._over(v)))
+        return self.blocks.solve(v / self._sd) / self._sd if self._others else self.blocks.solve(v)
 
     def whiten(self, v: np.ndarray) -> np.ndarray:
-        """Turn columns with covariance R into independent ones of variance 1."""
+        """Turn variables with covariance R into independent ones of variance 1."""
         return self.blocks.whiten(self._over(v))
 
     def colour(self, v: np.ndarray) -> np.ndarray:
@@ -41,20 +41,21 @@ class Residual:
         return self._times(self.blocks.colour(v))
 
     def variates(self, u: np.ndarray) -> np.ndarray:
-        """Return the derivative of R in each parameter times the vector `u`, as columns."""
+        """Return the derivative of R in each parameter times the vector `u`."""
         if not self._others:
             return self.blocks.variates(u)
-        scaled = self._times(u[:, None])
-        member = self._rows.stratum[:, None] == np.arange(self._others + 1)
+        scaled = u * self._sd
+        member = self._rows.stratum == np.arange(self._others + 1)[:, None]
         parts = self.blocks.multiply(member * scaled)
-        strata = (parts + member * parts.sum(axis=1, keepdims=True))[:, 1:] / 2
-        return self._times(np.hstack([strata, self.blocks.variates(scaled.ravel())]))
+        strata = (parts[1:] + member[1:] * parts.sum(axis=0)) / 2
+        return np.concatenate([strata, self.blocks.variates(scaled)]) * self._sd
 
-    def gradient(self, f: np.ndarray, kf: np.ndarray, h: np.ndarray, kh: np.ndarray) -> np.ndarray:
-        """Return the derivatives of ``logdet + trace(f' K h)``, given K f and K h too."""
-        correlation = self.blocks.gradient(self._times(kf), self._times(kh))
+    def gradient(self, *parts: tuple[np.ndarray, ...]) -> np.ndarray:
+        """Return the derivatives of `logdet` plus each ``trace(f' K h)``, from (f, Kf, h, Kh)."""
+        pairs = [(self._times(kf), self._times(kh)) for _, kf, _, kh in parts]
+        correlation = self.blocks.gradient(pairs)
         if not self._others:
             return correlation
-        both = np.einsum("ij,ij->i", f, kh) + np.einsum("ij,ij->i", h, kf)
+        both = sum((f * kh + h * kf).sum(axis=0) for f, kf, h, kh in parts)
         strata = np.bincount(self._rows.stratum, self._rows.share - both / 2)
         return np.concatenate([strata[1:], correlation])

@@ -1,7 +1,7 @@
 """Factor I + Z'KZ: sparse while elimination keeps it so, then dense in LAPACK.
 
 Nested terms stay sparse throughout. Of crossed terms the largest does, and the others end in
-the dense square. `kernels` describes the storage.
+the dense square. `sparse_kernels` describes the storage.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from hdstat.core.checks import check_memory
-from hdstat.mixed import kernels
+from hdstat.mixed.engine import sparse_kernels as kernels
 
 _NOTHING = np.empty(0, dtype=np.intp)
 _SMALL = 48  # below this order, a call to LAPACK costs more than it saves
@@ -23,7 +23,7 @@ class Pattern:
     def __init__(self, left: np.ndarray, right: np.ndarray, size: int) -> None:
         self.left, self.right, self.size = left, right, size
         remedy = "Leave out a random term that is crossed with another, or with the series."
-        check_memory(2 * left.size * right.shape[1], "The random effects' design", remedy)
+        check_memory(2 * left.size * len(right), "The random effects' design", remedy)
         counts = np.zeros(size, dtype=np.intp)
         kernels.link(left, right, counts, _NOTHING)
         ends = counts.cumsum()
@@ -49,7 +49,7 @@ class Pattern:
 
     def locate(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Return where each row's pairs of columns are stored. They must be in the pattern."""
-        where = np.empty((*left.shape, right.shape[1]), dtype=np.intp)
+        where = np.empty((len(left), *right.shape), dtype=np.intp)
         kernels.locate(left, right, self.start, self.rows, self.split, where)
         return where
 
@@ -69,7 +69,7 @@ def _best_split(counts: np.ndarray) -> int:
 
 
 class Cholesky:
-    """The factor of I + Z'KZ, given the rows of Z and of KZ.
+    """The factor of I + Z'KZ, given Z and KZ.
 
     Raises
     ------
@@ -92,12 +92,12 @@ class Cholesky:
             self.pivots[p.split :] **= 2
 
     def solve(self, b: np.ndarray) -> None:
-        """Overwrite the matrix `b` with the solution."""
+        """Overwrite each row of `b` with its solution."""
         p = self.pattern
-        kernels.forward(*self._sparse, b)
+        kernels.substitute(*self._sparse, b, 1 if p.order else 0)
         if p.order:
-            b[p.split :] = lapack.dpotrs(p.square(self._x), b[p.split :], lower=1)[0]
-        kernels.backward(*self._sparse, b)
+            b[:, p.split :] = lapack.dpotrs(p.square(self._x), b[:, p.split :].T, lower=1)[0].T
+            kernels.substitute(*self._sparse, b, -1)
 
     def inverse(self) -> np.ndarray:
         """Return the inverse's entries wherever the factor has one."""

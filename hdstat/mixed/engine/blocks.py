@@ -1,6 +1,6 @@
 """A correlation matrix that is block diagonal by series, factored at one parameter value.
 
-Each class has the same methods. Matrices have one row for each row of the data.
+Each class has the methods of `Blocks`.
 """
 
 from __future__ import annotations
@@ -14,14 +14,18 @@ import numpy as np
 from scipy.linalg import lapack
 
 from hdstat.core.checks import check_memory
-from hdstat.mixed import kernels
+from hdstat.core.columns import dense_codes
 from hdstat.mixed.correlation import (
     ChainCorrelation,
     Correlation,
     DistanceCorrelation,
     TableCorrelation,
 )
-from hdstat.mixed.rows import common_patterns, equal_runs
+from hdstat.mixed.engine import series_kernels as kernels
+from hdstat.mixed.engine.rows import common_patterns, equal_runs
+
+
+Pairs = list[tuple[np.ndarray, np.ndarray]]
 
 
 class Blocks(Protocol):
@@ -42,10 +46,10 @@ class Blocks(Protocol):
         """Return L times `v`."""
 
     def variates(self, u: np.ndarray) -> np.ndarray:
-        """Return the derivative of C in each parameter times the vector `u`, as columns."""
+        """Return the derivative of C in each parameter times the vector `u`."""
 
-    def gradient(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """Return the derivatives of ``logdet - trace(left' C right)``."""
+    def gradient(self, pairs: Pairs) -> np.ndarray:
+        """Return the derivatives of `logdet` less each pair's ``trace(left' C right)``."""
 
 
 def factoriser(
@@ -61,7 +65,7 @@ def factoriser(
         gaps = np.ones(len(time))
         np.subtract(time[1:], time[:-1], out=gaps[1:], where=~first[1:])
         if structure.clock == "steps":  # powers are slow, and there are few distinct ones
-            steps, which = np.unique(gaps, return_inverse=True)
+            which, steps = dense_codes(gaps.astype(np.intp))
             return partial(Chain, structure, steps, which, 1.0 - first, share)
         return partial(Chain, structure, gaps, slice(None), 1.0 - first, share)
     batches = _batches(structure, first, time, share)
@@ -86,9 +90,9 @@ class Identity:
     multiply = whiten = colour = solve
 
     def variates(self, u: np.ndarray) -> np.ndarray:  # noqa: D102
-        return np.empty((len(u), 0))
+        return np.empty((0, len(u)))
 
-    def gradient(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:  # noqa: D102
+    def gradient(self, pairs: Pairs) -> np.ndarray:  # noqa: D102
         return np.empty(0)
 
 
@@ -110,45 +114,50 @@ class Chain:
         self._level, level_slope = level or (1.0, 0.0)
         # The kernels give derivatives in the decay and in the level; keep those that are free.
         self._free = slice(decay is None, 1 + (level is not None))
-        self._factors = np.array([self._level, level_slope])[self._free]
+        self._factors = np.array([self._level, level_slope])
         out = np.empty((4, len(linked)))
         kernels.chain_factor(self._decay, self._slope, float(self._level), out)
-        self._variance, self._gain = out[0], out[1]
-        if not self._variance.min() > 1e-14:
+        self._precision, self._gain = out[0], out[1]
+        if not (self._precision.min() > 0 and self._precision.max() < 1e14):
             raise np.linalg.LinAlgError("the residual correlation is not positive definite")
-        self.logdet = float(share @ np.log(self._variance))
-        self._logdet_gradient = (out[2:] @ share * (1.0, level_slope))[self._free]
+        self.logdet = -float(np.dot(share, np.log(self._precision)))
+        self._logdet_gradient = np.dot(out[2:], share)
+        self._logdet_gradient[1] *= level_slope
 
     def _filter(self, v: np.ndarray, inverse: bool = False) -> np.ndarray:
         out = np.empty(v.shape)
-        kernels.chain_filter(self._decay, self._gain, v, inverse, np.zeros(v.shape[1]), out)
+        kernels.chain_filter(self._decay, self._gain, v, inverse, out)
         return out
 
     def _sums(self, v: np.ndarray) -> np.ndarray:
         out = np.zeros((2, *v.shape))
-        kernels.chain_sums(self._decay, self._slope, v, np.zeros((2, 2, v.shape[1])), out)
+        kernels.chain_sums(self._decay, self._slope, v, out)
         return out
 
     def solve(self, v: np.ndarray) -> np.ndarray:  # noqa: D102
         out = self._filter(v)
-        kernels.chain_smooth(self._decay, self._gain, self._variance, np.zeros(v.shape[1]), out)
+        kernels.chain_smooth(self._decay, self._gain, self._precision, out)
         return out
 
     def multiply(self, v: np.ndarray) -> np.ndarray:  # noqa: D102
         return v + self._level * self._sums(v)[1]
 
     def whiten(self, v: np.ndarray) -> np.ndarray:  # noqa: D102
-        return self._filter(v) / np.sqrt(self._variance)[:, None]
+        return self._filter(v) * np.sqrt(self._precision)
 
     def colour(self, v: np.ndarray) -> np.ndarray:  # noqa: D102
-        return self._filter(v * np.sqrt(self._variance)[:, None], inverse=True)
+        return self._filter(v / np.sqrt(self._precision), inverse=True)
 
     def variates(self, u: np.ndarray) -> np.ndarray:  # noqa: D102
-        return self._sums(u.reshape(-1, 1))[self._free, :, 0].T * self._factors
+        return self._sums(u[None])[self._free, 0] * self._factors[self._free, None]
 
-    def gradient(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:  # noqa: D102
-        sums = self._sums(right).reshape(2, -1)[self._free]
-        return self._logdet_gradient - sums @ left.ravel() * self._factors
+    def gradient(self, pairs: Pairs) -> np.ndarray:  # noqa: D102
+        total = self._logdet_gradient
+        for left, right in pairs:
+            total = total - self._factors * kernels.chain_trace(
+                self._decay, self._slope, left, right
+            )
+        return total[self._free]
 
 
 @dataclass(frozen=True)
@@ -158,6 +167,17 @@ class _Batch:
     rows: np.ndarray  # series by position
     pairs: np.ndarray  # distances, or positions in a table, for each pair of positions
     share: np.ndarray
+
+    def take(self, v: np.ndarray) -> np.ndarray:
+        """Return the batch's part of `v`, as one matrix for each pattern of times."""
+        part = v.take(self.rows, axis=1)
+        return part.reshape(1, -1, part.shape[2]) if len(self.pairs) == 1 else part.swapaxes(0, 1)
+
+    def put(self, part: np.ndarray, out: np.ndarray) -> None:
+        """Undo `take`."""
+        part = part.reshape(len(out), *self.rows.shape) if len(part) == 1 else part.swapaxes(0, 1)
+        for values, target in zip(part, out, strict=True):
+            target[self.rows] = values
 
 
 def _batches(
@@ -216,9 +236,9 @@ class _Dense:
         """Multiply by each matrix; also by its transpose, before (`back` -1) or after (1)."""
         out = np.empty(v.shape)
         for batch, matrix in zip(self._batches, matrices, strict=True):
-            part = v[batch.rows]
-            part = matrix @ (matrix.mT @ part if back < 0 else part)
-            out[batch.rows] = matrix.mT @ part if back > 0 else part
+            part = batch.take(v)
+            part = (part @ matrix if back < 0 else part) @ matrix.mT
+            batch.put(part @ matrix if back > 0 else part, out)
         return out
 
     def solve(self, v: np.ndarray) -> np.ndarray:
@@ -233,13 +253,13 @@ class _Dense:
     def colour(self, v: np.ndarray) -> np.ndarray:
         return self._apply(self._roots, v)
 
-    def _adjoints(self, left: np.ndarray, right: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield the derivative of ``logdet - trace(left' C right)`` in each entry of C."""
+    def _adjoints(self, pairs: Pairs) -> Iterator[np.ndarray]:
+        """Yield, batch by batch, what `gradient` would be for each entry of C."""
         for batch, inverse in zip(self._batches, self._inverses, strict=True):
-            a, b = left[batch.rows], right[batch.rows]
-            shared = len(inverse) < len(a)
-            products = np.tensordot(a, b, ([0, 2], [0, 2])) if shared else a @ b.mT
-            yield batch.share[:, None, None] * (inverse.mT @ inverse) - products
+            adjoint = batch.share[:, None, None] * (inverse.mT @ inverse)
+            for left, right in pairs:
+                adjoint -= batch.take(left).mT @ batch.take(right)
+            yield adjoint
 
 
 class Smooth(_Dense):
@@ -260,10 +280,10 @@ class Smooth(_Dense):
 
     def variates(self, u: np.ndarray) -> np.ndarray:  # noqa: D102
         each = zip(*self._slopes, strict=True)
-        return np.hstack([self._apply(list(slopes), u[:, None]) for slopes in each])
+        return np.vstack([self._apply(list(slopes), u[None]) for slopes in each])
 
-    def gradient(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:  # noqa: D102
-        parts = zip(self._slopes, self._adjoints(left, right), strict=True)
+    def gradient(self, pairs: Pairs) -> np.ndarray:  # noqa: D102
+        parts = zip(self._slopes, self._adjoints(pairs), strict=True)
         return np.sum([s.reshape(len(s), -1) @ adjoint.ravel() for s, adjoint in parts], axis=0)
 
 
@@ -278,12 +298,12 @@ class Tabulated(_Dense):
     def variates(self, u: np.ndarray) -> np.ndarray:  # noqa: D102
         out = np.zeros(len(u) * self._size)
         for batch in self._batches:
-            where = batch.rows[:, :, None] * self._size + batch.pairs
+            where = batch.pairs * len(u) + batch.rows[:, :, None]
             values = np.broadcast_to(u[batch.rows][:, None, :], where.shape)
             np.add.at(out, where.ravel(), values.ravel())
-        return out.reshape(len(u), -1)[:, 1:]
+        return out.reshape(-1, len(u))[1:]
 
-    def gradient(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:  # noqa: D102
-        parts = zip(self._batches, self._adjoints(left, right), strict=True)
+    def gradient(self, pairs: Pairs) -> np.ndarray:  # noqa: D102
+        parts = zip(self._batches, self._adjoints(pairs), strict=True)
         sums = [np.bincount(b.pairs.ravel(), adjoint.ravel(), self._size) for b, adjoint in parts]
         return np.sum(sums, axis=0)[1:]

@@ -14,8 +14,8 @@ from scipy.linalg import lapack
 
 from hdstat.core.checks import triangle
 from hdstat.core.columns import dense_codes
-from hdstat.mixed import kernels
-from hdstat.mixed.rows import Rows, common_patterns, equal_runs, is_nested, stable_order
+from hdstat.mixed.engine.rows import Rows, common_patterns, equal_runs, is_nested, stable_order
+from hdstat.mixed.engine.sparse_kernels import rotate
 
 _WORTHWHILE = 1000  # fewer rows cost less to keep than to pool
 _LEAST_SAVING = 200  # rows, for one pattern
@@ -39,51 +39,59 @@ def _root(matrix: np.ndarray) -> np.ndarray:
 
 
 def _pool_cells(rows: Rows) -> Rows:
-    """Reduce independent rows with the same groups and variance to one for each column of Z."""
-    cell, width = rows.stratum, rows.Z.shape[1]
-    for codes in rows.groups.T:
-        cell = dense_codes(cell * (codes.max() + 1) + codes)[0]
+    """Reduce independent rows with the same groups and variance to one for each variable of Z."""
+    cell, width = rows.stratum, len(rows.Z)
+    for codes in rows.groups:
+        cell = dense_codes(cell * (codes.max() + 1) + codes)[0] if cell.any() else codes
     n_cells = cell.max() + 1
     if n_cells * min(width, 2) > 0.7 * len(rows) or n_cells * width > 2 * len(rows):
         return rows
-    top_z, top_w = np.zeros((n_cells * width, width)), np.zeros((n_cells * width, rows.W.shape[1]))
-    rest = rows.W.copy()
-    kernels.rotate(cell, rows.Z.copy(), rest, top_z, top_w)
+    top, rest = np.zeros((n_cells * width, width + len(rows.W))), np.empty_like(rows.W)
+    rotate(cell, rows.Z, rows.W, np.empty(top.shape[1]), top, rest)
     member = np.empty(n_cells, dtype=np.intp)
     member[cell] = np.arange(len(rows))
-    used = np.flatnonzero(top_z.any(axis=1))
-    parts = [replace(rows[member[used // max(width, 1)]], W=top_w[used], Z=top_z[used])]
+    used = np.flatnonzero(top[:, :width].any(axis=1))
+    top, cells = top[used].T, replace(rows, W=rows.W[:0], Z=rows.Z[:0])
+    parts = [replace(cells[member[used // max(width, 1)]], W=top[width:], Z=top[:width])]
     sizes = np.bincount(rows.stratum)
     spare = sizes - np.bincount(parts[0].stratum, minlength=len(sizes))
-    blocks = (
-        [rest]
-        if len(sizes) == 1
-        else np.split(rest[stable_order(rows.stratum)], sizes.cumsum()[:-1])
-    )
+    if len(sizes) > 1:
+        rest = rest.take(stable_order(rows.stratum), axis=1)
+    blocks = np.split(rest, sizes.cumsum()[:-1], axis=1)
     # What is left has no random effects. It goes to a level of its own, where Z is zero.
-    nowhere = rows.groups.max(axis=0) + 1
+    nowhere = rows.groups.max(axis=1, keepdims=True) + 1
     for stratum in np.flatnonzero(spare):
-        W = _root(blocks[stratum])
-        n = len(W)
-        groups, share = np.tile(nowhere, (n, 1)), np.full(n, spare[stratum] / n)
-        part = Rows(
-            W,
-            np.zeros((n, width)),
-            groups,
-            np.full(n, stratum),
-            np.ones(n, bool),
-            np.zeros(n),
-            share,
-        )
-        parts.append(part)
+        W = _root(blocks[stratum].T).T
+        n = W.shape[1]
+        groups, share = nowhere.repeat(n, axis=1), np.full(n, spare[stratum] / n)
+        series = np.ones(n, dtype=bool), np.zeros(n)
+        parts.append(Rows(W, np.zeros((width, n)), groups, np.full(n, stratum), *series, share))
     return Rows.join(parts)
 
 
 def _clusters(rows: Rows) -> np.ndarray | None:
     """Return the grouping that holds all the others and the series, if there is one."""
-    candidates = [*rows.groups.T, rows.first.cumsum() - 1]
+    candidates = [*rows.groups, rows.first.cumsum() - 1]
     outer = min(candidates, key=lambda codes: np.count_nonzero(np.bincount(codes)))
     return outer if all(c is outer or is_nested(c, outer) for c in candidates) else None
+
+
+def _features(rows: Rows, cluster: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Return all that the covariance matrix depends on, for rows in the `order` of clusters."""
+    found = [
+        v[order]
+        for v in (*rows.Z, rows.stratum, rows.first, rows.time, rows.share)
+        if v.min() < v.max()
+    ]
+    for codes in (cluster, *rows.groups):
+        # A level is known by where it first occurs, counted from the start of its cluster.
+        seen = np.empty(codes.max() + 1, dtype=np.intp)
+        seen[codes[order[::-1]]] = np.arange(len(rows))[::-1]
+        if codes is cluster:
+            origin = seen[cluster[order]]
+        elif (place := seen[codes[order]] - origin).any():
+            found.append(place)
+    return np.stack(found or [np.zeros(len(rows))], axis=1, dtype=float)
 
 
 def _pool_clusters(rows: Rows) -> Rows:
@@ -92,32 +100,21 @@ def _pool_clusters(rows: Rows) -> Rows:
     if cluster is None:
         return rows
     order = stable_order(cluster)
-    # A level is known, within its cluster, by where it first occurs.
-    inner = np.empty(rows.groups.shape, dtype=np.intp)
-    for t, codes in enumerate(rows.groups[order].T):
-        seen = np.empty(codes.max() + 1, dtype=np.intp)
-        seen[codes[::-1]] = np.arange(len(rows))[::-1]
-        inner[order, t] = seen[codes]
-    features = np.column_stack([rows.Z, rows.stratum, rows.first, rows.time, rows.share, inner])
-    kept, pooled, shares = [], [], []
+    features, kept, pooled = _features(rows, cluster, order), [], []
     for run in equal_runs(np.diff(cluster[order], prepend=-1) != 0):
         index, length = order[run], run.shape[1]
-        own = features[index]
-        own[:, :, own.shape[2] - inner.shape[1] :] -= run[:, :1, None]
         # The response alone usually has full rank, so fewer clusters than rows gain nothing.
         least = length + 2 + _LEAST_SAVING // length
-        patterns, single = common_patterns(own.reshape(len(run), -1), least)
+        patterns, single = common_patterns(features.take(run, axis=0).reshape(len(run), -1), least)
         kept.append(index[single].ravel())
         for members in patterns:
-            root = _root(rows.W[index[members]].reshape(len(members), -1))
-            pooled.append((index[members[: len(root)]].ravel(), root.reshape(-1, rows.W.shape[1])))
-            shares.append(len(members) / len(root))
+            root = _root(rows.W.take(index[members].T, axis=1).reshape(-1, len(members)).T)
+            W = root.reshape(len(root), -1, length).transpose(1, 0, 2).reshape(len(rows.W), -1)
+            part = rows[index[members[: len(root)]].ravel()]
+            pooled.append(replace(part, W=W, share=part.share * (len(members) / len(root))))
     if not pooled:
         return rows
-    parts = [rows[np.concatenate(kept)]]
-    for (index, W), share in zip(pooled, shares, strict=True):
-        parts.append(replace(rows[index], W=W, share=rows.share[index] * share))
-    rows = Rows.join(parts)
-    for codes in rows.groups.T:
+    rows = Rows.join([rows[np.concatenate(kept)], *pooled])
+    for codes in rows.groups:
         codes[:] = dense_codes(codes)[0]
     return rows

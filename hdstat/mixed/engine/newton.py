@@ -1,0 +1,95 @@
+"""Minimise the deviance by Newton steps on the average information, within the constraints."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hdstat.core.progress import progress
+from hdstat.mixed.engine.likelihood import Evaluation, System
+from hdstat.mixed.engine.newton_kernels import bounded_step, correct
+from hdstat.mixed.engine.parameters import Chart
+
+TOLERANCE = 1e-11  # on the fall in deviance that a step promises: 2e-6 of a standard error
+_ROUGH = 1e-6  # the same, where rounding stops further progress
+_MEMORY = 8  # secants
+
+
+class Optimum(NamedTuple):
+    """Where a search ended.
+
+    Attributes
+    ----------
+    held : ndarray of bool
+        The coordinates of `chart` that rest on a limit, or drift towards an infinite one.
+    """
+
+    at: Evaluation
+    chart: Chart
+    held: np.ndarray
+    converged: bool
+    iterations: int
+
+
+def evaluate(system: System, theta: np.ndarray) -> Evaluation | None:
+    """Evaluate the model at the feasible point nearest to `theta`; None if V is singular there."""
+    try:
+        return Evaluation(system, system.space.point(theta))
+    except np.linalg.LinAlgError:
+        return None
+
+
+def minimise(at: Evaluation, max_iter: int) -> Optimum:
+    """Search from `at` until a step promises nothing more."""
+    secants = np.empty((0, 2, at.system.space.size))
+    best, stalls = np.inf, 0
+    for iteration in progress(range(max_iter + 1), "Fitting"):
+        chart, step, held, promise = _propose(at, secants)
+        stalls += 0.9 * best < promise < _ROUGH
+        best = min(best, promise)
+        converged = promise < (TOLERANCE if stalls < 4 else _ROUGH)
+        # A last small step onto a limit changes no digit, but makes a zero variance exactly zero.
+        landing = converged and stalls < 4 and any(0 < abs(size) < 1 for size in step[held])
+        if (converged and not landing) or iteration == max_iter:
+            break
+        after = _line_search(at, np.dot(chart.basis, step), promise)
+        if after is None and not len(secants):
+            converged = promise < _ROUGH
+            break
+        # Far from the optimum, or after a failure, old secants describe another surface.
+        if after is None or promise > 1:
+            secants = secants[:0]
+        else:
+            latest = [after.point.theta - at.point.theta, after.gradient - at.gradient]
+            secants = np.concatenate([secants[1 - _MEMORY :], [latest]])
+        at = after or at
+    return Optimum(at, chart, held, converged, iteration)
+
+
+def _propose(at: Evaluation, secants: np.ndarray) -> tuple[Chart, np.ndarray, np.ndarray, float]:
+    """Return a chart, a step in it, the coordinates held at a limit, and the promised fall."""
+    space = at.system.space
+    chart = space.chart(at.point, at.gradient)
+    step, held = np.zeros(space.size), np.empty(space.size, dtype=bool)
+    work, hessian = np.empty((space.size + 2, space.size)), at.information.copy()
+    correct(hessian, secants, work[0])  # the information alone would converge only linearly
+    hessian = np.dot(np.dot(chart.basis.T, hessian), chart.basis)
+    gradient = np.dot(at.gradient, chart.basis)
+    bounded_step(gradient, hessian, chart.limits, space.anchor, work, held, step)
+    return chart, step, held, -float(np.dot(gradient, step))
+
+
+def _line_search(at: Evaluation, direction: np.ndarray, promise: float) -> Evaluation | None:
+    noise = 1e-13 * (abs(at.deviance) + at.system.dof)
+    length = 1.0
+    for _ in range(20):
+        trial = evaluate(at.system, at.point.theta + length * direction)
+        if trial is None:
+            length /= 2
+            continue
+        rise = trial.deviance - at.deviance
+        if rise <= noise - 1e-2 * length * promise:
+            return trial
+        length *= min(0.6, max(0.1, length * promise / (2 * (rise + length * promise))))
+    return None

@@ -1,0 +1,236 @@
+"""Compiled loops over Z and its sparse factor. Callers allocate the outputs: that compiles faster.
+
+Row i of Z has the value ``z[a, i]`` in column ``cols[a, i]``.
+
+A symmetric matrix is held by its lower triangle in one flat array. Each column j before `split`
+is sparse: its entries start at ``start[j]``, diagonal first, in the rows that `rows` lists. The
+remaining columns form a dense square, where entry (i, j) is at ``start[j + 1] + i``.
+"""
+
+from __future__ import annotations
+
+import math
+
+from numpy import ndarray, uintp
+
+from hdstat.core.jit import kernel
+
+
+@kernel
+def scatter(cols: ndarray, z: ndarray, v: ndarray, out: ndarray) -> None:
+    """Add Z'v to `out`."""
+    for c in range(v.shape[0]):
+        for a in range(z.shape[0]):
+            last, total = cols[a, 0], 0.0
+            for i in range(z.shape[1]):
+                if cols[a, i] != last:  # summing a run first avoids waiting on memory
+                    out[c, uintp(last)] += total
+                    last, total = cols[a, i], 0.0
+                total += z[a, i] * v[c, i]
+            out[c, last] += total
+
+
+@kernel
+def subtract(cols: ndarray, z: ndarray, u: ndarray, out: ndarray) -> None:
+    """Subtract Z u from `out`."""
+    for c in range(u.shape[0]):
+        for a in range(z.shape[0]):
+            for i in range(z.shape[1]):
+                out[c, i] -= z[a, i] * u[c, uintp(cols[a, i])]
+
+
+@kernel
+def pair(
+    cols: ndarray, z: ndarray, u: ndarray, row: ndarray, column: ndarray, out: ndarray
+) -> None:
+    """Set ``out[k]`` to Z E u, where E is 1 at ``(row[k], column[k])`` and at its mirror."""
+    for k in range(row.shape[0]):
+        r, c = row[k], column[k]
+        half = 0.5 if r == c else 1.0
+        for i in range(z.shape[1]):
+            out[k, i] = half * (z[r, i] * u[uintp(cols[c, i])] + z[c, i] * u[uintp(cols[r, i])])
+
+
+@kernel
+def remove_moments(
+    u: ndarray, weights: ndarray, row: ndarray, column: ndarray, steps: ndarray, out: ndarray
+) -> None:
+    """Subtract the weighted sum over levels of u u'; ``steps[a]`` is the range of a's columns."""
+    for k in range(row.shape[0]):
+        r, c = row[k], column[k]
+        offset, total = steps[c, 0] - steps[r, 0], 0.0
+        for v in range(u.shape[0]):
+            for j in range(steps[r, 0], steps[r, 1], steps[r, 2]):
+                total += weights[v] * u[v, uintp(j)] * u[v, uintp(j + offset)]
+        out[r, c] -= total
+        if r != c:
+            out[c, r] -= total
+
+
+@kernel
+def link(left: ndarray, right: ndarray, cursor: ndarray, out: ndarray) -> None:
+    """File each pair of columns that share a row under the later one; only count if no `out`."""
+    for a in range(left.shape[0]):
+        for s in range(right.shape[0]):
+            for i in range(left.shape[1]):
+                j, k = left[a, i], right[s, i]
+                if j == k or (i > 0 and left[a, i - 1] == j and right[s, i - 1] == k):
+                    continue
+                if j < k:
+                    j, k = k, j
+                if out.shape[0]:
+                    out[cursor[j]] = k
+                cursor[j] += 1
+
+
+@kernel
+def fill(
+    ends: ndarray, earlier: ndarray, stop: int, work: ndarray, cursor: ndarray, rows: ndarray
+) -> None:
+    """List the factor's entries below the diagonal, in columns before `stop`; or only count.
+
+    Row i of the factor covers the paths up the elimination tree from its `earlier` neighbours.
+    """
+    for i in range(ends.shape[0]):
+        work[i, 0], work[i, 1] = -1, i  # parent in the tree, last row to visit
+        for t in range(ends[i - 1] if i else 0, ends[i]):
+            j = earlier[t]
+            while j < stop and work[j, 1] != i:
+                if work[j, 0] < 0:
+                    work[j, 0] = i
+                if rows.shape[0]:
+                    rows[cursor[j]] = i
+                cursor[j] += 1
+                work[j, 1] = i
+                j = work[j, 0]
+
+
+@kernel
+def locate(
+    left: ndarray, right: ndarray, start: ndarray, rows: ndarray, split: int, out: ndarray
+) -> None:
+    """Find where each pair of columns is stored."""
+    for a in range(left.shape[0]):
+        for s in range(right.shape[0]):
+            for i in range(left.shape[1]):
+                j, k = left[a, i], right[s, i]
+                if j > k:
+                    j, k = k, j
+                if j >= split:
+                    out[a, s, i] = start[j + 1] + k
+                    continue
+                low, high = start[j], start[j + 1]
+                while rows[low] != k:
+                    middle = (low + high) >> 1
+                    if rows[middle] <= k:
+                        low = middle
+                    else:
+                        high = middle
+                out[a, s, i] = low
+
+
+@kernel
+def assemble(
+    left: ndarray, right: ndarray, where: ndarray, z: ndarray, kz: ndarray, x: ndarray
+) -> None:
+    """Add the lower triangle of Z'(KZ) to `x`."""
+    for a in range(z.shape[0]):
+        for s in range(kz.shape[0]):
+            for i in range(z.shape[1]):
+                if left[a, i] >= right[s, i]:
+                    x[uintp(where[a, s, i])] += z[a, i] * kz[s, i]
+
+
+@kernel
+def spread(where: ndarray, z: ndarray, x: ndarray, out: ndarray) -> None:
+    """Add to `out` Z times the stored matrix, in the columns that `where` locates."""
+    for a in range(z.shape[0]):
+        for s in range(out.shape[0]):
+            for i in range(z.shape[1]):
+                out[s, i] += z[a, i] * x[uintp(where[a, s, i])]
+
+
+@kernel
+def eliminate(start: ndarray, rows: ndarray, split: int, x: ndarray) -> None:
+    """Factor the sparse columns as L D L', and leave their Schur complement in the square."""
+    for j in range(split):
+        stop, pivot = start[j + 1], x[start[j]]
+        for a in range(start[j] + 1, stop):
+            i, ratio = rows[a], x[a] / pivot
+            if i >= split:
+                base = start[i + 1]
+                for b in range(a, stop):
+                    x[base + rows[b]] -= ratio * x[b]
+            else:
+                t = start[i]
+                for b in range(a, stop):
+                    while rows[t] != rows[b]:
+                        t += 1
+                    x[t] -= ratio * x[b]
+            x[a] = ratio
+
+
+@kernel
+def substitute(start: ndarray, rows: ndarray, split: int, x: ndarray, b: ndarray, way: int) -> None:
+    """For the sparse columns, apply to `b` the inverse of L D (`way` >= 0), then of L' (<= 0)."""
+    for c in range(b.shape[0]):
+        for j in range(split if way >= 0 else 0):
+            value = b[c, j]
+            for a in range(start[j] + 1, start[j + 1]):
+                b[c, uintp(rows[a])] -= x[a] * value
+            b[c, j] = value / x[start[j]]
+        for j in range(split - 1 if way <= 0 else -1, -1, -1):
+            value = b[c, j]
+            for a in range(start[j] + 1, start[j + 1]):
+                value -= x[a] * b[c, uintp(rows[a])]
+            b[c, j] = value
+
+
+@kernel
+def invert(start: ndarray, rows: ndarray, split: int, x: ndarray, y: ndarray) -> None:
+    """Extend the inverse `y` from the square to the sparse entries (Takahashi's recurrence)."""
+    for j in range(split - 1, -1, -1):
+        first, stop = start[j], start[j + 1]
+        diagonal = 1 / x[first]
+        for a in range(first + 1, stop):
+            i, ratio = rows[a], x[a]
+            t = start[i + 1] + i if i >= split else start[i]
+            base, total = t - i, y[a] - y[t] * ratio
+            for b in range(a + 1, stop):
+                if i >= split:
+                    t = base + rows[b]
+                else:
+                    while rows[t] != rows[b]:
+                        t += 1
+                total -= y[t] * x[b]
+                y[b] -= y[t] * ratio
+            y[a] = total
+            diagonal -= ratio * total
+        y[first] = diagonal
+
+
+@kernel
+def rotate(
+    cell: ndarray, z: ndarray, w: ndarray, row: ndarray, top: ndarray, rest: ndarray
+) -> None:
+    """Rotate each row of [z w] into its cell's triangle in `top`; `rest` gets what is left of w."""
+    q, width = z.shape[0], row.shape[0]
+    for i in range(z.shape[1]):
+        size = 0.0
+        for a in range(q):
+            row[a] = z[a, i]
+            size += row[a] * row[a]
+        for c in range(q, width):
+            row[c] = w[c - q, i]
+        for a in range(q):
+            if row[a] * row[a] <= 1e-27 * size:  # rounding error must not open a new row
+                continue
+            k = uintp(cell[i] * q + a)
+            inverse = 1 / math.sqrt(top[k, a] * top[k, a] + row[a] * row[a])
+            cos, sin = top[k, a] * inverse, row[a] * inverse
+            for b in range(a, width):
+                above = top[k, b]
+                top[k, b] = cos * above + sin * row[b]
+                row[b] = cos * row[b] - sin * above
+        for c in range(q, width):
+            rest[c - q, i] = row[c]
