@@ -48,49 +48,83 @@ NESTED = ["(1 | subject:trial)", "(1 | subject)"]
 RUST = dict.fromkeys(["mixedlm-rs", "lme-python", "mixedlm"])
 WORKLOADS = {
     "sleepstudy": Workload(
-        data.sleepstudy, "Reaction ~ Days", ["(1 + Days | Subject)"], lme("Reaction ~ Days", "~ Days | Subject") | RUST
+        data.sleepstudy,
+        "Reaction ~ Days",
+        ["(1 + Days | Subject)"],
+        lme("Reaction ~ Days", "~ Days | Subject") | RUST,
     ),
     "ovary_ar1": Workload(
-        data.ovary, "follicles ~ s + c", ["(1 | Mare)"],
-        lme("follicles ~ s + c", "~ 1 | Mare", "corAR1(form = ~ t | Mare)"), ("AR1", "Mare", "t"),
+        data.ovary,
+        "follicles ~ s + c",
+        ["(1 | Mare)"],
+        lme("follicles ~ s + c", "~ 1 | Mare", "corAR1(form = ~ t | Mare)"),
+        ("AR1", "Mare", "t"),
     ),
     "slope_ar1": Workload(
-        lambda: data.growth(1, 2000, 0.5), GROWTH, ["(1 + t | id)"],
-        lme(GROWTH, "~ t | id", "corAR1(form = ~ t | id)"), ("AR1", "id", "t"),
+        lambda: data.growth(1, 2000, 0.5),
+        GROWTH,
+        ["(1 + t | id)"],
+        lme(GROWTH, "~ t | id", "corAR1(form = ~ t | id)"),
+        ("AR1", "id", "t"),
     ),
     "nested_ar1": Workload(
-        data.ar1_scans, SCANS, NESTED,
-        lme(SCANS, "~ 1 | subject/trial", "corAR1(form = ~ t | subject/trial)") | {"interlace-lme": None},
+        data.ar1_scans,
+        SCANS,
+        NESTED,
+        lme(SCANS, "~ 1 | subject/trial", "corAR1(form = ~ t | subject/trial)")
+        | {"interlace-lme": None},
         ("AR1", "subject:trial", "t"),
     ),
     "nested_gauss": Workload(
-        data.gaussian_scans, SCANS, NESTED,
-        lme(SCANS, "~ 1 | subject/trial", "corGaus(form = ~ t | subject/trial, nugget = TRUE)", "varIdent(form = ~ 1 | cond)"),
-        ("Gaussian", "subject:trial", "t", True), "cond",
+        data.gaussian_scans,
+        SCANS,
+        NESTED,
+        lme(
+            SCANS,
+            "~ 1 | subject/trial",
+            "corGaus(form = ~ t | subject/trial, nugget = TRUE)",
+            "varIdent(form = ~ 1 | cond)",
+        ),
+        ("Gaussian", "subject:trial", "t", True),
+        "cond",
     ),
     "mmrm_us": Workload(
-        lambda: data.trial(4), TRIAL, [],
-        {"mmrm": f"mmrm({TRIAL} + us(visit | id), d)", "mixedlm-rs": None}, ("Unstructured", "id", "t"),
+        lambda: data.trial(4),
+        TRIAL,
+        [],
+        {"mmrm": f"mmrm({TRIAL} + us(visit | id), d)", "mixedlm-rs": None},
+        ("Unstructured", "id", "t"),
     ),
     "million": Workload(
         lambda: data.growth(5, 100_000, 0.0), "y ~ t + x", ["(1 + t | id)"], {"mixedlm-rs": None}
     ),
     "insteval": Workload(
-        data.insteval, "y ~ service", ["(1 | s)", "(1 | d)", "(1 | dept)"],
+        data.insteval,
+        "y ~ service",
+        ["(1 | s)", "(1 | d)", "(1 | dept)"],
         lmer("y ~ service + (1 | s) + (1 | d) + (1 | dept)") | {"mixedlm": None},
     ),
     "slope_car1_untidy": Workload(
-        lambda: data.untidy(data.growth(6, 2000, 0.5), 0.4), GROWTH, ["(1 + t | id)"],
-        lme(GROWTH, "~ t | id", "corCAR1(form = ~ t | id)"), ("ContinuousAR1", "id", "t"),
+        lambda: data.untidy(data.growth(6, 2000, 0.5), 0.4),
+        GROWTH,
+        ["(1 + t | id)"],
+        lme(GROWTH, "~ t | id", "corCAR1(form = ~ t | id)"),
+        ("ContinuousAR1", "id", "t"),
     ),
     "slope_gauss_untidy": Workload(
-        lambda: data.untidy(data.growth(7, 2000, 0.5), 0.4), GROWTH, ["(1 + t | id)"],
-        lme(GROWTH, "~ t | id", "corGaus(form = ~ t | id, nugget = TRUE)"), ("Gaussian", "id", "t", True),
+        lambda: data.untidy(data.growth(7, 2000, 0.5), 0.4),
+        GROWTH,
+        ["(1 + t | id)"],
+        lme(GROWTH, "~ t | id", "corGaus(form = ~ t | id, nugget = TRUE)"),
+        ("Gaussian", "id", "t", True),
     ),
     "million_untidy": Workload(
-        lambda: data.untidy(data.growth(8, 125_000, 0.0), 0.4), "y ~ t + x", ["(1 + t | id)"], {"mixedlm-rs": None}
+        lambda: data.untidy(data.growth(8, 125_000, 0.0), 0.4),
+        "y ~ t + x",
+        ["(1 + t | id)"],
+        {"mixedlm-rs": None},
     ),
-}  # fmt: skip
+}
 
 
 def contender(name, job, file):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # for editors and type checkers; at run time, names load on first use
     from hdstat import datasets as datasets
+    from hdstat import mixed as mixed
     from hdstat.core.errors import ConvergenceWarning as ConvergenceWarning
     from hdstat.core.errors import InputError as InputError
     from hdstat.core.results import compare as compare

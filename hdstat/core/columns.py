@@ -75,6 +75,8 @@ Column: TypeAlias = "np.ndarray | Factor"
 
 def read_factor(values: Any) -> Factor:
     """Read any pandas or numpy array as labels. Spaces around text do not count."""
+    if type(values) is pd.arrays.NumpyExtensionArray:
+        values = np.asarray(values)
     declared = isinstance(values, pd.Categorical)
     if declared:
         codes, uniques = values.codes.astype(np.intp), values.categories
@@ -131,6 +133,11 @@ def read_column(values: Any, name: str) -> Column:
     if all(hasattr(level, "toordinal") for level in factor.levels):  # datetime.date objects
         return read_column(pd.to_datetime(values, utc=True).array, name)
     return factor
+
+
+def is_numeric(column: Column) -> bool:
+    """Tell whether a column holds numbers."""
+    return not isinstance(column, Factor) and column.dtype.kind == "f"
 
 
 def is_missing(column: Column) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""From a formula and a frame, or from arrays, to the checked arrays that every model starts with."""
+"""From a formula and a frame, or from arrays, to the checked arrays that a model starts with."""
 
 from __future__ import annotations
 
@@ -10,25 +10,26 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from hdstat.core.columns import Column, Factor, Grouping, as_binary, as_numbers
-from hdstat.core.encoding import Encoder, TermEncoder, lone_columns
+from hdstat.core.columns import Column, Factor, Grouping, as_binary, as_numbers, is_numeric
+from hdstat.core.encoding import Encoder, TermEncoder, lone_columns, plain_encoder
 from hdstat.core.errors import InputError, listing
-from hdstat.core.formula import Terms, parse
+from hdstat.core.formula import parse
 from hdstat.core.table import Sample, Table, read_sample
 from hdstat.core.variables import Variable, resolve_names
 
 Response = Literal["numeric", "binary", "unread", "none"]
 
+_NO_RESPONSE: tuple[np.ndarray, list[Any]] = (np.empty(0), [])
+
 
 @dataclass(frozen=True)
 class RandomDesign:
-    """One ``(terms | group)``: its columns `Z`, before they are spread over the groups."""
+    """One ``(terms | group)``. Its `encoder` gives Z before it is spread over the groups."""
 
-    Z: np.ndarray
+    encoder: Encoder
     names: list[str]
     grouping: Grouping
     correlated: bool = True
-    encoder: Encoder | None = None
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ class Design:
             incomplete too.
         """
         table = self.table(new)
-        encoders = [term.encoder for term in random if term.encoder is not None]
+        encoders = [term.encoder for term in random]
         needed = self.encoder.sources + [n for e in encoders for n in (*e.plain, *e.sources)]
         sources = _by_name(needed) | dict(columns or {})
         sample = read_sample(table, self.encoder.plain, sources, labels or {}, allow_empty=True)
@@ -238,7 +239,7 @@ def formula_design(
     labels |= _by_name(name for term in parsed.random for name in term.group)
     sample = read_sample(table, plain, columns, labels)
 
-    y, classes = np.empty(0), []
+    y, classes = _NO_RESPONSE
     if response in ("numeric", "binary"):
         value = sample.columns.get(name)
         if value is None:
@@ -247,13 +248,10 @@ def formula_design(
     encoder = TermEncoder(parsed.fixed, plain, sample.columns, functions)
     terms = []
     for term in parsed.random:
-        inner = TermEncoder(
-            term.terms, table.numeric(lone_columns(term.terms)), sample.columns, functions
-        )
+        numeric = [name for name in lone_columns(term.terms) if is_numeric(sample.columns[name])]
+        inner = TermEncoder(term.terms, numeric, sample.columns, functions)
         grouping = Grouping({name: sample.labels[name] for name in term.group})
-        terms.append(
-            RandomDesign(inner.fitted_matrix(sample), inner.names, grouping, term.correlated, inner)
-        )
+        terms.append(RandomDesign(inner, inner.names, grouping, term.correlated))
     X = encoder.fitted_matrix(sample)
     return _finish(Design(y, X, name, classes, encoder, sample, table.index, formula, terms))
 
@@ -275,7 +273,7 @@ def _formulaic_design(
         left = FormulaicSide(formula.lhs, table, namespace)
         columns |= _by_name(left.sources)
     sample = read_sample(table, (), columns | _by_name(right.sources), labels)
-    y, classes = np.empty(0), []
+    y, classes = _NO_RESPONSE
     if left is not None:
         value = sample.columns.get(name)
         y, classes = _response(
@@ -308,7 +306,7 @@ def array_design(
     sources = ({"endog": endog} if read else {}) | dict(columns or {})
     sample = read_sample(table, table.names, sources, labels or {})
     name = str(getattr(endog, "name", None) or "y") if read else ""
-    y, classes = _response(sample.columns["endog"], name, response) if read else (np.empty(0), [])
-    encoder = TermEncoder(Terms(False, (), {}), table.names, {}, {})
+    y, classes = _response(sample.columns["endog"], name, response) if read else _NO_RESPONSE
+    encoder = plain_encoder(table.names)
     X = encoder.fitted_matrix(sample)
     return _finish(Design(y, X, name, classes, encoder, sample, table.index))

@@ -248,3 +248,8 @@ class TermEncoder:
         if self.plain:
             matrix[:, self._plain_at] = sample.numbers(self.plain)
         return matrix
+
+
+def plain_encoder(names: Sequence[str], intercept: bool = False) -> TermEncoder:
+    """Return the `Encoder` that only copies numeric columns."""
+    return TermEncoder(Terms(intercept, (), {}), names, {}, {})

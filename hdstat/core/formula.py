@@ -253,7 +253,8 @@ class _Walker:
         return [label]
 
     def _expression(self, code: str) -> Expression:
-        columns, free, declared = {}, [], set()
+        columns, free = {}, []
+        declared: set[str] = set()
         for node in ast.walk(ast.parse(code, mode="eval")):
             if isinstance(node, ast.Name):
                 name = self._restore(node.id)

@@ -48,7 +48,12 @@ def scatter(ax: Axes, x: np.ndarray, y: np.ndarray, **style: Any) -> None:
         keep = np.r_[order[:500], order[500 : -500 : len(x) // MAX_POINTS + 1], order[-500:]]
         x, y = x[keep], y[keep]
     few = len(x) < 2000
-    defaults = {"ms": 4 if few else 2, "alpha": 0.6 if few else 0.3, "color": DATA, "mew": 0}
+    defaults: dict[str, Any] = {
+        "ms": 4 if few else 2,
+        "alpha": 0.6 if few else 0.3,
+        "color": DATA,
+        "mew": 0,
+    }
     ax.plot(x, y, "o", rasterized=not few, **(defaults | style))
 
 

@@ -174,9 +174,9 @@ def _shorten(text: str, width: int) -> str:
 
 
 def _fact_lines(facts: list[tuple[str, str]]) -> list[str]:
-    """Give long facts a line each, then set the short ones in two columns."""
+    """Give the formula and long facts a line each, then set the others in two columns."""
     half = WIDTH // 2 - 2
-    long = [fact for fact in facts if len(fact[0]) + len(fact[1]) + 2 > half]
+    long = [(a, b) for a, b in facts if len(a) + len(b) + 2 > half or a == "Formula"]
     lines = []
     for label, value in long:
         lines += textwrap.wrap(f"{label}: {value}", WIDTH, subsequent_indent="    ")

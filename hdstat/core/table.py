@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.columns import Column, Factor, as_numbers, is_missing, read_column, read_factor
+from hdstat.core.columns import (
+    Column,
+    Factor,
+    as_numbers,
+    is_missing,
+    is_numeric,
+    read_column,
+    read_factor,
+)
 from hdstat.core.errors import InputError, listing, suggestion
 
 _MANY_COLUMNS = 32  # above this, one bulk copy beats a look-up for each column
@@ -168,12 +176,7 @@ class Table:
         """Return those of `names` that hold numbers."""
         if len(names) > _MANY_COLUMNS:
             return [name for name in names if self._numeric[self.position(name)]]
-        columns = map(self.column, names)
-        return [
-            name
-            for name, column in zip(names, columns, strict=True)
-            if isinstance(column, np.ndarray) and column.dtype.kind == "f"
-        ]
+        return [name for name in names if is_numeric(self.column(name))]
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:
         """Return columns as one float matrix, with NaN where missing. It may be a view."""
@@ -186,6 +189,7 @@ class Table:
         matrix = np.empty((len(self), len(names)), order="F")
         for j, name in enumerate(names):
             matrix[:, j] = as_numbers(self.column(name), name)
+            del self._read[name]  # the matrix is the copy to keep
         return matrix
 
 
@@ -232,10 +236,11 @@ class Sample:
         return int(np.count_nonzero(self.complete))
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:
-        """Return numeric columns as one matrix."""
+        """Return numeric columns as one matrix, which may be a view."""
         if self.block is not None and names == self.block_names:
             return self.block
-        return np.array([as_numbers(self.columns[name], name) for name in names]).T
+        columns = [as_numbers(self.columns[name], name) for name in names]
+        return columns[0][:, None] if len(columns) == 1 else np.array(columns).T
 
 
 def read_sample(
@@ -257,7 +262,9 @@ def read_sample(
     finite = np.isfinite(block)
     all_finite = finite.all()
     if not all_finite:
-        gaps += [(block_names[j], np.isnan(block[:, j])) for j in np.flatnonzero(~finite.all(0))]
+        gaps += [
+            (block_names[j], np.isnan(block[:, j])) for j in np.flatnonzero(~finite.all(0)).tolist()
+        ]
     complete = np.ones(len(table), dtype=bool)
     for _, gap in gaps:
         complete &= ~gap

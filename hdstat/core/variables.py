@@ -37,7 +37,7 @@ def resolve_names(
     expressions: Iterable[Expression], namespace: Mapping[str, Any], table: Table
 ) -> dict[str, Any]:
     """Pick from the caller's namespace the functions and constants that a formula uses."""
-    found = {}
+    found: dict[str, Any] = {}
     for name in {name for expression in expressions for name in expression.free}:
         value = namespace.get(name)
         if name in VOCABULARY:
@@ -170,7 +170,9 @@ class Variable:
                 alone = self.evaluate({name: columns[name][row] for name in self.sources})
             except InputError:
                 alone = np.array(np.nan)
-            got, wanted = (getattr(v, "codes", v) for v in (alone, self.value[row]))
+            got, wanted = (
+                v.codes if isinstance(v, Factor) else v for v in (alone, self.value[row])
+            )
             if not np.allclose(got, wanted, rtol=1e-9, atol=1e-9 * np.abs(wanted).max()):
                 raise InputError(
                     f"The term {self.label!r} depends on other rows, so it would mean something "

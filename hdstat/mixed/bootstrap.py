@@ -15,7 +15,7 @@ from hdstat.core.checks import check_count, check_number
 from hdstat.core.errors import ConvergenceWarning, warn
 from hdstat.core.resampling import run_tasks, spawn_seeds
 from hdstat.core.summary import Summary, SummaryTable
-from hdstat.mixed.components import components, values
+from hdstat.mixed.components import components, label, values
 from hdstat.mixed.estimation import estimate
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def bootstrap(
     sizes = np.diff([*range(0, check_count("n_boot", n_boot, 2), _BATCH), n_boot]).tolist()
     if statistic is None:
         fit = result._estimate
-        names = [f"{c.group}: {c.parameter.name}" for c in components(fit, fit.theta, fit.sigma2)]
+        names = [label(c.group, c.parameter.name) for c in components(fit, fit.theta, fit.sigma2)]
         observed = pd.Series(_parameters(result), [*result.model.exog_names, *names])
     else:
         observed = pd.Series(statistic(result), dtype=float)

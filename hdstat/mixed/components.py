@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,8 @@ from hdstat.core.checks import check_memory
 from hdstat.core.columns import Factor
 from hdstat.core.errors import InputError, suggestion
 from hdstat.core.hypotheses import t_quantile
-from hdstat.mixed.engine.blocks import factoriser
 from hdstat.mixed.correlation import Parameter
+from hdstat.mixed.engine.blocks import factoriser
 from hdstat.mixed.estimation import Estimate
 from hdstat.mixed.small_sample import Curvature
 
@@ -29,6 +30,11 @@ class Component(NamedTuple):
     parameter: Parameter
 
 
+def label(group: str, name: str) -> str:
+    """Name a component in one string."""
+    return group if (group, name) == (RESIDUAL, "variance") else f"{group}: {name}"
+
+
 def components(estimate: Estimate, theta: np.ndarray, sigma2: float) -> list[Component]:
     """List the reported parameters at a value of `theta` and sigma2."""
     layout, found = estimate.layout, []
@@ -36,7 +42,7 @@ def components(estimate: Estimate, theta: np.ndarray, sigma2: float) -> list[Com
         group, sd = term.grouping.name, np.sqrt(np.abs(G.diagonal()))
         for j, name in enumerate(term.names):
             found.append(Component(group, "variance", Parameter(name, G[j, j], 0, math.inf)))
-        for j, i in zip(*np.tril_indices(len(G), -1), strict=True):
+        for i, j in combinations(range(len(G)), 2):
             value = G[i, j] / (sd[i] * sd[j]) if sd[i] * sd[j] else math.nan
             name = f"corr({term.names[i]}, {term.names[j]})"
             found.append(Component(group, "correlation", Parameter(name, value, -1, 1)))
@@ -126,7 +132,7 @@ def series_covariance(estimate: Estimate, label: Any) -> pd.DataFrame:
     rows, theta = estimate.response.rows[index], estimate.theta
     factorise = factoriser(layout.structure, rows.first, rows.time, rows.share)
     matrix = factorise(theta[layout.space.correlation]).multiply(np.eye(len(index)))
-    sd = np.sqrt(estimate.variances(theta, estimate.sigma2))[rows.stratum]
+    sd = np.sqrt(estimate.variances(theta, estimate.sigma2))[layout.stratum_rank[rows.stratum]]
     times = pd.RangeIndex(1, len(index) + 1)
     if key := layout.roles.time:
         sample = layout.design.sample

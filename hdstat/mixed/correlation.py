@@ -105,7 +105,10 @@ class DistanceCorrelation(Correlation):
 
 
 class TableCorrelation(Correlation):
-    """`theta` lists correlations, and each pair of times takes one of them."""
+    """Each pair of times takes one of a list of correlations.
+
+    `theta` holds the arc tanh of partial correlations, any values of which give a valid matrix.
+    """
 
     MAX_PARAMETERS: ClassVar[int] = 1000
 
@@ -114,8 +117,22 @@ class TableCorrelation(Correlation):
         raise NotImplementedError
 
     def index(self, s: np.ndarray, t: np.ndarray) -> np.ndarray:
-        """Return the position in ``[1, *theta]`` of the correlation between whole times."""
+        """Return the position, in 1 followed by the correlations, for two whole times."""
         raise NotImplementedError
+
+    def from_partial(self, partial: np.ndarray) -> np.ndarray:
+        """Turn each row of partial correlations, which may be complex, into correlations."""
+        raise NotImplementedError
+
+    def to_partial(self, root: np.ndarray) -> np.ndarray:
+        """Return the partial correlations, given the Cholesky factor of the whole matrix."""
+        raise NotImplementedError
+
+    def table(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the correlations, and in rows their derivatives in each entry of `theta`."""
+        # The imaginary part of a tiny complex step is the exact derivative.
+        stepped = self.from_partial(np.tanh(theta + 1e-50j * np.eye(len(theta))))
+        return stepped[0].real, stepped.imag * 1e50
 
     def _check_count(self, count: float) -> None:
         if count > self.MAX_PARAMETERS:
@@ -128,10 +145,10 @@ class TableCorrelation(Correlation):
         return [[0.0] * len(self.names(timing))]
 
     def bounds(self, timing: Timing) -> list[tuple[float, float]]:  # noqa: D102
-        return [(-1.0, 1.0)] * len(self.names(timing))
+        return [(-8.0, 8.0)] * len(self.names(timing))
 
     def describe(self, theta: np.ndarray, timing: Timing) -> list[Parameter]:  # noqa: D102
-        pairs = zip(self.names(timing), theta, strict=True)
+        pairs = zip(self.names(timing), self.from_partial(np.tanh([theta]))[0], strict=True)
         return [Parameter(name, value, -1, 1) for name, value in pairs]
 
 
@@ -174,7 +191,7 @@ class CompoundSymmetry(ChainCorrelation):
     Parameters
     ----------
     group, time : str or vector, optional
-        As in `Correlation`. Times have no effect on the fit.
+        As in `Correlation`. Times only order the rows for the normalised residuals.
     """
 
     title, clock = "compound symmetry", "unused"
@@ -294,6 +311,7 @@ class Toeplitz(TableCorrelation):
     """
 
     title, clock = "Toeplitz", "steps"
+    MAX_PARAMETERS = 300
 
     def names(self, timing: Timing) -> list[str]:  # noqa: D102
         self._check_count(timing.longest)
@@ -301,6 +319,17 @@ class Toeplitz(TableCorrelation):
 
     def index(self, s: np.ndarray, t: np.ndarray) -> np.ndarray:  # noqa: D102
         return np.abs(s - t)
+
+    def from_partial(self, partial: np.ndarray) -> np.ndarray:  # noqa: D102
+        rho, weights, left = np.zeros_like(partial), np.zeros_like(partial), 1.0
+        for k, value in enumerate(partial.T):  # the Durbin-Levinson recursion
+            rho[:, k] = value * left + (weights[:, :k] * rho[:, :k][:, ::-1]).sum(axis=1)
+            weights[:, :k] -= value[:, None] * weights[:, :k][:, ::-1]
+            weights[:, k], left = value, left * (1 - value**2)
+        return rho
+
+    def to_partial(self, root: np.ndarray) -> np.ndarray:  # noqa: D102
+        return -(np.linalg.inv(root)[:, 0] * root.diagonal())[1:]
 
 
 class Unstructured(TableCorrelation):
@@ -324,3 +353,15 @@ class Unstructured(TableCorrelation):
     def index(self, s: np.ndarray, t: np.ndarray) -> np.ndarray:  # noqa: D102
         late, early = np.maximum(s, t), np.minimum(s, t)
         return np.where(s == t, 0, late * (late - 1) // 2 + early + 1)
+
+    def from_partial(self, partial: np.ndarray) -> np.ndarray:  # noqa: D102
+        size = (1 + math.isqrt(1 + 8 * partial.shape[1])) // 2
+        below = np.tri(size, k=-1, dtype=bool)
+        root = np.tile(np.eye(size, dtype=partial.dtype), (len(partial), 1, 1))
+        root[:, below] = partial
+        root[:, :, 1:] *= np.sqrt(1 - (root * below)[:, :, :-1] ** 2).cumprod(axis=2)
+        return (root @ root.mT)[:, below]
+
+    def to_partial(self, root: np.ndarray) -> np.ndarray:  # noqa: D102
+        below = np.tri(len(root), k=-1, dtype=bool)
+        return root[below] / np.sqrt((root**2)[:, ::-1].cumsum(axis=1)[:, ::-1][below])

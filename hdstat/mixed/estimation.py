@@ -9,15 +9,15 @@ import numpy as np
 
 from hdstat.core.errors import InputError
 from hdstat.core.results import FitRecord
-from hdstat.mixed.identification import check_identified
-from hdstat.mixed.layout import Layout, Response
 from hdstat.mixed.engine.likelihood import Evaluation, System
 from hdstat.mixed.engine.newton import Optimum, evaluate, minimise
 from hdstat.mixed.engine.pooling import pool
 from hdstat.mixed.engine.starting import first_guess, match_moments
+from hdstat.mixed.identification import check_identified
+from hdstat.mixed.layout import Layout, Response
 
 _RIVAL = 12.0  # a start this close in deviance to the best may lead to a higher peak
-_MOST_STARTS = 3
+_FEW = 2000  # rows; with more, a second peak seldom comes close
 _NEGLIGIBLE = 1e-8  # a residual variance below this share of the largest variance is zero
 
 
@@ -28,7 +28,7 @@ class Estimate:
     ----------
     beta : ndarray
     sigma2 : float
-        The first stratum's residual variance.
+        The residual variance of the engine's first stratum.
     basis : ndarray
         The covariance of `beta` is ``sigma2 * basis @ basis.T``.
     """
@@ -45,14 +45,14 @@ class Estimate:
             deviance -= np.log(layout.weights).sum()
         self.llf = -float(deviance) / 2
         message = (
-            f"It stopped after {optimum.iterations} steps. The likelihood may have no maximum, "
-            "as when the data are too few for the covariance model: simplify it."
+            f"It stopped after {optimum.iterations} steps. If the data are too few for the "
+            "covariance model, the likelihood may have no maximum: simplify the model."
         )
         self.record = FitRecord(
             optimum.converged,
             optimum.iterations,
             float(deviance),
-            bool(optimum.held.any()),
+            bool(optimum.held.any() or not self._live.all()),
             "" if optimum.converged else message,
         )
 
@@ -65,17 +65,16 @@ class Estimate:
 
     def variances(self, theta: np.ndarray, sigma2: float) -> np.ndarray:
         """Return each stratum's residual variance."""
-        return (
-            sigma2 * np.exp(np.concatenate([[0.0], theta[self.layout.space.strata]])) * self._live
-        )
+        ratios = np.exp(np.concatenate([[0.0], theta[self.layout.space.strata]]))
+        return (sigma2 * ratios * self._live)[self.layout.stratum_rank]
 
     @cached_property
     def _live(self) -> np.ndarray:
         """Mark the residual variances that are not zero. Their logs can only drift towards it."""
-        ratios = np.exp(np.concatenate([[0.0], self.theta[self.layout.space.strata]]))
+        ratios = [1.0, *map(math.exp, self.theta[self.layout.space.strata])]
         # A tiny variance is real if the data pin it down: then halving it costs likelihood.
-        small = ratios < _NEGLIGIBLE * max(ratios.max(), *self.optimum.at.point.values, 0.0)
-        for stratum in np.flatnonzero(small):
+        small = np.less(ratios, _NEGLIGIBLE * max(0.0, *ratios, *self.optimum.at.point.values))
+        for stratum in np.flatnonzero(small).tolist():
             small[stratum] = self._cost_of_halving(stratum) < 1e-3
         return ~small
 
@@ -120,6 +119,8 @@ def estimate(
         check_identified(layout, at)
     at = match_moments(at, [term.grouping.size for term in layout.terms])
     optima = [minimise(start, max_iter) for start in _promising(at, starts)]
+    if space.spans and structure and n <= _FEW and any(o.held.any() for o in optima):
+        optima += [minimise(start, max_iter) for start in _opposites(at, optima[0].at)]
     best = min(optima, key=lambda optimum: optimum.at.deviance - 1e-6 * optimum.converged)
     if best.at.point.values.max(initial=0.0) > 1e15:
         raise InputError(
@@ -139,7 +140,19 @@ def _promising(at: Evaluation, starts: list[list[float]]) -> list[Evaluation]:
     scan = np.array([trial.deviance if trial else np.inf for trial in trials])
     padded = np.concatenate([[np.inf], scan, [np.inf]])
     dips = (scan < padded[:-2]) & (scan < padded[2:])
-    close = np.flatnonzero(scan < scan.min() + _RIVAL)
-    chosen = dict.fromkeys([scan.argmin(), *np.flatnonzero(dips), *close[:1], *close[-1:]])
-    found = (evaluate(system, thetas[i]) for i in list(chosen)[:_MOST_STARTS])
+    found = (
+        evaluate(system, thetas[i]) for i in np.flatnonzero(dips | (scan < scan.min() + _RIVAL))
+    )
     return list(filter(None, found)) or [at]
+
+
+def _opposites(start: Evaluation, end: Evaluation) -> list[Evaluation]:
+    """Start afresh with small and with large random effects.
+
+    They compete with the residual correlation, and on few data each may have a peak of its own.
+    """
+    space, found = start.system.space, []
+    for size, source in ((0.01, end), (3.0, start)):
+        rest = source.point.theta[space.n_random :]
+        found.append(evaluate(start.system, np.concatenate([size * space.on_diagonal, rest])))
+    return list(filter(None, found))

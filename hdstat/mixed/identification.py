@@ -8,8 +8,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from hdstat.core.errors import InputError, listing
-from hdstat.mixed.layout import Layout
 from hdstat.mixed.engine.likelihood import Evaluation, System
+from hdstat.mixed.layout import Layout
 
 _SINGULAR = 1e-10
 _DRAWS = 8
@@ -30,27 +30,44 @@ def check_identified(layout: Layout, at: Evaluation) -> None:
         slope += draw.rss_slope / _DRAWS
     weakest = _weakest(information, slope, at.system.dof)
     if weakest is not None:
-        raise InputError(_explain(layout, *weakest))
+        raise InputError(_explain(layout, at, *weakest))
 
 
 def _weakest(
     information: np.ndarray, slope: np.ndarray, dof: int
 ) -> tuple[np.ndarray, bool] | None:
-    """Return the parameters in a flat direction and whether sigma2 is among them, if any."""
+    """Return the flat directions, if any, as rows, and whether sigma2 moves with them."""
     size = information.diagonal() + dof * slope**2
     if size.min() < 1e-18:
-        return np.array([size.argmin()]), False
+        return np.eye(len(size))[size < 1e-18], False
     unit = np.sqrt(size)
     values, vectors, _ = lapack.dsyev(information / unit / unit[:, None])
     if values[0] > _SINGULAR:
         return None
     flat = vectors[:, values <= _SINGULAR]
-    involved = np.flatnonzero(np.abs(flat).max(axis=1) > 1e-3)
-    return involved, bool(np.abs(slope / unit @ flat).max() * np.sqrt(dof) > 1e-3)
+    directions = (flat * (np.abs(flat) > 1e-5)).T / unit
+    return directions, bool(np.abs(slope / unit @ flat).max() * np.sqrt(dof) > 1e-3)
 
 
-def _explain(layout: Layout, involved: np.ndarray, with_residual: bool) -> str:
+def _moved(layout: Layout, theta: np.ndarray, directions: np.ndarray) -> list[str]:
+    """Name the correlation's reported parameters that change along the directions."""
+    assert layout.structure and layout.series
+    span, timing = layout.space.correlation, layout.series.timing
+    before, change = (
+        layout.structure.describe(theta[span], timing),
+        np.zeros(span.stop - span.start),
+    )
+    for direction in directions[directions[:, span].any(axis=1), span]:
+        after = layout.structure.describe(
+            theta[span] + 1e-7 * direction / np.abs(direction).max(), timing
+        )
+        change += [abs(a.value - b.value) for a, b in zip(after, before, strict=True)]
+    return [p.name for p, size in zip(before, change, strict=True) if size >= 1e-3 * change.max()]
+
+
+def _explain(layout: Layout, at: Evaluation, directions: np.ndarray, with_residual: bool) -> str:
     space, structure = layout.space, layout.structure
+    involved = np.flatnonzero(directions.any(axis=0))
     columns = space.row[involved[involved < space.n_random]]
     terms = [
         term
@@ -60,12 +77,11 @@ def _explain(layout: Layout, involved: np.ndarray, with_residual: bool) -> str:
     own = involved[involved >= space.correlation.start] - space.correlation.start
     strata = involved[(involved >= space.n_random) & (involved < space.correlation.start)]
     parts = [f"the random term {term.label}" for term in terms]
-    if len(own) and structure and layout.series:
-        timing = layout.series.timing
-        names = [p.name for p in structure.describe(np.array(structure.starts(timing)[0]), timing)]
-        parts.append(f"the {structure.title} correlation ({listing([names[j] for j in own], 3)})")
+    if len(own) and structure:
+        names = _moved(layout, at.point.theta, directions)
+        parts.append(f"the {structure.title} correlation ({listing(names, 3)})")
     if len(strata) and layout.strata:
-        labels = layout.strata.labels[strata - space.n_random + 1].tolist()
+        labels = layout.strata.labels[layout.stratum_rank[strata - space.n_random + 1]].tolist()
         parts.append(f"the residual variance of {layout.strata.name} {listing(labels, 3)}")
     elif with_residual:
         parts.append("the residual variance")

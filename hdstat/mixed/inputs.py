@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hdstat.core.design import Design, RandomDesign
+from hdstat.core.encoding import plain_encoder
 from hdstat.core.errors import InputError, listing
-from hdstat.core.table import Sample, Table
+from hdstat.core.table import Table
 
 
 def one_source(value: Any, argument: str) -> dict[str, Any]:
@@ -66,11 +68,11 @@ class RandomArrays:
                     pd.Series(values, table.index) if table.labelled else values
                 )
 
-    def terms(self, sample: Sample) -> Iterator[tuple[str, list[str], np.ndarray]]:
-        """Yield each term's grouping, the names of its columns, and their complete rows."""
+    def terms(self, design: Design) -> list[RandomDesign]:
+        """Return the terms, for a design that was built with these `columns` and `labels`."""
+        found = []
         for group in self.labels:
-            if group in self._names:
-                names = self._names[group]
-                yield group, names, sample.numbers([f"{name} | {group}" for name in names])
-            else:
-                yield group, ["Intercept"], np.ones((len(sample), 1))
+            names = self._names.get(group, [])
+            encoder = plain_encoder([f"{name} | {group}" for name in names], intercept=not names)
+            found.append(RandomDesign(encoder, names or ["Intercept"], design.grouping([group])))
+        return found

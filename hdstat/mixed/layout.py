@@ -50,7 +50,8 @@ class Term(NamedTuple):
     def label(self) -> str:
         """The term as a formula would show it."""
         slopes = [name for name in self.names if name != "Intercept"]
-        return f"({' + '.join([str(int(len(slopes) < len(self.names))), *slopes])} | {self.grouping.name})"
+        intercept = "1" if len(slopes) < len(self.names) else "0"
+        return f"({' + '.join([intercept, *slopes])} | {self.grouping.name})"
 
 
 class Response(NamedTuple):
@@ -71,6 +72,8 @@ class Layout:
     order : ndarray of int or None
         The design's rows in the engine's order, if that differs.
     strata : Grouping or None
+    stratum_rank : ndarray of int
+        Maps the strata's codes to the engine's, and back.
     response : Response
     """
 
@@ -79,24 +82,36 @@ class Layout:
         n = len(design.y)
         self.weights = read_weights(design.sample.columns, roles.weights)
         self._root_weights = None if self.weights is None else np.sqrt(self.weights)
-        self.terms = [term for i, part in enumerate(design.random) for term in self._terms(i, part)]
+        self.terms: list[Term] = []
+        parts = [part.encoder.fitted_matrix(design.sample) for part in design.random]
+        for source, part in enumerate(design.random):
+            self.terms += self._terms(source, part, parts[source])
         self.series_grouping: Grouping | None = None
         self.series = self._series()
         self.order = self.series.order if self.series else None
-        self.strata = self._strata()
         bounds = structure.bounds(self.series.timing) if structure and self.series else []
+        self.strata = self._strata()
         n_strata = self.strata.size if self.strata else 1
         self.space = Space([len(term.names) for term in self.terms], n_strata, bounds)
 
-        groups = np.array([term.grouping.codes for term in self.terms], np.intp).reshape(-1, n)
+        levels = [term.grouping.codes for term in self.terms]
+        groups = levels[0][None] if len(levels) == 1 else np.array(levels, np.intp).reshape(-1, n)
         first, time = self.series[1:3] if self.series else (np.ones(n, bool), np.zeros(n))
-        Z = self._weighted(self.standard_z([part.Z for part in design.random], n))
-        stratum = self.strata.codes if self.strata else np.zeros(n, dtype=np.intp)
-        self._rows = Rows(
-            Z[:0], self.sort(Z), self.sort(groups), self.sort(stratum), first, time, np.ones(n)
-        )
+        Z = self._weighted(self.standard_z(parts, n))
+        del parts  # lowers the peak of memory
+        stratum = np.zeros(n, dtype=np.intp)
+        share = np.ones(n) if self.series else np.broadcast_to(1.0, n)
+        self._rows = Rows(Z[:0], self.sort(Z), self.sort(groups), stratum, first, time, share)
         self.kept = np.ones(design.X.shape[1], dtype=bool)
         self.response = self.respond(design.y)
+        self.stratum_rank = np.arange(n_strata)
+        if self.strata:
+            # Variances are fitted as ratios to one stratum's, so that one must not be near zero.
+            codes = self.sort(self.strata.codes)
+            squares = np.bincount(codes, self.response.rows.W[-1] ** 2) / np.bincount(codes)
+            largest = int(squares.argmax())
+            self.stratum_rank[[0, largest]] = largest, 0
+            self._rows.stratum[:] = self.stratum_rank[codes]
 
     @property
     def plain(self) -> bool:
@@ -159,15 +174,15 @@ class Layout:
         W = blas.dtrmm(1.0, inverse, both.T, side=1, overwrite_b=1).T
         return Response(replace(self._rows, W=self.sort(W)), r, inverse)
 
-    def _terms(self, source: int, part: RandomDesign) -> Iterator[Term]:
-        grouping, (n, q) = part.grouping, part.Z.shape
+    def _terms(self, source: int, part: RandomDesign, Z: np.ndarray) -> Iterator[Term]:
+        grouping, (n, q) = part.grouping, Z.shape
         if grouping.size < 2:
             raise InputError(
                 f"The grouping {grouping.name!r} has only one group, {grouping.labels[0]!s}. A "
                 "random effect needs at least two: remove the term."
             )
         for columns in [slice(0, q)] if part.correlated else [slice(j, j + 1) for j in range(q)]:
-            r, names = triangle(self._weighted(part.Z.T[columns]).T), part.names[columns]
+            r, names = triangle(self._weighted(Z.T[columns]).T), part.names[columns]
             keep = independent_columns(r)
             if not keep.all():
                 raise InputError(
@@ -206,7 +221,7 @@ class Layout:
                 f"The random terms are crossed, so {type(structure).__name__} needs group= to "
                 "say which rows form a series."
             )
-        source = sample.labels if structure.clock == "labels" else sample.columns
+        source = sample.labels if structure.clock in ("labels", "unused") else sample.columns
         column = source[roles.time] if roles.time else None
         return arrange_series(
             structure, self.series_grouping, column, roles.time or "", len(sample)

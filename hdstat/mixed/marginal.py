@@ -110,11 +110,12 @@ def mean_rows(design: Design, values: dict[str, list[Any]], names: list[str]) ->
     Each term is averaged over its own predictors only, since the whole grid can be vast.
     """
     cells = math.prod(len(values[name]) for name in names)
-    encoder, groups = design.encoder, {}
+    encoder = design.encoder
+    groups: dict[tuple[str, ...], list[int]] = {}
     sources = encoder.term_sources
     for term, span in encoder.term_columns.items():
-        others = sorted({n for n in sources[term] if n not in names and len(values[n]) > 1})
-        groups.setdefault(tuple(others), []).extend(span)
+        own = {n for n in sources[term] if n not in names and len(values[n]) > 1}
+        groups.setdefault(tuple(sorted(own)), []).extend(span)
     check_memory(
         4
         * cells

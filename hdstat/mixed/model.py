@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hdstat.core.checks import check_choice, check_count, check_flag
-from hdstat.core.design import Design, RandomDesign, array_design, formula_design
+from hdstat.core.design import Design, array_design, formula_design
 from hdstat.core.errors import InputError
 from hdstat.core.model import Model
 from hdstat.core.table import Table
@@ -51,7 +51,7 @@ class MixedModel(Model):
     ...     "follicles ~ sin(2 * pi * Time) + (1 | Mare)", ovary, correlation=hd.AR1("Mare")
     ... )
     >>> model.fit().correlation_params.round(2).to_dict()
-    {'phi': 0.63}
+    {'phi': 0.62}
     """
 
     def __init__(
@@ -71,11 +71,7 @@ class MixedModel(Model):
         design = array_design(
             endog, table, columns=columns | random.columns, labels=labels | random.labels
         )
-        parts = [
-            RandomDesign(Z, names, design.grouping([group]))
-            for group, names, Z in random.terms(design.sample)
-        ]
-        self._setup(replace(design, random=parts), correlation, roles)
+        self._setup(replace(design, random=random.terms(design)), correlation, roles)
 
     @classmethod
     def from_formula(

@@ -126,9 +126,9 @@ class Predictor:
 
 def own_targets(layout: Layout, conditional: bool) -> Targets:
     """Return the rows that were fitted."""
-    Z = layout.standard_z([part.Z for part in layout.design.random], len(layout.X))
-    groups = layout.unsort(layout.response.rows.groups)
-    return Targets(layout.X, Z, groups if conditional else np.full_like(groups, -1))
+    rows = layout.response.rows
+    groups = layout.unsort(rows.groups) if conditional else np.full_like(rows.groups, -1)
+    return Targets(layout.X, layout.restore(rows.Z), groups)
 
 
 def new_targets(
@@ -154,14 +154,12 @@ def new_targets(
             columns[roles.weights] = (
                 roles.weights if vectors["weights"] is None else vectors["weights"]
             )
+    slopes = [key for part in random for key in part.encoder.plain if design.formula is None]
+    if not set(slopes) <= set(columns):
+        raise InputError("The model has random slopes, so predict needs groups= and exog_re=.")
     rows = design.encode(table, random=random, columns=columns, labels=labels)
-    n, parts = len(rows.X), rows.Z
-    if random and design.formula is None:
-        given = {group: Z for group, _, Z in arrays.terms(rows.sample)}
-        parts = [given.get(group, np.ones((n, 1))) for group in names]
-        if any(Z.shape[1] != len(part.names) for Z, part in zip(parts, random, strict=True)):
-            raise InputError("The model has random slopes, so predict needs groups= and exog_re=.")
-    Z = layout.standard_z(parts, n) if random else np.zeros((layout.space.width, n))
+    n = len(rows.X)
+    Z = layout.standard_z(rows.Z, n) if random else np.zeros((layout.space.width, n))
     groups = np.full((len(layout.terms), n), -1)
     for t, term in enumerate(layout.terms if conditional else ()):
         groups[t] = term.grouping.match([rows.sample.labels[name] for name in term.grouping.parts])

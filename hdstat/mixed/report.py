@@ -8,7 +8,8 @@ import numpy as np
 
 from hdstat.core.results import aliased_note
 from hdstat.core.summary import SummaryTable
-from hdstat.mixed.components import RESIDUAL
+from hdstat.mixed.components import label
+from hdstat.mixed.correlation import TableCorrelation
 
 if TYPE_CHECKING:
     from hdstat.mixed.layout import Layout
@@ -56,10 +57,7 @@ def _residuals(layout: Layout) -> str:
 def tables(result: MixedResults, alpha: float) -> list[SummaryTable]:
     """Return the fixed effects and the variance components."""
     frame = result.variance_intervals(alpha)
-    frame.index = [
-        group if (group, name) == (RESIDUAL, "variance") else f"{group}: {name}"
-        for group, name in frame.index
-    ]
+    frame.index = [label(group, name) for group, name in frame.index]
     names = {
         "se": "std err",
         "lower": f"[{alpha / 2:g}",
@@ -87,8 +85,11 @@ def notes(result: MixedResults) -> list[str]:
             )
     if not result.residual_variances.all():
         found.append("A residual variance is estimated as zero.")
-    for name in result.correlation_params.index[optimum.held[layout.space.correlation]]:
-        found.append(f"The residual correlation's {name} is estimated at its limit.")
+    held = result.correlation_params.index[optimum.held[layout.space.correlation]]
+    if len(held) and isinstance(layout.structure, TableCorrelation):
+        found.append("The residual correlation matrix is estimated as singular.")
+    else:
+        found += [f"The residual correlation's {name} is estimated at its limit." for name in held]
     if len(found) > 1:
         found.append(
             "An estimate on the boundary is a valid optimum, but has no Wald standard error; "

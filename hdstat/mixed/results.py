@@ -262,7 +262,7 @@ class MixedResults(LikelihoodCriteria, WaldResults):
 
     @cached_property
     def random_effects_cov(self) -> dict[str, pd.DataFrame]:
-        """The effects' conditional covariances, as lme4's condVar; ``[group].loc[level]`` is one."""
+        """The effects' conditional covariances, as lme4's condVar: ``[group].loc[level]``."""
         found = {}
         for name, (chosen, names) in self._layout.by_grouping().items():
             index = pd.MultiIndex.from_product(

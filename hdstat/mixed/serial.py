@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from hdstat.core.columns import Column, Grouping, is_missing
+from hdstat.core.columns import Column, Factor, Grouping, is_missing
 from hdstat.core.errors import InputError, suggestion
 from hdstat.core.table import Table
 from hdstat.mixed.layout import Layout
@@ -55,7 +55,7 @@ def series_of(layout: Layout, group: Any, time: Any) -> Timeline:
     codes = grouping.codes if grouping else np.zeros(len(layout.X), dtype=np.intp)
     if group is not None:
         column = _column(layout, group, "group")
-        codes = pd.factorize(getattr(column, "codes", column))[0]
+        codes = pd.factorize(column.codes if isinstance(column, Factor) else column)[0]
     elif grouping is None and layout.terms:
         raise InputError("The random terms are crossed: say with group= which rows form a series.")
     name, values = None, None
@@ -109,7 +109,7 @@ def serial_profile(
         values = np.bincount(bins, (a - b) ** 2 / 2 if variogram else a * b) / counts
         return values / np.mean(pearson**2)
 
-    simulated = []
+    simulated: list[np.ndarray] = []
     n_draws = _DRAWS if len(sd) <= 20_000 else _DRAWS // 5
     for _ in range(n_draws // 10):
         rest = at.project(predictor.noise(rng, 10, new_effects=True)).rest

@@ -60,11 +60,13 @@ def arrange_series(
 ) -> Series:
     """Arrange `n` rows into the series of `grouping`, by the times in `column`."""
     clock, labels, values = structure.clock, [], None
-    if isinstance(column, Factor) and clock == "labels":
+    if isinstance(column, Factor) and clock in ("labels", "unused"):
         labels, values = column.levels, column.codes.astype(float)
-    elif column is not None and clock != "unused":
+    elif column is not None:
         values = read_time(column, name)
     order, first, time = sort_series(grouping.codes if grouping else np.zeros(n, np.intp), values)
+    if clock == "unused":  # times only put the rows in order, and may repeat
+        time = np.arange(n, dtype=float)
     starts = np.flatnonzero(first)
     lengths = np.append(starts[1:], n) - starts
     of = f" of {grouping.name!r}" if grouping else ""

@@ -24,7 +24,6 @@ from hdstat.mixed.correlation import (
 from hdstat.mixed.engine import series_kernels as kernels
 from hdstat.mixed.engine.rows import common_patterns, equal_runs
 
-
 Pairs = list[tuple[np.ndarray, np.ndarray]]
 
 
@@ -70,8 +69,7 @@ def factoriser(
         return partial(Chain, structure, gaps, slice(None), 1.0 - first, share)
     batches = _batches(structure, first, time, share)
     if isinstance(structure, TableCorrelation):
-        times = np.arange(round(time.max()) + 1)
-        return partial(Tabulated, batches, structure.index(times[:, None], times))
+        return partial(Tabulated, batches, structure)
     assert isinstance(structure, DistanceCorrelation)
     return partial(Smooth, batches, structure)
 
@@ -290,9 +288,11 @@ class Smooth(_Dense):
 class Tabulated(_Dense):
     """`Blocks` of a `TableCorrelation`."""
 
-    def __init__(self, batches: list[_Batch], complete: np.ndarray, theta: np.ndarray) -> None:
-        table, self._size = np.concatenate([[1.0], theta]), len(theta) + 1
-        np.linalg.cholesky(table[complete])  # must hold even if no series has every time
+    def __init__(
+        self, batches: list[_Batch], structure: TableCorrelation, theta: np.ndarray
+    ) -> None:
+        values, self._slopes = structure.table(theta)
+        table, self._size = np.concatenate([[1.0], values]), len(theta) + 1
         super().__init__(batches, [table[batch.pairs] for batch in batches])
 
     def variates(self, u: np.ndarray) -> np.ndarray:  # noqa: D102
@@ -301,9 +301,9 @@ class Tabulated(_Dense):
             where = batch.pairs * len(u) + batch.rows[:, :, None]
             values = np.broadcast_to(u[batch.rows][:, None, :], where.shape)
             np.add.at(out, where.ravel(), values.ravel())
-        return out.reshape(-1, len(u))[1:]
+        return self._slopes @ out.reshape(-1, len(u))[1:]
 
     def gradient(self, pairs: Pairs) -> np.ndarray:  # noqa: D102
         parts = zip(self._batches, self._adjoints(pairs), strict=True)
         sums = [np.bincount(b.pairs.ravel(), adjoint.ravel(), self._size) for b, adjoint in parts]
-        return np.sum(sums, axis=0)[1:]
+        return self._slopes @ np.sum(sums, axis=0)[1:]

@@ -136,7 +136,7 @@ class Evaluation:
                 self._wide = (root[np.ix_(wide.origin, wide.origin)] * wide.together).T @ wide.Z
             self._kz = self.residual.solve(self._wide)
             self.factor = Cholesky(system.pattern, self._z, self._kz)
-            logdet += system.effect_share @ np.log(self.factor.pivots)
+            logdet += np.dot(system.effect_share, np.log(self.factor.pivots))
         self._absorbed = self.absorb(rows.W)
         triangle, failed = lapack.dpotrf(self._absorbed.inner(self._absorbed))
         if failed:

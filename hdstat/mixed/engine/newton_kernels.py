@@ -73,7 +73,7 @@ def bounded_step(
     held: ndarray,
     step: ndarray,
 ) -> None:
-    """Descend the quadratic model from a zero `step`, holding each coordinate that meets a limit."""
+    """Descend the quadratic model from a zero `step`, holding each coordinate at its limit."""
     size = gradient.shape[0]
     move, scaled = size, size + 1  # spare rows of `work`, after its L D L' factor
     for j in range(size):

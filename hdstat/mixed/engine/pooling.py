@@ -8,6 +8,7 @@ count only in log-determinants, which `Rows.share` keeps track of.
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import lapack
@@ -19,6 +20,7 @@ from hdstat.mixed.engine.sparse_kernels import rotate
 
 _WORTHWHILE = 1000  # fewer rows cost less to keep than to pool
 _LEAST_SAVING = 200  # rows, for one pattern
+_CHUNK = 8000  # rows that fit the cache together
 
 
 def pool(rows: Rows, correlated: bool) -> Rows:
@@ -46,8 +48,7 @@ def _pool_cells(rows: Rows) -> Rows:
     n_cells = cell.max() + 1
     if n_cells * min(width, 2) > 0.7 * len(rows) or n_cells * width > 2 * len(rows):
         return rows
-    top, rest = np.zeros((n_cells * width, width + len(rows.W))), np.empty_like(rows.W)
-    rotate(cell, rows.Z, rows.W, np.empty(top.shape[1]), top, rest)
+    top, rests = _rotate_cells(rows, cell, n_cells)
     member = np.empty(n_cells, dtype=np.intp)
     member[cell] = np.arange(len(rows))
     used = np.flatnonzero(top[:, :width].any(axis=1))
@@ -55,18 +56,33 @@ def _pool_cells(rows: Rows) -> Rows:
     parts = [replace(cells[member[used // max(width, 1)]], W=top[width:], Z=top[:width])]
     sizes = np.bincount(rows.stratum)
     spare = sizes - np.bincount(parts[0].stratum, minlength=len(sizes))
-    if len(sizes) > 1:
-        rest = rest.take(stable_order(rows.stratum), axis=1)
-    blocks = np.split(rest, sizes.cumsum()[:-1], axis=1)
     # What is left has no random effects. It goes to a level of its own, where Z is zero.
     nowhere = rows.groups.max(axis=1, keepdims=True) + 1
-    for stratum in np.flatnonzero(spare):
-        W = _root(blocks[stratum].T).T
+    for stratum in np.flatnonzero(spare).tolist():
+        W = _root(np.vstack(rests[stratum])).T
         n = W.shape[1]
         groups, share = nowhere.repeat(n, axis=1), np.full(n, spare[stratum] / n)
         series = np.ones(n, dtype=bool), np.zeros(n)
         parts.append(Rows(W, np.zeros((width, n)), groups, np.full(n, stratum), *series, share))
     return Rows.join(parts)
+
+
+def _rotate_cells(
+    rows: Rows, cell: np.ndarray, n_cells: int
+) -> tuple[np.ndarray, dict[int, list[np.ndarray]]]:
+    """Return the cells' triangles of [Z W], and by stratum the triangles of what is left of W."""
+    top = np.zeros((n_cells * len(rows.Z), len(rows.Z) + len(rows.W)))
+    rests: dict[int, list[np.ndarray]] = {}
+    order = stable_order(rows.stratum) if rows.stratum.any() else None
+    ends = np.bincount(rows.stratum).cumsum()
+    for stratum, (start, stop) in enumerate(pairwise([0, *ends])):
+        for low in range(start, stop, _CHUNK):
+            index = np.arange(low, min(low + _CHUNK, stop))
+            index = index if order is None else order[index]
+            part = np.vstack([rows.Z.take(index, axis=1), rows.W.take(index, axis=1)])
+            rotate(cell[index], len(rows.Z), part, top)
+            rests.setdefault(stratum, []).append(triangle(part[len(rows.Z) :].T))
+    return top, rests
 
 
 def _clusters(rows: Rows) -> np.ndarray | None:

@@ -88,7 +88,9 @@ def common_patterns(features: np.ndarray, least: int) -> tuple[list[np.ndarray],
         for i in np.flatnonzero(np.diff(edges) >= least):
             members = np.sort(order[edges[i] : edges[i + 1]])
             # Equal keys only suggest equal rows.
-            same = (np.abs(features[members] - features[members[0]]) <= tolerance).all(axis=1)
+            gap = features[members]
+            gap -= features[members[0]]
+            same = (np.abs(gap, out=gap) <= tolerance).all(axis=1)
             if np.count_nonzero(same) >= least:
                 found.append(members[same])
                 single[members[same]] = False

@@ -210,27 +210,18 @@ def invert(start: ndarray, rows: ndarray, split: int, x: ndarray, y: ndarray) ->
 
 
 @kernel
-def rotate(
-    cell: ndarray, z: ndarray, w: ndarray, row: ndarray, top: ndarray, rest: ndarray
-) -> None:
-    """Rotate each row of [z w] into its cell's triangle in `top`; `rest` gets what is left of w."""
-    q, width = z.shape[0], row.shape[0]
-    for i in range(z.shape[1]):
-        size = 0.0
-        for a in range(q):
-            row[a] = z[a, i]
-            size += row[a] * row[a]
-        for c in range(q, width):
-            row[c] = w[c - q, i]
-        for a in range(q):
-            if row[a] * row[a] <= 1e-27 * size:  # rounding error must not open a new row
+def rotate(cell: ndarray, q: int, v: ndarray, top: ndarray) -> None:
+    """Rotate each row of `v` into its cell's triangle in `top`, till its first `q` are zero."""
+    for a in range(q):  # rows in the inner loop, whose square roots can then overlap
+        for i in range(v.shape[1]):
+            value = v[a, i]
+            if abs(value) <= 1e-13:  # Z is standardised; rounding error must not open a new row
                 continue
             k = uintp(cell[i] * q + a)
-            inverse = 1 / math.sqrt(top[k, a] * top[k, a] + row[a] * row[a])
-            cos, sin = top[k, a] * inverse, row[a] * inverse
-            for b in range(a, width):
-                above = top[k, b]
-                top[k, b] = cos * above + sin * row[b]
-                row[b] = cos * row[b] - sin * above
-        for c in range(q, width):
-            rest[c - q, i] = row[c]
+            length = math.sqrt(top[k, a] * top[k, a] + value * value)
+            cos, sin = top[k, a] / length, value / length
+            top[k, a] = length
+            for b in range(a + 1, v.shape[0]):
+                above, below = top[k, uintp(b)], v[uintp(b), i]
+                top[k, uintp(b)] = cos * above + sin * below
+                v[uintp(b), i] = cos * below - sin * above

@@ -14,7 +14,7 @@ from hdstat.mixed.engine.rows import equal_runs
 
 
 def first_guess(system: System, correlation: Sequence[float]) -> Evaluation | None:
-    """Evaluate with random effects as large as the residuals, and strata as least squares sees them."""
+    """Evaluate with random effects as large as the residuals, and the rest from least squares."""
     rows, space = system.rows, system.space
     theta = np.concatenate([space.on_diagonal, np.zeros(space.size - space.n_random)])
     theta[space.correlation] = correlation
@@ -23,15 +23,14 @@ def first_guess(system: System, correlation: Sequence[float]) -> Evaluation | No
         logs = np.log(np.maximum(squares, 1e-8 * squares.max()))
         theta[space.strata] = logs[1:] - logs[0]
     if isinstance(system.structure, TableCorrelation) and not space.spans:
-        sample = _sample_correlations(system, system.structure)
+        times = np.arange(round(rows.time.max()) + 1)
+        table = np.append(1.0, _sample_correlations(system, system.structure))
+        sample = table[system.structure.index(times[:, None], times)]
         # Pairs seen in different series need not form a valid matrix; shrink until they do.
-        for shrink in (0.99, 0.95, 0.8, 0.5):
-            theta[space.correlation] = sample * shrink
-            if evaluate(system, theta):
-                theta[space.correlation] *= shrink
-                break
-        else:
-            theta[space.correlation] = correlation
+        least = np.linalg.eigvalsh(sample)[0]
+        ridge = max(-2 * least, 1e-3 - least, 0.0)
+        root = np.linalg.cholesky((sample + ridge * np.eye(len(times))) / (1 + ridge))
+        theta[space.correlation] = np.arctanh(system.structure.to_partial(root))
     return evaluate(system, theta)
 
 

@@ -1,0 +1,210 @@
+"""Formulas against patsy itself, R's stored values, and arbitrary text."""
+
+import pickle
+
+import formulaic
+import numpy as np
+import pandas as pd
+import patsy
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import hdstat as hd
+from hdstat.core.design import formula_design
+
+RNG = np.random.default_rng(0)
+DATA = pd.DataFrame(
+    {name: RNG.uniform(1, 3, 40) for name in ("y", "x", "z", "u")}
+    | {"a": RNG.choice([*"pqr"], 40), "b": RNG.choice([*"st"], 40)}
+    | {"k": RNG.integers(1, 4, 40), "flag": RNG.random(40) < 0.5}
+)
+
+
+def design(formula, data=DATA, namespace=None, **options):
+    return formula_design(formula, data, namespace or {}, random=True, **options)
+
+
+def assert_as_patsy(right):
+    ours, theirs = design(f"y ~ {right}"), patsy.dmatrix(right, DATA)
+    assert ours.names == theirs.design_info.column_names
+    assert_allclose(ours.X, theirs)
+    assert_allclose(ours.encode(DATA.iloc[3:5]).X, theirs[3:5])
+
+
+@pytest.mark.parametrize(
+    "right",
+    [
+        "1", "0 + x", "x - 1", "-1 + a + x", "x + a + z + b", "x*a + z", "a/x + u", "x:a",
+        "x:z + x",
+        "(a + b + x)**2 - a:b", "0 + a:b", "flag*x", "C(k) + x", "C(k, Sum)*z",
+        "C(a, Treatment(reference='q'))", "C(a, levels=['r', 'q', 'p'])", "C(a, Helmert):x",
+        "bs(x, df=4) + z", "cr(x, df=3):b", "center(x) + standardize(z)", "np.log(x) + I(x * z)",
+        "x + (z - x)", "a + b - (a - b)", "x + 0 + 1", "(x > 2) + z",
+    ],
+)  # fmt: skip
+def test_written_formulas_match_patsy(right):
+    assert_as_patsy(right)
+
+
+ATOMS = st.sampled_from(["x", "z", "u", "a", "b", "C(k)", "flag", "np.sqrt(x)"])
+SUMS = st.recursive(
+    ATOMS,
+    lambda inner: st.builds("({} {} {})".format, inner, st.sampled_from("++-:*/"), inner),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=100)
+@given(SUMS, st.sampled_from(["", " + u", " - 1 + z"]))
+def test_random_formulas_match_patsy(right, tail):
+    assert_as_patsy(right + tail)
+
+
+PIECES = [
+    *"yxab~+-*/:|^(),.`'\"01 #[]{}=\\\n",
+    "||",
+    "**",
+    "2",
+    "C(",
+    "I(",
+    "log(",
+    "Q(",
+    "poly(",
+    "é",
+]
+
+
+@settings(max_examples=1500)
+@given(st.sampled_from(["", "y ~ ", "y ~ x + ("]), st.lists(st.sampled_from(PIECES), max_size=9))
+def test_any_text_gives_a_design_or_an_input_error(start, pieces):
+    try:
+        result = design(start + "".join(pieces))
+    except hd.InputError as error:
+        assert str(error)
+    else:
+        assert np.isfinite(result.X).all() and result.X.shape == (40, len(result.names))
+
+
+def test_r_functions():
+    # R 4.5: x <- c(1, 2, 4, 8); poly(x, 2); predict(poly(x, 2), 3); scale(x)
+    columns = [
+        [-0.51287764, -0.32637668, 0.04662524, 0.79262909],
+        [0.52962714, -0.10592543, -0.76795935, 0.34425764],
+        [-0.88833014, -0.565301, 0.08075729, 1.37287385],
+    ]
+    at_three = [-0.13987572, -0.53845426]
+    data = pd.DataFrame({"y": [1.0, 2, 3, 4], "x": [1, 2, 4, 8]})
+    built = design("y ~ 0 + poly(x, 2) + scale(x)", data)
+    assert_allclose(built.X.T, columns, atol=1e-7)
+    assert_allclose(built.encode({"x": [3]}).X[0, :2], at_three, atol=1e-7)
+    raw = design("y ~ 0 + poly(x, 2, raw=TRUE) + log(x, 2) + I(2^x) + I(-x^2)", data)
+    assert_allclose(raw.X[2], [4, 16, 2, 16, -16])
+
+
+def test_r_factors():
+    assert design("y ~ as.factor(k)").names == ["Intercept", "factor(k)[T.2]", "factor(k)[T.3]"]
+    assert design("y ~ relevel(a, ref='r')").names[1].endswith("[T.p]")
+    assert design("y ~ factor(a, levels=c('r', 'p', 'q'))").names[1].endswith("[T.p]")
+    assert design("y ~ (x + z + u)^2").names == ["Intercept", "x", "z", "u", "x:z", "x:u", "z:u"]
+
+
+def test_dot():
+    data = DATA[["x", "y", "z", "a", "u"]]
+    assert design("log(y) ~ . - u + (1 | a)", data).names == ["Intercept", "x", "z"]
+    assert design("y ~ .^2", data, exclude=["a", "u"]).names == ["Intercept", "x", "z", "x:z"]
+
+
+def test_wide_dot_and_long_sum():
+    values = RNG.standard_normal((5, 3000))
+    data = pd.DataFrame(values).assign(y=1.0, a=[*"pqpqp"])
+    assert_allclose(design("y ~ .", data).X[:, 2:], values)
+    data = data.rename(columns=lambda name: f"v{name}" if isinstance(name, int) else name)
+    assert_allclose(design("y ~ " + " + ".join(data.columns[:3000]), data).X[:, 1:], values)
+
+
+def test_bars():
+    terms = design("y ~ x + (x || a) + (0 + z | a/b) + (1 | k)").random
+    assert [(t.names, t.grouping.name, t.correlated) for t in terms] == [
+        (["Intercept", "x"], "a", False),
+        (["z"], "a", True),
+        (["z"], "a:b", True),
+        (["Intercept"], "k", True),
+    ]
+
+
+def test_names_that_python_would_misread():
+    data = DATA.rename(columns={"x": "38319_at", "z": "x.1", "u": "log", "a": "C", "y": "a-b"})
+    built = design("`a-b` ~ 38319_at + log(x.1) + log(log) + C(C)", data)
+    assert built.names == [
+        "Intercept",
+        "C(C)[T.q]",
+        "C(C)[T.r]",
+        "38319_at",
+        "log(x.1)",
+        "log(log)",
+    ]
+    assert_allclose(built.X[:, -1], np.log(DATA["u"]))
+
+
+def test_callers_names_work_and_pickle():
+    power, C = 3, 5  # noqa: F841
+    cube = lambda v: v**power  # noqa: E731, F841
+    model = hd.MixedModel.from_formula("y ~ cube(x) + I(z * power) + C(k) + pd.Series(u)", DATA)
+    copy = pickle.loads(pickle.dumps(model))
+    assert_allclose(copy.design.encode(DATA).X[:, 3:5], np.c_[DATA["x"] ** 3, DATA["z"] * 3])
+
+
+def test_a_term_that_depends_on_other_rows_cannot_predict():
+    with pytest.raises(hd.InputError, match="depends on other rows"):
+        design("y ~ I(x - x.mean())").encode(DATA)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("", "empty"),
+        ("x + z", "needs a response"),
+        ("y + z ~ x", "one response"),
+        ("y ~ y + x", "right side"),
+        ("y ~ x | a", "brackets"),
+        ("y ~ x:(1 | a)", "out of place"),
+        ("y ~ (1 | log(k))", "Groups must be columns"),
+        ("y ~ (x", "cannot be read"),
+        ("y ~ x # + z", "hide"),
+        ("y ~ log(x - 2)", r"'log\(x - 2\)' is infinite or undefined"),
+        ("y ~ lgo(x)", "Did you mean 'log'"),
+        ("y ~ log(outside)", "outside the data"),
+        ("a ~ x", "'a' must be numeric"),
+        ("y ~ " + "(" * 60 + "x" + ")" * 60, "nests more than"),
+        ("y ~ " + "- " * 5000 + "x", "nested too deeply"),
+        (None, "must be a string"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_refusals(formula, message):
+    with pytest.raises(hd.InputError, match=message):
+        design(formula, namespace={"outside": DATA["x"]})
+
+
+def test_oversized_designs_are_refused():
+    with pytest.raises(hd.InputError, match="limit is 100,000"):
+        design("y ~ .^2", pd.DataFrame(np.ones((2, 1000))).assign(y=1.0))
+    n = 400_000
+    with pytest.raises(hd.InputError, match=r"GB.*'C\(k\)'"):
+        design("y ~ C(k)", pd.DataFrame({"y": np.ones(n), "k": np.arange(n)}))
+
+
+def test_formulaic_encodes_its_own_formulas():
+    formula = formulaic.Formula("log(y) ~ x * a + C(k) + poly(z, 2) + flag")
+    built, (y, X) = design(formula), formula.get_model_matrix(DATA)
+    assert built.names == list(X.columns)
+    assert_allclose(built.X, X.astype(float))
+    assert_allclose(built.y, y.iloc[:, 0])
+    assert_allclose(built.encode(DATA.iloc[:1]).X, built.X[:1])
+    for column, value in [("a", "new"), ("k", 9)]:
+        with pytest.raises(hd.InputError, match=str(value)):
+            built.encode(DATA.assign(**{column: value}))
+    with pytest.raises(hd.InputError, match="XOR"):
+        design(formulaic.Formula("y ~ I(k^2)"))

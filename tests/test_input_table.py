@@ -1,0 +1,212 @@
+"""Every row of the input table in docs/input.md, against every model."""
+
+import importlib
+import pickle
+from functools import cache
+from pathlib import Path
+
+import formulaic
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import hdstat as hd
+
+FORMULA = "y ~ x + z + f"
+SPECIMENS = {
+    specimen.name: specimen
+    for path in sorted(Path(__file__).parent.glob("*/specimens.py"))
+    for specimen in importlib.import_module(f"tests.{path.parent.name}.specimens").SPECIMENS
+}
+
+
+def pytest_generate_tests(metafunc):
+    test = metafunc.function.__name__
+    chosen = {
+        name: specimen
+        for name, specimen in SPECIMENS.items()
+        if test not in (specimen.lacks or {}) and (specimen.binary or "classes" not in test)
+    }
+    metafunc.parametrize("model", chosen.values(), ids=list(chosen))
+
+
+@cache
+def clean(name):
+    return SPECIMENS[name].fit(FORMULA, SPECIMENS[name].data())
+
+
+def assert_same(model, result, frame=None, reference=None):
+    frame = model.data() if frame is None else frame
+    actual = np.asarray(model.answer(result, frame), dtype=float)
+    expected = np.asarray(model.answer(reference or clean(model.name), model.data()), dtype=float)
+    assert np.isfinite(expected).all() and np.ptp(expected) > 0
+    assert_allclose(actual, expected, rtol=1e-5, atol=1e-5 * np.ptp(expected))
+
+
+CONVERSIONS = {
+    "polars": pl.from_pandas,
+    "nullable": lambda d: d.convert_dtypes(),
+    "arrow": lambda d: d.convert_dtypes(dtype_backend="pyarrow"),
+    "objects": lambda d: d.astype(object),
+    "categorical": lambda d: d.astype({"f": pd.CategoricalDtype(["low", "mid", "none", "top"])}),
+    "float32 and int8": lambda d: d.astype({"z": "float32"}).astype({"z": "int8"}),
+    "text index": lambda d: d.set_axis([f"row {i}" for i in range(len(d))]),
+    "duplicate index": lambda d: d.set_axis(np.arange(len(d)) % 7),
+    "stray spaces": lambda d: d.assign(f=d["f"].mask(np.arange(len(d)) % 3 == 0, d["f"] + " ")),
+    "unused mess": lambda d: d.assign(note=None, ratio=np.inf),
+}
+
+
+@pytest.mark.parametrize("kind", CONVERSIONS)
+def test_containers_and_dtypes(model, kind):
+    frame = CONVERSIONS[kind](model.data())
+    assert_same(model, model.fit(FORMULA, frame), frame)
+
+
+def test_boolean_predictor(model):
+    frame = model.data().assign(b=lambda d: d["z"] > 12)
+    numbers = frame.astype({"b": float})
+    actual = model.answer(model.fit("y ~ x + b", frame), frame)
+    assert_allclose(actual, model.answer(model.fit("y ~ x + b", numbers), numbers), rtol=1e-5)
+
+
+def test_row_order(model):
+    assert_same(model, model.fit(FORMULA, model.data().sample(frac=1, random_state=0)))
+
+
+def test_units(model):
+    frame = model.data().assign(x=lambda d: d["x"] * 1e-6, z=lambda d: d["z"] * 1e5 + 3e7)
+    assert_same(model, model.fit(FORMULA, frame), frame)
+
+
+def test_callers_data_is_untouched_and_not_shared(model):
+    frame = model.data()
+    result = model.fit(FORMULA, frame)
+    pd.testing.assert_frame_equal(frame, model.data())
+    frame.loc[:, ["x", "z"]] = 0.0
+    assert_same(model, result)
+
+
+@pytest.mark.parametrize("kind", ["text index", "duplicate index", "nullable", "polars"])
+def test_missing_values(model, kind):
+    frame, columns = model.data(), ["x", "z", "f", *model.own]
+    rows = 5 + 9 * np.arange(len(columns))
+    complete = frame.drop(index=rows)
+    for row, column in zip(rows, columns, strict=True):
+        frame[column] = frame[column].mask(frame.index == row)
+    formula = "y ~ scale(x) + z + f"
+    result = model.fit(formula, CONVERSIONS[kind](frame))
+    assert result.n_dropped == len(rows)
+    assert result.summary().facts["Rows dropped (missing)"] == len(rows)
+    assert_same(model, result, reference=model.fit(formula, complete))
+
+
+@pytest.mark.parametrize("form", ["{}", "`{}`", 'Q("{}")'])
+def test_unusual_names(model, form):
+    names = {"x": "Sepal.Length", "z": "âge en années", "f": "class"}
+    frame = model.data().rename(columns=names)
+    formula = "y ~ " + " + ".join(form.format(name) for name in names.values())
+    assert_same(model, model.fit(formula, frame), frame)
+
+
+def test_r_habits(model):
+    frame = model.data().assign(square=lambda d: d["z"] ** 2, logged=lambda d: np.log(d["z"]))
+    written = model.fit("y ~ x + I(z^2) + log(z) + factor(f)", frame)
+    computed = model.fit("y ~ x + square + logged + f", frame)
+    assert_allclose(model.answer(written, frame), model.answer(computed, frame), rtol=1e-5)
+
+
+def test_formulaic_formula(model):
+    frame = model.data()
+    result = model.fit(formulaic.Formula(FORMULA), frame)
+    assert_same(model, pickle.loads(pickle.dumps(result)), reference=result)
+    with pytest.raises(hd.InputError, match=r"'x'.*text"):
+        model.fit(formulaic.Formula(FORMULA), frame.astype({"x": str}))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "example"),
+    [
+        (lambda x: x.map("{:.2f}".format).str.replace(".", ","), r"'-?\d+,\d+'"),
+        (lambda x: x.astype(str) + " ", r"'-?[\d.]+ '"),
+        (lambda x: x.astype(str).mask(x.index == 9, "n/a"), "'n/a'"),
+    ],
+)
+def test_numbers_as_text(model, spoil, example):
+    with pytest.raises(hd.InputError, match=f"'x'.*{example}"):
+        model.fit(FORMULA, model.data().assign(x=lambda d: spoil(d["x"])))
+
+
+def test_two_spellings_of_a_level(model):
+    frame = model.data().assign(f=lambda d: d["f"].mask(d.index % 5 == 0, d["f"].str.title()))
+    with pytest.raises(hd.InputError, match=r"'f' holds both"):
+        model.fit(FORMULA, frame)
+
+
+@pytest.mark.parametrize("labels", [(False, True), ("no", "yes")])
+def test_two_classes(model, labels):
+    frame = model.data().assign(y=lambda d: d["y"].map(dict(enumerate(labels))))
+    result = model.fit(FORMULA, frame)
+    assert result.summary().facts["Positive class"] == str(labels[1])
+    assert_same(model, result)
+
+
+def test_too_few_classes(model):
+    with pytest.raises(hd.InputError, match=r"'y'"):
+        model.fit(FORMULA, model.data().assign(y=lambda d: d["y"] * 0))
+
+
+def test_infinite_value(model):
+    with pytest.raises(hd.InputError, match=r"'x'.*infinite"):
+        model.fit(FORMULA, model.data().assign(x=lambda d: d["x"].mask(d.index == 3, np.inf)))
+
+
+def test_no_rows_left(model):
+    with pytest.raises(hd.InputError, match=r"No rows.*'x'"):
+        model.fit(FORMULA, model.data().assign(x=np.nan))
+
+
+def test_misspelt_column(model):
+    with pytest.raises(hd.InputError, match=r"'wieght'.*Did you mean 'weight'"):
+        model.fit("y ~ x + wieght", model.data().rename(columns={"z": "weight"}))
+
+
+def test_collinear_columns(model):
+    frame = model.data().assign(twice=lambda d: 2 * d["x"] - d["z"])
+    result = model.fit(FORMULA + " + twice", frame)
+    assert "'twice'" in str(result.summary()).rsplit("=" * 80, 1)[1]
+    assert_same(model, result, frame)
+
+
+def test_new_data_with_an_unseen_level(model):
+    with pytest.raises(hd.InputError, match=r"'f'.*'other'"):
+        model.answer(clean(model.name), model.data().assign(f="other"))
+
+
+def test_new_data_with_a_missing_value(model):
+    result, frame = clean(model.name), model.data()
+    whole = np.asarray(model.answer(result, frame), dtype=float)
+    holed = frame.assign(x=frame["x"].mask(frame.index == 2)).iloc[:4]
+    part = np.asarray(model.answer(result, holed), dtype=float)
+    assert np.isnan(part[2]).all()
+    assert_allclose(part[[0, 1, 3]], whole[[0, 1, 3]])
+
+
+def test_summary_and_pickle(model):
+    result = clean(model.name)
+    summary = result.summary()
+    assert max(map(len, str(summary).splitlines())) <= 80
+    assert summary.facts["Converged"] == "yes"
+    copy = pickle.loads(pickle.dumps(result))
+    assert str(copy.summary()) == str(summary)
+    assert_same(model, copy)
+
+
+def test_users_text_stays_text(model):
+    name = r"<b>$\oops{$_&%"
+    result = model.fit(f"y ~ `{name}` + z", model.data().rename(columns={"x": name}))
+    assert "<b>" not in result.summary().as_html() and "&lt;b&gt;" in result.summary().as_html()
+    assert r"\oops" not in result.summary().as_latex()
+    result.plot_diagnostics().canvas.draw()

@@ -1,0 +1,77 @@
+"""The package as a whole: imports, docstring examples, the README and the vignettes."""
+
+import ast
+import configparser
+import doctest
+import importlib
+import pkgutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jupytext
+import pytest
+
+import hdstat as hd
+
+ROOT = Path(__file__).parent.parent
+MODULES = [module.name for module in pkgutil.walk_packages(hd.__path__, "hdstat.")]
+WITH_EXAMPLES = [
+    name
+    for name in MODULES
+    if ">>>" in Path(importlib.util.find_spec(name).origin).read_text("utf-8")
+]
+PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
+
+
+def test_import_is_light():
+    loaded = python("-c", "import sys, hdstat; print(*sys.modules)").stdout.split()
+    assert not {"matplotlib", "statsmodels", "numba"} & set(loaded)
+
+
+def test_editors_see_every_public_name():
+    tree = ast.parse(Path(hd.__file__).read_text())
+    declared = {node.asname for node in ast.walk(tree) if isinstance(node, ast.alias)} - {None}
+    assert declared == set(hd.__all__)
+    assert all(getattr(hd, name).__doc__ for name in hd.__all__)
+
+
+def test_every_subpackage_ships():
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    folders = {".".join(p.parent.relative_to(ROOT).parts) for p in ROOT.glob("hdstat/**/*.py")}
+    assert folders | {"hdstat._data"} == set(config["options"]["packages"].split())
+
+
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
+def test_docstring_examples(name):
+    outcome = doctest.testmod(
+        importlib.import_module(name), optionflags=doctest.NORMALIZE_WHITESPACE
+    )
+    assert outcome.attempted and not outcome.failed
+
+
+def test_demonstration_prints_what_the_readme_shows():
+    printed = python("-m", "hdstat").stdout
+    assert "AR(1)" in printed and printed in (ROOT / "README.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text("utf-8")], ids=lambda p: p.name
+)
+def test_examples_in_the_manual_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = [part.split("```")[0] for part in page.read_text("utf-8").split("```python\n")[1:]]
+    exec("\n".join(blocks), {"__name__": "example"})
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("vignettes/*.md")), ids=lambda p: p.name)
+def test_vignette_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cells = [cell.source for cell in jupytext.read(page).cells if cell.cell_type == "code"]
+    assert cells
+    exec("\n".join(cells), {"__name__": "vignette"})
