@@ -1,5 +1,5 @@
 """Real data sets that ship with hdstat, and seeded simulators."""
 
-from hdstat.datasets.bundled import DatasetInfo, info, load, names
+import lazy_loader
 
-__all__ = ["DatasetInfo", "info", "load", "names"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
