@@ -1,0 +1,461 @@
+"""The kernels of `path.solve_path`: coordinate descent on the Gram matrix of a working set.
+
+A column joins the working set when it first breaks its optimality condition, and stays. The
+others are read from X only when a bound on their gradient cannot clear them. Throughout, a
+"gradient" is that of minus the loss, on standardised columns, and weights sum to one.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from hdstat.core.jit import kernel
+
+CONVERGED, EXHAUSTED, SATURATED, FULL = 0, 1, 2, 3
+_ROWS = 1024  # rows in a block that should stay in the cache
+
+
+class Problem(NamedTuple):
+    """The data, with a row of `columns` for each column of X, and the penalty."""
+
+    columns: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    center: np.ndarray
+    scale: np.ndarray
+    factors: np.ndarray
+    pieces: np.ndarray  # rows of (knot, level, bend), closed by an infinite knot
+    ridge: float
+    binomial: bool
+
+
+class Working(NamedTuple):
+    """The working set. Arrays have spare room; `size[0]` members are in use."""
+
+    size: np.ndarray
+    members: np.ndarray
+    Z: np.ndarray
+    gram: np.ndarray
+    factors: np.ndarray
+    target: np.ndarray  # the gradient at zero, for least squares
+    beta: np.ndarray
+    gradient: np.ndarray
+    residual: np.ndarray
+    variance: np.ndarray  # the binomial's weights at beta
+    gram_weights: np.ndarray  # those that `gram` was built with
+    debt: np.ndarray  # steps lost to an old `gram` since it was built
+
+
+class Screen(NamedTuple):
+    """For each column outside, the size of its gradient at one of a few past residuals."""
+
+    seen: np.ndarray  # -inf for members and excluded columns
+    norms: np.ndarray
+    slot: np.ndarray
+    users: np.ndarray
+    residuals: np.ndarray
+    ratio: np.ndarray
+    radius: np.ndarray
+
+
+@kernel
+def moments(columns: np.ndarray, weights: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> None:
+    """Fill in each column's weighted mean and standard deviation, exactly 0 if it is constant."""
+    anchor = 0
+    while weights[anchor] == 0:
+        anchor += 1
+    for j in range(len(columns)):
+        origin, first, second = columns[j, anchor], 0.0, 0.0
+        for i in range(len(weights)):
+            gap = columns[j, i] - origin
+            first += weights[i] * gap
+            second += weights[i] * gap * gap
+        mean[j], sd[j] = origin + first, math.sqrt(max(second - first * first, 0.0))
+
+
+@kernel
+def gather(
+    problem: Problem, members: np.ndarray, rows: np.ndarray, root: np.ndarray, block: np.ndarray
+) -> None:
+    """Fill `block` with some `rows` of the standardised `members` and of y, times `root`."""
+    for a in range(len(members)):
+        x = problem.columns[members[a]]
+        center, inverse = problem.center[members[a]], 1 / problem.scale[members[a]]
+        for i in range(len(rows)):
+            block[a, i] = (x[np.uint64(rows[i])] - center) * inverse * root[i]
+    for i in range(len(rows)):
+        block[len(members), i] = problem.y[rows[i]] * root[i]
+
+
+@kernel
+def _fill_gram(Z: np.ndarray, weights: np.ndarray, gram: np.ndarray, first: int, size: int) -> None:
+    """Compute the rows and columns from `first` on, in tiles of two by four."""
+    for a in range(first, size):
+        for b in range(a + 1):
+            gram[a, b] = 0.0
+    last = size - 1
+    for start in range(0, len(weights), _ROWS):
+        rows = slice(start, start + _ROWS)
+        w = weights[rows]
+        for a in range(first, size, 2):
+            u, v = Z[a, rows], Z[min(a + 1, last), rows]
+            for b in range(0, min(a + 2, size), 4):
+                z0, z1 = Z[b, rows], Z[min(b + 1, last), rows]
+                z2, z3 = Z[min(b + 2, last), rows], Z[min(b + 3, last), rows]
+                u0 = u1 = u2 = u3 = v0 = v1 = v2 = v3 = 0.0
+                for i in range(len(w)):
+                    s, t = w[i] * u[i], w[i] * v[i]
+                    u0, u1, u2, u3 = u0 + s * z0[i], u1 + s * z1[i], u2 + s * z2[i], u3 + s * z3[i]
+                    v0, v1, v2, v3 = v0 + t * z0[i], v1 + t * z1[i], v2 + t * z2[i], v3 + t * z3[i]
+                upper, lower = (u0, u1, u2, u3), (v0, v1, v2, v3)
+                for k in range(4):
+                    if b + k <= a:
+                        gram[a, b + k] += upper[k]
+                    if b + k <= a + 1 <= last:
+                        gram[a + 1, b + k] += lower[k]
+    for a in range(first, size):
+        for b in range(a):
+            gram[b, a] = gram[a, b]
+
+
+@kernel
+def _piece(size: float, alpha: float, pieces: np.ndarray) -> int:
+    k = 0
+    while k + 2 < len(pieces) and size >= alpha * pieces[k + 1, 0]:
+        k += 1
+    return k
+
+
+@kernel
+def _downhill(
+    size: float, pull: float, curvature: float, alpha: float, pieces: np.ndarray
+) -> float:
+    """Go from `size` to the nearest minimum of ``curvature t² / 2 - pull t + P(t)``, t >= 0."""
+    k = _piece(size, alpha, pieces)
+    rising = (curvature + pieces[k, 2]) * size + alpha * pieces[k, 1] < pull
+    while k >= 0:
+        bend, net = curvature + pieces[k, 2], pull - alpha * pieces[k, 1]
+        low = alpha * pieces[k, 0]
+        if rising and (k + 2 == len(pieces) or bend * alpha * pieces[k + 1, 0] > net):
+            return max(net / bend, low) if bend > 0 else low
+        if not rising and bend * low < net:
+            high = alpha * pieces[k + 1, 0] if k + 2 < len(pieces) else size
+            return min(net / bend, high) if bend > 0 else min(size, high)
+        k += 1 if rising else -1
+    return 0.0
+
+
+@kernel
+def _assess(work: Working, alpha: float, pieces: np.ndarray, ridge: float) -> tuple[float, float]:
+    """Return the members' largest violation of optimality, and their total penalty."""
+    worst = total = 0.0
+    for a in range(work.size[0]):
+        own, b, g = alpha * work.factors[a], work.beta[a], work.gradient[a]
+        if b == 0:
+            worst = max(worst, abs(g) - own * pieces[0, 1])
+            continue
+        last = _piece(abs(b), own, pieces)
+        slope = own * pieces[last, 1] + (pieces[last, 2] + own * ridge) * abs(b)
+        worst = max(worst, abs((g if b > 0 else -g) - slope))
+        total += own * ridge * b * b / 2
+        for k in range(last + 1):
+            low, high = own * pieces[k, 0], abs(b) if k == last else own * pieces[k + 1, 0]
+            total += (high - low) * (own * pieces[k, 1] + pieces[k, 2] * (high + low) / 2)
+    return worst, total
+
+
+@kernel
+def _newton_step(
+    work: Working, alpha: float, pieces: np.ndarray, ridge: float, stiffness: float
+) -> None:
+    """Solve for the nonzero coefficients at once, as far as the first kink in their penalties."""
+    size, beta, gram, gradient = work.size[0], work.beta, work.gram, work.gradient
+    active, count = np.empty(size, np.int64), 0
+    for a in range(size):
+        if beta[a] != 0:
+            active[count] = a
+            count += 1
+    root, step = np.empty((count, count)), np.empty(count)
+    for r in range(count):
+        a = active[r]
+        own = alpha * work.factors[a]
+        k = _piece(abs(beta[a]), own, pieces)
+        bend = pieces[k, 2] + own * ridge
+        for c in range(r + 1):
+            value = stiffness * gram[a, active[c]]
+            if c == r:  # The jitter lets the step run along a direction of exact collinearity.
+                value += bend + 1e-12 * value
+            for i in range(c):
+                value -= root[r, i] * root[c, i]
+            if c == r and value <= 0:
+                return
+            root[r, c] = math.sqrt(value) if c == r else value / root[c, c]
+        value = gradient[a] - math.copysign(own * pieces[k, 1], beta[a]) - bend * beta[a]
+        for i in range(r):
+            value -= root[r, i] * step[i]
+        step[r] = value / root[r, r]
+    length, blocked, kink = 1.0, -1, 0.0
+    for r in range(count - 1, -1, -1):
+        step[r] /= root[r, r]
+        for i in range(r):
+            step[i] -= root[r, i] * step[r]
+        b, own = beta[active[r]], alpha * work.factors[active[r]]
+        if own > 0 and step[r] != 0:
+            edge = own * pieces[_piece(abs(b), own, pieces) + (b * step[r] > 0), 0]
+            if abs(edge - abs(b)) < length * abs(step[r]):
+                length, blocked, kink = abs((edge - abs(b)) / step[r]), r, math.copysign(edge, b)
+    for r in range(count):
+        a = active[r]
+        beta[a] = kink if r == blocked else beta[a] + length * step[r]
+        for c in range(size):
+            gradient[c] -= stiffness * length * step[r] * gram[a, c]
+
+
+@kernel
+def _descend(
+    work: Working, alpha: float, problem: Problem, stiffness: float, tol: float, budget: int
+) -> int:
+    """Minimise the quadratic with Hessian ``stiffness * gram`` plus the penalty; count sweeps."""
+    size, beta, gram, gradient = work.size[0], work.beta, work.gram, work.gradient
+    pieces, ridge, factors = problem.pieces, problem.ridge, work.factors
+    since = 0
+    for sweep in range(budget):
+        largest, active = 0.0, 0
+        for a in range(size):
+            own, old = alpha * factors[a], beta[a]
+            curvature = stiffness * gram[a, a]
+            if (old == 0 and abs(gradient[a]) <= own * pieces[0, 1] + tol / 8) or curvature <= 0:
+                continue
+            pull = gradient[a] + curvature * old
+            start = abs(old) if old * pull > 0 else 0.0
+            new = _downhill(start, abs(pull), curvature + own * ridge, own, pieces)
+            beta[a] = math.copysign(new, pull) if new else 0.0
+            change = stiffness * (beta[a] - old)
+            largest, active = max(largest, abs(change) * gram[a, a]), active + 1
+            for c in range(size):
+                gradient[c] -= change * gram[a, c]
+        if largest <= tol:
+            return sweep + 1
+        since += 1
+        if since > 3 + active // 8:  # The sweeps have now cost as much as a factorisation.
+            _newton_step(work, alpha, pieces, ridge, stiffness)
+            since = 0
+    return budget
+
+
+@kernel
+def _evaluate(work: Working, problem: Problem) -> float:
+    """Compute the residual. For a binomial, compute the gradient too, and return the loss."""
+    loss, size = 0.0, work.size[0]
+    for a in range(size if problem.binomial else 0):
+        work.gradient[a] = 0.0
+    for start in range(0, len(problem.y), 4 * _ROWS):
+        rows = slice(start, start + 4 * _ROWS)
+        y, w, e, v = (
+            problem.y[rows],
+            problem.weights[rows],
+            work.residual[rows],
+            work.variance[rows],
+        )
+        for i in range(len(e)):
+            e[i] = 0.0 if problem.binomial else y[i]
+        for a in range(size):
+            b = work.beta[a]
+            if b != 0:
+                z = work.Z[a, rows]
+                for i in range(len(e)):
+                    e[i] -= b * z[i]
+        if not problem.binomial:
+            continue
+        for i in range(len(e)):
+            sign = 2 * y[i] - 1
+            wrong = sign * e[i]  # the log odds of the class that was not observed
+            odds = math.exp(-abs(wrong))
+            larger = 1 / (1 + odds)
+            loss += w[i] * (max(wrong, 0.0) - math.log(larger))
+            e[i], v[i] = sign * larger * (1.0 if wrong > 0 else odds), w[i] * odds * larger * larger
+        for a in range(size):
+            z, total = work.Z[a, rows], 0.0
+            for i in range(len(e)):
+                total += z[i] * w[i] * e[i]
+            work.gradient[a] += total
+    return loss
+
+
+@kernel
+def admit(work: Working, problem: Problem, first: int) -> None:
+    """Standardise the members from `first` on, and extend the Gram matrix. -1 is the intercept."""
+    w, columns = problem.weights, problem.columns
+    for a in range(first, work.size[0]):
+        j, z = work.members[a], work.Z[a]
+        if j >= 0:
+            center, inverse = problem.center[j], 1 / problem.scale[j]
+            for i in range(len(z)):
+                z[i] = (columns[j, i] - center) * inverse
+        target = gradient = 0.0
+        for i in range(len(z)):
+            target += w[i] * z[i] * problem.y[i]
+            gradient += w[i] * z[i] * work.residual[i]
+        work.target[a], work.gradient[a] = target, gradient
+        work.factors[a] = problem.factors[j] if j >= 0 else 0.0
+    _fill_gram(work.Z, work.gram_weights, work.gram, first, work.size[0])
+
+
+@kernel
+def _check_outside(
+    work: Working, screen: Screen, problem: Problem, bar: float, tol: float, remember: bool
+) -> bool:
+    """Admit the columns whose gradient exceeds `bar`; return whether there was room for all.
+
+    If e = c e0 + d for a past residual e0, then |z'e| <= |c| |z'e0| + |z| |d|.
+    """
+    e, w, columns = work.residual, problem.weights, problem.columns
+    seen, norms, slot, users, past, ratio, radius = screen
+    fresh, weighted = 0, np.empty(len(e))
+    for i in range(len(e)):
+        weighted[i] = w[i] * e[i]
+    for s in range(len(users)):
+        fresh = s if users[s] < users[fresh] else fresh
+        if users[s]:
+            own = cross = old = 0.0
+            for i in range(len(e)):
+                own += weighted[i] * e[i]
+                cross += weighted[i] * past[s, i]
+                old += w[i] * past[s, i] * past[s, i]
+            c = cross / old if old > 0 else 0.0
+            ratio[s], radius[s] = abs(c) + 1e-300, math.sqrt(abs(own - c * cross) + 1e-14 * own)
+    if remember:
+        radius[fresh] = 1e150  # Its users must be read again, since their residual goes.
+        for i in range(len(e)):
+            past[fresh, i] = e[i]
+    first, room, factors = work.size[0], True, problem.factors
+    for j in range(len(seen)):
+        s, limit = slot[j], bar * factors[j] + tol
+        if not ratio[s] * seen[j] + radius[s] * norms[j] > limit:
+            continue
+        center, total = problem.center[j], 0.0
+        for i in range(len(e)):
+            total += (columns[j, i] - center) * weighted[i]
+        size = abs(total) / problem.scale[j]
+        if size > limit and work.size[0] < len(work.members):
+            work.members[work.size[0]], seen[j] = j, -math.inf
+            work.size[0] += 1
+            users[s] -= 1
+            continue
+        room = room and size <= limit
+        if remember:
+            users[s] -= 1
+            users[fresh] += 1
+            seen[j], slot[j] = size, fresh
+    admit(work, problem, first)
+    return room
+
+
+@kernel
+def _logistic_step(
+    work: Working, problem: Problem, alpha: float, objective: float, tol: float, budget: int
+) -> tuple[float, int]:
+    """Take a proximal Newton step that lowers `objective`; return the loss and the sweeps.
+
+    The Hessian is kept from earlier steps until it has wasted as much time as a new one takes.
+    After an overshoot it is renewed, and then stiffened.
+    """
+    size, start = work.size[0], work.beta.copy()
+    damping, sweeps, loss = 1.0, 0, 0.0
+    for _ in range(40):
+        renew = work.debt[0] > 1 + size // 12
+        now = then = 0.0
+        for i in range(len(work.variance)):
+            if renew:
+                work.gram_weights[i] = work.variance[i]
+            now, then = now + work.variance[i], then + work.gram_weights[i]
+        if renew:
+            _fill_gram(work.Z, work.gram_weights, work.gram, size - size, size)
+            work.debt[0] = 0
+        sweeps += _descend(work, alpha, problem, damping * now / then, tol, min(budget, 200))
+        loss = _evaluate(work, problem)
+        if loss + _assess(work, alpha, problem.pieces, problem.ridge)[1] <= objective * (1 + 1e-12):
+            break
+        for a in range(size):
+            work.beta[a] = start[a]
+        loss = _evaluate(work, problem)
+        if renew or damping > 1:
+            damping *= 2.5
+        else:
+            work.debt[0] = size + 2
+    return loss, sweeps
+
+
+@kernel
+def _solve(
+    work: Working, screen: Screen, problem: Problem, alpha: float, tol: float, limits: np.ndarray
+) -> tuple[int, int, float]:
+    """Solve at one `alpha`; return the status, the sweeps and the binomial's loss."""
+    pieces, ridge, budget, floor = problem.pieces, problem.ridge, int(limits[0]), limits[1]
+    loss, sweeps, steps, checks = 0.0, 0, 0, 0
+    if problem.binomial:
+        loss = _evaluate(work, problem)
+    else:
+        for a in range(work.size[0]):
+            total = work.target[a]
+            for c in range(work.size[0]):
+                total -= work.gram[a, c] * work.beta[c]
+            work.gradient[a] = total
+    while True:
+        worst, penalty = _assess(work, alpha, pieces, ridge)
+        if problem.binomial and loss < floor:
+            return SATURATED, sweeps, loss
+        # One early look outside saves polishing a solution that lacks a column.
+        if (worst <= tol or steps == 1) and screen.users.sum():
+            if not problem.binomial:
+                _evaluate(work, problem)
+            if not _check_outside(work, screen, problem, alpha * pieces[0, 1], tol, checks == 0):
+                return FULL, sweeps, loss
+            worst, checks = _assess(work, alpha, pieces, ridge)[0], checks + 1
+        if worst <= tol or sweeps >= budget:
+            return CONVERGED if worst <= tol else EXHAUSTED, sweeps, loss
+        if problem.binomial:
+            inner = max(tol / 3, worst / 30)
+            loss, used = _logistic_step(work, problem, alpha, loss + penalty, inner, budget)
+            work.debt[0] += steps >= 2
+        else:
+            inner = max(tol / 2, worst / 30 if steps == 0 else 0.0)
+            used = _descend(work, alpha, problem, 1.0 + 0 * tol, inner, budget - sweeps)
+        sweeps, steps = sweeps + used, steps + 1
+
+
+@kernel
+def follow(
+    work: Working,
+    screen: Screen,
+    problem: Problem,
+    plan: np.ndarray,
+    limits: np.ndarray,
+    betas: np.ndarray,
+    record: np.ndarray,
+    first: int,
+    stop: int,
+) -> int:
+    """Solve steps `first` to `stop` of a path; return the first that was not solved.
+
+    A row of `plan` holds alpha, the tolerance, and how far to extend the last move for a start.
+    `limits` holds the most sweeps and the least loss. A row of `record` gets `_solve`'s answer.
+    """
+    for k in range(first, stop):
+        if plan[k, 2]:
+            for a in range(work.size[0]):
+                last = betas[k - 1, a]
+                guess = last + plan[k, 2] * (last - betas[k - 2, a])
+                work.beta[a] = guess if guess * last > 0 else 0.0
+        status, sweeps, loss = _solve(work, screen, problem, plan[k, 0], plan[k, 1], limits)
+        for a in range(work.size[0]):
+            betas[k, a] = work.beta[a]
+            if not problem.binomial:  # the change from the loss at zero
+                loss -= work.beta[a] * (work.target[a] + work.gradient[a]) / 2
+        record[k, 0], record[k, 1], record[k, 2] = status, record[k, 1] + sweeps, loss
+        if status >= SATURATED:
+            return k
+    return stop

@@ -1,0 +1,347 @@
+"""Paths of penalised least squares and logistic regression, on arrays."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import blas
+
+from hdstat.core.checks import check_memory
+from hdstat.core.errors import InputError
+from hdstat.core.progress import progress
+from hdstat.solvers import coordinate_descent as cd
+from hdstat.solvers.penalties import Penalty
+
+_HUGE = 1e100  # an alpha that keeps every penalised column out
+_SLOTS = 48  # past residuals that the screening bounds may refer to
+_WORK_PER_CALL = 5e7  # entries of X times alphas, between chances for Ctrl-C
+
+
+@dataclass(frozen=True)
+class Path:
+    """Solutions at falling alphas, on the columns' original scale.
+
+    Attributes
+    ----------
+    alphas, intercepts : ndarray
+    columns : ndarray
+        The columns of X that are nonzero anywhere on the path, in order.
+    coef : ndarray
+        Their coefficients, with a row for each alpha.
+    scale : ndarray
+        What their coefficients were multiplied by in the penalty.
+    loss : ndarray
+        Half the mean squared residual, or the mean negative log-likelihood.
+    converged, sweeps : ndarray
+    alpha_max : float
+        The least alpha at which no penalised column enters.
+    saturated : bool
+        Whether a logistic path stopped early because the classes became separated.
+    """
+
+    alphas: np.ndarray
+    intercepts: np.ndarray
+    columns: np.ndarray
+    coef: np.ndarray
+    scale: np.ndarray
+    loss: np.ndarray
+    converged: np.ndarray
+    sweeps: np.ndarray
+    alpha_max: float
+    saturated: bool
+    n_columns: int
+
+    def dense(self) -> np.ndarray:
+        """Return the coefficients of all columns, with a row for each alpha."""
+        full = np.zeros((len(self.alphas), self.n_columns))
+        full[:, self.columns] = self.coef
+        return full
+
+    def linear_predictor(self, X: np.ndarray) -> np.ndarray:
+        """Return the linear predictor of the rows of `X`, with a column for each alpha."""
+        return X[:, self.columns] @ self.coef.T + self.intercepts
+
+
+def column_moments(X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the columns' means and standard deviations under `weights` that sum to one."""
+    mean, sd = np.empty(X.shape[1]), np.empty(X.shape[1])
+    cd.moments(_by_column(X), weights, mean, sd)
+    return mean, sd
+
+
+def _by_column(X: np.ndarray) -> np.ndarray:
+    """Transpose to the one array type that the kernels are compiled for."""
+    columns = np.ascontiguousarray(X.T, dtype=float).view()
+    columns.flags.writeable = False
+    return columns
+
+
+def solve_path(
+    X: np.ndarray,
+    y: np.ndarray,
+    penalty: Penalty,
+    alphas: np.ndarray | None = None,
+    *,
+    family: str = "gaussian",
+    weights: np.ndarray | None = None,
+    factors: np.ndarray | None = None,
+    intercept: bool = True,
+    standardize: bool = True,
+    n_alphas: int = 100,
+    min_ratio: float | None = None,
+    tol: float = 1e-7,
+    max_iter: int = 10_000,
+) -> Path:
+    """Minimise ``loss + sum_j P(sd_j |b_j|)`` at each alpha, starting from the one before.
+
+    Parameters
+    ----------
+    X, y : ndarray
+        X is read in place if it is in Fortran order. Its constant columns never enter. A
+        binomial y holds 0 and 1.
+    penalty : Penalty
+        For least squares its ridge is divided by the spread of y, as in glmnet.
+    alphas : ndarray, optional
+        Falling and not negative. Wide gaps, as from `alpha_max` to the first, are crossed in the
+        default steps. By default, `n_alphas` geometric steps from `alpha_max` down to
+        `min_ratio` of it: 0.05 if there are more columns than rows, or else 0.001.
+    family : {"gaussian", "binomial"}
+    weights : ndarray, optional
+        Zero leaves a row out, so that a fold needs no copy of X.
+    factors : ndarray, optional
+        Each column's multiple of alpha: 0 for no penalty, and infinity to leave it out.
+    intercept, standardize : bool
+    tol : float
+        The largest violation of the optimality conditions, relative to the spread of y.
+    max_iter : int
+        The most sweeps at each alpha.
+
+    Returns
+    -------
+    Path
+        A saturated path is shorter than `alphas`, and may be empty.
+    """
+    n, p = X.shape
+    weights = np.full(n, 1 / n) if weights is None else weights / weights.sum()
+    factors = np.ones(p) if factors is None else factors
+    solver = _Solver(X, y, weights, factors, penalty, family == "binomial", intercept, standardize)
+    # A penalty that levels off has no minimum once the classes are separated.
+    floor = 0.01 if not penalty.convex else 0.001 if alphas is None else 1e-9
+    top = solver.alpha_max(tol, max_iter)
+    if min_ratio is None:
+        min_ratio = 0.05 if solver.n_candidates > np.count_nonzero(weights) else 0.001
+    if alphas is None:
+        steps = (top or solver.spread) * min_ratio ** np.linspace(0, 1, n_alphas)
+    else:
+        steps = np.asarray(alphas, dtype=float)
+    grid, wanted = _bridge(steps, top, min(min_ratio ** (1 / 99), 0.98))
+    betas, record = solver.follow(grid, tol, max_iter, floor)
+    kept = wanted[wanted < len(betas)]
+    return solver.path(grid[kept], betas[kept], record[kept], top, len(kept) < len(wanted))
+
+
+def _bridge(alphas: np.ndarray, top: float, step: float) -> tuple[np.ndarray, np.ndarray]:
+    """Fill the wide gaps below `top` from a geometric grid; say where `alphas` ended up."""
+    above = np.minimum(np.append(top, alphas[:-1]), top)
+    wide = alphas < above * step**1.5
+    if not wide.any():
+        return alphas, np.arange(len(alphas))
+    ladder = top * step ** np.arange(math.log(1e-5) / math.log(step))
+    inside = (ladder[:, None] <= above[wide]) & (ladder[:, None] > alphas[wide] / step**0.25)
+    grid = np.union1d(alphas, ladder[inside.any(axis=1)])
+    return grid[::-1], len(grid) - 1 - np.searchsorted(grid, alphas)
+
+
+class _Solver:
+    """The kernels' state, which it sets up, enlarges and reads."""
+
+    def __init__(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        factors: np.ndarray,
+        penalty: Penalty,
+        binomial: bool,
+        intercept: bool,
+        standardize: bool,
+    ) -> None:
+        columns = _by_column(X)
+        mean, sd = column_moments(columns.T, weights)
+        usable = (sd > 1e-14 * np.abs(mean)) & np.isfinite(factors)
+        scale = np.where(usable & standardize, sd, 1.0)
+        center = mean if intercept else np.zeros_like(mean)
+        level = float(weights @ y) if intercept else 0.5 * binomial
+        if binomial and np.ptp(y[weights > 0]) == 0:
+            raise InputError("The response has only one class among the rows to be fitted.")
+        self.offset = 0.0 if binomial else level
+        self.spread = math.sqrt(weights @ (y - level) ** 2) or 1.0
+        self.null_loss = (
+            -level * math.log(level) - (1 - level) * math.log1p(-level)
+            if binomial
+            else weights @ (y - level) ** 2 / 2
+        )
+        self.convex, self.n_candidates = penalty.convex, np.count_nonzero(usable)
+        self.problem = cd.Problem(
+            columns,
+            y - self.offset,
+            weights,
+            center,
+            scale,
+            np.where(usable, factors, 1.0),
+            np.array([*penalty.pieces, (np.inf, 0, 0)]),
+            penalty.ridge / (1.0 if binomial else self.spread),
+            binomial,
+        )
+        # With few columns, one product gives least squares all that it needs from X.
+        self.whole = not binomial and self.n_candidates <= min(len(y) / 2, 600)
+        inside = usable if self.whole else usable & (factors == 0)
+        self._start_screen(usable & ~inside, np.hypot(sd, mean - center) / scale)
+        self._start_work(np.flatnonzero(inside), binomial and intercept, level)
+
+    def _start_screen(self, outside: np.ndarray, norms: np.ndarray) -> None:
+        slots = min(_SLOTS, 2 + len(outside) // 8)
+        users = np.zeros(slots, np.int64)
+        users[0] = np.count_nonzero(outside)
+        self.screen = cd.Screen(
+            seen=np.where(outside, np.inf, -np.inf),
+            norms=norms,
+            slot=np.zeros(len(outside), np.uint8),
+            users=users,
+            residuals=np.zeros((slots, len(self.problem.y))),
+            ratio=np.ones(slots),
+            radius=np.zeros(slots),
+        )
+
+    def _start_work(self, members: np.ndarray, constant: bool, level: float) -> None:
+        problem, n = self.problem, len(self.problem.y)
+        members = np.append(-1, members) if constant else members
+        size = len(members)
+        room = size if self.whole else min(size + 160, self.n_candidates + 1)
+        variance = problem.weights * (level * (1 - level) if problem.binomial else 1)
+        self.work = work = cd.Working(
+            np.array([size]),
+            residual=np.zeros(n),
+            variance=variance,
+            gram_weights=variance.copy(),
+            debt=np.zeros(1, np.int64),
+            **self._storage(room),
+        )
+        work.members[:size] = members
+        if constant:
+            work.Z[0], work.beta[0] = 1.0, math.log(level / (1 - level))
+        if self.whole:
+            work.gram[:], work.target[:] = _products(problem, members)
+            work.factors[:] = problem.factors[members]
+        else:
+            cd.admit(work, problem, 0)
+
+    def _storage(self, room: int) -> dict[str, np.ndarray]:
+        n = 0 if self.whole else len(self.problem.y)
+        check_memory(
+            room * (room + n),
+            f"A fit with {room:,} columns in play",
+            "Use a larger alpha or l1_ratio, or fewer columns.",
+        )
+        vectors = {name: np.zeros(room) for name in ("factors", "target", "beta", "gradient")}
+        matrices = {"Z": np.empty((room, n)), "gram": np.empty((room, room))}
+        return {"members": np.zeros(room, np.int64)} | vectors | matrices
+
+    def _enlarge(self) -> None:
+        room = min(2 * len(self.work.members), self.n_candidates + 1)
+        larger = self._storage(room)
+        for name, array in larger.items():
+            old = getattr(self.work, name)
+            array[tuple(map(slice, old.shape))] = old
+        self.work = self.work._replace(**larger)
+
+    def alpha_max(self, tol: float, max_iter: int) -> float:
+        """Fit the unpenalised columns, and return the least alpha that keeps the others out."""
+        if not len(self.follow(np.array([_HUGE]), tol / 100, max_iter, 1e-6)[0]):
+            raise InputError(
+                "The unpenalized columns separate the two classes, so their coefficients are "
+                "infinite. Penalize them, or leave them out."
+            )
+        work, problem = self.work, self.problem
+        inside = np.flatnonzero(work.factors)
+        outside = np.flatnonzero(self.screen.seen > 0)
+        top = max(
+            (np.abs(work.gradient[inside]) / work.factors[inside]).max(initial=0),
+            (self.screen.seen[outside] / problem.factors[outside]).max(initial=0),
+        )
+        return float(top / problem.pieces[0, 1]) if top > 1e-12 * self.spread else 0.0
+
+    def _plan(self, alphas: np.ndarray, tol: float) -> np.ndarray:
+        plan = np.zeros((len(alphas), 3))
+        plan[:, 0] = alphas
+        # Far down a path, the tolerance must stay small beside alpha itself.
+        plan[:, 1] = np.minimum(
+            tol * self.spread, np.maximum(1e3 * tol * alphas, 1e-12 * self.spread)
+        )
+        if self.convex and len(alphas) > 2:
+            gaps = np.diff(alphas)
+            plan[2:, 2] = np.minimum(gaps[1:] / np.minimum(gaps[:-1], -1e-300), 1.5)
+        return plan
+
+    def follow(
+        self, alphas: np.ndarray, tol: float, max_iter: int, floor: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the members' coefficients and the kernel's record, up to any saturation."""
+        plan, limits = self._plan(alphas, tol), np.array([max_iter, floor * self.null_loss])
+        betas, record = np.zeros((len(plan), len(self.work.beta))), np.zeros((len(plan), 3))
+        stride = max(1, int(_WORK_PER_CALL / max(self.problem.columns.size, 1)))
+        starts = range(0, len(plan), stride)
+        for k in progress(starts, "Path", len(starts)):
+            stop = min(k + stride, len(plan))
+            while (
+                k := cd.follow(
+                    self.work, self.screen, self.problem, plan, limits, betas, record, k, stop
+                )
+            ) < stop:
+                if record[k, 0] == cd.SATURATED:
+                    return betas[:k], record[:k]
+                self._enlarge()
+                betas = np.hstack(
+                    [betas, np.zeros((len(plan), len(self.work.beta) - len(betas.T)))]
+                )
+        return betas, record
+
+    def path(
+        self, alphas: np.ndarray, betas: np.ndarray, record: np.ndarray, top: float, cut: bool
+    ) -> Path:
+        """Put solutions back on the original scale."""
+        problem, members = self.problem, self.work.members[: self.work.size[0]]
+        used = np.flatnonzero(betas[:, : len(members)].any(axis=0) & (members >= 0))
+        used = used[np.argsort(members[used])]
+        columns = members[used]
+        coef = betas[:, used] / problem.scale[columns]
+        constant = betas[:, 0] if len(members) and members[0] < 0 else self.offset
+        loss = record[:, 2] if problem.binomial else np.maximum(self.null_loss + record[:, 2], 0)
+        return Path(
+            alphas,
+            constant - coef @ problem.center[columns],
+            columns,
+            coef,
+            problem.scale[columns],
+            loss,
+            record[:, 0] == cd.CONVERGED,
+            record[:, 1].astype(int),
+            top,
+            cut,
+            len(problem.scale),
+        )
+
+
+def _products(problem: cd.Problem, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return Z'WZ and Z'Wy of the standardised `members`, a cache-sized block of rows at a time."""
+    size, rows = len(members), np.flatnonzero(problem.weights)
+    total, root = np.zeros((size + 1, size + 1), order="F"), np.sqrt(problem.weights)
+    for start in range(0, len(rows), 2048):
+        part = rows[start : start + 2048]
+        block = np.empty((size + 1, len(part)))
+        cd.gather(problem, members, part, root[part], block)
+        total = blas.dsyrk(1.0, block.T, 1.0, total, trans=1, overwrite_c=True)
+    total += np.triu(total, 1).T
+    return total[:size, :size], total[size, :size]
