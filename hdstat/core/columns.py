@@ -90,6 +90,14 @@ def read_factor(values: Any) -> Factor:
     found = list(pd.Index(uniques)) if uniques.dtype.kind in "Mm" else uniques.tolist()
     kinds = set(map(type, found))
     tidy = found if kinds == {int} else list(map(str.strip if kinds == {str} else _plain, found))
+    text = not declared and any(issubclass(kind, str) for kind in kinds)
+    if text and len(kinds) > 1:  # joined files bring 308 and "308" for one label
+        tidy = list(map(str, tidy))
+    if uniques.dtype.kind == "f" and any(2**53 <= abs(value) < np.inf for value in found):
+        raise InputError(
+            f"Labels such as {max(found, key=abs):.0f} are too long to stay distinct as numbers. "
+            "Read them as text."
+        )
     levels = tidy.copy()
     if tidy != found or "" in tidy:
         levels = [level for level in dict.fromkeys(tidy) if level != ""]
@@ -100,7 +108,6 @@ def read_factor(values: Any) -> Factor:
             levels.sort(key=str)
     if levels != tidy:
         codes = Factor(codes, tidy).positions(levels)
-    text = not declared and any(issubclass(kind, str) for kind in kinds)
     return Factor(codes, levels, found if text else (), declared and values.ordered)
 
 
@@ -120,7 +127,11 @@ def read_column(values: Any, name: str) -> Column:
             return np.array(values, dtype=float)
         return values.to_numpy(dtype=float, na_value=np.nan, copy=True)
     if kind == "M":
-        return pd.to_datetime(values, utc=True).tz_localize(None).to_numpy(copy=True)
+        stamps = pd.DatetimeIndex(values)
+        local = stamps.tz_localize(None)
+        # Dates stay whole days apart when the clocks change.
+        dates = stamps.tz is None or local.equals(local.normalize())
+        return (local if dates else stamps.tz_convert(None)).to_numpy(copy=True)
     if kind == "m":
         return pd.to_timedelta(values).to_numpy(copy=True)
     if kind == "c":

@@ -174,8 +174,10 @@ class TermEncoder:
         terms = [patsy.INTERCEPT] * self.terms.intercept + terms
         try:
             return patsy.design_matrix_builders([terms], lambda: iter([data]), 0, _KeepRows())[0]
-        except (patsy.PatsyError, TypeError, ValueError) as error:
-            raise InputError(f"The formula's factors cannot be coded: {error}") from None
+        except (patsy.PatsyError, AttributeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The formula's factors cannot be coded: {error}. Write contrasts as C(f, Sum)."
+            ) from None
 
     def _merge(self, bypass: set[str]) -> None:
         """Place the plain columns where patsy would have: it groups terms by numeric part."""
@@ -218,7 +220,9 @@ class TermEncoder:
     @property
     def factor_sources(self) -> list[str]:
         """The columns of the data that enter as factors."""
-        found = [name for v in self.variables.values() if v.levels for name in v.sources]
+        # A comparison such as I(x > 2) leaves x a covariate, as in R.
+        factors = [v for v in self.variables.values() if v.levels]
+        found = [n for v in factors if v.declared or not v.is_comparison for n in v.sources]
         found += [name for name, column in self._columns.items() if isinstance(column, Factor)]
         return list(dict.fromkeys(found))
 

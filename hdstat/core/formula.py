@@ -255,8 +255,14 @@ class _Walker:
     def _expression(self, code: str) -> Expression:
         columns, free = {}, []
         declared: set[str] = set()
-        for node in ast.walk(ast.parse(code, mode="eval")):
-            if isinstance(node, ast.Name):
+        tree = ast.parse(code, mode="eval")
+        for node in list(ast.walk(tree)):
+            # In R, arithmetic makes numbers of booleans. In numpy, True + True is True.
+            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub | ast.Mult):
+                node.left = _times_one(node.left)
+            elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+                node.operand = _times_one(node.operand)
+            elif isinstance(node, ast.Name):
                 name = self._restore(node.id)
                 if name in self.known and node.id not in VOCABULARY:
                     columns[node.id] = name
@@ -264,7 +270,12 @@ class _Walker:
                     free.append(node.id)
             elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in FACTOR_MAKERS:
                 declared.update(self._restore(getattr(arg, "id", "")) for arg in node.args[:1])
-        return Expression(code, columns, tuple(free), frozenset(declared))
+        return Expression(ast.unparse(tree), columns, tuple(free), frozenset(declared))
+
+
+def _times_one(node: ast.expr) -> ast.expr:
+    numeric = isinstance(node, ast.BinOp) and not isinstance(node.op, ast.BitAnd | ast.BitOr)
+    return node if numeric else ast.BinOp(node, ast.Mult(), ast.Constant(1))
 
 
 def _is_number(text: str) -> bool:

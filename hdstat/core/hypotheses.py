@@ -33,9 +33,10 @@ def read_hypothesis(
 
     For a joint test, pass the coefficients' scales: redundant rows are then dropped.
     """
+    hypothesis = _by_label(hypothesis, names)
     try:
         constraint = patsy.DesignInfo(names).linear_constraint(hypothesis)
-    except (patsy.PatsyError, TypeError, ValueError) as error:
+    except (patsy.PatsyError, AssertionError, IndexError, TypeError, ValueError) as error:
         raise InputError(
             f"The hypothesis cannot be read: {getattr(error, 'message', error)}. Write it as "
             f"'a = b, c = 0' with the names in params: {listing(names, 10)}."
@@ -50,6 +51,21 @@ def read_hypothesis(
             raise InputError("The hypotheses contradict each other.")
         rows, null = rows[keep], null[keep]
     return rows, null, [_label(row, value, names) for row, value in zip(rows, null, strict=True)]
+
+
+def _by_label(hypothesis: Any, names: list[str]) -> Any:
+    """Put labelled weights in the coefficients' order; a coefficient left out has weight 0."""
+    if isinstance(hypothesis, tuple) and len(hypothesis) == 2:
+        return _by_label(hypothesis[0], names), hypothesis[1]
+    if not isinstance(hypothesis, pd.Series | pd.DataFrame):
+        return hypothesis
+    frame = hypothesis.to_frame().T if isinstance(hypothesis, pd.Series) else hypothesis
+    if not (frame.columns.is_unique and frame.columns.isin(names).all()):
+        raise InputError(
+            f"The hypothesis is labelled {listing(list(frame.columns))}, but its labels must be "
+            f"distinct names from params: {listing(names, 10)}."
+        )
+    return frame.reindex(columns=names, fill_value=0).to_numpy()
 
 
 def _label(row: np.ndarray, null: float, names: list[str]) -> str:

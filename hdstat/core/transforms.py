@@ -41,7 +41,9 @@ def factor(data: Any, levels: Any = None) -> Declared:
 
 def relevel(data: Any, ref: Any) -> Declared:
     """Treat values as a factor whose reference level is `ref`."""
-    return C(data, patsy.Treatment(reference=ref))
+    levels = C(data).factor.levels
+    named = [level for level in levels if str(level) == str(ref)]  # R's levels are always text
+    return C(data, patsy.Treatment(reference=named[0] if named else ref))
 
 
 def log(x: Any, base: float = np.e) -> Any:

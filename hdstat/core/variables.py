@@ -105,6 +105,11 @@ class Variable:
             self.levels, self.contrast = raw.levels or _present(raw.factor), raw.contrast
         self.value = self._finish(raw)
 
+    @property
+    def is_comparison(self) -> bool:
+        """Whether its values are True and False."""
+        return isinstance(self.value, Factor) and self.value.is_boolean
+
     def evaluate(self, columns: Mapping[str, Column]) -> Column:
         """Return the variable's value on other complete rows."""
         return self._finish(self._raw(columns, None))
@@ -128,7 +133,7 @@ class Variable:
             raw = as_factor(value) or np.asarray(value, dtype=float)
         except (patsy.PatsyError, TypeError, ValueError) as error:
             raise InputError(
-                f"The term {self.label!r} cannot be evaluated: {error.__cause__ or error}"
+                f"The term {self.label!r} cannot be evaluated: {_cause(error)}"
             ) from error
         shape = (raw.factor.codes if isinstance(raw, Declared) else raw).shape
         if shape[:1] != (len(columns[self.sources[0]]),) or len(shape) > 2 or 0 in shape[1:]:
@@ -164,8 +169,9 @@ class Variable:
         """Refuse to predict from a term such as ``I(x - x.mean())``, which new data redefines."""
         if self.expression is None:
             return
-        n = len(self.value)
-        for row in np.array([[0], [n // 2], [n - 1]]):
+        values = self.value.codes if isinstance(self.value, Factor) else self.value
+        order = np.argsort(values.reshape(len(values), -1)[:, 0], kind="stable")
+        for row in order[np.linspace(0, len(order) - 1, 5).astype(int), None]:
             try:
                 alone = self.evaluate({name: columns[name][row] for name in self.sources})
             except InputError:
@@ -178,6 +184,14 @@ class Variable:
                     f"The term {self.label!r} depends on other rows, so it would mean something "
                     "else on new data. Use center(), scale() or a column computed beforehand."
                 )
+
+
+def _cause(error: Exception) -> object:
+    if isinstance(error.__cause__, NotImplementedError):  # patsy's splines
+        return (
+            "some values lie beyond the spline's range; widen it with lower_bound and upper_bound."
+        )
+    return error.__cause__ or error
 
 
 def _present(factor: Factor) -> list[Any]:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_count, check_number
-from hdstat.core.errors import ConvergenceWarning, warn
+from hdstat.core.errors import ConvergenceWarning, InputError, warn
 from hdstat.core.resampling import run_tasks, spawn_seeds
 from hdstat.core.summary import Summary, SummaryTable
 from hdstat.mixed.components import components, label, values
@@ -70,6 +70,13 @@ def _parameters(result: MixedResults) -> np.ndarray:
     return np.concatenate([found.beta, values(found, found.theta, found.sigma2)])
 
 
+def _as_series(value: Any) -> pd.Series:
+    try:
+        return pd.Series(value, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError("statistic must return a number, a vector, a dict or a Series.") from None
+
+
 def _refit(result: MixedResults, statistic: Callable[..., Any], task: tuple[Any, int]) -> list[Any]:
     found = []
     for y in result._predictor.simulate(np.random.default_rng(task[0]), task[1], True):
@@ -79,7 +86,9 @@ def _refit(result: MixedResults, statistic: Callable[..., Any], task: tuple[Any,
         layout.response = layout.respond(y)
         again = estimate(layout, layout.response, result.reml, 200, known=True)
         if again.record.converged:
-            found.append(np.ravel(statistic(type(result)(model, again, result.df_method))))
+            found.append(
+                _as_series(statistic(type(result)(model, again, result.df_method))).to_numpy()
+            )
     return found
 
 
@@ -93,7 +102,9 @@ def bootstrap(
         names = [label(c.group, c.parameter.name) for c in components(fit, fit.theta, fit.sigma2)]
         observed = pd.Series(_parameters(result), [*result.model.exog_names, *names])
     else:
-        observed = pd.Series(statistic(result), dtype=float)
+        if not callable(statistic):
+            raise InputError("statistic must be a function of the results, as lambda r: r.icc.")
+        observed = _as_series(statistic(result))
     tasks = list(zip(spawn_seeds(seed, len(sizes)), sizes, strict=True))
     work = partial(_refit, result, statistic or _parameters)
     draws = [

@@ -119,7 +119,7 @@ def series_covariance(estimate: Estimate, label: Any) -> pd.DataFrame:
         raise InputError("The residuals are independent; residual_variances gives their variance.")
     index = np.arange(len(layout.series.order))
     if grouping:
-        if label is not None and label not in grouping.labels:
+        if label is not None and label not in grouping.labels.tolist():
             hint = suggestion(str(label), map(str, grouping.labels))
             raise InputError(f"{grouping.name!r} has no series {label!r}. {hint}")
         code = (

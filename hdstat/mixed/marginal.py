@@ -69,7 +69,7 @@ def read_spec(spec: str | Sequence[str], known: Sequence[str]) -> tuple[list[str
     if isinstance(spec, str) and spec not in known:
         sides = [re.split(r"[*:+,]", side) for side in spec.lstrip("~ ").split("|", 1)]
     else:
-        sides = [[spec] if isinstance(spec, str) else list(spec)]
+        sides = [list(spec) if isinstance(spec, list | tuple) else [str(spec)]]
     compared, within = ([str(name).strip(" `") for name in side] for side in [*sides, []][:2])
     for name in [*compared, *within] or [""]:
         if name not in known:
@@ -84,6 +84,8 @@ def grid_values(design: Design, at: Mapping[str, Any]) -> dict[str, list[Any]]:
 
     As in R's emmeans, a covariate stands at its mean unless it has only two values.
     """
+    if not isinstance(at, Mapping):
+        raise InputError(f"at must map predictors to values, as in at={{'x': [1, 2]}}, not {at!r}.")
     predictors, factors = design.predictors(), design.encoder.factor_sources
     found: dict[str, list[Any]] = {}
     for name, column in predictors.items():

@@ -16,6 +16,8 @@ from hdstat.mixed.estimation import Estimate
 from hdstat.mixed.inputs import RandomArrays
 from hdstat.mixed.layout import Layout, read_weights
 
+_WEIGHTS = "(weights)"
+
 
 class Targets(NamedTuple):
     """Rows to predict.
@@ -60,19 +62,22 @@ class Predictor:
     @cached_property
     def effects(self) -> list[np.ndarray]:
         """Each term's predicted effects in the engine's basis, a row for each level."""
-        system, found = self.at.system, []
-        for span in system.space.spans:
-            start, stop, width = system.steps[span.start]
-            spherical = self.at.normal.effects[-1, start:stop].reshape(-1, width) * self._length
-            found.append(spherical @ self._root[span, span].T)
+        system, terms, found = self.at.system, self.layout.terms, []
+        for t, span in enumerate(system.space.spans):
+            spherical = self.at.normal.effects[-1, self._columns(terms[t].grouping.size)[span]]
+            found.append(spherical.T @ self._root[span, span].T * self._length)
         return found
+
+    def _columns(self, count: int) -> np.ndarray:
+        """Return the columns of the whole Z for the first `count` levels of each term."""
+        last = [[term.grouping.size - 1] for term in self.layout.terms]
+        return self.at.system.columns(np.minimum(np.arange(count), last))
 
     def conditional_covariances(self, chosen: list[int]) -> np.ndarray:
         """Return each level's covariance, given y and beta, of the terms of one grouping."""
         layout, system = self.layout, self.at.system
-        levels = np.arange(layout.terms[chosen[0]].grouping.size)
         own = np.flatnonzero(np.isin(layout.space.term, chosen))
-        cols = system.columns(np.tile(levels, (len(layout.terms), 1)))[own]
+        cols = self._columns(layout.terms[chosen[0]].grouping.size)[own]
         root = block_diag(*(layout.terms[t].basis for t in chosen)) @ self._root[np.ix_(own, own)]
         inverse = self._inverse[system.pattern.locate(cols, cols)].transpose(2, 0, 1)
         return self.estimate.sigma2 * root @ inverse @ root.T
@@ -148,12 +153,10 @@ def new_targets(
             )
         labels.setdefault(name, name)
     if with_noise:
-        for name in layout.strata.parts if layout.strata else ():
-            labels[name] = name if vectors["variance_by"] is None else vectors["variance_by"]
-        if roles.weights:
-            columns[roles.weights] = (
-                roles.weights if vectors["weights"] is None else vectors["weights"]
-            )
+        strata = layout.strata.parts if layout.strata else ()
+        labels |= {key: _source(key, vectors, "variance_by") for key in strata}
+        if roles.weights or vectors["weights"] is not None:
+            columns[_WEIGHTS] = _source(roles.weights or "", vectors, "weights")
     slopes = [key for part in random for key in part.encoder.plain if design.formula is None]
     if not set(slopes) <= set(columns):
         raise InputError("The model has random slopes, so predict needs groups= and exog_re=.")
@@ -164,6 +167,15 @@ def new_targets(
     for t, term in enumerate(layout.terms if conditional else ()):
         groups[t] = term.grouping.match([rows.sample.labels[name] for name in term.grouping.parts])
     return Targets(rows.X[:, layout.kept], Z, groups), rows
+
+
+def _source(key: str, vectors: dict[str, Any], argument: str) -> Any:
+    """Return the vector that was passed for new rows, or else the model's own column."""
+    if vectors[argument] is None and key.startswith("("):
+        raise InputError(
+            f"The model was given a vector for {key}; pass the new rows' as {argument}=."
+        )
+    return key if vectors[argument] is None else vectors[argument]
 
 
 def residual_variance(estimate: Estimate, rows: NewRows | None) -> np.ndarray:
@@ -181,6 +193,8 @@ def residual_variance(estimate: Estimate, rows: NewRows | None) -> np.ndarray:
             )
     elif layout.strata:
         stratum = layout.strata.codes
-    weights = read_weights(sample.columns, layout.roles.weights)
+    weights = layout.weights
+    if rows:
+        weights = read_weights(sample.columns, _WEIGHTS) if _WEIGHTS in sample.columns else None
     variance = estimate.variances(estimate.theta, estimate.sigma2)[stratum]
     return variance if weights is None else variance / weights

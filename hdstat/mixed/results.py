@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from hdstat.core.checks import check_choice, check_count, check_flag, check_memory
+from hdstat.core.errors import InputError
 from hdstat.core.hypotheses import t_quantile
 from hdstat.core.resampling import generator
 from hdstat.core.results import LikelihoodCriteria, WaldResults
@@ -325,19 +326,22 @@ class MixedResults(LikelihoodCriteria, WaldResults):
         noisy = (
             check_choice("interval", interval, (None, "confidence", "prediction")) == "prediction"
         )
-        rows, targets = None, None
-        if new is None:
-            targets = prediction.own_targets(self._layout, random_effects)
-        else:
-            vectors = {
-                "groups": groups,
-                "exog_re": exog_re,
-                "variance_by": variance_by,
-                "weights": weights,
-            }
+        vectors = {
+            "groups": groups,
+            "exog_re": exog_re,
+            "variance_by": variance_by,
+            "weights": weights,
+        }
+        if new is not None:
             targets, rows = prediction.new_targets(
                 self._layout, new, random_effects, noisy, vectors
             )
+        elif any(vector is not None for vector in vectors.values()):
+            raise InputError(
+                "groups, exog_re, variance_by and weights describe new rows: pass those too."
+            )
+        else:
+            targets, rows = prediction.own_targets(self._layout, random_effects), None
         mean = self._predictor.mean(targets)
         if interval is None:
             return rows.series(mean) if rows else pd.Series(mean, self.model.design.index)

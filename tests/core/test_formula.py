@@ -156,9 +156,10 @@ def test_callers_names_work_and_pickle():
     assert_allclose(copy.design.encode(DATA).X[:, 3:5], np.c_[DATA["x"] ** 3, DATA["z"] * 3])
 
 
-def test_a_term_that_depends_on_other_rows_cannot_predict():
+@pytest.mark.parametrize("term", ["I(x - x.mean())", "I(x > x.mean())", "I(x == x.min())"])
+def test_a_term_that_depends_on_other_rows_cannot_predict(term):
     with pytest.raises(hd.InputError, match="depends on other rows"):
-        design("y ~ I(x - x.mean())").encode(DATA)
+        design(f"y ~ {term}").encode(DATA)
 
 
 @pytest.mark.parametrize(
@@ -208,3 +209,19 @@ def test_formulaic_encodes_its_own_formulas():
             built.encode(DATA.assign(**{column: value}))
     with pytest.raises(hd.InputError, match="XOR"):
         design(formulaic.Formula("y ~ I(k^2)"))
+
+
+def test_booleans_add_as_numbers():
+    built = design("y ~ 0 + I((x > 2) + flag) + I(-flag - ((x > 2) & (z > 2)))")
+    big, flag = 1 * (DATA["x"] > 2), 1 * DATA["flag"]
+    assert_allclose(built.X, np.c_[big + flag, -flag - big * (DATA["z"] > 2)])
+
+
+def test_reference_level_as_text():
+    built = design("y ~ relevel(factor(k), ref='2')")
+    assert [name[-4:] for name in built.names[1:]] == ["T.1]", "T.3]"]
+
+
+def test_labels_that_floats_would_merge():
+    with pytest.raises(hd.InputError, match="as text"):
+        design("y ~ C(k)", DATA.assign(k=DATA["k"] + 10**17))

@@ -34,6 +34,9 @@ def test_independent_errors_give_ordinary_least_squares():
             getattr(ours.f_test(hypothesis), name), getattr(theirs.f_test(hypothesis), name)
         )
     assert ours.f_test("x = 1, z = 0, x + z = 1").df_num == 2
+    assert ours.t_test(pd.Series({"z": 1, "x": -1})).effect == ours.t_test("z = x").effect
+    with pytest.raises(hd.InputError, match="cannot be read"):
+        ours.t_test("")
     with pytest.raises(hd.InputError, match="contradict"):
         ours.f_test("x = 1, x = 2")
     with pytest.raises(hd.InputError, match="names in params"):

@@ -119,3 +119,12 @@ def test_aliasing_keeps_the_first_independent_columns():
     r = triangle(matrix)
     assert independent_columns(r).tolist() == [True, False, False, True, False, True]
     assert_allclose((r.T @ r).diagonal(), (matrix**2).sum(axis=0))
+
+
+def test_one_label_as_number_and_as_text():
+    assert Table(pd.DataFrame({"g": [308, "308", 309.0]})).factor("g").codes.tolist() == [0, 0, 1]
+
+
+def test_dates_stay_whole_days_when_the_clocks_change():
+    days = pd.date_range("2024-03-29", periods=5, tz="Europe/Paris")
+    assert (np.diff(Table(pd.DataFrame({"t": days})).column("t")) == np.timedelta64(1, "D")).all()

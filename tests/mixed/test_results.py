@@ -171,3 +171,20 @@ def test_caterpillar_shows_the_sorted_effects():
     )
     assert_allclose(ax.lines[0].get_xdata().astype(float), effects)
     assert [label.get_text() for label in ax.get_yticklabels()] == list(effects.index)
+
+
+def test_a_comparison_leaves_its_covariate_at_the_mean():
+    data = SLEEP.assign(odd=np.arange(180) // 10 % 2 == 1)
+    result = fit("Reaction ~ odd + I(Days > 2) + (1 | Subject)", data)
+    expected = result.predict({"Days": 4.5, "odd": [False, True]}, random_effects=False)
+    assert_allclose(result.emmeans("odd")["estimate"], expected)
+
+
+def test_weights_of_new_rows():
+    result = fit("Reaction ~ Days + (1 | Subject)", weights=1 + SLEEP["Days"])
+    once, often = (result.predict(SLEEP[:1], interval="prediction", weights=[w]) for w in (1, 4))
+    assert_allclose(once["se"] ** 2 - often["se"] ** 2, 0.75 * result.scale)
+    with pytest.raises(hd.InputError, match="weights="):
+        result.predict(SLEEP, interval="prediction")
+    with pytest.raises(hd.InputError, match="new rows"):
+        result.predict(weights=np.ones(180))

@@ -75,6 +75,10 @@ class System:
                 (size + a, size + sizes[t], widths[t]) for a in range(widths[t])
             ]
             size += sizes[t]
+        # Rare levels go first: they join few others, so more of the factor stays sparse.
+        self._ranks = [
+            np.bincount(g).argsort(kind="stable").argsort() for g in rows.groups if len(sizes) > 1
+        ]
         self.cols = left = self.columns(rows.groups)
         banded = isinstance(structure, ChainCorrelation) and not structure.level(np.zeros(2))
         self.wide = widen(rows, left, space.spans, banded) if structure else None
@@ -89,6 +93,10 @@ class System:
 
     def columns(self, groups: np.ndarray) -> np.ndarray:
         """Return the columns of the whole Z that rows with these levels use."""
+        if self._ranks:
+            groups = np.array(
+                [rank[codes] for rank, codes in zip(self._ranks, groups, strict=True)]
+            )
         return groups.take(self.space.term, axis=0) * self.steps[:, 2:] + self.steps[:, :1]
 
 

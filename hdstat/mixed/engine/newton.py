@@ -82,6 +82,8 @@ def _propose(at: Evaluation, secants: np.ndarray) -> tuple[Chart, np.ndarray, np
 
 def _line_search(at: Evaluation, direction: np.ndarray, promise: float) -> Evaluation | None:
     noise = 1e-13 * (abs(at.deviance) + at.system.dof)
+    if promise < _ROUGH:  # near a singular R, the gradient outlasts the deviance's last digits
+        noise = max(noise, _ROUGH / 10)
     length = 1.0
     for _ in range(20):
         trial = evaluate(at.system, at.point.theta + length * direction)
