@@ -61,6 +61,9 @@ class Results:
     record : FitRecord
     """
 
+    #: The attributes that `glance` reports besides those of every fit.
+    _glance: tuple[str, ...] = ()
+
     def __init__(self, model: Any, record: FitRecord) -> None:
         self.model, self.record = model, record
 
@@ -88,6 +91,15 @@ class Results:
             It prints as text, and has `as_html` and `as_latex`.
         """
         raise NotImplementedError
+
+    def tidy(self) -> pd.DataFrame:
+        """Return the estimates as a plain table with one row for each, as R's broom does."""
+        raise NotImplementedError
+
+    def glance(self) -> pd.DataFrame:
+        """Return the fit's single values in one row, as R's broom does."""
+        names = ("nobs", "n_dropped", *self._glance, "converged")
+        return pd.DataFrame([{name: getattr(self, name) for name in names}])
 
     def _summary(
         self,
@@ -230,12 +242,30 @@ class WaldResults(Results):
         rows, null, _ = read_hypothesis(hypothesis, self._names, joint_units=unit)
         return self._f_test(rows, null)
 
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the coefficients as a plain table, as R's broom does.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals.
+
+        Returns
+        -------
+        DataFrame
+            The columns term, estimate, se, df, statistic, pvalue, lower and upper.
+        """
+        table = self._coefficients.summary_frame(alpha).rename(columns={"t": "statistic"})
+        return table.reset_index(names="term")
+
     def _coefficient_table(self, title: str = "Coefficients", alpha: float = 0.05) -> SummaryTable:
         return self._coefficients.table(title, alpha)
 
 
 class LikelihoodCriteria:
     """AIC and BIC for Results that have `llf`, `n_params` and `nobs`."""
+
+    _glance: tuple[str, ...] = ("n_params", "llf", "aic", "bic")
 
     if TYPE_CHECKING:
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from hdstat.core.errors import InputError
 from hdstat.core.results import FitRecord
-from hdstat.mixed.engine.likelihood import Evaluation, System
-from hdstat.mixed.engine.newton import Optimum, evaluate, minimise
+from hdstat.mixed.engine.likelihood import Evaluation, System, evaluate
+from hdstat.mixed.engine.newton import Optimum, minimise
 from hdstat.mixed.engine.pooling import pool
 from hdstat.mixed.engine.starting import first_guess, match_moments
 from hdstat.mixed.identification import check_identified
@@ -117,7 +117,7 @@ def estimate(
         )
     if not known:
         check_identified(layout, at)
-    at = match_moments(at, [term.grouping.size for term in layout.terms])
+    at = match_moments(at)
     optima = [minimise(start, max_iter) for start in _promising(at, starts)]
     if space.spans and structure and n <= _FEW and any(o.held.any() for o in optima):
         optima += [minimise(start, max_iter) for start in _opposites(at, optima[0].at)]

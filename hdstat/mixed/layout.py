@@ -92,7 +92,8 @@ class Layout:
         bounds = structure.bounds(self.series.timing) if structure and self.series else []
         self.strata = self._strata()
         n_strata = self.strata.size if self.strata else 1
-        self.space = Space([len(term.names) for term in self.terms], n_strata, bounds)
+        widths = [len(term.names) for term in self.terms]
+        self.space = Space(widths, [term.grouping.size for term in self.terms], n_strata, bounds)
 
         levels = [term.grouping.codes for term in self.terms]
         groups = levels[0][None] if len(levels) == 1 else np.array(levels, np.intp).reshape(-1, n)

@@ -40,6 +40,14 @@ class MixedResults(LikelihoodCriteria, WaldResults):
     """
 
     model: MixedModel
+    _glance = (
+        *LikelihoodCriteria._glance,
+        "reml",
+        "scale",
+        "icc",
+        "rsquared_marginal",
+        "rsquared_conditional",
+    )
 
     def __init__(self, model: MixedModel, estimate: Estimate, df_method: str) -> None:
         super().__init__(model, estimate.record)

@@ -8,7 +8,8 @@ import numpy as np
 
 from hdstat.core.checks import check_memory
 from hdstat.core.progress import progress
-from hdstat.mixed.engine.newton import Optimum, evaluate
+from hdstat.mixed.engine.likelihood import evaluate
+from hdstat.mixed.engine.newton import Optimum
 
 _STEP = 1e-4  # in standard errors
 

@@ -242,3 +242,11 @@ class Evaluation:
     def rss_slope(self) -> np.ndarray:
         """The derivatives of the log of `rss`."""
         return self._working[1]
+
+
+def evaluate(system: System, theta: np.ndarray) -> Evaluation | None:
+    """Evaluate the model at the feasible point nearest to `theta`; None if V is singular there."""
+    try:
+        return Evaluation(system, system.space.point(theta))
+    except np.linalg.LinAlgError:
+        return None

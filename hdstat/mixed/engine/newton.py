@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from hdstat.core.progress import progress
-from hdstat.mixed.engine.likelihood import Evaluation, System
+from hdstat.mixed.engine.likelihood import Evaluation, evaluate
 from hdstat.mixed.engine.newton_kernels import bounded_step, correct
 from hdstat.mixed.engine.parameters import Chart
+from hdstat.mixed.engine.starting import match_moments
 
-TOLERANCE = 1e-11  # on the fall in deviance that a step promises: 2e-6 of a standard error
+TOLERANCE = 1e-12  # on the fall in deviance that a step promises: 1e-6 of a standard error
 _ROUGH = 1e-6  # the same, where rounding stops further progress
+_CLOSE = 1e-3  # after a step this short, the information has hardly changed
 _MEMORY = 8  # secants
 
 
@@ -32,20 +34,14 @@ class Optimum(NamedTuple):
     iterations: int
 
 
-def evaluate(system: System, theta: np.ndarray) -> Evaluation | None:
-    """Evaluate the model at the feasible point nearest to `theta`; None if V is singular there."""
-    try:
-        return Evaluation(system, system.space.point(theta))
-    except np.linalg.LinAlgError:
-        return None
-
-
 def minimise(at: Evaluation, max_iter: int) -> Optimum:
     """Search from `at` until a step promises nothing more."""
     secants = np.empty((0, 2, at.system.space.size))
-    best, stalls = np.inf, 0
+    best, promise, stalls = np.inf, np.inf, 0
     for iteration in progress(range(max_iter + 1), "Fitting"):
-        chart, step, held, promise = _propose(at, secants)
+        if promise > _CLOSE or iteration % 4 == 0:
+            information = at.information
+        chart, step, held, promise = _propose(at, information, secants)
         stalls += 0.9 * best < promise < _ROUGH
         best = min(best, promise)
         converged = promise < (TOLERANCE if stalls < 4 else _ROUGH)
@@ -53,7 +49,7 @@ def minimise(at: Evaluation, max_iter: int) -> Optimum:
         landing = converged and stalls < 4 and any(0 < abs(size) < 1 for size in step[held])
         if (converged and not landing) or iteration == max_iter:
             break
-        after = _line_search(at, np.dot(chart.basis, step), promise)
+        after = _leap(at, step, promise) or _line_search(at, np.dot(chart.basis, step), promise)
         if after is None and not len(secants):
             converged = promise < _ROUGH
             break
@@ -67,17 +63,32 @@ def minimise(at: Evaluation, max_iter: int) -> Optimum:
     return Optimum(at, chart, held, converged, iteration)
 
 
-def _propose(at: Evaluation, secants: np.ndarray) -> tuple[Chart, np.ndarray, np.ndarray, float]:
+def _propose(
+    at: Evaluation, information: np.ndarray, secants: np.ndarray
+) -> tuple[Chart, np.ndarray, np.ndarray, float]:
     """Return a chart, a step in it, the coordinates held at a limit, and the promised fall."""
     space = at.system.space
     chart = space.chart(at.point, at.gradient)
     step, held = np.zeros(space.size), np.empty(space.size, dtype=bool)
-    work, hessian = np.empty((space.size + 2, space.size)), at.information.copy()
+    work, hessian = np.empty((space.size + 2, space.size)), information.copy()
     correct(hessian, secants, work[0])  # the information alone would converge only linearly
     hessian = np.dot(np.dot(chart.basis.T, hessian), chart.basis)
     gradient = np.dot(at.gradient, chart.basis)
     bounded_step(gradient, hessian, chart.limits, space.anchor, work, held, step)
     return chart, step, held, -float(np.dot(gradient, step))
+
+
+def _leap(at: Evaluation, step: np.ndarray, promise: float) -> Evaluation | None:
+    """Match moments instead of stepping, if a variance is far off and that gains enough."""
+    space = at.system.space
+    if (
+        promise > 1
+        and (np.abs(step[: space.n_random][space.on_diagonal]) > 0.7 * at.point.values).any()
+    ):
+        after = match_moments(at)
+        if at.deviance - after.deviance > 0.1 * promise:
+            return after
+    return None
 
 
 def _line_search(at: Evaluation, direction: np.ndarray, promise: float) -> Evaluation | None:

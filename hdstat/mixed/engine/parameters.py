@@ -51,6 +51,8 @@ class Space:
     ----------
     spans : list of slice
         Each random term's variables in Z. G is block diagonal over them.
+    levels : sequence of int
+        How many groups each term has in the data.
     term : ndarray of int
         The term of each variable in Z.
     row, column : ndarray of int
@@ -62,8 +64,13 @@ class Space:
     """
 
     def __init__(
-        self, widths: Sequence[int], n_strata: int, bounds: Sequence[tuple[float, float]]
+        self,
+        widths: Sequence[int],
+        levels: Sequence[int],
+        n_strata: int,
+        bounds: Sequence[tuple[float, float]],
     ) -> None:
+        self.levels = levels
         self.spans = [
             slice(end - q, end) for end, q in zip(accumulate(widths), widths, strict=True)
         ]

@@ -8,8 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from hdstat.mixed.correlation import TableCorrelation
-from hdstat.mixed.engine.likelihood import Evaluation, System
-from hdstat.mixed.engine.newton import evaluate
+from hdstat.mixed.engine.likelihood import Evaluation, System, evaluate
 from hdstat.mixed.engine.rows import equal_runs
 
 
@@ -45,10 +44,11 @@ def _sample_correlations(system: System, structure: TableCorrelation) -> np.ndar
     return (sums[0] / np.sqrt(sums[1] * sums[2] + 1e-300))[1:]
 
 
-def match_moments(at: Evaluation, levels: Sequence[int]) -> Evaluation:
+def match_moments(at: Evaluation) -> Evaluation:
     """Move each G to the spread of its predicted effects, as if the groups were balanced.
 
-    Newton steps on the average information can at most double a variance that is too small.
+    Newton steps on the average information at most double a variance that is too small,
+    and overshoot one that is too large.
     """
     system, space = at.system, at.system.space
     for _ in range(10 if space.spans else 0):
@@ -56,7 +56,7 @@ def match_moments(at: Evaluation, levels: Sequence[int]) -> Evaluation:
         observed = space.slope_matrix(-system.dof * at.rss_slope)
         slope = space.slope_matrix(at.gradient)
         expected, new = slope + observed, G.copy()
-        for span, count in zip(space.spans, levels, strict=True):
+        for span, count in zip(space.spans, space.levels, strict=True):
             inverse, failed = lapack.dposv(expected[span, span], np.eye(span.stop - span.start))[1:]
             if not failed:
                 new[span, span] -= count * inverse @ slope[span, span] @ inverse
