@@ -1,0 +1,65 @@
+"""What benchmarks/scaling.py times. Each family's module lists its `JOBS`.
+
+These modules are also imported where only a peer is installed, so they import hdstat and the
+peers inside functions.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Peer(NamedTuple):
+    """The fastest other package for a job.
+
+    `call` fits the frame and returns numbers to compare with the job's `answer`. It is a Python
+    function, or R code in which the frame is ``d``. `agree` takes our numbers and the peer's.
+    """
+
+    package: str
+    call: Callable | str
+    agree: Callable
+
+
+class Job(NamedTuple):
+    """One model on one kind of input.
+
+    Attributes
+    ----------
+    sizes : dict
+        The argument of `make`, by label: small, usual, and ten times the usual.
+    make : callable
+        Simulates a pandas frame of that size.
+    fit : callable
+        Takes the frame, from pandas or polars, and returns Results.
+    arrays : callable or None
+        Takes the frame, and returns a call without arguments to the array constructor's fit.
+    predict, resample : callable or None
+        Take the Results and the frame.
+    answer : callable
+        Takes the Results and the frame, and returns numbers.
+    linear : bool
+        Whether the work is linear in the size.
+    """
+
+    name: str
+    sizes: dict
+    make: Callable
+    fit: Callable
+    answer: Callable
+    arrays: Callable | None = None
+    predict: Callable | None = None
+    resample: Callable | None = None
+    peer: Peer | None = None
+    linear: bool = True
+
+
+def within(tolerance):
+    """Return the test that two lists of numbers differ by at most `tolerance`."""
+    return lambda ours, theirs: all(
+        abs(a - b) <= tolerance for a, b in zip(ours, theirs, strict=True)
+    )
+
+
+def at_least(slack):
+    """Return the test that our values, such as log-likelihoods, are at most `slack` lower."""
+    return lambda ours, theirs: all(a >= b - slack for a, b in zip(ours, theirs, strict=True))

@@ -1,0 +1,149 @@
+"""Mixed models on simulated data that is unbalanced, shuffled and irregularly timed."""
+
+import numpy as np
+import pandas as pd
+
+from jobs import Job, Peer, at_least
+
+
+def visits(n):
+    """Simulate groups of very unequal sizes, with random slopes and serial correlation."""
+    rng = np.random.default_rng(n)
+    size = np.exp(0.7 * rng.standard_normal(n // 8))
+    g = np.sort(rng.choice(len(size), n, p=size / size.sum()))
+    t, x, noise = rng.uniform(0, 10, n), rng.standard_normal(n), rng.standard_normal(n)
+    t = t[np.lexsort((t, g))]
+    decay = np.exp(-np.diff(t, prepend=0).clip(0)) * (np.diff(g, prepend=-1) == 0)
+    for i in np.flatnonzero(decay):
+        noise[i] = decay[i] * noise[i - 1] + np.sqrt(1 - decay[i] ** 2) * noise[i]
+    level, slope = rng.standard_normal((2, len(size)))[:, g]
+    y = 0.5 * x + level + (0.2 + 0.3 * slope) * t + noise
+    return pd.DataFrame({"y": y, "x": x, "t": t, "g": g}).sample(frac=1, random_state=0)
+
+
+def long_series(n):
+    """Simulate four AR(1) series with a tenth of the times missing."""
+    from scipy.signal import lfilter
+
+    rng = np.random.default_rng(n)
+    y = lfilter([1], [1, -0.8], rng.standard_normal((4, n * 10 // 36))) + rng.standard_normal(
+        (4, 1)
+    )
+    g, t = np.indices(y.shape).reshape(2, -1)
+    x = rng.standard_normal(y.size)
+    return pd.DataFrame({"y": y.ravel() + x, "x": x, "t": t, "g": g}).sample(
+        frac=0.9, random_state=0
+    )
+
+
+def many_levels(n):
+    """Add a fixed factor of up to 300 levels."""
+    frame = visits(n)
+    codes = np.random.default_rng(0).integers(0, min(300, n // 10), n)
+    return frame.assign(f=[f"f{code}" for code in codes], y=frame["y"] + np.sin(codes))
+
+
+def ratings(raters):
+    """Simulate six ratings a rater, on average, of 0.4 items a rater with skewed popularity."""
+    rng, n, items = np.random.default_rng(raters), 6 * raters, raters * 2 // 5
+    popularity = np.exp(1.5 * rng.standard_normal(items))
+    g = np.r_[np.arange(raters), rng.integers(0, raters, n - raters)]
+    item = rng.permutation(
+        np.r_[np.arange(items), rng.choice(items, n - items, p=popularity / popularity.sum())]
+    )
+    x = rng.standard_normal(n)
+    y = (
+        x
+        + rng.standard_normal(raters)[g]
+        + 0.6 * rng.standard_normal(items)[item]
+        + rng.standard_normal(n)
+    )
+    return pd.DataFrame({"y": y, "x": x, "g": g, "item": item})
+
+
+def job(name, sizes, make, formula, peer, structure=None, linear=True):
+    def fit(frame):
+        import hdstat as hd
+
+        correlation = structure and getattr(hd, structure)("g", "t")
+        return hd.MixedModel.from_formula(formula, frame, correlation=correlation).fit()
+
+    def arrays(frame):
+        import patsy
+
+        import hdstat as hd
+
+        X = np.asarray(patsy.dmatrix(formula.split("~")[1].split("+ (")[0], frame))
+        groups = {name: frame[name].to_numpy() for name in ("g", "item") if name in frame}
+        Z = np.c_[np.ones(len(X)), frame["t"]] if "(t |" in formula else None
+        y, correlation = (
+            frame["y"].to_numpy(),
+            structure and getattr(hd, structure)(groups["g"], frame["t"].to_numpy()),
+        )
+        return lambda: hd.MixedModel(y, X, groups, Z, correlation=correlation).fit()
+
+    return Job(
+        f"MixedModel, {name}",
+        sizes,
+        make,
+        fit,
+        answer=lambda result, frame: [result.llf],
+        arrays=arrays,
+        predict=lambda result, frame: result.predict(frame, interval="prediction"),
+        resample=(lambda result, frame: result.bootstrap(5)) if linear else None,
+        peer=peer,
+        linear=linear,
+    )
+
+
+def rust(fixed, slopes):
+    def call(frame):
+        from mixedlm_rs import mixedlm
+
+        return [mixedlm(fixed, frame, groups="g", re_formula=slopes).fit().llf]
+
+    return Peer("mixedlm-rs", call, at_least(1e-5))
+
+
+def in_r(package, call):
+    return Peer(package, f"as.numeric(logLik({call}))", at_least(1e-5))
+
+
+ROWS = {"400 rows": 400, "20,000 rows": 20_000, "200,000 rows": 200_000}
+JOBS = [
+    job("slopes", ROWS, visits, "y ~ x + t + (t | g)", rust("y ~ x + t", "~t")),
+    job(
+        "slopes and continuous AR(1)",
+        ROWS,
+        visits,
+        "y ~ x + t + (t | g)",
+        in_r("nlme", "lme(y ~ x + t, d, ~ t | g, corCAR1(form = ~ t | g))"),
+        "ContinuousAR1",
+    ),
+    job(
+        "four long AR(1) series",
+        ROWS,
+        long_series,
+        "y ~ x + (1 | g)",
+        in_r("nlme", "lme(y ~ x, d, ~ 1 | g, corAR1(form = ~ t | g))"),
+        "AR1",
+    ),
+    job(
+        "a factor of 300 levels",
+        {"400 rows": 400, "6,000 rows": 6000, "60,000 rows": 60_000},
+        many_levels,
+        "y ~ f + x + (1 | g)",
+        rust("y ~ f + x", "~1"),
+    ),
+    job(
+        "crossed",
+        {"100 x 40 levels": 100, "5,000 x 2,000": 5000, "50,000 x 20,000": 50_000},
+        ratings,
+        "y ~ x + (1 | g) + (1 | item)",
+        in_r(
+            "lme4",
+            "lmer(y ~ x + (1 | g) + (1 | item), d, control = lmerControl(calc.derivs = FALSE))",
+        ),
+        linear=False,
+    ),
+]
