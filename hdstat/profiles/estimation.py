@@ -1,0 +1,148 @@
+"""Choose the covariance, deal with the shifts, and estimate the curves that go with them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from hdstat.core.errors import InputError
+from hdstat.core.resampling import generator
+from hdstat.profiles.averaging import Average, average
+from hdstat.profiles.covariance import KINDS, Covariance
+from hdstat.profiles.lattice import Point
+from hdstat.profiles.likelihood import Curves, Fit, Likelihood, Noise
+from hdstat.profiles.mixture import Mixture
+from hdstat.profiles.segments import Cuts, identified, smoother
+from hdstat.profiles.selection import Move, exhaustive, gfoba, penalty
+
+Baseline = bool | Literal["select"]
+
+
+class Options(NamedTuple):
+    """The checked arguments of a fit. `cuts` are the given shifts, if `method` is "given"."""
+
+    method: str
+    cuts: Cuts
+    criterion: str
+    baseline: Baseline
+    seed: int
+    max_iter: int
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A finished fit.
+
+    Attributes
+    ----------
+    mixture : Mixture
+        The slope.
+    fit : Fit
+        The maximum likelihood for the selected shifts.
+    adjustments : ndarray
+        What each level adds to its theoretical curve.
+    noise_theta : tuple
+        The correlation by the replicates alone.
+    compared : dict
+        The `Noise` of each covariance that was tried, by title.
+    """
+
+    mixture: Mixture
+    fit: Fit
+    adjustments: np.ndarray
+    covariance: Covariance
+    noise_theta: Point
+    compared: dict[str, Noise]
+    average: Average | None
+    trace: list[Move]
+
+
+def fixed_and_free(baseline: Baseline, n_levels: int) -> tuple[Cuts, range]:
+    """Return the cuts that are always in, and those that a search may add."""
+    return (0,) * (baseline is True), range(baseline != "select", n_levels)
+
+
+def estimate(
+    curves: Curves, position: np.ndarray, correlation: str, nugget: bool | None, options: Options
+) -> Estimate:
+    """Fit the model. If `nugget` is None, a Gaussian correlation gets one where it needs one."""
+
+    def build(kind: str, with_nugget: bool = False) -> Likelihood:
+        return Likelihood(curves, Covariance(kind, position, with_nugget), options.max_iter)
+
+    kinds = KINDS if correlation == "auto" else (correlation,)
+    tried = [build(kind, bool(nugget) and kind == "gaussian") for kind in kinds]
+    if correlation == "auto" and nugget is None:
+        tried.append(build("gaussian", True))
+    likelihood = min(tried, key=lambda each: each.rough_noise.bic)
+    while True:
+        outcome, moves, fit = _handle_shifts(likelihood, options)
+        covariance, noise = likelihood.covariance, likelihood.noise
+        if nugget is not None or not any(map(covariance.needs_nugget, (noise.theta, fit.theta))):
+            break
+        tried.append(likelihood := build("gaussian", True))
+    mixture = Mixture.single(fit.cuts, len(curves.force), fit.slope, fit.slope_variance)
+    mixture = outcome.mixture if outcome else mixture
+    return Estimate(
+        mixture,
+        fit,
+        _adjustments(likelihood, fit, mixture),
+        covariance,
+        noise.theta,
+        {each.covariance.title: each.rough_noise for each in tried},
+        outcome,
+        moves,
+    )
+
+
+def _handle_shifts(
+    likelihood: Likelihood, options: Options
+) -> tuple[Average | None, list[Move], Fit]:
+    curves, cost = likelihood.curves, penalty(options.criterion, likelihood.curves.values.size)
+    fixed, free = fixed_and_free(options.baseline, len(curves.force))
+    if options.method == "given":
+        return None, [], likelihood.fit(fixed + options.cuts)
+    if options.method == "average":
+        outcome = _average(likelihood, bool(fixed), options.seed)
+        mixture = outcome.mixture
+        cuts = tuple(np.flatnonzero(mixture.probabilities > 0.5).tolist())
+        if not identified(cuts, curves.force):
+            cuts = tuple(np.flatnonzero(mixture.sets[mixture.weights.argmax()]).tolist())
+        return outcome, [], likelihood.fit(cuts)
+    if options.method == "gfoba":
+        fit, moves = gfoba(likelihood, fixed, free, cost)
+    else:
+        baselines = (True, False) if options.baseline == "select" else (bool(fixed),)
+        fit, moves = exhaustive(likelihood, baselines, cost)
+    return None, moves, fit
+
+
+def _average(likelihood: Likelihood, baseline: bool, seed: int) -> Average:
+    shapes = likelihood.statistics(likelihood.noise.theta).shapes
+    n_points = len(likelihood.curves.theory)
+    outcome = average(shapes, likelihood.mean_variances, n_points, baseline, generator(seed))
+    if not len(outcome.mixture.weights):
+        raise InputError(
+            "The modulus is not identified: the curves shift at every change of force, and a "
+            "shift cannot be told from bending. Measure at more forces."
+        )
+    return outcome
+
+
+def _adjustments(likelihood: Likelihood, fit: Fit, mixture: Mixture) -> np.ndarray:
+    """Estimate the segments' curves by generalised least squares, and average over the sets."""
+    _, means, counts, force, theory = likelihood.curves
+
+    def smooth(values: np.ndarray, unit: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        bent = smoother(mixture.sets, mixture.weights * mixture.slopes, weights) @ force
+        return smoother(mixture.sets, mixture.weights, weights) @ values - np.outer(bent, unit)
+
+    shape_weights = counts / fit.point
+    offset_weights = counts / (fit.q * (counts * fit.level + fit.profile) + fit.point)
+    # Level effects disturb a curve's height but not its shape, so heights have other weights.
+    found = likelihood.statistics(fit.theta)
+    offsets = found.offsets[:, None], found.theory[:1]
+    lift = smooth(*offsets, offset_weights) - smooth(*offsets, shape_weights)
+    return smooth(means, theory, shape_weights) + lift / np.sqrt(fit.q)

@@ -1,0 +1,50 @@
+"""What is known of the slope: a mixture of normal distributions, one for each set of shifts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from hdstat.profiles.segments import Cuts, as_rows
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Sets of cuts, as rows of flags, each with its probability, slope and standard error."""
+
+    sets: np.ndarray
+    weights: np.ndarray
+    slopes: np.ndarray
+    errors: np.ndarray
+
+    @classmethod
+    def single(cls, cuts: Cuts, n_levels: int, slope: float, variance: float) -> Mixture:
+        """Return the mixture that is sure of one set."""
+        return cls(as_rows(cuts, n_levels), np.ones(1), np.array([slope]), np.sqrt([variance]))
+
+    @property
+    def mean(self) -> float:
+        """The slope's expectation."""
+        return float(self.weights @ self.slopes)
+
+    @property
+    def variance(self) -> float:
+        """The slope's variance, within sets and between them."""
+        return float(self.weights @ (self.errors**2 + (self.slopes - self.mean) ** 2))
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """The probability of each cut."""
+        return np.minimum(self.weights @ self.sets, 1)
+
+    def quantile(self, p: float) -> float:
+        """Return the slope that is exceeded with probability 1 - `p`."""
+        own = self.slopes + special.ndtri(p) * self.errors
+        unit = float(self.errors.min())
+
+        def excess(slope: float) -> float:
+            return self.weights @ special.ndtr((slope - self.slopes) / self.errors) - p
+
+        return optimize.brentq(excess, own.min() - unit, own.max() + unit, xtol=1e-10 * unit)

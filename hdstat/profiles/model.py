@@ -1,0 +1,414 @@
+"""The mixed model for replicated profiles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.checks import check_choice, check_count, check_flag
+from hdstat.core.columns import as_numbers
+from hdstat.core.design import Design, array_design, formula_design
+from hdstat.core.encoding import portable
+from hdstat.core.errors import InputError, listing
+from hdstat.core.model import Model
+from hdstat.core.table import Table
+from hdstat.core.variables import caller_namespace
+from hdstat.profiles import baselines
+from hdstat.profiles.beam import FreeFreeBeam
+from hdstat.profiles.covariance import KINDS
+from hdstat.profiles.estimation import Baseline, Options, estimate, fixed_and_free
+from hdstat.profiles.likelihood import Curves
+from hdstat.profiles.modulus import ModulusResults, comparison
+from hdstat.profiles.results import ProfileResults
+from hdstat.profiles.scans import Names, arrange
+from hdstat.profiles.segments import Cuts, identified
+from hdstat.profiles.selection import penalty
+
+MOST_LEVELS = 200
+
+
+class ProfileModel(Model):
+    r"""Curves that are scanned several times at each of several loads, on a drifting instrument.
+
+    Scan i of level k, whose force is :math:`F_k`, reads at position x
+
+    .. math::
+
+        v_{ki}(x) = \beta F_k f(x) + \delta_0(x) + \sum_{h \in S, h < k} \delta_h(x)
+        + \alpha_k + \gamma_{ki} + \epsilon_{ki}(x)
+
+    f is the known `shape`, and the modulus is :math:`1 / \beta`. The initial bending
+    :math:`\delta_0` and the shifts :math:`\delta_h` are free curves, and the set S of steps with a
+    shift is unknown. The last three terms are random. This is equation 4.2 of Zhang's
+    dissertation (2015). Most users start at `from_formula`.
+
+    Parameters
+    ----------
+    endog : vector
+        The deflection at each point of each scan.
+    exog : vector
+        The force at each point.
+    position, level, replicate : vector
+    shape, correlation, nugget, order
+        As in `from_formula`.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> scans = hd.datasets.simulate_profiles(shifts=[3, 12])  # the modulus is 100 GPa
+    >>> result = hd.ProfileModel.from_formula(
+    ...     "deflection ~ force", scans, position="x", level="level", replicate="replicate",
+    ...     shape=hd.FreeFreeBeam(length=1250, width=115, thickness=95),
+    ... ).fit()
+    >>> lower, upper = result.modulus_conf_int()
+    >>> result.shifts, lower < 100 < upper
+    ([3, 12], True)
+    """
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        *,
+        position: Any,
+        level: Any,
+        replicate: Any,
+        shape: Callable[[np.ndarray], Any],
+        correlation: str = "auto",
+        nugget: bool | None = None,
+        order: Any = None,
+    ) -> None:
+        table = Table.from_matrix(exog, "exog", ["force"] if np.ndim(exog) == 1 else None)
+        roles = position, level, replicate
+        design = array_design(endog, table, **_inputs(*roles))
+        self._setup(design, table, roles, shape, correlation, nugget, order)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: Any,
+        data: Any,
+        *,
+        position: Any,
+        level: Any,
+        replicate: Any,
+        shape: Callable[[np.ndarray], Any],
+        correlation: str = "auto",
+        nugget: bool | None = None,
+        order: Any = None,
+    ) -> ProfileModel:
+        """Build the model from a frame with one row for each point of each scan.
+
+        Parameters
+        ----------
+        formula : str or formulaic.Formula
+            The response and one numeric term, as in ``"deflection ~ force"``.
+        data : DataFrame
+            From pandas or polars, in any order. A profile with a missing point is left out.
+        position : str or vector
+            Where the point lies. All profiles share one grid, which may be uneven.
+        level : str or vector
+            The setting of the force. Its sorted values are taken as the order of measurement, so
+            use numbers, times, numbered labels such as ``"L9"``, or an ordered Categorical.
+        replicate : str or vector
+            The scan within its level. Levels may have different numbers of them.
+        shape : FreeFreeBeam or function
+            The response at an array of positions, for a unit force and a modulus of 1.
+        correlation : {"auto", "independent", "ar1", "gaussian"}
+            Of the points along a profile. The Gaussian has a variance for each level. "auto"
+            takes the one with the lowest BIC for the scatter among replicates.
+        nugget : bool, optional
+            Whether a Gaussian correlation leaves a share of the variance independent. By
+            default it does where it would otherwise be singular, or where "auto" prefers that.
+        order : list, optional
+            The labels of `level` in the order measured, if that is not their own order.
+
+        Returns
+        -------
+        ProfileModel
+
+        Raises
+        ------
+        InputError
+            If the data cannot be used; the message names the cause and the remedy.
+        """
+        table, roles = Table(data), (position, level, replicate)
+        named = [role for role in roles if isinstance(role, str)]
+        design = formula_design(
+            formula, table, caller_namespace(), exclude=named, **_inputs(*roles)
+        )
+        return cls._from_design(design, table, roles, shape, correlation, nugget, order)
+
+    def _setup(
+        self,
+        design: Design,
+        table: Table,
+        roles: tuple[Any, Any, Any],
+        shape: Callable[[np.ndarray], Any],
+        correlation: str,
+        nugget: bool | None,
+        order: Any,
+    ) -> None:
+        self.design, self.shape = design, shape
+        self.correlation = check_choice("correlation", correlation, ("auto", *KINDS))
+        self.nugget = None if nugget is None else check_flag("nugget", nugget)
+        if nugget and correlation not in ("auto", "gaussian"):
+            raise InputError("nugget=True goes with correlation='gaussian' or 'auto'.")
+        self._column = _force_column(design)
+        self._names = names = Names(
+            design.response,
+            design.names[self._column],
+            *map(_name, roles, ("position", "level", "replicate")),
+        )
+        sample, inputs = design.sample, _inputs(*roles)
+        position = as_numbers(sample.columns[next(iter(inputs["columns"]))], names.position)
+        # The labels of dropped rows count too: they name what was lost.
+        level, replicate = (
+            table.factor(source, key) if design.n_dropped else sample.labels[key]
+            for key, source in inputs["labels"].items()
+        )
+        force = design.X[:, self._column]
+        self._scans = scans = arrange(
+            design.y, force, position, level, replicate, sample.complete, order, names
+        )
+        if len(scans.levels) > MOST_LEVELS:
+            raise InputError(
+                f"{names.level!r} has {len(scans.levels):,} levels; the limit is {MOST_LEVELS}. "
+                "A level is one setting of the force: merge equal ones, or fit the run in parts."
+            )
+        if isinstance(shape, FreeFreeBeam):
+            shape.check_positions(scans.position, names.position)
+        theory = self._theory(scans.position)
+        if np.ptp(theory) <= 1e-10 * np.abs(theory).max():
+            raise InputError(
+                "The modulus is not identified: shape is constant over the positions, so it "
+                "cannot be told from the levels' offsets. Use hd.MixedModel for a flat response."
+            )
+        self._curves = Curves(scans.values, scans.means, scans.counts, scans.force, theory)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | portable({"shape": self.shape})
+
+    def _theory(self, position: np.ndarray) -> np.ndarray:
+        """Evaluate the shape, which may be written for arrays or for single numbers."""
+        if not callable(self.shape):
+            raise InputError(
+                f"shape must be hd.FreeFreeBeam(...) or a function of position, not "
+                f"{self.shape!r:.60}."
+            )
+        try:
+            values = self.shape(position.copy())
+        except (TypeError, ValueError):
+            values = [self.shape(x) for x in position]
+        values = np.asarray(values, dtype=float)
+        if values.shape not in (position.shape, ()) or not np.isfinite(values).all():
+            raise InputError("shape must return one finite number for each position.")
+        return values + np.zeros(len(position))
+
+    @property
+    def exog(self) -> np.ndarray:
+        """The force in the complete rows, as one column."""
+        return self.design.X[:, [self._column]]
+
+    @property
+    def exog_names(self) -> list[str]:
+        """The force's name."""
+        return [self._names.force]
+
+    @property
+    def levels(self) -> pd.DataFrame:
+        """The levels in the order measured: number, force and number of complete profiles."""
+        scans = self._scans
+        columns = {"number": scans.numbers, "force": scans.force, "profiles": scans.counts}
+        return pd.DataFrame(columns, pd.Index(scans.levels, name=self._names.level))
+
+    @property
+    def left_out(self) -> list[tuple[Any, Any]]:
+        """The (level, replicate) of each profile that was left out for a missing point."""
+        return list(self._scans.left_out)
+
+    def fit(
+        self,
+        shifts: Any = "average",
+        criterion: str = "aic",
+        baseline: Baseline = True,
+        *,
+        seed: int = 0,
+        max_iter: int = 200,
+    ) -> ProfileResults:
+        """Estimate the modulus.
+
+        Parameters
+        ----------
+        shifts : {"average", "gfoba", "exhaustive"} or list of int
+            "average" weighs every set of shifts by its probability, so its interval allows for
+            not knowing them. "gfoba" is the published forward-backward selection, and
+            "exhaustive" searches all sets. In a list, shift h moves the levels after the h-th.
+        criterion : {"aic", "bic"}
+            What "gfoba" and "exhaustive" minimise.
+        baseline : bool or "select"
+            Whether the specimen may be bent or rough before any force. False is more precise
+            only if it is truly flat. "select" lets "gfoba" or "exhaustive" decide, as published.
+        seed : int
+            For the average over more than 18 levels, which samples the sets.
+        max_iter : int
+            The most scoring steps for the variances.
+
+        Returns
+        -------
+        ProfileResults
+
+        Raises
+        ------
+        InputError
+            If the modulus is not identified, or a beam's is negative or physically impossible.
+        """
+        method, cuts = "given", self._cuts(shifts)
+        if isinstance(shifts, str):
+            method = check_choice("shifts", shifts, ("average", "gfoba", "exhaustive"))
+        baseline = self._check_baseline(baseline, cuts)
+        if baseline == "select" and method in ("average", "given"):
+            raise InputError("baseline='select' needs shifts='gfoba' or shifts='exhaustive'.")
+        options = Options(
+            method,
+            cuts,
+            check_choice("criterion", criterion, ("aic", "bic")),
+            baseline,
+            check_count("seed", seed, 0),
+            check_count("max_iter", max_iter),
+        )
+        return self._fit(self.correlation, options)._checked()
+
+    def _fit(self, correlation: str, options: Options) -> ProfileResults:
+        found = estimate(self._curves, self._scans.position, correlation, self.nugget, options)
+        return ProfileResults(self, found, options)
+
+    def _cuts(self, shifts: Any) -> Cuts:
+        """Translate given shifts, which count all the data's levels, to the levels in use."""
+        if isinstance(shifts, str):
+            return ()
+        if not pd.api.types.is_list_like(shifts):
+            raise InputError(
+                f"shifts must be 'average', 'gfoba', 'exhaustive' or a list such as [3, 12], not "
+                f"{shifts!r:.60}."
+            )
+        numbers = self._scans.numbers
+        steps = [check_count("Each of shifts", h, numbers[0], numbers[-1] - 1) for h in shifts]
+        return tuple(np.unique(np.searchsorted(numbers, steps, side="right")).tolist())
+
+    def _check_baseline(self, baseline: Any, cuts: Cuts = ()) -> Baseline:
+        if not isinstance(baseline, bool | np.bool_):
+            check_choice("baseline", baseline, (True, False, "select"))
+        checked: Baseline = "select" if isinstance(baseline, str) else bool(baseline)
+        force = self._scans.force
+        if identified(fixed_and_free(checked, len(force))[0] + cuts, force):
+            return checked
+        if np.ptp(force) == 0:
+            raise InputError(
+                f"The modulus is not identified: {self._names.force!r} is the same at every "
+                "level, so bending cannot be told from the initial shape. Measure at more forces."
+            )
+        raise InputError(
+            "The modulus is not identified: there is a shift at every change of force, and the "
+            "shifts can absorb all the bending. Leave at least one change without a shift."
+        )
+
+    def fit_spar(self, criterion: str = "bic", baseline: Baseline = "select") -> ModulusResults:
+        """Fit SPAR (Deng et al. 2009): least squares on level means, with shifts chosen forwards.
+
+        Parameters
+        ----------
+        criterion : {"bic", "aic"}
+            AIC selects many false shifts here.
+        baseline : "select" or bool
+            As in `fit`.
+
+        Returns
+        -------
+        ModulusResults
+            For comparison only: its interval ignores the level effects and the selection.
+        """
+        return self._spar(criterion, baseline)._checked()
+
+    def _spar(self, criterion: str, baseline: Baseline) -> ModulusResults:
+        curves = self._curves
+        cost = penalty(check_choice("criterion", criterion, ("aic", "bic")), curves.means.size)
+        cuts = fixed_and_free(self._check_baseline(baseline), len(curves.force))
+        found = baselines.spar(curves, *cuts, cost)
+        return ModulusResults(self, f"SPAR by {criterion.upper()}", *found)
+
+    def fit_mw(self) -> ModulusResults:
+        """Fit by Mai and Wang's (2006) method: subtract the first level's mean, and regress.
+
+        Returns
+        -------
+        ModulusResults
+            For comparison only: it takes any shift for bending, and its interval is too short.
+        """
+        return self._mai_wang()._checked()
+
+    def _mai_wang(self) -> ModulusResults:
+        self._check_baseline(True)
+        return ModulusResults(self, "MW", *baselines.mai_wang(self._curves))
+
+    def compare_methods(
+        self, criterion: str = "aic", baseline: bool = True, *, seed: int = 0
+    ) -> pd.DataFrame:
+        """Estimate the modulus by every method.
+
+        Parameters
+        ----------
+        criterion, baseline, seed
+            As in `fit`. SPAR keeps the defaults of `fit_spar`.
+
+        Returns
+        -------
+        DataFrame
+            Rows for the average, GFoBa under each correlation, the exhaustive search, SPAR and
+            MW. `estimate`, `se`, `lower` and `upper` (95%) describe the modulus.
+        """
+        first = self.fit("average", criterion, baseline, seed=seed)
+        options = first._options
+        fits: list[ModulusResults] = [first]
+        fits += [self._fit(kind, options._replace(method="gfoba")) for kind in KINDS]
+        fits.append(self._fit(self.correlation, options._replace(method="exhaustive")))
+        for fit in fits[1:]:
+            fit.record.warn()
+        fits += [self._spar("bic", "select"), self._mai_wang()]
+        names = [fit.method for fit in fits]
+        names[1:4] = [f"{name}, {kind}" for name, kind in zip(names[1:4], KINDS, strict=True)]
+        return comparison(fits, names)
+
+
+def _inputs(position: Any, level: Any, replicate: Any) -> dict[str, Any]:
+    """Key a column by its name, and a vector by its role, in brackets to avoid a clash."""
+    roles = {"(position)": position, "(level)": level, "(replicate)": replicate}
+    for role, source in roles.items():
+        if source is None:
+            raise InputError(f"{role[1:-1]} must be a column's name or a vector, not None.")
+    keyed = [
+        (source if isinstance(source, str) else role, source) for role, source in roles.items()
+    ]
+    if len(dict(keyed)) < 3:
+        raise InputError("position, level and replicate must be three different columns.")
+    return {"columns": dict(keyed[:1]), "labels": dict(keyed[1:])}
+
+
+def _name(source: Any, role: str) -> str:
+    return source if isinstance(source, str) else str(getattr(source, "name", None) or role)
+
+
+def _force_column(design: Design) -> int:
+    """Find the one term. A formula's intercept is part of the initial bending."""
+    terms = [name for name in design.names if name != "Intercept"]
+    for name in design.encoder.factor_sources:
+        as_numbers(design.sample.columns[name], name)
+    if len(terms) != 1:
+        raise InputError(
+            "A profile model has one numeric term, the force, as in 'deflection ~ force'; this "
+            f"has {listing(terms) or 'none'}. Positions enter through position= and shape=."
+        )
+    return design.names.index(terms[0])

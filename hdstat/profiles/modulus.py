@@ -1,0 +1,312 @@
+"""What every method reports: the modulus, the shifts and the fitted curves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.checks import check_flag, check_number
+from hdstat.core.columns import as_numbers
+from hdstat.core.errors import InputError, listing
+from hdstat.core.results import FitRecord, WaldResults
+from hdstat.core.summary import Summary
+from hdstat.profiles import report
+from hdstat.profiles.beam import FreeFreeBeam
+from hdstat.profiles.mixture import Mixture
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from hdstat.profiles.model import ProfileModel
+
+
+class ModulusResults(WaldResults):
+    """A modulus by one method. `params` holds its inverse, the slope of the force.
+
+    Attributes
+    ----------
+    method : str
+    """
+
+    model: ProfileModel
+
+    def __init__(
+        self,
+        model: ProfileModel,
+        method: str,
+        mixture: Mixture,
+        adjustments: np.ndarray,
+        record: FitRecord | None = None,
+    ) -> None:
+        super().__init__(model, record or FitRecord())
+        self.method, self._mixture, self._adjustments = method, mixture, adjustments
+        self._beta, self._scans = np.array([mixture.mean]), model._scans
+
+    def _checked(self) -> Self:
+        """Refuse a beam's impossible modulus; warn if the fit did not converge."""
+        if isinstance(self.model.shape, FreeFreeBeam):
+            self.model.shape.check_modulus(*self.modulus_conf_int())
+        self.record.warn()
+        return self
+
+    @property
+    def _cov(self) -> np.ndarray:
+        return np.array([[self._mixture.variance]])
+
+    @property
+    def nobs(self) -> int:
+        """The number of points in the complete profiles."""
+        return self._scans.values.size
+
+    @property
+    def left_out(self) -> list[tuple[Any, Any]]:
+        """The (level, replicate) of each profile that was left out for a missing point."""
+        return self.model.left_out
+
+    # The modulus
+
+    def _limits(self, alpha: float) -> tuple[float, float]:
+        """Return the slope's interval."""
+        tail = check_number("alpha", alpha, 0, 1, strict=True) / 2
+        return self._mixture.quantile(tail), self._mixture.quantile(1 - tail)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the slope's interval at level 1 - `alpha`, in columns 0 and 1."""
+        return pd.DataFrame([self._limits(alpha)], self._names)
+
+    def _check_sign(self) -> None:
+        if self._beta[0] > 0:
+            return
+        slope = f"The slope 1 / modulus is {self._beta[0]:.3g} (std err {self.bse.iloc[0]:.2g})"
+        if self._limits(0.05)[1] >= 0:
+            raise InputError(
+                f"{slope}: the modulus has the wrong sign and is not identified, because the "
+                "profiles do not measurably bend with the force. Use a wider range of forces."
+            )
+        raise InputError(
+            f"{slope}, so the modulus would be negative, which is the wrong sign: the profiles "
+            "move against the shape as the force grows. A beam's downward deflection is negative "
+            "and its force positive; if yours are not, write 'I(-deflection) ~ force'."
+        )
+
+    @property
+    def modulus(self) -> float:
+        """The modulus, 1 / slope; for a beam, in its `modulus_unit`."""
+        self._check_sign()
+        return 1 / float(self._beta[0])
+
+    @property
+    def modulus_se(self) -> float:
+        """The modulus' standard error, by the delta method."""
+        return self.modulus**2 * math.sqrt(self._mixture.variance)
+
+    def modulus_conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
+        """Return an interval for the modulus, by inverting the slope's.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives a 95% interval.
+
+        Returns
+        -------
+        lower, upper : float
+            `upper` is infinite if the slope may be zero.
+        """
+        self._check_sign()
+        upper, lower = (1 / limit if limit > 0 else math.inf for limit in self._limits(alpha))
+        return lower, upper
+
+    # Shifts and curves
+
+    @cached_property
+    def _selected(self) -> np.ndarray:
+        """The levels, from 0, that come just before a selected shift."""
+        return np.flatnonzero(self._mixture.probabilities[1:] > 0.5)
+
+    @property
+    def shifts(self) -> list[int]:
+        """The selected shifts. Shift h moves the levels after the h-th."""
+        return self._scans.numbers[self._selected].tolist()
+
+    @property
+    def baseline(self) -> bool:
+        """Whether the fit includes an initial bending."""
+        return bool(self._mixture.sets[0, 0])
+
+    @property
+    def _grid(self) -> pd.Index:
+        return pd.Index(self._scans.position, name=self.model._names.position, copy=True)
+
+    @property
+    def initial_bending(self) -> pd.Series:
+        """The curve under no force and before any shift, by position."""
+        return pd.Series(self._adjustments[0], self._grid, name="initial bending", copy=True)
+
+    @property
+    def shift_curves(self) -> pd.DataFrame:
+        """What each selected shift adds to all later levels: a column for each, by position."""
+        steps = np.diff(self._adjustments, axis=0)[self._selected]
+        return pd.DataFrame(steps.T, self._grid, pd.Index(self.shifts, dtype=int, name="shift"))
+
+    @property
+    def adjusted_profiles(self) -> pd.DataFrame:
+        """Each level's mean profile less the initial bending and the shifts, by position."""
+        adjusted = self._scans.means - self._adjustments
+        return pd.DataFrame(adjusted.T, self._grid, self.model.levels.index)
+
+    @property
+    def _bending(self) -> np.ndarray:
+        """Each level's theoretical curve."""
+        return self._beta[0] * np.outer(self._scans.force, self.model._curves.theory)
+
+    @cached_property
+    def _residuals(self) -> np.ndarray:
+        return self._scans.values - (self._bending + self._adjustments)[self._scans.level]
+
+    def _by_row(self, values: np.ndarray) -> pd.Series:
+        index = self.model.design.index[self._scans.used]
+        return pd.Series(values.ravel()[self._scans.cells], index)
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """Theory, initial bending and shifts, without the level and profile effects."""
+        return self._by_row(self._scans.values - self._residuals)
+
+    @property
+    def resid(self) -> pd.Series:
+        """The response less `fittedvalues`, in the rows of the complete profiles."""
+        return self._by_row(self._residuals)
+
+    @property
+    def rmse(self) -> float:
+        """The root mean square of `resid`."""
+        return math.sqrt(np.mean(self._residuals**2))
+
+    def predict(
+        self, new: Any = None, *, position: Any = None, level: Any = None, theory: bool = False
+    ) -> pd.Series:
+        """Predict the response.
+
+        Parameters
+        ----------
+        new : DataFrame, or a vector of forces for a model built from arrays
+            With the force and the position. If it has the level too, that level's shifts are
+            added; otherwise only the initial bending is. By default, the fitting data.
+        position, level : str or vector, optional
+            By default, the columns that the model was built with.
+        theory : bool
+            Whether to give the theoretical curve alone.
+
+        Returns
+        -------
+        Series
+            NaN where an input is missing. Estimated curves are interpolated linearly.
+        """
+        check_flag("theory", theory)
+        if new is None:
+            return self._by_row(self._bending[self._scans.level]) if theory else self.fittedvalues
+        model, names = self.model, self.model._names
+        table = model.design.table(new)
+        if level is None and names.level in table:
+            level = names.level
+        labels = {} if level is None or theory else {"(level)": level}
+        columns = {"(position)": names.position if position is None else position}
+        rows = model.design.encode(table, columns=columns, labels=labels)
+        x = as_numbers(rows.sample.columns["(position)"], names.position)
+        values = self._beta[0] * rows.X[:, model._column] * model._theory(x)
+        if not theory and len(x):
+            values += self._interpolate(x, rows.sample.labels.get("(level)"))
+        return rows.series(values)
+
+    def _interpolate(self, x: np.ndarray, level: Any) -> np.ndarray:
+        grid, names = self._scans.position, self.model._names
+        which = np.zeros(len(x), int) if level is None else level.positions(self._scans.levels)
+        if (which < 0).any():
+            unseen = [level.levels[code] for code in np.unique(level.codes[which < 0])]
+            raise InputError(
+                f"The fit knows no shifts for {names.level!r} {listing(unseen)}. Leave that "
+                "column out, or pass theory=True."
+            )
+        slack = 0.1 * np.diff(grid).min()
+        if x.min() < grid[0] - slack or x.max() > grid[-1] + slack:
+            raise InputError(
+                f"The initial bending and the shifts are known only for {names.position!r} from "
+                f"{grid[0]:g} to {grid[-1]:g}. Stay within that, or pass theory=True."
+            )
+        place = np.interp(x, grid, np.arange(len(grid)))
+        left = np.minimum(place.astype(int), len(grid) - 2)
+        before, after = self._adjustments[which, left], self._adjustments[which, left + 1]
+        return before + (place - left) * (after - before)
+
+    # Reports
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Summarise the fit, with an interval at level 1 - `alpha`."""
+        tables = [report.modulus_table(self, alpha), *report.shift_table(self)]
+        notes = [report.LEAST_SQUARES, *report.data_notes(self, alpha)]
+        return self._summary(report.title(self), report.facts(self), tables, notes)
+
+    @classmethod
+    def _compare(cls, results: Sequence[Any], names: Sequence[str]) -> pd.DataFrame:
+        first = results[0]._scans.values
+        for result, name in zip(results, names, strict=True):
+            if not np.array_equal(result._scans.values, first):
+                raise InputError(
+                    f"{name!r} was fitted to other profiles than the first fit, or in another "
+                    "order of levels. Fits can be compared only on the same data."
+                )
+        return comparison(results, names)
+
+    def plot_diagnostics(self) -> Figure:
+        """Draw the raw and adjusted profiles, the initial bending, the shifts and the residuals."""
+        return _plots().diagnostics(self)
+
+    def plot_profiles(self, ax: Axes | None = None) -> Axes:
+        """Draw the raw profiles, coloured by force."""
+        return _plots().profiles(self, ax)
+
+    def plot_initial_bending(self, ax: Axes | None = None) -> Axes:
+        """Draw the initial bending and the curve of each selected shift."""
+        return _plots().initial_bending(self, ax)
+
+    def plot_adjusted(self, ax: Axes | None = None) -> Axes:
+        """Draw `adjusted_profiles` against the theoretical curves."""
+        return _plots().adjusted(self, ax)
+
+    def plot_shifts(self, ax: Axes | None = None) -> Axes:
+        """Draw the probability of a shift at each step; 0 or 1 unless sets were averaged."""
+        return _plots().shifts(self, ax)
+
+    def plot_residuals(self, ax: Axes | None = None) -> Axes:
+        """Draw the residuals along the profiles, each less its own mean."""
+        return _plots().residuals(self, ax)
+
+
+def _plots() -> Any:
+    from hdstat.profiles import plots
+
+    return plots
+
+
+def comparison(results: Sequence[ModulusResults], names: Sequence[str]) -> pd.DataFrame:
+    """Set fits side by side. A modulus of the wrong sign is left blank."""
+    rows = [
+        {
+            "correlation": getattr(result, "correlation", None),
+            **report.modulus_row(result, 0.05),
+            "slope": result._beta[0],
+            "slope_se": result.bse.iloc[0],
+            "rmse": result.rmse,
+            **{key: getattr(result, key, math.nan) for key in ("llf", "aic", "bic")},
+            "shifts": result.shifts,
+        }
+        for result in results
+    ]
+    return pd.DataFrame(rows, pd.Index(names, name="method"))
