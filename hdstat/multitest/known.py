@@ -1,0 +1,156 @@
+"""Test statistics that come with their covariance: read both, and adjust the statistics."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from hdstat.core.checks import check_count, check_memory
+from hdstat.core.errors import InputError, listing
+from hdstat.core.table import Table, align
+from hdstat.covariance.poet import POETResults
+from hdstat.multitest import textbook
+from hdstat.multitest.correlation import Correlation, principal_loadings
+from hdstat.multitest.options import FACTOR_RULES, Choices, Options
+from hdstat.multitest.outcome import Outcome
+from hdstat.multitest.responses import numbers
+from hdstat.multitest.statistics import Statistics
+
+_SLACK = 1e-5  # in correlations, for matrices that were stored rounded
+_STRIP = 128
+
+
+class KnownCovariance:
+    """Normal statistics and their correlations.
+
+    Attributes
+    ----------
+    names : Index
+    correlation : Correlation
+        Of the statistics that can be tested.
+    """
+
+    def __init__(self, z: Any, cov: Any) -> None:
+        if isinstance(z, str) or np.ndim(z) == 0 or np.shape(z)[1:] not in ((), (1,)):
+            raise InputError(
+                "z must be a vector of test statistics. For raw data, call PFA.from_formula or "
+                "PFA.from_arrays."
+            )
+        table = Table.from_matrix(z, "z", ["z"])
+        values = table.numbers(table.names)[:, 0]
+        low_rank, rest = _read_covariance(cov, table)
+        self.names = table.index
+        if np.isinf(values).any():
+            raise InputError(
+                f"z is infinite for {self._listing(np.isinf(values))}. Correct those values, or "
+                "set them to NaN to leave them out."
+            )
+        variances = rest.diagonal() + np.einsum("jl,jl->j", low_rank, low_rank)
+        self.reasons = {"missing": np.isnan(values), "constant": variances == 0}
+        kept = ~np.isnan(values) & (variances != 0)
+        faulty = kept & ~(np.isfinite(variances) & (rest.diagonal() >= 0))
+        if faulty.any():
+            raise InputError(
+                f"cov gives {self._listing(faulty)} a missing, infinite or negative variance. "
+                "Correct it, or set their z to NaN to leave them out."
+            )
+        self.tested = np.flatnonzero(kept)
+        if not len(self.tested):
+            raise InputError("No statistic is left: each is missing or has a variance of zero.")
+        if not kept.all():
+            low_rank, rest = low_rank[kept], rest[np.ix_(self.tested, self.tested)]
+        self.correlation, sd = Correlation.of(low_rank, rest)
+        if not sparse.issparse(rest):
+            self._check_dense(self.correlation.rest)
+        self._raw = Statistics(values[kept], sd, np.full(len(sd), np.inf))
+
+    def _listing(self, marked: np.ndarray) -> str:
+        return listing(self.names[marked].tolist())
+
+    def _check_dense(self, matrix: np.ndarray) -> None:
+        for top in range(0, len(matrix), _STRIP):
+            strip, mirror = matrix[top : top + _STRIP, top:], matrix[top:, top : top + _STRIP].T
+            faults = {
+                "has a missing or infinite entry": ~np.isfinite(strip + mirror),
+                "is not symmetric": np.abs(strip - mirror) > _SLACK,
+                "implies a correlation beyond 1": np.abs(strip) > 1 + _SLACK,
+            }
+            for fault, marked in faults.items():
+                if marked.any():
+                    pair = self.names[self.tested[np.argwhere(marked)[0] + top]].tolist()
+                    raise InputError(
+                        f"cov {fault} at {listing(pair)}. Pass the covariance matrix of z."
+                    )
+
+    def fit(self, options: Options, earlier: Outcome | None = None) -> Outcome:
+        """Adjust the statistics."""
+        unused = "contrast method moderate equal_variance threshold noise_sd"
+        options.refuse(unused, "to statistics with a known covariance")
+        if options.n_factors in (None, "tail"):
+            values, vectors, k = self.correlation.until_weak(*options.tail_rule)
+            rule = "tail"
+        else:
+            options.refuse("epsilon", "when n_factors is given")
+            k, rule = check_count("n_factors", options.n_factors, 0, len(self.tested) - 1), "given"
+            values, vectors = self.correlation.leading(k)
+            rank = np.count_nonzero(values > 1e-8)
+            if k > rank:
+                raise InputError(f"cov has rank {rank}, so n_factors cannot be {k}. Lower it.")
+        factor_fit, loadings = options.factor_fit or "lad", principal_loadings(values, vectors, k)
+        adjustment = textbook.adjust(
+            self.tested, self._raw, loadings, values, factor_fit, options.max_iter
+        )
+        return Outcome(adjustment, Choices("known", FACTOR_RULES[rule], factor_fit), self.reasons)
+
+
+def _rows(part: Any, table: Table, name: str) -> Any:
+    """Put a part of the covariance in the order of z, whose labels it may supply."""
+    if not isinstance(part, pd.DataFrame | pd.Series):
+        return part
+    if not table.labelled and len(part) == len(table):
+        table.index, table.labelled = part.index, True
+    return align(table.index, part, name) if table.labelled else part
+
+
+def _read_covariance(cov: Any, table: Table) -> tuple[np.ndarray, Any]:
+    """Return the low-rank part, and a copy of the rest, in the order of z."""
+    p = len(table)
+    if isinstance(cov, POETResults):
+        order = pd.Series(np.arange(len(cov.loadings)), cov.loadings.index)
+        # POET names its columns by text, and calls those of a bare array x1, x2, ...
+        if cov.model.labelled and table.labelled:
+            order = align(table.index.astype(str), order, "cov")
+        elif cov.model.labelled:
+            order = _rows(order, table, "cov")
+        at = order.to_numpy()
+        low_rank, rest = cov.loadings.to_numpy()[at], cov.residual_covariance[np.ix_(at, at)]
+    elif isinstance(cov, tuple) and len(cov) == 2 and np.ndim(cov[1]) < 2:
+        low_rank = numbers(_rows(cov[0], table, "The loadings"), "The loadings").astype(float)
+        diagonal = _rows(cov[1], table, "The diagonal")
+        diagonal = numbers(np.full(p, diagonal) if np.ndim(diagonal) == 0 else diagonal, "cov")
+        rest = sparse.diags_array(diagonal[:, 0].astype(float), format="csr")
+    else:
+        low_rank, rest = np.empty((p, 0)), _dense(cov, table)
+    if len(low_rank) != p or rest.shape != (p, p):
+        raise InputError(
+            f"z has {p:,} statistics, so cov must be {p:,} x {p:,}, or a pair (loadings, "
+            f"diagonal) with {p:,} rows each."
+        )
+    return low_rank, rest
+
+
+def _dense(cov: Any, table: Table) -> np.ndarray:
+    remedy = "Pass it as a pair (loadings, diagonal)."
+    check_memory(2 * len(table) ** 2, f"A dense covariance of {len(table):,} statistics", remedy)
+    if isinstance(cov, pd.DataFrame):
+        if isinstance(cov.index, pd.RangeIndex) and cov.shape[0] == cov.shape[1]:
+            cov = cov.set_axis(cov.columns)  # a file with a header and no row names
+        elif set(cov.index) == set(cov.columns):
+            cov = align(cov.index, cov.T, "cov").T
+        order = _rows(pd.Series(np.arange(len(cov)), cov.index), table, "cov").to_numpy()
+        if cov.shape[0] == cov.shape[1] and (np.diff(order) != 1).any():
+            cov = cov.iloc[order, order]
+    return np.array(numbers(cov.toarray() if sparse.issparse(cov) else cov, "cov"), dtype=float)

@@ -1,0 +1,267 @@
+"""Principal factor approximation: many tests whose statistics share a few factors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.design import Design, Response, array_design, formula_design
+from hdstat.core.errors import InputError
+from hdstat.core.model import Model
+from hdstat.core.table import Table
+from hdstat.core.variables import caller_namespace
+from hdstat.multitest.known import KnownCovariance
+from hdstat.multitest.options import Options
+from hdstat.multitest.raw import ManyPredictors, ManyResponses
+from hdstat.multitest.responses import Matched, column_names, match
+from hdstat.multitest.results import PFAResults
+
+
+class PFA(Model):
+    r"""Estimate false discoveries, and sharpen tests, when the statistics are correlated.
+
+    .. math:: z = \mu + BW + e, \qquad W \sim N(0, I_k)
+
+    B holds the loadings of the leading principal components of the correlations of z. Most of
+    :math:`\mu` is zero, so a robust regression recovers the factors W of this one sample. They
+    tell how many discoveries are false (Fan, Han and Gu, 2012), and removing them leaves tests
+    with less noise. With raw data, start at `from_formula`.
+
+    Parameters
+    ----------
+    z : vector
+        Normal statistics, on any scale, whose mean is zero under the hypothesis. Missing ones
+        are left out.
+    cov : matrix, (loadings, diagonal) or POETResults
+        Their covariance. The pair stands for ``loadings @ loadings.T + diag(diagonal)``, which
+        is never formed. pandas objects are matched to `z` by label.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> golub = hd.datasets.load("Golub")
+    >>> model = hd.PFA.from_formula("~ label", golub, responses=golub.drop(columns="label"))
+    >>> result = model.fit(contrast="label")
+    >>> result.top(1).index.tolist()
+    ['M27891_at']
+    >>> result.fdp([0.001])["rejections"].tolist()
+    [332]
+    """
+
+    _source: KnownCovariance | ManyResponses
+
+    def __init__(self, z: Any, cov: Any) -> None:
+        self._source = KnownCovariance(z, cov)
+
+    def _setup(self, design: Design, matched: Matched, intercept: bool = False) -> None:
+        self.design = design
+        features, names = matched.features(design.sample.complete), matched.names
+        if len(design.y):
+            self._source = ManyPredictors(design, intercept, features, names)
+        else:
+            self._source = ManyResponses(design, design.X, design.names, features, names)
+
+    @classmethod
+    def from_formula(
+        cls, formula: Any, data: Any, responses: Any = None, *, predictors: Any = None
+    ) -> PFA:
+        """Build one linear model for each of many features.
+
+        Parameters
+        ----------
+        formula : str or formulaic.Formula
+            With `responses`, the design alone: ``"~ group + age"``, or ``"~ 1"`` for one sample.
+            With `predictors`, the one response and its covariates: ``"y ~ age"`` or ``"y ~ 1"``.
+        data : DataFrame
+            One row for each sample. Rows with a missing value in a used column are dropped.
+        responses : matrix, DataFrame, or list of columns of `data`
+            Features that are each regressed on the design, such as log expression. Samples may
+            be in rows or in columns. Their labels must match the index of `data`, or a column
+            of names in it; a bare array is paired by position, by its rows if it is square.
+            A feature with missing values is tested on the samples that it has.
+        predictors : as `responses`
+            Features on which the response is regressed one at a time, as in a GWAS.
+
+        Returns
+        -------
+        PFA
+
+        Raises
+        ------
+        InputError
+            If the samples cannot be matched, or the formula or the data cannot be used.
+        """
+        if (responses is None) == (predictors is None):
+            raise InputError(
+                "Give the features as responses=, with a formula such as '~ group', or as "
+                "predictors=, with a formula such as 'y ~ age'."
+            )
+        table, namespace = Table(data), caller_namespace()
+        features = predictors if responses is None else responses
+        matched = match(features, table, "predictors" if responses is None else "responses")
+        design = formula_design(
+            formula,
+            table,
+            namespace,
+            response=_response_kind(formula, table) if responses is None else "none",
+            columns=matched.empty_samples(),
+            exclude=[*column_names(features), *matched.key],
+        )
+        return cls._from_design(design, matched)
+
+    @classmethod
+    def from_arrays(cls, responses: Any, exog: Any = None) -> PFA:
+        """Regress each of many features on the columns of a matrix.
+
+        Parameters
+        ----------
+        responses : matrix or DataFrame
+            As in `from_formula`.
+        exog : matrix or DataFrame, optional
+            The design. No intercept is added. Without it, each column's mean is tested.
+
+        Returns
+        -------
+        PFA
+        """
+        table = _ones(responses, "responses") if exog is None else Table.from_matrix(exog, "exog")
+        matched = match(responses, table, "responses")
+        design = array_design(None, table, response="none", columns=matched.empty_samples())
+        return cls._from_design(design, matched)
+
+    @classmethod
+    def from_marginal(cls, endog: Any, predictors: Any, covariates: Any = None) -> PFA:
+        """Regress one response on each of many predictors in turn, with an intercept.
+
+        Parameters
+        ----------
+        endog : vector
+        predictors : matrix or DataFrame
+            As in `from_formula`.
+        covariates : matrix or DataFrame, optional
+            Columns that enter every regression.
+
+        Returns
+        -------
+        PFA
+        """
+        given = covariates is not None
+        table = Table.from_matrix(covariates, "covariates") if given else _ones(endog, "endog")
+        numeric = table.array(endog, "endog").dtype.kind in "fiu"
+        matched = match(predictors, table, "predictors")
+        kind: Response = "numeric" if numeric else "binary"
+        design = array_design(endog, table, response=kind, columns=matched.empty_samples())
+        constant = (np.ptp(design.X, axis=0) == 0) & (design.X[0] != 0)
+        return cls._from_design(design, matched, not constant.any())
+
+    @property
+    def feature_names(self) -> pd.Index:
+        """The labels of the features, or of the statistics."""
+        return self._source.names
+
+    @property
+    def formula(self) -> str | None:
+        """The formula, or None for a model that was built from arrays."""
+        return self.design.formula if hasattr(self, "design") else None
+
+    def __repr__(self) -> str:
+        samples = f"{len(self.exog):,} samples" if hasattr(self, "design") else "known covariance"
+        return f"<PFA: {len(self.feature_names):,} features, {samples}>"
+
+    def fit(
+        self,
+        n_factors: int | str | None = None,
+        factor_fit: str | None = None,
+        *,
+        contrast: Any = None,
+        alternative: str = "two-sided",
+        fdr_method: str = "bh",
+        method: str | None = None,
+        moderate: bool | None = None,
+        equal_variance: bool | None = None,
+        epsilon: float | None = None,
+        threshold: float | None = None,
+        noise_sd: float | None = None,
+        max_iter: int = 1000,
+    ) -> PFAResults:
+        """Find the factors, and test every feature with and without them.
+
+        Parameters
+        ----------
+        n_factors : int or {"noise", "ratio", "tail"}, optional
+            The number of factors, or its rule. "noise", the default for raw data, keeps up to 30
+            components that are stronger than pure noise. "ratio" stops at the steepest fall of
+            the eigenvalues. "tail", the rule for a known covariance, is set by `epsilon`. Too
+            few factors can cause false discoveries; a few too many cost little.
+        factor_fit : {"lad", "ls", "trimmed", "huber", "scad"}, optional
+            How the statistics are regressed on their loadings. The default is "scad" for the
+            corrected method and "lad" otherwise. "trimmed" drops the largest 5% of them.
+        contrast : str, tuple or vector, optional
+            What to test: a term (``"age"``, or ``"group"`` if it has two levels), two levels
+            (``("group", "treated", "control")``), an expression in the coefficients
+            (``"dose[T.high] - dose[T.low]"``), or weights on them. A lone term needs no naming.
+        alternative : {"two-sided", "greater", "less"}
+        fdr_method : {"bh", "by", "storey"}
+            How q-values are computed; see `hdstat.multitest.qvalues`.
+        method : {"corrected", "sample", "poet"}, optional
+            For raw data. The default, "corrected", allows for the covariance being estimated.
+            The others plug an estimate in as if it were exact, as R's ``pfa.test`` does, and
+            make far too many false discoveries unless there are hundreds of samples.
+        moderate : bool, optional
+            Whether to shrink the features' variances together, as limma does. By default this
+            is done below 20 degrees of freedom.
+        equal_variance : bool, optional
+            True skips the weighting of compared groups whose noise differs.
+        epsilon : float, optional
+            The tail rule takes factors until the norm of the other eigenvalues is below
+            `epsilon` times their sum. By default it is 0.05, and eigenvalues must exceed 1.
+        threshold : float, optional
+            POET's constant; 0.5 by default.
+        noise_sd : float, optional
+            For marginal regressions, the known standard deviation of the response's noise. It
+            implies ``method="sample"``, which is R's ``pfa.gwas``.
+        max_iter : int
+            The most reweightings of the "huber" and "scad" fits.
+
+        Returns
+        -------
+        PFAResults
+
+        Raises
+        ------
+        InputError
+            If the contrast cannot be estimated, or an option does not apply to this model.
+        """
+        options = Options(
+            n_factors,
+            factor_fit,
+            contrast,
+            alternative,
+            fdr_method,
+            method,
+            moderate,
+            equal_variance,
+            epsilon,
+            threshold,
+            noise_sd,
+            max_iter,
+        )
+        return PFAResults(self, options)
+
+
+def _ones(like: Any, name: str) -> Table:
+    """Return the design of an intercept, with the rows of `like` and any labels they have."""
+    if isinstance(like, str) or np.ndim(like) == 0:
+        raise InputError(f"{name} must be an array or a pandas object, not {like!r:.60}.")
+    if isinstance(like, pd.DataFrame | pd.Series):
+        return Table(pd.DataFrame({"Intercept": 1.0}, like.index))
+    return Table.from_matrix(np.ones((len(like), 1)), name, ["Intercept"])
+
+
+def _response_kind(formula: Any, table: Table) -> Response:
+    """Read a response as two classes if it is a column of two labels."""
+    name = str(getattr(formula, "lhs", formula)).split("~")[0].strip(" `")
+    levels = getattr(table.column(name), "levels", ()) if name in table else ()
+    return "binary" if len(levels) == 2 else "numeric"

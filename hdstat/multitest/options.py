@@ -1,0 +1,87 @@
+"""The arguments of `PFA.fit`, checked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from hdstat.core.checks import check_choice, check_count, check_flag, check_number
+from hdstat.core.errors import InputError
+from hdstat.multitest.false_discovery import FDR_METHODS
+from hdstat.multitest.realized import FACTOR_FITS
+from hdstat.multitest.statistics import ALTERNATIVES
+
+METHODS = {
+    "corrected": "estimated, with small-sample corrections",
+    "sample": "sample covariance, plugged in",
+    "poet": "POET estimate, plugged in",
+}
+_EPSILON = 0.05
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `PFA.fit`."""
+
+    n_factors: int | str | None
+    factor_fit: str | None
+    contrast: Any
+    alternative: str
+    fdr_method: str
+    method: str | None
+    moderate: bool | None
+    equal_variance: bool | None
+    epsilon: float | None
+    threshold: float | None
+    noise_sd: float | None
+    max_iter: int
+
+    def __post_init__(self) -> None:
+        if isinstance(self.n_factors, str):
+            check_choice("n_factors, if it is a rule,", self.n_factors, ("noise", "ratio", "tail"))
+        elif self.n_factors is not None:
+            check_count("n_factors", self.n_factors, 0)
+        check_choice("factor_fit", self.factor_fit, (*FACTOR_FITS, None))
+        check_choice("alternative", self.alternative, ALTERNATIVES)
+        check_choice("fdr_method", self.fdr_method, FDR_METHODS)
+        check_choice("method", self.method, (*METHODS, None))
+        check_count("max_iter", self.max_iter)
+        for name in ("moderate", "equal_variance"):
+            if getattr(self, name) is not None:
+                check_flag(name, getattr(self, name))
+        for name in ("epsilon", "noise_sd"):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), 0, strict=True)
+        if self.threshold is not None:
+            check_number("threshold", self.threshold, 0)
+
+    def refuse(self, names: str, reason: str) -> None:
+        """Refuse any of the space-separated `names` that was given, since it would be ignored."""
+        for name in names.split():
+            if getattr(self, name) is not None:
+                raise InputError(f"{name} does not apply {reason}. Leave it out.")
+
+    @property
+    def tail_rule(self) -> tuple[float, float]:
+        """The tail rule's epsilon, and the eigenvalue at or below which it takes no factor."""
+        # A component no stronger than one lone statistic would absorb effects, not dependence.
+        return (_EPSILON, 1 + 1e-8) if self.epsilon is None else (self.epsilon, 1e-8)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What a fit made of its `Options`, in words for the summary."""
+
+    covariance: str
+    factor_rule: str
+    factor_fit: str
+    contrast: str | None = None
+    at_limit: bool = False
+
+
+FACTOR_RULES = {
+    "noise": "above noise",
+    "ratio": "eigenvalue ratio",
+    "tail": "tail rule",
+    "given": "as given",
+}

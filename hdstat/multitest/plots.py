@@ -1,0 +1,87 @@
+"""Plots of many tests."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from hdstat.core import plotting
+from hdstat.core.plotting import DATA, FIT, GUIDE, literal
+from hdstat.covariance import poet_plots
+from hdstat.multitest.known import KnownCovariance
+
+if TYPE_CHECKING:
+    from hdstat.multitest.results import PFAResults
+
+_BINS = 20
+_CURVE_POINTS = 25
+
+
+def scree(result: PFAResults, ax: Axes | None) -> Axes:
+    """Draw `PFAResults.plot_scree`."""
+    values, source = result.eigenvalues, result.model._source
+    length = min(poet_plots.scree_length(result.n_factors), result.n_tests)
+    if isinstance(source, KnownCovariance) and len(values) < length:
+        values = source.correlation.leading(length, tolerance=1e-2)[0]
+    return poet_plots.scree(values, result.n_factors, ax)
+
+
+def pvalues(result: PFAResults, ax: Axes | None) -> Axes:
+    """Draw `PFAResults.plot_pvalues`."""
+    ax = plotting.axes(ax, "P-values", "p-value", "Features")
+    (adjusted, edges), (raw, _) = (
+        np.histogram(p, _BINS, (0, 1)) for p in (result._p, result._raw_p)
+    )
+    ax.stairs(adjusted, edges, fill=True, color=DATA, alpha=0.7, label="Factor-adjusted")
+    ax.stairs(raw, edges, color=FIT, lw=1.5, label="Unadjusted")
+    ax.axhline(result.n_tests / _BINS, color=GUIDE, lw=1, ls="--", label="If all were null")
+    ax.legend(loc="upper right")
+    return ax
+
+
+def volcano(result: PFAResults, ax: Axes | None, level: float) -> Axes:
+    """Draw `PFAResults.plot_volcano`."""
+    xlabel = f"Effect ({literal(result.contrast)})" if result.contrast else "Effect"
+    ax = plotting.axes(ax, "Volcano plot, factor-adjusted", xlabel, "-log10 p-value")
+    effect, height = result._found.adjusted.effect, -np.log10(np.maximum(result._p, 1e-300))
+    found, rest = result._q <= level, result._q > level
+    plotting.scatter(ax, effect[rest], height[rest], color=GUIDE)
+    label = f"q ≤ {level:g}: {found.sum():,}"
+    plotting.scatter(ax, effect[found], height[found], color=FIT, label=label)
+    ax.margins(x=0.12, y=0.08)
+    top = result.top(1)
+    place = top["estimate"].iloc[0], -np.log10(max(top["pvalue"].iloc[0], 1e-300))
+    name = literal(top.index[0], 20)
+    ax.annotate(name, place, (0, 4), textcoords="offset points", ha="center", fontsize="small")
+    ax.legend(loc="best" if len(effect) < 5000 else "upper center")
+    return ax
+
+
+def fdp(result: PFAResults, ax: Axes | None) -> Axes:
+    """Draw `PFAResults.plot_fdp`."""
+    ax = plotting.axes(ax, "False discoveries, unadjusted tests", "Rejections", "Estimated FDP")
+    ordered = np.sort(result._raw_p)
+    most = min(max(int(np.sum(ordered <= 0.1)), 20), len(ordered))
+    ranks = np.unique((np.linspace(0, 1, _CURVE_POINTS) ** 2 * (most - 1)).astype(int))
+    table = result.fdp(ordered[ranks])
+    ax.plot(table["rejections"], table["fdp"], color=FIT, lw=2, label="PFA")
+    ax.plot(table["rejections"], table["storey_fdp"], color=DATA, ls="--", label="Storey")
+    ax.plot(table["rejections"], table["efron_fdp"], color=GUIDE, ls=":", label="Efron")
+    ax.legend()
+    return ax
+
+
+def discoveries(table: pd.DataFrame, chosen: int, level: float, ax: Axes | None) -> Axes:
+    """Draw `PFAResults.plot_discoveries`."""
+    ax = plotting.axes(ax, f"Discoveries at FDR {level:g}", "Number of factors", "Features")
+    ax.plot(table["discoveries"], "o-", color=DATA, label="Discoveries")
+    ax.plot(table["shared"], "o--", color=GUIDE, ms=3, label="Shared with this fit")
+    ax.axvline(chosen, color=FIT, lw=1, label="This fit")
+    ax.set_ylim(bottom=0)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend()
+    return ax

@@ -1,0 +1,249 @@
+"""Fit raw data: one regression for each feature, then the factors of their residuals."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import compress
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.checks import ALIAS_TOLERANCE, check_count, independent_columns, triangle
+from hdstat.core.design import Design
+from hdstat.core.errors import InputError, listing
+from hdstat.covariance.poet import check_width
+from hdstat.covariance.poet_factors import eigenvalue_ratio
+from hdstat.covariance.poet_thresholds import USUAL_CONSTANT
+from hdstat.multitest import corrections, textbook
+from hdstat.multitest.contrasts import Contrast, compared_groups, few_values, read_contrast
+from hdstat.multitest.decomposition import Decomposition, Spectrum, balance, decompose
+from hdstat.multitest.options import FACTOR_RULES, METHODS, Choices, Options
+from hdstat.multitest.outcome import Outcome
+from hdstat.multitest.regression import Features, Fits, Regression
+from hdstat.multitest.statistics import Adjustment, Statistics
+
+
+def _count_factors(spectrum: Spectrum, rule: str, options: Options) -> int:
+    most = max(min(spectrum.regression.df - 2, spectrum.size - 1, len(spectrum.values) - 1), 0)
+    if rule == "given":
+        return check_count("For these data, n_factors", options.n_factors, 0, most)
+    if rule == "noise":
+        return spectrum.n_above_noise
+    if rule == "ratio":
+        among = max(len(spectrum.vectors) // 5, 1)
+        return eigenvalue_ratio(spectrum.values, min(among, most))
+    return min(textbook.count_by_tail(spectrum.values, *options.tail_rule), most)
+
+
+class ManyResponses:
+    """Features that are each regressed on one design.
+
+    Attributes
+    ----------
+    names : Index
+        The features' labels.
+    aliased : list of str
+        The design's columns that earlier ones explain.
+    """
+
+    plug_in_rule = "ratio"
+
+    def __init__(
+        self, design: Design, X: np.ndarray, columns: list[str], features: Features, names: pd.Index
+    ) -> None:
+        self.design, self.features, self.names = design, features, names
+        self._triangle = triangle(X)
+        self._kept = independent_columns(self._triangle)
+        self.aliased = list(compress(columns, ~self._kept))
+        self.X = X[:, self._kept]
+        if not 0 < self.X.shape[1] < len(X):
+            raise InputError(
+                f"The design has {self.X.shape[1]:,} independent columns for {len(X):,} samples. "
+                "It needs at least one, and fewer than there are samples."
+            )
+        self.regression = Regression(features, self.X, np.ones(len(X)))
+        sparse = 2 * features.n_missing > len(X)
+        self.fits = self.regression.fits(~sparse)
+        if not self.fits.usable.any():
+            raise InputError(
+                "No feature can be tested: each is constant given the design, or has too few "
+                "values. Check the matrix of features."
+            )
+        few = self.fits.lost_df >= self.regression.df
+        self._reasons = {"over half missing": sparse, "too few values": few & ~sparse}
+        self._reasons["constant"] = ~(self.fits.usable | sparse | few)
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        """The components of the unweighted residuals, which every fit starts from."""
+        return Spectrum(self.regression, self.fits.usable)
+
+    def _hypothesis(self, options: Options) -> tuple[Contrast, np.ndarray | None]:
+        """Return the contrast, and the groups that it compares."""
+        options.refuse("noise_sd", "unless one response is regressed on many predictors")
+        contrast = read_contrast(options.contrast, self.design)
+        return contrast, compared_groups(self.design, contrast.weights)
+
+    def _estimable(self, contrast: Contrast) -> np.ndarray:
+        """Return a contrast's weights on the independent columns, or refuse it."""
+        r, kept, weights = self._triangle, self._kept, contrast.weights
+        if not kept.all():
+            lengths = np.maximum(np.linalg.norm(r, axis=0), 1e-300)
+            unit, scaled = r / lengths, weights / lengths
+            implied = scaled[kept] @ np.linalg.lstsq(unit[:, kept], unit[:, ~kept])[0]
+            if np.abs(implied - scaled[~kept]).max() > 10 * ALIAS_TOLERANCE * np.abs(scaled).max():
+                raise InputError(
+                    f"The contrast {contrast.label!r} cannot be estimated: it is confounded with "
+                    f"other terms, through {listing(self.aliased)}. Drop a term, or test another."
+                )
+        return weights[kept]
+
+    def _ordinary(self, weights: np.ndarray, null: float) -> Statistics:
+        """Return every feature's least-squares test, on its own observed samples."""
+        regression, fits = self.regression, self.fits
+        direction, df = regression.direction(weights), np.maximum(regression.df - fits.lost_df, 1)
+        inflation = regression.gap_inflation(regression.no_scores, direction)
+        se = np.linalg.norm(direction) * fits.length * np.sqrt(inflation / df)
+        return Statistics(direction @ fits.coef, se, df, null)
+
+    def _method(self, options: Options) -> str:
+        return options.method or "corrected"
+
+    def _plug_in_inputs(self, raw: Statistics, options: Options) -> tuple[Statistics, Spectrum]:
+        """Return statistics that are taken to be normal, and the components of their noise."""
+        observed = np.maximum(len(self.X) - self.features.n_missing, 1)
+        normal = np.full(len(raw.df), np.inf)
+        return replace(raw, se=raw.se * np.sqrt(raw.df / observed), df=normal), self.spectrum
+
+    def fit(self, options: Options, earlier: Outcome | None = None) -> Outcome:
+        """Test a contrast, reusing the factors of an `earlier` fit of another one."""
+        contrast, groups = self._hypothesis(options)
+        method, rule = self._settle(options)
+        weights = self._estimable(contrast)
+        raw, spectrum = self._ordinary(weights, contrast.null), None
+        estimable = np.isfinite(raw.se)
+        if method != "corrected":
+            raw, spectrum = self._plug_in_inputs(raw, options)
+        if method != "corrected" or options.equal_variance:
+            groups = None
+        count = partial(_count_factors, rule=rule, options=options)
+        spectrum = spectrum or self.spectrum
+        plain = (earlier and earlier.plain) or decompose(spectrum, count(spectrum))
+        same = earlier is not None and np.array_equal(earlier.groups, groups)  # type: ignore[arg-type]
+        found = (same and earlier and earlier.balanced) or balance(plain, groups, count)
+
+        k = found.scores.shape[1]
+        able = estimable & found.fits.usable & (found.fits.lost_df < found.regression.df - k)
+        tested = np.flatnonzero(able)
+        if len(tested) <= k:
+            raise InputError(f"Too few features have the values to test {contrast.label!r}.")
+        raw = Statistics(raw.effect[tested], raw.se[tested], raw.df[tested], raw.null)
+        factor_fit = options.factor_fit or ("scad" if method == "corrected" else "lad")
+        if method == "corrected":
+            adjustment = corrections.adjust(
+                found, weights, tested, raw, factor_fit, options.moderate, options.max_iter
+            )
+        else:
+            adjustment = _plug_in(found, tested, raw, factor_fit, options)
+        at_limit = rule == "noise" and 0 < k == found.spectrum.most_factors
+        choices = Choices(METHODS[method], FACTOR_RULES[rule], factor_fit, contrast.label, at_limit)
+        reasons = dict(self._reasons)
+        reasons["too few values"] = ~(able | reasons["constant"] | reasons["over half missing"])
+        return Outcome(adjustment, choices, reasons, plain, found, groups)
+
+    def _settle(self, options: Options) -> tuple[str, str]:
+        """Return the method and the rule for the factors; refuse options that neither uses."""
+        method, rule = self._method(options), options.n_factors
+        if method != "corrected":
+            options.refuse("moderate equal_variance", f"to method={method!r}")
+        if method == "poet":
+            check_width(len(self.names), "Use the default method.")
+        else:
+            options.refuse("threshold", "unless method='poet'")
+        if rule is None:
+            usual = "noise" if method == "corrected" else self.plug_in_rule
+            rule = usual if options.epsilon is None else "tail"
+        if rule != "tail":
+            options.refuse("epsilon", "unless the tail rule chooses n_factors")
+        return method, rule if isinstance(rule, str) else "given"
+
+
+def _plug_in(
+    found: Decomposition, tested: np.ndarray, raw: Statistics, factor_fit: str, options: Options
+) -> Adjustment:
+    loadings, values = np.asfortranarray(found.loadings[tested]), found.spectrum.values
+    if options.method == "poet":
+        unit = found.regression.residual_matrix(found.scores, found.fits.usable)[:, tested]
+        threshold = USUAL_CONSTANT if options.threshold is None else options.threshold
+        columns = unit * found.fits.length[tested]
+        loadings, leading = textbook.poet_loadings(columns, loadings.shape[1], threshold)
+        values = np.concatenate([leading[: loadings.shape[1]], values[loadings.shape[1] :]])
+    return textbook.adjust(tested, raw, loadings, values, factor_fit, options.max_iter)
+
+
+class ManyPredictors(ManyResponses):
+    """One response, regressed on each feature in turn and on common covariates.
+
+    The t statistic of a slope is the same when the response and the feature change places. So
+    the response is the last column of the design, and the slopes are turned back afterwards.
+    """
+
+    plug_in_rule = "tail"
+
+    def __init__(
+        self, design: Design, intercept: bool, features: Features, names: pd.Index
+    ) -> None:
+        X = np.column_stack([np.ones((len(design.X), int(intercept))), design.X, design.y])
+        columns = ["Intercept"] * intercept + [*design.names, design.response]
+        super().__init__(design, X, columns, features, names)
+        if not self._kept[-1]:
+            raise InputError(
+                f"The response {design.response!r} is constant, or the covariates explain it "
+                "exactly. Nothing is left to test."
+            )
+
+    def _hypothesis(self, options: Options) -> tuple[Contrast, np.ndarray | None]:
+        options.refuse("contrast", "to marginal regressions, which test each predictor's slope")
+        label = f"slope of {self.design.response} on each predictor"
+        return Contrast(np.eye(len(self._kept))[-1], 0.0, label), few_values(self.design.y)
+
+    def _method(self, options: Options) -> str:
+        method = options.method or ("corrected" if options.noise_sd is None else "sample")
+        if method == "corrected":
+            options.refuse("noise_sd", "to method='corrected'")
+        return method
+
+    @cached_property
+    def _given_covariates(self) -> tuple[Fits, Spectrum]:
+        regression = Regression(self.features, self.X[:, :-1], np.ones(len(self.X)))
+        return regression.fits(self.fits.usable), Spectrum(regression, self.fits.usable)
+
+    def _plug_in_inputs(self, raw: Statistics, options: Options) -> tuple[Statistics, Spectrum]:
+        fits, spectrum = self._given_covariates
+        # The response's own spread, which bounds that of its noise.
+        sd = abs(self.regression.triangle[-1, -1]) / np.sqrt(spectrum.regression.df)
+        with np.errstate(invalid="ignore"):  # features that are left out
+            slope = raw.effect / _variance_ratio(raw, raw.df)
+        se = (options.noise_sd or sd) / fits.length
+        return Statistics(slope, se, np.full(len(se), np.inf)), spectrum
+
+    def fit(self, options: Options, earlier: Outcome | None = None) -> Outcome:
+        """Test each predictor's slope."""
+        outcome = super().fit(options, earlier)
+        if self._method(options) != "corrected":
+            return outcome
+        found = outcome.adjustment
+        raw, adjusted = _turned(found.raw, found.raw.df), _turned(found.adjusted, found.null_law.df)
+        return replace(outcome, adjustment=replace(found, raw=raw, adjusted=adjusted))
+
+
+def _variance_ratio(tests: Statistics, df: np.ndarray) -> np.ndarray:
+    """Return each feature's variance over the response's, both given the other columns."""
+    return tests.effect**2 + df * tests.se**2
+
+
+def _turned(tests: Statistics, df: np.ndarray) -> Statistics:
+    """Turn slopes of the features on the response into slopes of the response on them."""
+    ratio = _variance_ratio(tests, df)
+    return replace(tests, effect=tests.effect / ratio, se=tests.se / ratio)

@@ -1,0 +1,62 @@
+"""Estimate the factors that one draw of test statistics realised, by robust regression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hdstat.core.results import FitRecord
+from hdstat.covariance.poet_thresholds import SCAD_SHAPE
+from hdstat.solvers.lad import least_absolute_deviations, weighted_least_squares
+
+FACTOR_FITS = {
+    "lad": "least absolute deviations",
+    "ls": "least squares",
+    "trimmed": "trimmed least squares",
+    "huber": "Huber",
+    "scad": "SCAD",
+}
+NORMAL_MAD = 0.6745
+_TOLERANCE = 1e-9
+
+
+def _huber(size: np.ndarray) -> np.ndarray:
+    return 1.345 / np.maximum(size, 1.345)
+
+
+def _scad(size: np.ndarray) -> np.ndarray:
+    return np.clip((SCAD_SHAPE - size) / (SCAD_SHAPE - 2), 0, 1) / np.maximum(size, 1)
+
+
+# A residual's weight, from its size in robust standard deviations.
+_WEIGHTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"huber": _huber, "scad": _scad}
+
+
+def realized_factors(
+    loadings: np.ndarray, z: np.ndarray, method: str, max_iter: int
+) -> tuple[np.ndarray, FitRecord]:
+    """Regress statistics on their loadings, without an intercept."""
+    p, k = loadings.shape
+    if k == 0:
+        return np.zeros(0), FitRecord()
+    if method in ("ls", "trimmed"):
+        weights = np.ones(p)
+        if method == "trimmed":
+            weights[np.argsort(np.abs(z))[p * 95 // 100 :]] = 0
+        return weighted_least_squares(loadings, z, weights), FitRecord()
+    factors = least_absolute_deviations(loadings, z)
+    if method == "lad":
+        return factors, FitRecord()
+    scale = np.median(np.abs(z - loadings @ factors)) / NORMAL_MAD
+    if scale <= 1e-12 * np.abs(z).max():  # most statistics are fitted exactly
+        return factors, FitRecord()
+    residual = (z - loadings @ factors) / scale
+    for iteration in range(1, max_iter + 1):
+        step = weighted_least_squares(loadings, residual, _WEIGHTS[method](np.abs(residual)))
+        change = loadings @ step
+        factors, residual = factors + scale * step, residual - change
+        if np.abs(change).max() < _TOLERANCE:
+            return factors, FitRecord(iterations=iteration)
+    message = "Raise max_iter, or use factor_fit='lad'."
+    return factors, FitRecord(converged=False, iterations=max_iter, message=message)

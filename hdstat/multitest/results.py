@@ -1,0 +1,398 @@
+"""The results of many correlated tests."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from hdstat.core.checks import check_count, check_flag, check_number
+from hdstat.core.errors import InputError
+from hdstat.core.resampling import run_tasks
+from hdstat.core.results import Results
+from hdstat.core.summary import Summary
+from hdstat.multitest import report
+from hdstat.multitest.decomposition import Decomposition
+from hdstat.multitest.false_discovery import null_proportion, qvalues
+from hdstat.multitest.options import Options
+from hdstat.multitest.outcome import Outcome
+from hdstat.multitest.statistics import ALTERNATIVES, efron_false_discoveries, upper_quantile
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from hdstat.multitest.model import PFA
+
+_USUAL_THRESHOLDS = (0.0001, 0.001, 0.01, 0.05)
+
+
+def _per_feature(attribute: str, name: str, doc: str) -> Any:
+    """Make a property that gives an array of the tested features as a Series of them all."""
+    return property(lambda self: self._series(attrgetter(attribute)(self), name), doc=doc)
+
+
+class PFAResults(Results):
+    """Tests of every feature, with and without adjustment for the factors.
+
+    Each Series has the features in their own order, with NaN for those that were `left_out`.
+    `params`, `bse`, `tvalues`, `pvalues` and `qvalues` are adjusted for the factors; the same
+    names after ``unadjusted_`` are the ordinary tests, whose false discoveries `fdp` estimates.
+
+    Attributes
+    ----------
+    n_factors : int
+    factor_rule : str
+        How `n_factors` was chosen.
+    contrast : str or None
+        What was tested.
+    n_tests : int
+        The number of features that were tested.
+    """
+
+    model: PFA
+
+    def __init__(self, model: PFA, options: Options, earlier: Outcome | None = None) -> None:
+        self._options, self._outcome = options, model._source.fit(options, earlier)
+        self._found = found = self._outcome.adjustment
+        super().__init__(model, found.record)
+        self.n_tests, self.n_factors = found.loadings.shape
+        self.factor_rule = self._outcome.choices.factor_rule
+        self.contrast = self._outcome.choices.contrast
+        self.record.warn()
+
+    def __repr__(self) -> str:
+        return f"<PFAResults: {self.n_tests:,} tests, {self.n_factors} factors; see .summary()>"
+
+    @property
+    def nobs(self) -> int:
+        """The number of samples used, or of statistics if their covariance was given."""
+        return super().nobs if self._outcome.plain else self.n_tests
+
+    @property
+    def n_dropped(self) -> int:
+        """The number of samples, or of given statistics, that were dropped as missing."""
+        if self._outcome.plain:
+            return super().n_dropped
+        return int(self._outcome.reasons["missing"].sum())
+
+    def _spread(self, values: np.ndarray) -> np.ndarray:
+        full = np.full((len(self.model.feature_names), *values.shape[1:]), np.nan)
+        full[self._found.tested] = values
+        return full
+
+    def _series(self, values: np.ndarray, name: str) -> pd.Series:
+        return pd.Series(self._spread(values), self.model.feature_names, name=name, copy=False)
+
+    @cached_property
+    def _p(self) -> np.ndarray:
+        return self._found.adjusted.pvalues(self._options.alternative)
+
+    @cached_property
+    def _q(self) -> np.ndarray:
+        return qvalues(self._p, self._options.fdr_method)
+
+    @cached_property
+    def _raw_p(self) -> np.ndarray:
+        return self._found.raw.pvalues(self._options.alternative)
+
+    @cached_property
+    def _raw_q(self) -> np.ndarray:
+        return qvalues(self._raw_p, self._options.fdr_method)
+
+    params = _per_feature("_found.adjusted.effect", "estimate", "The effects, less the factors.")
+    bse = _per_feature("_found.adjusted.se", "se", "The standard errors of `params`.")
+    tvalues = _per_feature("_found.adjusted.values", "t", "The factor-adjusted statistics.")
+    df = _per_feature("_found.adjusted.df", "df", "Their degrees of freedom; infinite if normal.")
+    pvalues = _per_feature("_p", "pvalue", "The factor-adjusted p-values.")
+    qvalues = _per_feature("_q", "qvalue", "The q-values of `pvalues`.")
+    unadjusted_params = _per_feature("_found.raw.effect", "estimate", "The ordinary estimates.")
+    unadjusted_bse = _per_feature("_found.raw.se", "se", "The ordinary standard errors.")
+    unadjusted_tvalues = _per_feature("_found.raw.values", "t", "The ordinary statistics.")
+    unadjusted_pvalues = _per_feature("_raw_p", "pvalue", "The ordinary p-values.")
+    unadjusted_qvalues = _per_feature("_raw_q", "qvalue", "The q-values of the ordinary tests.")
+    uniqueness = _per_feature(
+        "_found.uniqueness", "uniqueness", "The share of each variance that the factors leave."
+    )
+
+    @property
+    def _factor_numbers(self) -> pd.Index:
+        return pd.RangeIndex(1, self.n_factors + 1, name="factor")
+
+    @property
+    def loadings(self) -> pd.DataFrame:
+        """Each feature's correlation with each factor."""
+        values = self._spread(self._found.loadings)
+        return pd.DataFrame(values, self.model.feature_names, self._factor_numbers, copy=False)
+
+    @property
+    def realized_factors(self) -> pd.Series:
+        """How far each factor moved the statistics. Chance alone gives standard normal values."""
+        return pd.Series(self._found.realized, self._factor_numbers, name="realized", copy=True)
+
+    @property
+    def eigenvalues(self) -> np.ndarray:
+        """The leading eigenvalues of the correlation matrix: at least those of the factors."""
+        return self._found.eigenvalues.copy()
+
+    @property
+    def corrections(self) -> dict[str, float]:
+        """The sizes of the corrected method's corrections.
+
+        Standard errors are multiplied by "loadings" and by "overfit". Moderation adds
+        "prior_df" degrees of freedom, and "skewness" is that of the noise.
+        """
+        return dict(self._found.corrections)
+
+    def _decomposition(self, what: str) -> Decomposition:
+        if self._outcome.balanced is None:
+            raise InputError(f"{what} needs raw data, but this model has only statistics.")
+        return self._outcome.balanced
+
+    @property
+    def factor_scores(self) -> pd.DataFrame:
+        """Each sample's factors, of unit variance, to compare with what is known about it."""
+        found = self._decomposition("factor_scores")
+        scores = found.scores * np.sqrt(found.regression.df) / found.regression.weights[:, None]
+        return pd.DataFrame(scores, self.model.design.index, self._factor_numbers)
+
+    @property
+    def sample_weights(self) -> pd.Series:
+        """The weight that each sample was given: the inverse of its group's noise variance."""
+        weights = self._decomposition("sample_weights").regression.weights ** 2
+        return pd.Series(weights / weights.mean(), self.model.design.index, name="weight")
+
+    @property
+    def left_out(self) -> pd.Series:
+        """The features that were not tested, each with the reason."""
+        reasons = self._outcome.reasons
+        marks = np.array(list(reasons.values()))
+        where = np.flatnonzero(marks.any(axis=0))
+        text = np.array(list(reasons))[marks[:, where].argmax(axis=0)]
+        return pd.Series(text, self.model.feature_names[where], name="reason")
+
+    @property
+    def pi0(self) -> float:
+        """Storey's estimate of the share of null features, from the adjusted p-values."""
+        return null_proportion(self._p)
+
+    @property
+    def null_spread(self) -> float:
+        """The median size of the adjusted statistics, over what null ones would have.
+
+        Values well above 1 mean many true effects, or dependence that the factors missed.
+        """
+        adjusted = self._found.adjusted
+        return float(np.nanmedian(np.abs(adjusted.values) / upper_quantile(0.25, adjusted.df)))
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return two-sided intervals for `params`, each by itself.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals.
+
+        Returns
+        -------
+        DataFrame
+            The lower limits in column 0 and the upper in column 1, as in statsmodels.
+        """
+        tail, adjusted = check_number("alpha", alpha, 0, 1, strict=True) / 2, self._found.adjusted
+        half = upper_quantile(tail, adjusted.df)
+        limits = np.column_stack([adjusted.limit(half), adjusted.limit(-half)])
+        return pd.DataFrame(self._spread(limits), self.model.feature_names)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Tabulate every feature: the adjusted test and its interval, then the ordinary test.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals.
+
+        Returns
+        -------
+        DataFrame
+        """
+        names = ("params", "bse", "tvalues", "pvalues", "qvalues")
+        columns = {(s := getattr(self, name)).name: s.to_numpy() for name in names}
+        columns |= dict(zip(("lower", "upper"), self.conf_int(alpha).to_numpy().T, strict=True))
+        for series in (getattr(self, f"unadjusted_{name}") for name in names):
+            columns[f"unadjusted_{series.name}"] = series.to_numpy()
+        return pd.DataFrame(columns, self.model.feature_names, copy=False)
+
+    def _ranked(self, among: np.ndarray, count: int | None = None) -> pd.DataFrame:
+        # Sizes break the ties of p-values that underflow.
+        order = np.lexsort((-np.abs(self._found.adjusted.values[among]), self._p[among]))
+        return self.summary_frame().iloc[self._found.tested[among[order[:count]]]]
+
+    def top(self, n: int = 10) -> pd.DataFrame:
+        """Return the rows of `summary_frame` with the `n` smallest adjusted p-values."""
+        last = min(check_count("n", n), self.n_tests) - 1
+        return self._ranked(np.flatnonzero(~(self._p > np.partition(self._p, last)[last])), n)
+
+    def discoveries(self, level: float = 0.05, *, adjusted: bool = True) -> pd.DataFrame:
+        """Return the rows of `summary_frame` whose q-value is at most `level`, strongest first.
+
+        Parameters
+        ----------
+        level : float
+            The false discovery rate.
+        adjusted : bool
+            False selects by the ordinary tests.
+
+        Returns
+        -------
+        DataFrame
+        """
+        level = check_number("level", level, 0, 1)
+        if check_flag("adjusted", adjusted):
+            return self._ranked(np.flatnonzero(self._q <= level))
+        frame = self._ranked(np.flatnonzero(self._raw_q <= level))
+        return frame.sort_values("unadjusted_pvalue", kind="stable")
+
+    def fdp(
+        self, thresholds: Any = None, *, critical: Any = None, pi0: float | None = None
+    ) -> pd.DataFrame:
+        """Estimate how many of the ordinary tests' discoveries are false, in this sample.
+
+        Parameters
+        ----------
+        thresholds : number or vector, optional
+            Features are discovered if their unadjusted p-value is at most this.
+        critical : number or vector, optional
+            The thresholds as normal critical values instead, such as 2.576 for a two-sided 0.01.
+        pi0 : float, optional
+            The share of null features in Storey's estimate. By default it is estimated.
+
+        Returns
+        -------
+        DataFrame
+            By threshold: rejections, R(t); false_discoveries, V(t), at most R(t); and their
+            ratio, fdp. storey_fdp, which ignores dependence, and efron_fdp are for comparison.
+        """
+        alternative, raw, law = self._options.alternative, self._found.raw, self._found.null_law
+        sides = len(ALTERNATIVES[alternative])
+        levels = _thresholds(thresholds, critical, sides)
+        pi0 = null_proportion(self._raw_p) if pi0 is None else check_number("pi0", pi0, 0, 1)
+        rejections = np.searchsorted(np.sort(self._raw_p), levels, side="right")
+        expected = law.expected_rejections(levels / sides, raw.df, alternative)
+        efron = efron_false_discoveries(self._raw_p, levels, alternative)
+        false = np.minimum([expected, self.n_tests * pi0 * levels, efron], rejections)
+        fdp, storey, efron = false / np.maximum(rejections, 1)
+        columns = {"rejections": rejections, "false_discoveries": false[0], "fdp": fdp}
+        columns |= {"storey_fdp": storey, "efron_fdp": efron}
+        return pd.DataFrame(columns, pd.Index(levels, name="threshold"))
+
+    def with_contrast(self, contrast: Any) -> PFAResults:
+        """Test another contrast, with the same options and without finding the factors again.
+
+        They are found again only if the new contrast compares other groups, of unequal noise.
+
+        Parameters
+        ----------
+        contrast : str, tuple or vector
+            As in `PFA.fit`.
+
+        Returns
+        -------
+        PFAResults
+        """
+        return PFAResults(self.model, replace(self._options, contrast=contrast), self._outcome)
+
+    def discoveries_by_factors(
+        self, n_factors: Sequence[int] | None = None, level: float = 0.05, *, n_jobs: int = 1
+    ) -> pd.DataFrame:
+        """Refit with other numbers of factors, to see whether the discoveries depend on it.
+
+        Parameters
+        ----------
+        n_factors : sequence of int, optional
+            By default up to twelve numbers, from none to beyond this fit's.
+        level : float
+            The false discovery rate.
+        n_jobs : int
+            The number of processes; -1 uses every core.
+
+        Returns
+        -------
+        DataFrame
+            By number of factors: the discoveries, how many of them are shared with this fit,
+            and the `null_spread`.
+        """
+        counts = report.factor_grid(self) if n_factors is None else np.ravel(n_factors).tolist()
+        level = check_number("level", level, 0, 1)
+        task = partial(_refit, self.model, self._options, self._series(self._q, "q"), level)
+        rows = run_tasks(task, counts, n_jobs=n_jobs, label="Refitting")
+        columns = ["discoveries", "shared", "null_spread"]
+        return pd.DataFrame(rows, pd.Index(counts, name="n_factors"), columns)
+
+    def summary(self) -> Summary:
+        """Summarise the factors, the discoveries and the strongest features.
+
+        Returns
+        -------
+        Summary
+        """
+        return self._summary("Factor-adjusted multiple tests (PFA)", *report.contents(self))
+
+    def plot_diagnostics(self) -> Figure:
+        """Draw the scree, p-value, volcano and FDP plots."""
+        from hdstat.core.plotting import panels
+
+        return panels([self.plot_scree, self.plot_pvalues, self.plot_volcano, self.plot_fdp])
+
+    def plot_scree(self, ax: Axes | None = None) -> Axes:
+        """Plot the leading eigenvalues, with the factors marked."""
+        return _plots().scree(self, ax)
+
+    def plot_pvalues(self, ax: Axes | None = None) -> Axes:
+        """Draw histograms of the p-values, which should be flat but for a peak at zero."""
+        return _plots().pvalues(self, ax)
+
+    def plot_volcano(self, ax: Axes | None = None, *, level: float = 0.05) -> Axes:
+        """Plot adjusted evidence against effect, marking the discoveries at `level`."""
+        return _plots().volcano(self, ax, check_number("level", level, 0, 1))
+
+    def plot_fdp(self, ax: Axes | None = None) -> Axes:
+        """Plot the three estimates of `fdp` against the number of rejections."""
+        return _plots().fdp(self, ax)
+
+    def plot_discoveries(
+        self, ax: Axes | None = None, *, level: float = 0.05, n_jobs: int = 1
+    ) -> Axes:
+        """Plot `discoveries_by_factors`."""
+        table = self.discoveries_by_factors(level=level, n_jobs=n_jobs)
+        return _plots().discoveries(table, self.n_factors, level, ax)
+
+
+def _plots() -> Any:
+    from hdstat.multitest import plots
+
+    return plots
+
+
+def _refit(
+    model: PFA, options: Options, reference: pd.Series, level: float, k: int
+) -> tuple[int, int, float]:
+    result = PFAResults(model, replace(options, n_factors=k, epsilon=None))
+    found = result.qvalues.to_numpy() <= level
+    return int(found.sum()), int(np.sum(reference.to_numpy()[found] <= level)), result.null_spread
+
+
+def _thresholds(thresholds: Any, critical: Any, sides: int) -> np.ndarray:
+    if critical is None:
+        given = _USUAL_THRESHOLDS if thresholds is None else np.ravel(thresholds).tolist()
+        name = "A p-value threshold (critical= takes critical values)"
+        return np.array([check_number(name, value, 0, 1) for value in given])
+    if thresholds is not None:
+        raise InputError("Give thresholds or critical, not both.")
+    values = [check_number("critical", value, 0) for value in np.ravel(critical).tolist()]
+    return sides * special.ndtr(-np.array(values))
