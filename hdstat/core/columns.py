@@ -174,6 +174,19 @@ def as_numbers(column: Column, name: str) -> np.ndarray:
     )
 
 
+def read_weights(columns: dict[str, Column], key: str | None) -> np.ndarray | None:
+    """Return the prior weights that a sample holds under `key`, which must be positive."""
+    if key is None:
+        return None
+    weights = as_numbers(columns[key], key)
+    if (weights <= 0).any():
+        raise InputError(
+            f"The weights {key!r} must be positive, but the smallest is {weights.min():g}. To "
+            "leave rows out, drop them or set their weights to NaN."
+        )
+    return weights
+
+
 def check_not_numbers(factor: Factor, name: str, alternative: str) -> None:
     """Refuse text that is mostly numbers, which would otherwise become a factor."""
     if not factor.text:

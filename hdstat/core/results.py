@@ -303,6 +303,7 @@ def compare(*results: Results, names: Sequence[str] | None = None) -> pd.DataFra
 
     Mixed models get AIC, BIC and likelihood-ratio tests, each against the row above when it is
     nested in this one. REML fits whose fixed effects differ are refitted by ML first.
+    `PenalizedGLM` and `FGMM` fits get AIC, BIC and RIC per observation, under a row for no fit.
 
     Parameters
     ----------

@@ -40,6 +40,13 @@ def _from_polars(series: Any) -> Any:
     return pd.Series(values, dtype=values.dtype).array
 
 
+def one_source(value: Any, argument: str) -> dict[str, Any]:
+    """Key a column name by itself, and a vector by its argument, in brackets to avoid a clash."""
+    if value is None:
+        return {}
+    return {value if isinstance(value, str) else f"({argument})": value}
+
+
 def align(index: pd.Index, other: Any, name: str) -> Any:
     """Put the rows of a pandas object in the order of `index`, by label, or refuse."""
     if other.index.equals(index):

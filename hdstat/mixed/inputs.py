@@ -12,14 +12,7 @@ import pandas as pd
 from hdstat.core.design import Design, RandomDesign
 from hdstat.core.encoding import plain_encoder
 from hdstat.core.errors import InputError, listing
-from hdstat.core.table import Table
-
-
-def one_source(value: Any, argument: str) -> dict[str, Any]:
-    """Key a column name by itself, and a vector by its argument, in brackets to avoid a clash."""
-    if value is None:
-        return {}
-    return {value if isinstance(value, str) else f"({argument})": value}
+from hdstat.core.table import Table, one_source
 
 
 def label_sources(value: Any, argument: str, table: Table) -> dict[str, Any]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from hdstat.core.checks import independent_columns, triangle
-from hdstat.core.columns import Factor, Grouping, as_numbers, check_one_spelling
+from hdstat.core.columns import Factor, Grouping, check_one_spelling, read_weights
 from hdstat.core.design import Design, RandomDesign
 from hdstat.core.errors import InputError, listing
 from hdstat.mixed.correlation import Correlation
@@ -249,16 +249,3 @@ class Layout:
                 f"but {listing(strata.labels[lone].tolist(), 3)} has one. Merge or drop them."
             )
         return strata
-
-
-def read_weights(columns: dict[str, Any], key: str | None) -> np.ndarray | None:
-    """Return the prior weights that a sample holds under `key`, which must be positive."""
-    if key is None:
-        return None
-    weights = as_numbers(columns[key], key)
-    if (weights <= 0).any():
-        raise InputError(
-            f"The weights {key!r} must be positive, but the smallest is {weights.min():g}. To "
-            "leave rows out, drop them or set their weights to NaN."
-        )
-    return weights

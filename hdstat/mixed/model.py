@@ -12,11 +12,11 @@ from hdstat.core.checks import check_choice, check_count, check_flag
 from hdstat.core.design import Design, array_design, formula_design
 from hdstat.core.errors import InputError
 from hdstat.core.model import Model
-from hdstat.core.table import Table
+from hdstat.core.table import Table, one_source
 from hdstat.core.variables import caller_namespace
 from hdstat.mixed.correlation import Correlation
 from hdstat.mixed.estimation import estimate
-from hdstat.mixed.inputs import RandomArrays, label_sources, one_source
+from hdstat.mixed.inputs import RandomArrays, label_sources
 from hdstat.mixed.layout import Layout, Roles
 from hdstat.mixed.results import MixedResults
 

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
+from hdstat.core.columns import read_weights
 from hdstat.core.design import NewRows
 from hdstat.core.errors import InputError, listing
 from hdstat.core.transforms import unseen_levels
 from hdstat.mixed.engine import sparse_kernels as kernels
 from hdstat.mixed.estimation import Estimate
 from hdstat.mixed.inputs import RandomArrays
-from hdstat.mixed.layout import Layout, read_weights
+from hdstat.mixed.layout import Layout
 
 _WEIGHTS = "(weights)"
 
