@@ -1,0 +1,10 @@
+from .constrained_l1 import clime as clime
+from .graphical_lasso import GraphicalLasso as GraphicalLasso
+from .graphical_results import GraphicalLassoPath as GraphicalLassoPath
+from .graphical_results import GraphicalLassoResults as GraphicalLassoResults
+from .kendall import kendall_tau as kendall_tau
+from .poet import POET as POET
+from .projection import nearest_psd as nearest_psd
+from .robust import catoni_mean as catoni_mean
+from .robust import catoni_variance as catoni_variance
+from .robust import robust_covariance as robust_covariance

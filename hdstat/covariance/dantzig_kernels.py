@@ -1,0 +1,151 @@
+"""The path of ``min |b|_1`` subject to ``|S b - c|_inf <= t``, by the parametric simplex method.
+
+A basis pairs k tight constraints with k non-zero coefficients. As t falls, a coefficient reaches
+zero or a constraint becomes tight; a step of the dual variables then finds the basis that follows.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from hdstat.core.jit import kernel
+
+_PIVOT = 1e-9  # smaller rates are rounding, given that S has a unit diagonal
+
+
+@kernel
+def _mix(matrix: np.ndarray, rows: np.ndarray, x: np.ndarray, k: int, out: np.ndarray) -> None:
+    for i in range(len(out)):
+        out[i] = 0.0
+    for a in range(k):
+        row, weight = rows[a], x[a]
+        for i in range(len(out)):
+            out[i] += weight * matrix[row, i]
+
+
+@kernel
+def _exchange(
+    B: np.ndarray, k: int, left: np.ndarray, right: np.ndarray, pivot: float, at: int, to: int
+) -> None:
+    """Pivot the inverse B, whose row `at` and column `to` are rewritten unless they are -1."""
+    for a in range(k):
+        factor = left[a] / pivot
+        for b in range(k):
+            B[a, b] -= factor * right[b]
+    for a in range(k):
+        if at >= 0:
+            B[at, a] = right[a] / pivot
+        if to >= 0:
+            B[a, to] = left[a] / pivot
+
+
+@kernel
+def dantzig_path(
+    S: np.ndarray, c: np.ndarray, bounds: np.ndarray, B: np.ndarray, path: np.ndarray
+) -> int:
+    """Write a solution for each of the falling `bounds` into the zeroed rows of `path`.
+
+    Return how many were reached: below the last of them nothing is feasible, or the basis
+    outgrows the square workspace `B`.
+    """
+    p = len(c)
+    tight, support = np.empty(p + 1, np.int64), np.empty(p + 1, np.int64)
+    b, db, u, du = np.zeros(p + 1), np.zeros(p + 1), np.zeros(p + 1), np.zeros(p + 1)
+    left, right = np.zeros(p + 1), np.zeros(p + 1)
+    side, sign = np.zeros(p), np.zeros(p)  # of each tight constraint and each non-zero coefficient
+    residual, dr, dual, dd = c.copy(), np.zeros(p), np.zeros(p), np.zeros(p)
+    t, k, done = bounds[0] + 1.0, 0, 0
+    for i in range(p):
+        t = max(t, abs(c[i]) + 1.0)
+    for _ in range(1000 + 50 * p):
+        # The primal step: how far can t fall?
+        for a in range(k):
+            total = 0.0
+            for e in range(k):
+                total += B[a, e] * side[tight[e]]
+            db[a] = total
+        _mix(S, support, db, k, dr)
+        step, leaving, new_row, new_side = math.inf, -1, -1, 0.0
+        for a in range(k):
+            if db[a] * sign[support[a]] < -_PIVOT and abs(b[a] / db[a]) < step:
+                step, leaving = abs(b[a] / db[a]), a
+        for i in range(p):
+            for s in (1.0, -1.0):
+                rate, room = 1 - s * dr[i], max(t - s * residual[i], 0.0)
+                if side[i] == 0 and rate > _PIVOT and room < step * rate:
+                    step, leaving, new_row, new_side = room / rate, -1, i, s
+        while done < len(bounds) and bounds[done] >= t - step - 1e-12:
+            for a in range(k):
+                path[done, support[a]] = b[a] + (t - bounds[done]) * db[a]
+            done += 1
+        if done == len(bounds) or k + 1 == len(B):
+            break
+        t -= step
+        for a in range(k):
+            b[a] += step * db[a]
+        for i in range(p):
+            residual[i] -= step * dr[i]
+
+        # The dual step: which constraint slackens, or which coefficient enters?
+        if leaving >= 0:
+            for e in range(k):
+                right[e] = B[leaving, e]
+            direction = -sign[support[leaving]]
+            sign[support[leaving]] = 0.0
+        else:
+            for e in range(k):
+                left[e] = S[new_row, support[e]]
+            _mix(B, np.arange(k), left, k, right[:k])
+            direction = -new_side
+            tight[k], u[k], du[k], side[new_row] = new_row, 0.0, new_side, new_side
+        for e in range(k):
+            du[e] = direction * right[e]
+        size = k + (leaving < 0)
+        _mix(S, tight, du, size, dd)
+        step, slack, entering = math.inf, -1, -1
+        for e in range(k):
+            if du[e] * side[tight[e]] < -_PIVOT and abs(u[e] / du[e]) < step:
+                step, slack = abs(u[e] / du[e]), e
+        for j in range(p):
+            room = max(1 - math.copysign(1.0, dd[j]) * dual[j], 0.0)
+            if sign[j] == 0 and abs(dd[j]) > _PIVOT and room < step * abs(dd[j]):
+                step, slack, entering = room / abs(dd[j]), -1, j
+        if step == math.inf:
+            break
+        for e in range(size):
+            u[e] += step * du[e]
+        for j in range(p):
+            dual[j] += step * dd[j]
+
+        # The change of basis. B is the inverse of S[tight, support].
+        for a in range(k):
+            total = 0.0
+            for e in range(k if entering >= 0 else 0):
+                total += B[a, e] * S[entering, tight[e]]
+            left[a] = total if entering >= 0 else B[a, slack]
+        if entering >= 0:
+            sign[entering] = math.copysign(1.0, dd[entering])
+        else:
+            side[tight[slack]] = 0.0
+        if entering >= 0 and leaving >= 0:
+            _exchange(B, k, left, right, left[leaving], leaving, -1)
+            support[leaving], b[leaving] = entering, 0.0
+        elif entering >= 0:
+            pivot = -dd[entering] * new_side
+            _exchange(B, k, left, right, pivot, k, k)
+            B[k, k], support[k], b[k] = -1 / pivot, entering, 0.0
+            k += 1
+        elif leaving < 0:
+            _exchange(B, k, left, right, right[slack], -1, slack)
+            tight[slack], u[slack] = new_row, u[k]
+        else:
+            _exchange(B, k, left, right, right[slack], -1, -1)
+            k -= 1
+            for a in range(k + 1):
+                B[leaving, a] = B[k, a]
+            for a in range(k):
+                B[a, slack] = B[a, k]
+            support[leaving], b[leaving], tight[slack], u[slack] = support[k], b[k], tight[k], u[k]
+    return done

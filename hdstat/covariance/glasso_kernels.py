@@ -1,0 +1,287 @@
+"""Compiled loops of the graphical lasso: block coordinate ascent on the covariance W.
+
+Column j of W is ``W @ beta``, where beta solves a lasso in the other columns. The lassos'
+solutions are kept between sweeps as `count`, `index` and `value`, a row for each column.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from hdstat.core.jit import kernel
+
+_PANEL = 8  # columns of W that are written together: one cache line
+
+
+@kernel
+def _newton_step(
+    gram: np.ndarray, k: int, slope: np.ndarray, beta: np.ndarray, penalty: np.ndarray
+) -> None:
+    """Move towards the minimum with today's signs, until a coefficient reaches zero."""
+    support, step = np.empty(k, np.int64), np.empty(k)
+    factor = np.empty((k, k))
+    m = 0
+    for a in range(k):
+        if beta[a] == 0:
+            continue
+        pivot, forward = gram[a, a], slope[a] - math.copysign(penalty[a], beta[a])
+        for b in range(m):
+            total = gram[a, support[b]]
+            for c in range(b):
+                total -= factor[m, c] * factor[b, c]
+            factor[m, b] = total / factor[b, b]
+            pivot -= factor[m, b] ** 2
+            forward -= factor[m, b] * step[b]
+        if pivot > 1e-13 * gram[a, a]:  # a column that others explain stays where it is
+            factor[m, m] = math.sqrt(pivot)
+            support[m], step[m] = a, forward / factor[m, m]
+            m += 1
+    length, first = 1.0, -1
+    for b in range(m - 1, -1, -1):
+        step[b] /= factor[b, b]
+        for c in range(b):
+            step[c] -= factor[b, c] * step[b]
+        reach = -beta[support[b]] / step[b]
+        if 0 < reach < length:
+            length, first = reach, b
+    for b in range(m):
+        a = support[b]
+        move = -beta[a] if b == first else length * step[b]
+        beta[a] += move
+        for c in range(k):
+            slope[c] -= move * gram[a, c]
+
+
+@kernel
+def quadratic_lasso(
+    gram: np.ndarray,
+    k: int,
+    slope: np.ndarray,
+    beta: np.ndarray,
+    penalty: np.ndarray,
+    tol: float,
+    max_passes: int,
+) -> bool:
+    """Minimise ``b'Gb/2 - c'b + penalty'|b|`` over the first `k` coordinates, in place.
+
+    `slope` holds ``c - G beta``. Return whether a pass moved no coordinate by more than `tol`,
+    in the norm of G.
+    """
+    due = 10 + k // 3
+    for done in range(max_passes):
+        largest = 0.0
+        for a in range(k):
+            pull = slope[a] + gram[a, a] * beta[a]
+            new = math.copysign(max(abs(pull) - penalty[a], 0.0), pull) / gram[a, a]
+            move = new - beta[a]
+            if move != 0:
+                beta[a] = new
+                largest = max(largest, move * move * gram[a, a])
+                for b in range(k):
+                    slope[b] -= move * gram[a, b]
+        if largest <= tol * tol:
+            return True
+        if done == due:  # descent crawls where G is ill-conditioned
+            _newton_step(gram, k, slope, beta, penalty)
+            due += 2 + k // 12
+    return False
+
+
+@kernel
+def _combine(
+    matrix: np.ndarray, rows: np.ndarray, weights: np.ndarray, k: int, out: np.ndarray
+) -> None:
+    """Set `out` to a weighted sum of `k` rows, four to a pass."""
+    p = len(out)
+    for i in range(p):
+        out[i] = 0.0
+    for a in range(0, k - 3, 4):
+        r0, r1, r2, r3 = rows[a], rows[a + 1], rows[a + 2], rows[a + 3]
+        w0, w1, w2, w3 = weights[a], weights[a + 1], weights[a + 2], weights[a + 3]
+        for i in range(p):
+            out[i] += (w0 * matrix[r0, i] + w1 * matrix[r1, i]) + (
+                w2 * matrix[r2, i] + w3 * matrix[r3, i]
+            )
+    for a in range(k - k % 4, k):
+        r0, w0 = rows[a], weights[a]
+        for i in range(p):
+            out[i] += w0 * matrix[r0, i]
+
+
+@kernel
+def _admit(excess: np.ndarray, floor: float, rows: np.ndarray, beta: np.ndarray, k: int) -> int:
+    """Append the rows whose `excess` is largest, about doubling the set; return its new size."""
+    end, top = k, floor
+    for i in range(len(excess)):
+        if excess[i] > floor:
+            rows[end] = i
+            end += 1
+            top = max(top, excess[i])
+    for _ in range(12):
+        if end - k <= 12 + k:
+            break
+        floor += 0.15 * (top - floor)
+        kept = k
+        for a in range(k, end):
+            rows[kept] = rows[a]
+            kept += excess[rows[a]] >= floor
+        end = kept
+    for a in range(k, end):
+        beta[a] = 0.0
+    return end
+
+
+@kernel
+def sweep(
+    S: np.ndarray,
+    W: np.ndarray,
+    rho: float,
+    count: np.ndarray,
+    index: np.ndarray,
+    value: np.ndarray,
+    schur: np.ndarray,
+    gram: np.ndarray,
+    tol: float,
+) -> float:
+    """Update every column of W once; return the sum of squared changes in correlation.
+
+    The result is NaN if W would stop being positive definite. `schur` receives each variable's
+    variance given the others, and `gram` is workspace.
+    """
+    p = len(S)
+    unit, penalty = np.empty(p), np.empty(p)
+    column, excess, slope = np.empty(p), np.empty(p), np.empty(p)
+    for i in range(p):
+        unit[i], penalty[i] = 1 / math.sqrt(W[i, i]), rho
+    change = 0.0
+    for j in range(p):
+        first = j - j % _PANEL
+        rows, beta, k = index[j], value[j], count[j]
+        floor = tol / unit[j]
+        for _ in range(100):
+            for a in range(k):
+                r = rows[a]
+                for i in range(first, j):  # this panel's columns are not written yet
+                    W[r, i] = W[i, r]
+            for a in range(k):
+                r, total = rows[a], 0.0
+                for b in range(k):
+                    gram[a, b] = W[r, rows[b]]
+                for b in range(k):
+                    total += gram[a, b] * beta[b]
+                slope[a] = S[j, r] - total
+            quadratic_lasso(gram, k, slope, beta, penalty, floor, 1000)
+            size, k = k, 0
+            for a in range(size):
+                rows[k], beta[k] = rows[a], beta[a]
+                k += beta[a] != 0
+            _combine(W, rows, beta, k, column)
+            for i in range(p):
+                excess[i] = (abs(S[j, i] - column[i]) - rho) * unit[i]
+            excess[j] = 0.0
+            for a in range(k):
+                excess[rows[a]] = 0.0
+            n_over = 0
+            for i in range(p):
+                n_over += excess[i] > floor
+            if n_over == 0:
+                break
+            k = _admit(excess, floor, rows, beta, k)
+        count[j], column[j], schur[j] = k, W[j, j], W[j, j]
+        for a in range(k):
+            schur[j] -= beta[a] * column[rows[a]]
+        if not schur[j] > 0:
+            return math.nan
+        for i in range(first, j):
+            W[j, i] = W[i, j]
+        total = 0.0
+        for i in range(p):
+            total += ((column[i] - W[j, i]) * unit[i]) ** 2
+            W[j, i] = column[i]
+        change += total * unit[j] ** 2
+        for i in range(first, j):
+            W[i, j] = column[i]
+        if j + 1 == min(first + _PANEL, p):
+            for r in range(p):
+                for i in range(np.uint64(first), np.uint64(j + 1)):
+                    W[r, i] = W[i, r]
+    return change
+
+
+@kernel
+def assemble(
+    count: np.ndarray, index: np.ndarray, value: np.ndarray, schur: np.ndarray, C: np.ndarray
+) -> None:
+    """Add the precision matrix that the lassos imply, made symmetric, to a `C` of zeros."""
+    for j in range(len(C)):
+        C[j, j] = 1 / schur[j]
+        for a in range(count[j]):
+            half = -0.5 * value[j, a] / schur[j]
+            C[j, index[j, a]] += half
+            C[index[j, a], j] += half
+
+
+@kernel
+def read_lassos(C: np.ndarray, count: np.ndarray, index: np.ndarray, value: np.ndarray) -> None:
+    """Recover each column's lasso from a precision matrix."""
+    for j in range(len(C)):
+        k = 0
+        for i in range(len(C)):
+            if C[j, i] != 0 and i != j:
+                index[j, k], value[j, k] = i, -C[j, i] / C[j, j]
+                k += 1
+        count[j] = k
+
+
+@kernel
+def certify(S: np.ndarray, W: np.ndarray, C: np.ndarray, rho: float, U: np.ndarray) -> float:
+    """Fill `U` with a dual feasible point near W; return an upper bound on the duality gap.
+
+    U lies on the boundary wherever C is not zero, so the gap is the sum of ``x - log(1 + x)``
+    over the eigenvalues x of ``CU - I``. A Frobenius norm bounds that without a factorisation.
+    """
+    p = len(S)
+    unit, weights, row = np.empty(p), np.empty(p), np.empty(p)
+    rows = np.empty(p, np.uint32)
+    for j in range(p):
+        for i in range(p):
+            shift = min(max(W[j, i] - S[j, i], -rho), rho)
+            U[j, i] = S[j, i] + (shift if C[j, i] == 0 else math.copysign(rho, C[j, i]))
+        U[j, j], unit[j] = W[j, j], 1 / math.sqrt(W[j, j])
+    squares = 0.0
+    for j in range(p):
+        k = 0
+        for i in range(p):
+            rows[k] = i
+            k += C[j, i] != 0
+        for a in range(k):
+            weights[a] = C[j, rows[a]]
+        _combine(U, rows, weights, k, row)
+        row[j] -= 1.0
+        total = 0.0
+        for i in range(p):
+            total += (row[i] * unit[i]) ** 2
+        squares += total * W[j, j]
+    return squares / (2 * (1 - math.sqrt(squares))) if squares < 1 else math.inf
+
+
+@kernel
+def components(S: np.ndarray, rho: float, order: np.ndarray, ends: np.ndarray) -> int:
+    """List the variables in `order`, by connected component of ``|S| > rho``; count those."""
+    p = len(S)
+    for i in range(p):
+        order[i] = i
+    found, n_components = 0, 0
+    for at in range(p):
+        found = max(found, at + 1)
+        j = order[at]
+        for later in range(found, p):
+            if abs(S[j, order[later]]) > rho:
+                order[found], order[later] = order[later], order[found]
+                found += 1
+        if found == at + 1:
+            ends[n_components] = found
+            n_components += 1
+    return n_components

@@ -1,0 +1,166 @@
+"""The graphical lasso on arrays: starting points, independent blocks and the stopping rule."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from hdstat.core.progress import progress
+from hdstat.covariance import glasso_kernels as kernels
+
+_SMALLEST_BLOCK = 48  # smaller components are solved together, to save calls
+
+
+def log_determinant(matrix: np.ndarray) -> float:
+    """Return the log-determinant, or minus infinity if `matrix` is not positive definite."""
+    factor, failed = linalg.lapack.dpotrf(matrix.T, lower=True, clean=False)
+    return -math.inf if failed else 2 * float(np.log(factor.diagonal()).sum())
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A graphical lasso's answer for `S` and `rho`.
+
+    `covariance` is dual feasible, and `gap` bounds the duality gap between it and `precision`.
+    """
+
+    S: np.ndarray
+    rho: float
+    precision: np.ndarray
+    covariance: np.ndarray
+    gap: float
+    sweeps: int
+    converged: bool
+
+    @cached_property
+    def log_determinant(self) -> float:
+        """The log-determinant of `precision`."""
+        return log_determinant(self.precision)
+
+    @property
+    def n_edges(self) -> int:
+        """The number of pairs with a non-zero precision."""
+        return int(np.count_nonzero(self.precision) - len(self.S)) // 2
+
+    def loss(self, S: np.ndarray | None = None) -> float:
+        """Return ``-log det C + tr(C S)``, by default for the fitted S."""
+        return float(np.vdot(self.precision, self.S if S is None else S)) - self.log_determinant
+
+
+def largest_penalty(S: np.ndarray) -> float:
+    """Return the smallest penalty that leaves no edge."""
+    sizes = np.abs(S)
+    np.fill_diagonal(sizes, 0)
+    return float(sizes.max())
+
+
+def solve(
+    S: np.ndarray,
+    rho: float,
+    penalize_diagonal: bool = True,
+    start: Solution | None = None,
+    tol: float = 1e-12,
+    max_sweeps: int = 1000,
+) -> Solution:
+    """Minimise ``-log det C + tr(C S) + rho |C|`` until the duality gap is at most `tol` p.
+
+    `S` is symmetric, positive semidefinite and in C order. `start` is a solution for a nearby
+    matrix or penalty.
+    """
+    p = len(S)
+    if rho == 0:
+        C = linalg.cho_solve(linalg.cho_factor(S), np.eye(p))
+        C, U = np.ascontiguousarray((C + C.T) / 2), np.empty((p, p))
+        gap = kernels.certify(S, S, C, rho, U)
+        return Solution(S, rho, C, U, gap, 0, gap <= tol * p)
+    diagonal = S.diagonal() + rho * penalize_diagonal
+    warm = None if start is None else (_warm_covariance(S, rho, start), start.precision)
+    blocks = _blocks(S, rho)
+    if blocks and len(blocks[0]) == p:
+        C, U, gap, sweeps = _solve_block(S, rho, diagonal, warm, tol, max_sweeps)
+    else:
+        C, U, gap, sweeps = np.diag(1 / diagonal), np.diag(diagonal), 0.0, 0
+        for block in blocks:
+            at = block[:, None] * p + block
+            part = warm and (None if warm[0] is None else warm[0].take(at), warm[1].take(at))
+            found = _solve_block(S.take(at), rho, diagonal[block], part, tol, max_sweeps)
+            C.ravel()[at], U.ravel()[at] = found[:2]
+            gap, sweeps = gap + found[2], max(sweeps, found[3])
+    return Solution(S, rho, C, U, gap, sweeps, gap <= tol * p)
+
+
+def _blocks(S: np.ndarray, rho: float) -> list[np.ndarray]:
+    """Group the variables that have an edge into sets with no edge between them."""
+    p = len(S)
+    order, ends = np.empty(p, np.uint32), np.empty(p, np.int64)
+    ends = ends[: kernels.components(S, rho, order, ends)]
+    sizes = np.diff(ends, prepend=0)
+    if sizes.max() > max(0.7 * p, 1):  # copying it out would cost more than it saves
+        return [np.arange(p)]
+    joined = order[np.repeat(sizes > 1, sizes)].astype(np.intp)
+    cuts = [0]
+    for end in np.cumsum(sizes[sizes > 1]).tolist():
+        if end - cuts[-1] >= _SMALLEST_BLOCK:
+            cuts.append(end)
+    return [np.sort(block) for block in np.split(joined, cuts[1:]) if len(block)]
+
+
+def _warm_covariance(S: np.ndarray, rho: float, start: Solution) -> np.ndarray | None:
+    """Carry over a solution's departure from its S, if that stays positive definite."""
+    if not (start.rho > 0 and math.isfinite(start.gap)):
+        return None
+    W = start.covariance - start.S
+    W *= rho / start.rho
+    W += S
+    between = start.S is S and rho <= start.rho  # a mixture of S and a positive definite matrix
+    return W if between or math.isfinite(log_determinant(W)) else None
+
+
+def _cold_covariance(S: np.ndarray, rho: float, diagonal: np.ndarray) -> np.ndarray:
+    """Return a feasible, positive definite start."""
+    free = np.array_equal(diagonal, S.diagonal())
+    W = S * (1 - rho / max(largest_penalty(S), rho)) if free else S.copy()
+    np.fill_diagonal(W, diagonal)
+    return W
+
+
+def _solve_block(
+    S: np.ndarray,
+    rho: float,
+    diagonal: np.ndarray,
+    warm: tuple[np.ndarray | None, np.ndarray] | None,
+    tol: float,
+    max_sweeps: int,
+) -> tuple[np.ndarray, np.ndarray, float, int]:
+    """Return the precision, the dual point, the gap and the number of sweeps."""
+    p = len(S)
+    W = _cold_covariance(S, rho, diagonal) if warm is None or warm[0] is None else warm[0]
+    count, schur = np.zeros(p, np.int64), diagonal.copy()
+    lassos = count, np.empty((p, p), np.uint32), np.empty((p, p))
+    if warm is not None:
+        kernels.read_lassos(warm[1], *lassos)
+    C, U, gap = np.diag(1 / diagonal), np.empty((p, p)), math.inf
+    # Lassos are solved only as well as the next sweep deserves, and well within W's margin.
+    inner = ceiling = 0.03 * min(rho / diagonal.max(), 0.3)
+    gap_per_change, sweeps = 0.05, 0
+    for sweeps in progress(range(1, max_sweeps + 1), "Graphical lasso"):
+        change = kernels.sweep(S, W, rho, *lassos, schur, U, inner)
+        if math.isnan(change):  # rough lassos cost W its definiteness
+            if ceiling < 1e-15:
+                break
+            W, count[:], schur[:] = _cold_covariance(S, rho, diagonal), 0, diagonal
+            inner = ceiling = ceiling / 100
+            continue
+        if gap_per_change * change <= tol * p or sweeps == max_sweeps:
+            C[:] = 0
+            kernels.assemble(*lassos, schur, C)
+            gap = kernels.certify(S, W, C, rho, U)
+            if gap <= tol * p or sweeps == max_sweeps:
+                return C, U, gap, sweeps
+            gap_per_change = min(gap, 1.0) / max(change, 1e-300) / 2
+        inner = max(min(inner / 2, 0.1 * math.sqrt(change) / p), 1e-15)
+    return np.diag(1 / diagonal), W, math.inf, sweeps

@@ -1,0 +1,76 @@
+"""Read the data matrix or square matrix that a covariance function takes, and label its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.checks import check_memory
+from hdstat.core.design import Design, array_design
+from hdstat.core.errors import InputError, listing
+from hdstat.core.table import Table
+
+
+def read_data(X: Any, n_squares: int = 0) -> Design:
+    """Return the complete rows of `X`, if `n_squares` p x p matrices fit in memory."""
+    return check_size(array_design(None, Table.from_matrix(X, "X"), response="none"), n_squares)
+
+
+def check_size(design: Design, n_squares: int) -> Design:
+    """Refuse data that is too small to have a covariance, or too wide to hold one."""
+    n, p = design.X.shape
+    if n < 2 or p < 1:
+        raise InputError(f"X needs 2 complete rows and a column, but its shape is {(n, p)}.")
+    check_memory(
+        n_squares * p**2,
+        f"Working with {p:,} x {p:,} matrices",
+        "Keep fewer columns; rows must be the observations.",
+    )
+    return design
+
+
+def read_symmetric(matrix: Any, name: str) -> tuple[np.ndarray, list[str]]:
+    """Return a copy of a finite, symmetric matrix in C order, and its columns' names."""
+    if isinstance(matrix, pd.DataFrame):
+        rows, columns = matrix.index, matrix.columns
+        if rows.is_unique and len(rows) == len(columns) and set(rows) == set(columns):
+            matrix = matrix.loc[columns]
+    table = Table.from_matrix(matrix, name)
+    values, names = table.numbers(table.names), list(table.names)
+    if not names or len(values) != len(names):
+        raise InputError(f"{name} must be a square matrix, but its shape is {values.shape}.")
+    if not (finite := np.isfinite(values).all(axis=0)).all():
+        bad = [names[j] for j in np.flatnonzero(~finite)]
+        raise InputError(f"{name} has missing or infinite values in {listing(bad)}. Drop those.")
+    unit = np.sqrt(np.abs(values.diagonal()))
+    symmetric = np.add(values, values.T, order="C") / 2
+    if (np.abs(values - symmetric) > 1e-6 * (np.outer(unit, unit) + np.abs(symmetric))).any():
+        raise InputError(f"{name} is not symmetric. Pass a covariance or correlation matrix.")
+    return symmetric, names
+
+
+def like_input(source: Any, values: np.ndarray, names: Sequence[str]) -> Any:
+    """Label a vector or square matrix by column if `source` is a frame; a vector gets a number."""
+    if not hasattr(source, "columns"):
+        return values.item() if np.ndim(source) == 1 and values.ndim == 1 else values
+    labels = source.columns if isinstance(source, pd.DataFrame) else pd.Index(names)
+    if values.ndim == 1:
+        return pd.Series(values, labels)
+    return pd.DataFrame(values, labels, labels, copy=False)
+
+
+def deviations(X: np.ndarray) -> np.ndarray:
+    """Return the columns less their means, with exact zeros in a constant column."""
+    shifted = X - X[0]
+    shifted -= shifted.mean(axis=0)
+    return shifted
+
+
+def sample_covariance(X: np.ndarray) -> np.ndarray:
+    """Return the covariance about the column means, with divisor n."""
+    scaled = deviations(X)
+    scaled /= np.sqrt(len(X))
+    return scaled.T @ scaled

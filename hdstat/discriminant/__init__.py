@@ -1,0 +1,21 @@
+"""Two-class classifiers for many variables: sparse LDA, QUADRO and their comparators."""
+
+from hdstat.discriminant.comparators import FAIR, GLDA, LPD, ROAD, Scout, SparseLogistic
+from hdstat.discriminant.comparison import compare_classifiers
+from hdstat.discriminant.model import Quadro, SparseLDA
+from hdstat.discriminant.results import ClassifierResults, QuadroResults, SparseLDAResults
+
+__all__ = [
+    "FAIR",
+    "GLDA",
+    "LPD",
+    "ROAD",
+    "ClassifierResults",
+    "Quadro",
+    "QuadroResults",
+    "Scout",
+    "SparseLDA",
+    "SparseLDAResults",
+    "SparseLogistic",
+    "compare_classifiers",
+]

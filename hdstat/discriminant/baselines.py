@@ -1,0 +1,98 @@
+"""The numerics of the simpler comparators: GLDA, FAIR, LPD and the lasso logit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+
+from hdstat.covariance.constrained_l1 import least_l1_path
+from hdstat.discriminant.rules import Method, Pooled, Rule, row_weights
+from hdstat.discriminant.screening import welch_t
+from hdstat.solvers.path import solve_path
+from hdstat.solvers.penalties import lasso
+
+_FLOOR = 1e-8  # of a within-class variance, on the scale where the overall variance is 1
+
+
+class GLDAMethod(Method):
+    """LDA with the pseudo-inverse of the pooled covariance."""
+
+    title = "Generalised LDA"
+
+    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
+        """Fit the one rule, without forming the covariance."""
+        pooled = Pooled.of(Z, y)
+        _, sizes, axes = linalg.svd(pooled.residuals, full_matrices=False)
+        keep = sizes > 1e-7 * sizes[0]
+        beta = axes[keep].T @ (axes[keep] @ (2 * pooled.half) / sizes[keep] ** 2)
+        return [pooled.rule(beta, self.prior)]
+
+
+class FAIRMethod(Method):
+    """The independence rule on the columns with the largest t statistics."""
+
+    title = "FAIR: features annealed independence rule"
+
+    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
+        """Fit the one rule, whose size minimises Fan and Fan's bound on the error."""
+        pooled, n, n1 = Pooled.of(Z, y), len(y), np.count_nonzero(y)
+        variances = np.maximum((pooled.residuals**2).sum(axis=0), _FLOOR)
+        order = np.argsort(-welch_t(Z[y], Z[~y]).astype(np.float32), kind="stable")
+        signal = np.cumsum((4 * pooled.half**2 / variances)[order])
+        noise = np.arange(1, len(order) + 1) / (n1 * (n - n1))
+        merit = (signal + noise * abs(2 * n1 - n)) ** 2 / (n * noise + signal)
+        beta = 2 * pooled.half / variances
+        beta[order[merit.argmax() + 1 :]] = 0
+        return [pooled.rule(beta, self.prior)]
+
+
+class LPDMethod(Method):
+    """The linear programming discriminant, on a grid of falling shares of the largest bound."""
+
+    title = "LPD: linear programming discriminant"
+
+    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
+        """Follow the path until no direction is feasible."""
+        pooled, shares = Pooled.of(Z, y), np.array(self.axes["penalty"])
+        S, gap = pooled.covariance(), 2 * pooled.half
+        np.fill_diagonal(S, np.maximum(S.diagonal(), _FLOOR))
+        path = []
+        for beta in least_l1_path(S, gap, np.abs(gap).max() * shares):
+            # The bound shrinks beta, which would give the priors too much say; undo that.
+            factor = gap @ beta / (beta @ S @ beta) if beta.any() else 0.0
+            path.append(replace(pooled.rule(factor * beta, self.prior), usable=bool(factor)))
+        return self.padded(path, len(gap))
+
+
+@dataclass(frozen=True)
+class LogisticMethod(Method):
+    """The lasso logit, on a grid of falling shares of the largest penalty."""
+
+    products: bool = False
+
+    title = "Sparse logistic regression"
+
+    @property
+    def by_spread(self) -> bool:
+        """Whether screening looks at variances as well as means."""
+        return self.products
+
+    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
+        """Follow the path, on the columns and perhaps all their squares and products."""
+        d, shares = Z.shape[1], np.array(self.axes["penalty"])
+        pairs = np.array(np.triu_indices(d if self.products else 0))
+        columns = np.vstack([Z.T, Z.T[pairs[0]] * Z.T[pairs[1]]]).T
+        weights = row_weights(y, self.prior)
+        follow = partial(solve_path, columns, 1.0 * y, lasso(), family="binomial", weights=weights)
+        found = follow((follow(n_alphas=1).alpha_max or 1) * shares)
+        path = []
+        for intercept, beta, ok in zip(
+            found.intercepts, found.dense(), found.converged, strict=True
+        ):
+            used = np.flatnonzero(beta[d:])
+            terms = beta[:d].copy(), pairs[:, used], beta[d:][used]
+            path.append(Rule(intercept, *terms, usable=bool(beta.any()), converged=bool(ok)))
+        return self.padded(path, d)

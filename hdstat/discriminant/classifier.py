@@ -1,0 +1,167 @@
+"""What the classifiers share: reading the data, priors, screening's size, folds and grids."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.checks import check_count, check_memory, check_number
+from hdstat.core.design import Design, array_design, formula_design
+from hdstat.core.errors import InputError, listing, warn
+from hdstat.core.model import Model
+from hdstat.core.results import FitRecord
+from hdstat.core.variables import caller_namespace
+from hdstat.discriminant.rules import Method
+from hdstat.discriminant.screening import distinct_columns, varies
+from hdstat.discriminant.tuning import Search, stratified_folds
+
+_SMALLEST_CLASS = 5
+
+
+class Classifier(Model):
+    """The base of the two-class models.
+
+    Attributes
+    ----------
+    priors : Series
+        The classes' probabilities.
+    constant, aliased : list of str
+        The columns that were dropped as constant, and because earlier ones explain them exactly.
+    """
+
+    def __init__(self, endog: Any, exog: Any, *, screen: Any = "auto", priors: Any = None) -> None:
+        self._setup(array_design(endog, exog, response="binary"), screen, priors)
+
+    @classmethod
+    def from_formula(
+        cls, formula: Any, data: Any, *, screen: Any = "auto", priors: Any = None
+    ) -> Self:
+        """Build the model from a formula such as ``"label ~ ."``.
+
+        Parameters
+        ----------
+        formula : str or formulaic.Formula
+            Its response has two classes; the last in order is the positive one.
+        data : DataFrame
+        screen : int, "auto" or None
+            How many columns to keep, by how much the classes differ in them. None keeps all.
+            Each fold of a cross-validation screens for itself.
+        priors : dict, pair of numbers, or "equal", optional
+            The classes' probabilities where the rule will be used; by default their shares of the
+            rows. A pair is in the order of the classes.
+
+        Returns
+        -------
+        Classifier
+        """
+        design = formula_design(formula, data, caller_namespace(), response="binary")
+        return cls._from_design(design, screen, priors)
+
+    def _setup(self, design: Design, screen: Any, priors: Any) -> None:
+        self.design, self._y = design, design.y == 1
+        counts = np.bincount(self._y)
+        if counts.min() < _SMALLEST_CLASS:
+            raise InputError(
+                f"Class {design.classes[counts.argmin()]!r} of {design.response!r} has only "
+                f"{counts.min()} complete rows. Fitting and cross-validating need at least "
+                f"{_SMALLEST_CLASS} in each class."
+            )
+        self.priors = _read_priors(priors, design.classes, counts)
+        automatic = screen is None or (isinstance(screen, str) and screen == "auto")
+        self.screen = screen if automatic else check_count("screen (or None, or 'auto')", screen)
+        self._keep_columns()
+
+    def _keep_columns(self) -> None:
+        design, names = self.design, np.array(self.design.names, dtype=object)
+        varying = varies(design.X)
+        self.constant = [name for name in names[~varying] if name != "Intercept"]
+        if not varying.any():
+            raise InputError("No predictor varies between the rows. Add one that does.")
+        distinct = distinct_columns(_take(design.X, np.flatnonzero(varying)))
+        self.aliased = names[varying][~distinct].tolist()
+        self._columns = np.flatnonzero(varying)[distinct]
+        self._X, self._names = _take(design.X, self._columns), names[self._columns]
+        if not any(varies(self._X[rows]).any() for rows in (self._y, ~self._y)):
+            raise InputError(
+                f"The predictors ({listing(self._names.tolist())}) are constant within each class "
+                f"of {design.response!r}, so there is no spread to estimate. Is one of them a "
+                "copy of the response?"
+            )
+
+    def _size(self, automatic: int, n_squares: int = 0) -> int:
+        """Return how many columns screening keeps, if that many square matrices fit in memory."""
+        p = self._X.shape[1]
+        size = min(p, automatic if self.screen == "auto" else self.screen or p)
+        check_memory(n_squares * size**2, f"A fit to {size:,} columns", "Use a smaller screen=.")
+        return size
+
+    @property
+    def _prior(self) -> float:
+        return float(self.priors.iloc[1])
+
+    def _search(
+        self, method: Method, by: str, n_folds: int, seed: int, n_jobs: int, remedy: str = ""
+    ) -> tuple[Self, FitRecord, Search]:
+        """Tune `method`, and issue the fit's one warning; return the arguments of Results."""
+        n_folds = check_count("n_folds", n_folds, 3, len(self._y))
+        folds = stratified_folds(self._X, self._y, n_folds, seed)
+        search = Search(method, self._X, self._y, folds, by, n_jobs)
+        rule = search.rule
+        if not rule.usable and rule.n_terms:
+            raise InputError(f"No rule exists at the penalties given. {remedy}".strip())
+        message = (
+            "" if rule.converged else "Use larger penalties, or raise max_iter if there is one."
+        )
+        record = FitRecord(rule.converged, rule.iterations, message=message)
+        record.warn()
+        if rule.converged and not rule.n_terms:
+            warn(f"The rule is empty: it gives every row the same class. {remedy}".strip())
+        return self, record, search
+
+
+def _take(X: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return some rising columns, without a copy if they are adjacent."""
+    adjacent = columns[-1] - columns[0] + 1 == len(columns)
+    return X[:, columns[0] : columns[-1] + 1] if adjacent else X[:, columns]
+
+
+def _read_priors(priors: Any, classes: list[Any], counts: np.ndarray) -> pd.Series:
+    if priors is None:
+        priors = counts / counts.sum()
+    elif isinstance(priors, str) and priors == "equal":
+        priors = [0.5, 0.5]
+    elif isinstance(priors, Mapping | pd.Series):
+        given = dict(priors.items())
+        if set(given) != set(classes):
+            raise InputError(
+                f"priors names {listing(list(given))}, but the classes are {listing(classes)}."
+            )
+        priors = [given[label] for label in classes]
+    if np.shape(priors) != (2,):
+        raise InputError(
+            f"priors must be 'equal', or a probability for each of {listing(classes)} as a dict "
+            f"or a pair, not {priors!r:.60}."
+        )
+    values = np.array([check_number("Each of priors", v, 0, 1, strict=True) for v in priors])
+    if abs(values.sum() - 1) > 1e-6:
+        raise InputError(f"priors must sum to 1, not to {values.sum():g}.")
+    return pd.Series(values / values.sum(), classes, name="prior")
+
+
+def axis(
+    name: str,
+    given: Any,
+    default: Sequence[float],
+    high: float = np.inf,
+    *,
+    from_zero: bool = False,
+) -> list[float]:
+    """Read a number or several as an axis of a grid. It falls, unless it may start `from_zero`."""
+    values = default if given is None else np.ravel(np.array(given, dtype=object)).tolist()
+    if not values:
+        raise InputError(f"{name} is empty. Give a number, several to choose from, or None.")
+    checked = {check_number(name, value, 0, high, strict=not from_zero) for value in values}
+    return sorted(checked, reverse=not from_zero)

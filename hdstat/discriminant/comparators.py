@@ -1,0 +1,182 @@
+"""The classifiers that sparse LDA and QUADRO are usually compared with.
+
+They take the arguments of `hd.SparseLDA`, and screen, standardise and cross-validate as it does.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from hdstat.core.checks import check_flag, check_memory
+from hdstat.discriminant import baselines, quadro, sparse_lda
+from hdstat.discriminant.classifier import Classifier, axis
+from hdstat.discriminant.model import linear_screen, read_moments
+from hdstat.discriminant.results import ClassifierResults, QuadroResults, SparseLDAResults
+
+
+def _penalties(given: Any) -> dict[str, list[float]]:
+    return {"penalty": axis("penalty", given, np.geomspace(0.95, 0.005, 25).tolist(), 1)}
+
+
+class GLDA(Classifier):
+    """LDA with the pseudo-inverse of the pooled covariance; with enough rows, plain LDA.
+
+    ``screen="auto"`` keeps every column.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> golub = hd.datasets.load("Golub")
+    >>> len(hd.discriminant.GLDA.from_formula("label ~ .", golub, screen=20).fit().selected)
+    20
+    """
+
+    def fit(self, *, n_folds: int = 5, seed: int = 0, n_jobs: int = 1) -> ClassifierResults:
+        """Fit the rule. The arguments serve the error estimate."""
+        method = baselines.GLDAMethod(self._size(self._X.shape[1]), self._prior, {})
+        return ClassifierResults(*self._search(method, "cv", n_folds, seed, n_jobs))
+
+
+class FAIR(Classifier):
+    """The independence rule on as many top columns as minimise a bound on its error.
+
+    From Fan and Fan (2008). ``screen="auto"`` offers it every column.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> golub = hd.datasets.load("Golub")
+    >>> hd.discriminant.FAIR.from_formula("label ~ .", golub, screen=200).fit().error < 0.1
+    True
+    """
+
+    def fit(self, *, n_folds: int = 5, seed: int = 0, n_jobs: int = 1) -> ClassifierResults:
+        """Fit the rule. The arguments serve the error estimate."""
+        method = baselines.FAIRMethod(self._size(self._X.shape[1]), self._prior, {})
+        return ClassifierResults(*self._search(method, "cv", n_folds, seed, n_jobs))
+
+
+class Scout(Classifier):
+    """LDA with the graphical lasso's precision: `hd.SparseLDA` at ``lam=0``.
+
+    From Witten and Tibshirani (2009).
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> golub = hd.datasets.load("Golub")
+    >>> hd.discriminant.Scout.from_formula("label ~ .", golub, screen=20).fit().precision.shape
+    (20, 20)
+    """
+
+    def fit(
+        self, *, rho: Any = None, n_folds: int = 5, seed: int = 0, n_jobs: int = 1
+    ) -> SparseLDAResults:
+        """Choose `rho` by cross-validated error. Arguments are as in `SparseLDA.fit`."""
+        n = len(self._y)
+        size = self._size(linear_screen(n), 16)
+        axes = {"rho": axis("rho", rho, sparse_lda.default_rhos(n, size)), "lam": [0.0]}
+        method = sparse_lda.ScoutMethod(size, self._prior, axes)
+        return SparseLDAResults(*self._search(method, "cv", n_folds, seed, n_jobs))
+
+
+class LPD(Classifier):
+    """The direction b of least l1 norm for which ``S b`` is near the mean difference.
+
+    From Cai and Liu (2011). Bounds that no direction meets are passed over.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> golub = hd.datasets.load("Golub")
+    >>> len(hd.discriminant.LPD.from_formula("label ~ .", golub).fit().selected) < 38
+    True
+    """
+
+    def fit(
+        self, *, penalty: Any = None, n_folds: int = 5, seed: int = 0, n_jobs: int = 1
+    ) -> ClassifierResults:
+        """Choose the bound, as a share `penalty` of the largest mean difference."""
+        size = self._size(linear_screen(len(self._y)), 3)
+        method = baselines.LPDMethod(size, self._prior, _penalties(penalty))
+        return ClassifierResults(
+            *self._search(method, "cv", n_folds, seed, n_jobs, "Raise penalty.")
+        )
+
+
+class ROAD(Classifier):
+    """The sparse linear score of largest Rayleigh quotient: `hd.Quadro` without products.
+
+    From Fan, Feng and Tong (2012).
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> golub = hd.datasets.load("Golub")
+    >>> hd.discriminant.ROAD.from_formula("label ~ .", golub).fit().interactions.empty
+    True
+    """
+
+    def fit(
+        self,
+        *,
+        penalty: Any = None,
+        moments: str = "sample",
+        n_folds: int = 5,
+        seed: int = 0,
+        n_jobs: int = 1,
+    ) -> QuadroResults:
+        """Choose `penalty` by cross-validated error. Arguments are as in `Quadro.fit`."""
+        n = len(self._y)
+        size = self._size(linear_screen(n), 20)
+        # At n - 2 terms the classes are separated, and only the ridge would bound the score.
+        method = quadro.RoadMethod(
+            size,
+            self._prior,
+            _penalties(penalty),
+            read_moments(moments, self._y, size),
+            kurtosis=0.0,
+            max_terms=n - 3,
+        )
+        return QuadroResults(*self._search(method, "cv", n_folds, seed, n_jobs, "Raise penalty."))
+
+
+class SparseLogistic(Classifier):
+    """Logistic regression with a lasso penalty, on the columns and perhaps all their products.
+
+    ``screen="auto"`` keeps every column, or 100 if there are products.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.simulate_classes("covariance", n=200, p=20)
+    >>> model = hd.discriminant.SparseLogistic.from_formula("label ~ .", data)
+    >>> model.fit(products=True).interactions.empty
+    False
+    """
+
+    def fit(
+        self,
+        *,
+        products: bool = False,
+        penalty: Any = None,
+        n_folds: int = 5,
+        seed: int = 0,
+        n_jobs: int = 1,
+    ) -> ClassifierResults:
+        """Choose `penalty`, a share of the least one that leaves no term, by its error.
+
+        With `products`, every square and product of the screened columns is a candidate too.
+        """
+        size = self._size(100 if check_flag("products", products) else self._X.shape[1])
+        check_memory(
+            products * 1.5 * len(self._y) * size**2,
+            f"A table of all products of {size:,} columns",
+            "Use a smaller screen=, or hd.Quadro, which never forms them.",
+        )
+        method = baselines.LogisticMethod(size, self._prior, _penalties(penalty), products)
+        return ClassifierResults(
+            *self._search(method, "cv", n_folds, seed, n_jobs, "Raise penalty.")
+        )

@@ -1,0 +1,207 @@
+"""Sparse LDA and QUADRO."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from hdstat.core.checks import check_choice, check_count, check_flag, check_number
+from hdstat.core.errors import InputError
+from hdstat.covariance.projection import METHODS
+from hdstat.covariance.robust import warn_if_few
+from hdstat.discriminant import quadro, sparse_lda
+from hdstat.discriminant.classifier import Classifier, axis
+from hdstat.discriminant.results import QuadroResults, SparseLDAResults
+
+
+def linear_screen(n: int) -> int:
+    """Return how many columns a linear rule with a covariance keeps under ``screen="auto"``."""
+    return min(max(200, n // 2), 500)
+
+
+class SparseLDA(Classifier):
+    r"""Linear discriminant analysis with a sparse precision and a sparse mean difference.
+
+    .. math:: \min_{C, \delta} \; -\log\det C + \mathrm{tr}(C S_\delta) + \rho |C|_1
+              + \lambda |\delta|_1
+
+    The class means lie :math:`\pm\delta` from their midpoint, and :math:`S_\delta` is the mean
+    outer product of the residuals from them (Zhang 2015, chapter 2). Columns are screened by
+    Welch's t and standardised first. Most users start at `from_formula`.
+
+    Parameters
+    ----------
+    endog : vector
+        Two classes.
+    exog : matrix
+        It needs no constant column.
+    screen, priors : optional
+        As in `from_formula`. "auto" keeps 200 columns, or with many rows n / 2, up to 500.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> golub = hd.datasets.load("Golub")
+    >>> result = hd.SparseLDA.from_formula("label ~ .", golub, screen=30).fit()
+    >>> result.predict(golub.iloc[[0, -1]]).tolist()
+    ['ALL', 'AML']
+    """
+
+    def fit(
+        self,
+        tune: str = "cv",
+        *,
+        rho: Any = None,
+        lam: Any = None,
+        penalize_diagonal: bool = True,
+        gamma: Any = 0.5,
+        n_folds: int = 5,
+        seed: int = 0,
+        n_jobs: int = 1,
+        max_iter: int = 1000,
+    ) -> SparseLDAResults:
+        """Choose the penalties and fit the rule.
+
+        Parameters
+        ----------
+        tune : {"cv", "ebic"}
+            The least cross-validated error, with ties broken by deviance, or the least EBIC,
+            which is quicker but classifies worse when the signal is weak.
+        rho : float or sequence, optional
+            The precision's penalty, or those to choose from.
+        lam : float or sequence, optional
+            The mean difference's penalty, as a share of the least one that makes it zero.
+        penalize_diagonal : bool
+        gamma : float or pair
+            EBIC's weights on the number of supports of the mean difference, and of graphs.
+        n_folds, seed, n_jobs : int
+            For tuning and for the error estimate.
+        max_iter : int
+            The most rounds of the final fit.
+
+        Returns
+        -------
+        SparseLDAResults
+        """
+        n = len(self._y)
+        size = self._size(linear_screen(n), 16)
+        if np.shape(gamma) not in ((), (2,)):
+            raise InputError(f"gamma must be a number or a pair of numbers, not {gamma!r:.60}.")
+        first, second = (check_number("gamma", g, 0) for g in np.broadcast_to(gamma, 2).tolist())
+        axes = {
+            "rho": axis("rho", rho, sparse_lda.default_rhos(n, size)),
+            "lam": axis("lam", lam, sparse_lda.LAMS, 1, from_zero=True),
+        }
+        method = sparse_lda.SparseLDAMethod(
+            size,
+            self._prior,
+            axes,
+            check_flag("penalize_diagonal", penalize_diagonal),
+            (first, second),
+            check_count("max_iter", max_iter),
+        )
+        by = check_choice("tune", tune, ("cv", "ebic"))
+        remedy = "The mean difference is zero; lower lam or raise rho."
+        return SparseLDAResults(*self._search(method, by, n_folds, seed, n_jobs, remedy))
+
+
+class Quadro(Classifier):
+    r"""The sparse quadratic rule of largest Rayleigh quotient.
+
+    .. math:: \min_{\Omega, \delta} \; V + \lambda_1 |\Omega|_1 + \lambda_2 |\delta|_1
+              \quad \text{subject to} \quad D = 1
+
+    D is the gap between the class means of the score :math:`x'\Omega x - 2\delta'x`, and V its
+    pooled variance if the classes are elliptical (Fan, Ke, Liu and Xia 2015). It finds classes
+    that differ in covariance. Columns are screened on means and spreads, and standardised.
+
+    Parameters
+    ----------
+    endog : vector
+        Two classes.
+    exog : matrix
+        It needs no constant column, squares or products.
+    screen, priors : optional
+        As in `from_formula`. "auto" keeps 300 columns.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.simulate_classes("covariance", n=200, p=20)  # equal means
+    >>> result = hd.Quadro.from_formula("label ~ .", data).fit()
+    >>> new = hd.datasets.simulate_classes("covariance", n=2000, p=20, seed=1)
+    >>> bool((result.predict(new) == new["label"]).mean() > 0.75)
+    True
+    """
+
+    def fit(
+        self,
+        *,
+        penalty: Any = None,
+        ratio: Any = None,
+        diagonal_weight: Any = None,
+        moments: str = "sample",
+        projection: str = "clip",
+        kurtosis: float | str = "marginal",
+        max_terms: int | None = None,
+        n_folds: int = 5,
+        seed: int = 0,
+        n_jobs: int = 1,
+    ) -> QuadroResults:
+        """Choose the penalties by cross-validated error, and fit the rule.
+
+        Parameters
+        ----------
+        penalty : float or sequence, optional
+            A share of the least penalty that leaves no term, or those to choose from.
+        ratio : float or sequence, optional
+            The penalty of a product over that of a linear term.
+        diagonal_weight : float or sequence, optional
+            The penalty of a square over that of a product.
+        moments : {"sample", "robust"}
+            "robust" uses Catoni's means and variances and Kendall's tau.
+        projection : {"clip", "sup"}
+            How robust correlations are made positive semidefinite.
+        kurtosis : float, "marginal" or "clime"
+            The classes' kurtosis parameter: 0 if normal, ``2 / (df - 4)`` for Student's t. It is
+            estimated from single columns, or from Mahalanobis distances under CLIME.
+        max_terms : int, optional
+            A path ends when it has more terms: by default 200, or n / 2 up to 1,000.
+        n_folds, seed, n_jobs : int
+            For tuning and for the error estimate.
+
+        Returns
+        -------
+        QuadroResults
+        """
+        n, size = len(self._y), self._size(300, 20)
+        if isinstance(kurtosis, str):
+            check_choice("kurtosis", kurtosis, quadro.KURTOSIS)
+        else:
+            kurtosis = check_number("kurtosis", kurtosis, 0)
+        axes = {
+            "ratio": axis("ratio", ratio, quadro.RATIOS),
+            "diagonal_weight": axis("diagonal_weight", diagonal_weight, quadro.DIAGONAL_WEIGHTS),
+            "penalty": axis("penalty", penalty, quadro.default_penalties(n), 1),
+        }
+        method = quadro.QuadroMethod(
+            size,
+            self._prior,
+            axes,
+            read_moments(moments, self._y, size),
+            check_choice("projection", projection, METHODS),
+            kurtosis,
+            min(max(200, n // 2), 1000)
+            if max_terms is None
+            else check_count("max_terms", max_terms),
+        )
+        remedy = "Raise penalty or max_terms."
+        return QuadroResults(*self._search(method, "cv", n_folds, seed, n_jobs, remedy))
+
+
+def read_moments(moments: str, y: np.ndarray, size: int) -> str:
+    """Check the choice of moments, and warn if a class is too small for robust ones."""
+    if check_choice("moments", moments, ("sample", "robust")) == "robust":
+        warn_if_few(int(np.bincount(y).min()), size)
+    return moments

@@ -1,0 +1,164 @@
+"""A fitted classification rule, and what a method must offer to be tuned."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hdstat.covariance.matrices import deviations
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A score on standardised columns, above zero for the positive class.
+
+    Attributes
+    ----------
+    intercept : float
+    linear : ndarray
+    pairs, products : ndarray
+        Two rows of column positions, and the coefficient of each pair's product.
+    usable : bool
+        False if tuning must pass it over: it is empty, or stands in for one beyond a path's end.
+    converged : bool
+    iterations : int
+    ebic : float
+    detail
+        What the method's own Results show.
+    """
+
+    intercept: float
+    linear: np.ndarray
+    pairs: np.ndarray = field(default_factory=lambda: np.empty((2, 0), np.intp))
+    products: np.ndarray = field(default_factory=lambda: np.empty(0))
+    usable: bool = True
+    converged: bool = True
+    iterations: int = 0
+    ebic: float = math.nan
+    detail: Any = None
+
+    def __call__(self, Z: np.ndarray) -> np.ndarray:
+        """Return each row's score."""
+        scores = Z @ self.linear + self.intercept
+        step = max(1, 2**20 // max(len(Z), 1))
+        for start in range(0, len(self.products), step):
+            i, j = self.pairs[:, start : start + step]
+            scores += (Z[:, i] * Z[:, j]) @ self.products[start : start + step]
+        return scores
+
+    @property
+    def n_terms(self) -> int:
+        """The number of non-zero coefficients, without the intercept."""
+        return int(np.count_nonzero(self.linear)) + len(self.products)
+
+
+def row_weights(y: np.ndarray, prior: float) -> np.ndarray:
+    """Return weights that sum to `prior` in the positive class, and to 1 in all."""
+    return np.where(y, prior / np.count_nonzero(y), (1 - prior) / np.count_nonzero(~y))
+
+
+def rayleigh_quotient(scores: np.ndarray, y: np.ndarray, prior: float) -> np.ndarray:
+    """Return each column's squared gap between the classes over their pooled variance.
+
+    It is zero where the positive class scores lower.
+    """
+    gap = np.maximum(scores[y].mean(axis=0) - scores[~y].mean(axis=0), 0)
+    variance = prior * scores[y].var(axis=0) + (1 - prior) * scores[~y].var(axis=0)
+    return gap**2 / np.maximum(variance, 1e-20 * gap**2 + 1e-300)
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Two classes' moments under a common covariance.
+
+    Attributes
+    ----------
+    half : ndarray
+        Half of the positive class's mean less the other's.
+    residuals : ndarray
+        The rows less their class's mean, over the root of n.
+    share : float
+        The positive class's share of the rows.
+    """
+
+    half: np.ndarray
+    residuals: np.ndarray
+    share: float
+
+    @classmethod
+    def of(cls, Z: np.ndarray, y: np.ndarray) -> Pooled:
+        """Summarise rows whose overall mean is zero."""
+        residuals = np.vstack([deviations(Z[y]), deviations(Z[~y])]) / math.sqrt(len(y))
+        return cls((Z[y].mean(axis=0) - Z[~y].mean(axis=0)) / 2, residuals, float(y.mean()))
+
+    def covariance(self) -> np.ndarray:
+        """Return the within-class covariance, with divisor n."""
+        return self.residuals.T @ self.residuals
+
+    def rule(self, beta: np.ndarray, prior: float, half: np.ndarray | None = None) -> Rule:
+        """Return the log-odds with slope `beta`, for means that lie `half` from their midpoint."""
+        midpoint = (1 - 2 * self.share) * (self.half if half is None else half)
+        return Rule(math.log(prior / (1 - prior)) - float(midpoint @ beta), beta)
+
+
+@dataclass(frozen=True)
+class Method:
+    """A way to fit a rule at each point of a grid.
+
+    Attributes
+    ----------
+    screen : int
+        How many columns it is given.
+    prior : float
+        The positive class's probability.
+    axes : dict
+        Each tuning parameter's values. The grid is their product, with the last varying fastest.
+    """
+
+    screen: int
+    prior: float
+    axes: dict[str, list[float]]
+
+    title: ClassVar[str]
+    gives_log_odds: ClassVar[bool] = True
+
+    @property
+    def by_spread(self) -> bool:
+        """Whether screening looks at variances as well as means."""
+        return False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The grid's shape."""
+        return tuple(map(len, self.axes.values()))
+
+    def point(self, at: int) -> dict[str, float]:
+        """Return the parameters at a position in the grid."""
+        where = np.unravel_index(at, self.shape)
+        return {name: axis[i] for (name, axis), i in zip(self.axes.items(), where, strict=True)}
+
+    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
+        """Fit every point of the grid to standardised columns and boolean classes."""
+        raise NotImplementedError
+
+    def empty(self, width: int) -> Rule:
+        """Return the rule that knows only the priors."""
+        return Rule(math.log(self.prior / (1 - self.prior)), np.zeros(width), usable=False)
+
+    def padded(self, path: list[Rule], width: int) -> list[Rule]:
+        """Let the last rule of a path that ended early stand in for the rest of the last axis."""
+        last = replace(path[-1], usable=False) if path else self.empty(width)
+        return path + [last] * (self.shape[-1] - len(path))
+
+    def finish(self, Z: np.ndarray, y: np.ndarray, rule: Rule, at: int) -> Rule:
+        """Refine the rule that tuning chose."""
+        return rule
+
+    def tie_breaker(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return a loss for each column of held-out scores, to decide between equal errors."""
+        if not self.gives_log_odds:
+            return -rayleigh_quotient(scores, y, self.prior)
+        return row_weights(y, self.prior) @ np.logaddexp(0, np.where(y[:, None], -scores, scores))

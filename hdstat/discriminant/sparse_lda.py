@@ -1,0 +1,135 @@
+"""Sparse LDA's numerics: a graphical lasso and a lasso for the mean difference, in turn."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hdstat.covariance.glasso_kernels import quadratic_lasso
+from hdstat.covariance.glasso_solver import Solution, solve
+from hdstat.discriminant.rules import Method, Pooled, Rule
+
+LAMS = [0.0, 0.05, 0.1, 0.2, 0.35]
+
+
+def default_rhos(n: int, p: int) -> list[float]:
+    """Return the penalties worth trying: the more rows for each column, the lower they reach."""
+    ladder = [0.8, 0.4, 0.2, 0.1, 0.05, 0.025, 0.00625, 0.0016, 0.0004]
+    return [rho for rho in ladder if rho >= min(0.2, 0.018 * p / n)]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The half difference `delta`, its absolute penalty `lam`, and the precision's `graph`."""
+
+    delta: np.ndarray
+    lam: float
+    graph: Solution
+    rounds: int = 0
+    converged: bool = True
+
+
+class Problem:
+    """Minimise ``-log det C + tr(C scatter(delta)) + rho |C| + lam |delta|``."""
+
+    def __init__(self, pooled: Pooled, penalize_diagonal: bool) -> None:
+        self.half, self.penalize_diagonal = pooled.half, penalize_diagonal
+        self.weight = 4 * pooled.share * (1 - pooled.share)
+        self.S = pooled.covariance()
+        # A column that only the class decides would have infinite precision.
+        np.fill_diagonal(self.S, np.maximum(self.S.diagonal(), 1e-8))
+
+    def scatter(self, delta: np.ndarray) -> np.ndarray:
+        """Return the mean outer product of the residuals from class means `delta` off centre."""
+        rest = math.sqrt(self.weight) * (self.half - delta)
+        return self.S + np.outer(rest, rest)
+
+    def graph(self, S: np.ndarray, rho: float, start: Solution | None, tol: float) -> Solution:
+        """Solve for the precision."""
+        return solve(S, rho, self.penalize_diagonal, start, tol)
+
+    def largest_lam(self, precision: np.ndarray) -> float:
+        """Return the smallest penalty at which `precision` gives no mean difference."""
+        return 2 * self.weight * float(np.abs(precision @ self.half).max())
+
+    def alternate(self, start: Estimate, lam: float, tol: float, max_rounds: int) -> Estimate:
+        """Update delta and then C, until delta moves by under `tol` of the largest `half`."""
+        delta, graph, p = start.delta, start.graph, len(self.half)
+        size = float(np.abs(self.half).max()) or 1.0
+        penalty = np.full(p, lam / (2 * self.weight))
+        fitted_to, run = delta, 0
+        for rounds in range(1, max_rounds + 1):
+            C, before, delta = graph.precision, delta, delta.copy()
+            quadratic_lasso(C, p, C @ (self.half - delta), delta, penalty, tol * size / 10, 10_000)
+            step = delta - before
+            moved = float(max(np.abs(step).max(), np.abs(delta - fitted_to).max())) / size
+            done = moved < tol and rounds > 1
+            # Where C slowly absorbs the difference, plain rounds crawl; momentum looks ahead.
+            run = run + 1 if rounds > 1 and step @ (delta - fitted_to) > 0 else 0
+            ahead = 0.0 if done or rounds == max_rounds else run / (run + 3)
+            fitted_to = np.where(delta * (delta + ahead * step) > 0, delta + ahead * step, 0.0)
+            # C need be no more exact than the delta that it is fitted to.
+            gap = min((max(moved, tol) * (1 if done else 3)) ** 2, 1e-2)
+            graph = self.graph(self.scatter(fitted_to), graph.rho, graph, gap)
+            if done:
+                break
+        return Estimate(delta, lam, graph, rounds, done and graph.converged)
+
+
+@dataclass(frozen=True)
+class SparseLDAMethod(Method):
+    """Sparse LDA on a grid of falling `rho` and rising `lam`, a share of its largest value."""
+
+    penalize_diagonal: bool = True
+    gamma: tuple[float, float] = (0.5, 0.5)
+    max_iter: int = 1000
+
+    title = "Sparse linear discriminant analysis"
+
+    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
+        """Fit the grid, as exactly as a comparison of its points needs."""
+        pooled = Pooled.of(Z, y)
+        problem, graph, found = Problem(pooled, self.penalize_diagonal), None, []
+        for rho in self.axes["rho"]:
+            graph = problem.graph(problem.S, rho, graph, 1e-6)
+            fit, top = Estimate(pooled.half, 0.0, graph), problem.largest_lam(graph.precision)
+            for share in self.axes["lam"]:
+                if share and fit.delta.any():  # once it is zero, larger penalties leave it so
+                    fit = problem.alternate(fit, share * top, 2e-3, 50)
+                # The grid keeps only delta: its precision matrices would fill the memory.
+                found.append(replace(self._rule(pooled, fit), detail=fit.delta))
+        return found
+
+    def finish(self, Z: np.ndarray, y: np.ndarray, rule: Rule, at: int) -> Rule:
+        """Take the chosen point on to full accuracy."""
+        pooled, point = Pooled.of(Z, y), self.point(at)
+        problem = Problem(pooled, self.penalize_diagonal)
+        graph = problem.graph(problem.S, point["rho"], None, 1e-12)
+        fit = Estimate(pooled.half, 0.0, graph, 1, graph.converged)
+        if point["lam"]:
+            lam = point["lam"] * problem.largest_lam(graph.precision)
+            graph = problem.graph(problem.scatter(rule.detail), graph.rho, graph, 1e-8)
+            fit = problem.alternate(Estimate(rule.detail, lam, graph), lam, 1e-6, self.max_iter)
+        return self._rule(pooled, fit)
+
+    def _rule(self, pooled: Pooled, fit: Estimate) -> Rule:
+        n, p = pooled.residuals.shape
+        v, edges = int(np.count_nonzero(fit.delta)), fit.graph.n_edges
+        supports = math.lgamma(p + 1) - math.lgamma(v + 1) - math.lgamma(p - v + 1)
+        extension = 2 * self.gamma[0] * supports + 4 * self.gamma[1] * edges * math.log(p)
+        return replace(
+            pooled.rule(2 * fit.graph.precision @ fit.delta, self.prior, fit.delta),
+            usable=v > 0,
+            converged=fit.converged,
+            iterations=fit.rounds,
+            ebic=n * fit.graph.loss() + (v + edges) * math.log(n) + extension,
+            detail=fit,
+        )
+
+
+class ScoutMethod(SparseLDAMethod):
+    """Sparse LDA with no penalty on the mean difference."""
+
+    title = "Scout: LDA with a sparse precision matrix"

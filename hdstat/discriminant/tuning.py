@@ -1,0 +1,167 @@
+"""Cross-validation of a whole procedure: screening, scaling, fitting and tuning."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import combinations
+
+import numpy as np
+from scipy import optimize, special
+
+from hdstat.core.resampling import assign_folds, content_order, run_tasks
+from hdstat.covariance.matrices import deviations
+from hdstat.discriminant.rules import Method, Rule, row_weights
+from hdstat.discriminant.screening import Features, screen
+
+
+def stratified_folds(X: np.ndarray, y: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
+    """Assign folds that depend neither on the rows' order nor on which class is positive."""
+    lead = float(2 * np.count_nonzero(y) - len(y))
+    if lead == 0:  # the class that lies further out takes the place of the larger one
+        squares = deviations(X) ** 2
+        lead = round(float(np.where(y, 1.0, -1.0) @ squares @ (1 / squares.sum(axis=0))), 7)
+    strata = y if lead >= 0 else ~y
+    return assign_folds(content_order(strata, X), n_folds, seed, strata)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The grid fitted to some rows, and the `scores` that its rules give the other rows."""
+
+    features: Features
+    rules: list[Rule]
+    scores: np.ndarray
+
+
+def _trial(method: Method, X: np.ndarray, y: np.ndarray, held: np.ndarray) -> Trial:
+    train, labels = (X[~held], y[~held]) if held.any() else (X, y)
+    features = screen(train, labels, method.screen, method.by_spread)
+    if len(features.columns):
+        rules = method.rules(features(train), labels)
+    else:
+        rules = [method.empty(0)] * math.prod(method.shape)
+    Z = features(X[held])
+    return Trial(features, rules, np.column_stack([rule(Z) for rule in rules]))
+
+
+class Search:
+    """A method tuned on all rows, with the cross-validation of that tuning on demand.
+
+    Parameters
+    ----------
+    method : Method
+    X, y : ndarray
+        y is True in the positive class.
+    folds : ndarray
+    by : {"cv", "ebic"}
+    n_jobs : int
+
+    Attributes
+    ----------
+    by : {"cv", "ebic", None}
+        None if the grid has one point.
+    whole : Trial
+        The grid on all rows.
+    chosen : int
+    rule : Rule
+    """
+
+    def __init__(
+        self, method: Method, X: np.ndarray, y: np.ndarray, folds: np.ndarray, by: str, n_jobs: int
+    ) -> None:
+        self.method, self.X, self.y, self.folds, self.n_jobs = method, X, y, folds, n_jobs
+        self.by = by if math.prod(method.shape) > 1 else None
+        self.n_folds = int(folds.max()) + 1
+        self._trials: dict[tuple[int, ...], Trial] = {}
+        self._run([(), *self._leaving_out(1 if self.by == "cv" else 0)], "Tuning")
+        self.whole = self._trials[()]
+        self.chosen, self.rule = self._finish()
+
+    def _finish(self) -> tuple[int, Rule]:
+        """Refine the best rule that refining leaves as it was when tuning judged it."""
+        Z, drifted = self.whole.features(self.X), []
+        for at in self._ranking(()).tolist():
+            rough = self.whole.rules[at]
+            rule = self.method.finish(Z, self.y, rough, at) if Z.size else rough
+            if np.std(rule(Z) - rough(Z)) <= 0.25 * np.std(rough(Z)) and (
+                rule.usable or not drifted
+            ):
+                return at, rule
+            drifted.append((at, rule))
+        return drifted[0]
+
+    def _leaving_out(self, count: int) -> list[tuple[int, ...]]:
+        return list(combinations(range(self.n_folds), count))
+
+    def _run(self, left_out: list[tuple[int, ...]], label: str) -> None:
+        """Fit the grid without each of these sets of folds, unless that is done."""
+        missing = [key for key in dict.fromkeys(left_out) if key not in self._trials]
+        if missing:
+            task = partial(_trial, self.method, self.X, self.y)
+            held = [np.isin(self.folds, key) for key in missing]
+            found = run_tasks(task, held, n_jobs=self.n_jobs, label=label)
+            self._trials.update(zip(missing, found, strict=True))
+
+    def out_of_fold(self, without: tuple[int, ...] = ()) -> tuple[np.ndarray, np.ndarray]:
+        """Return the scores at every grid point, and the classes, of the rows of other folds.
+
+        No score comes from a fit that saw its own fold or the folds `without`.
+        """
+        keys = {k: tuple(sorted((k, *without))) for k in range(self.n_folds) if k not in without}
+        self._run(list(keys.values()), "Cross-validating")
+        scores = np.empty((len(self.y), math.prod(self.method.shape)))
+        for fold, key in keys.items():
+            own = self.folds[np.isin(self.folds, key)] == fold
+            scores[self.folds == fold] = self._trials[key].scores[own]
+        rows = ~np.isin(self.folds, without)
+        return scores[rows], self.y[rows]
+
+    def errors(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return the error of each column of scores, with the classes weighted by their priors."""
+        return np.round(row_weights(y, self.method.prior) @ ((scores > 0) != y[:, None]), 12)
+
+    def _ranking(self, without: tuple[int, ...]) -> np.ndarray:
+        """Order the grid from best to worst, as tuning would without those folds."""
+        rules = self._trials[without].rules
+        keys = [np.array([rule.ebic for rule in rules])]
+        if self.by == "cv":
+            scores, y = self.out_of_fold(without)
+            keys = [self.method.tie_breaker(scores, y), self.errors(scores, y)]
+        # In single precision, rules that differ only by rounding tie, and the first one wins.
+        keys = [key.astype(np.float32) for key in keys]
+        return np.lexsort([*keys, np.array([not rule.usable for rule in rules])])
+
+    @cached_property
+    def held_out(self) -> np.ndarray:
+        """Each row's score from a rule that was screened, fitted and tuned without its fold.
+
+        The inner folds are the other outer folds, so each pair of folds is left out only once.
+        """
+        pairs = self._leaving_out(2) if self.by == "cv" else []
+        self._run(self._leaving_out(1) + pairs, "Estimating the error")
+        scores = np.empty(len(self.y))
+        for fold in range(self.n_folds):
+            best = self._ranking((fold,))[0]
+            scores[self.folds == fold] = self._trials[fold,].scores[:, best]
+        return scores
+
+
+def calibration_factor(scores: np.ndarray, y: np.ndarray, prior: float) -> float:
+    """Return the factor that turns held-out scores into log-odds, keeping their sign.
+
+    Platt's (1999) softened targets keep it finite when the scores separate the classes.
+    """
+    size = np.where(y, np.count_nonzero(y), np.count_nonzero(~y))
+    margin, pull = np.where(y, scores, -scores), row_weights(y, prior)
+
+    def slope(log_factor: float) -> float:
+        fitted = special.expit(math.exp(log_factor) * margin)
+        return float(pull @ (margin * (fitted - (size + 1) / (size + 2))))
+
+    typical = -math.log(float(np.abs(scores).mean()) or 1.0)
+    low, high = typical - 7, typical + 25
+    if slope(low) >= 0:  # the scores are no better than a coin
+        return math.exp(low)
+    return math.exp(optimize.brentq(slope, low, high) if slope(high) > 0 else high)
