@@ -22,6 +22,7 @@ _SURVIVORS, _STRIDE = 2**13, 2
 # A shift's prior variance, relative to the noise, across the theoretical shape and along it.
 _PRIORS = 4.0 ** np.arange(-2, 7)
 _ACROSS, _ALONG = slice(0, 8), slice(3, 9)
+_FLATTENING = 0.7
 _NEGLIGIBLE = 1e-12
 
 
@@ -113,7 +114,7 @@ def average(
         priors = [_log_prior(length, n_steps, cap)[sizes] for cap in caps]
         weighed = _weigh(evidence, priors, log_stands_for)
         if length < n_steps:
-            kept, chance = _thin(weighed[0][0] + weighed[1][0], rng)
+            kept, chance = _thin(_merit(weighed, sizes), rng)
             sets, log_stands_for = sets[kept], log_stands_for[kept] - np.log(chance)
     sums = Sums(shapes, 1 / noise)
     capped, free = (_mixture(sets, *found, sums, baseline) for found in weighed)
@@ -141,7 +142,7 @@ def _log_prior(length: int, n_steps: int, cap: int) -> np.ndarray:
 def _weigh(
     evidence: _Evidence, priors: list[np.ndarray], log_stands_for: np.ndarray
 ) -> list[tuple[np.ndarray, float]]:
-    """Return, under each prior, the sets' probabilities and the overdispersion."""
+    """Return, under each prior, the sets' log probabilities and the overdispersion."""
     across_volume, across, along_volume, along, df = evidence
     inflation = np.maximum(across / df, 1)
     misfit = across_volume + across / inflation + df * np.log(inflation)
@@ -152,7 +153,7 @@ def _weigh(
         if phi not in likelihoods:
             likelihoods[phi] = _log_sum(across_volume + across / phi)
             likelihoods[phi] += _log_sum(along_volume + along / phi)
-        found.append((special.softmax(prior + likelihoods[phi] + log_stands_for), phi))
+        found.append((_normalise(prior + likelihoods[phi] + log_stands_for), phi))
     return found
 
 
@@ -162,10 +163,24 @@ def _log_sum(deviance: np.ndarray) -> np.ndarray:
     return np.log(np.exp(np.maximum(least - deviance, -100) / 2).sum(axis=0)) - least / 2
 
 
-def _thin(weights: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _normalise(log_weights: np.ndarray) -> np.ndarray:
+    return log_weights - _log_sum(-2 * log_weights)
+
+
+def _merit(weighed: list[tuple[np.ndarray, float]], sizes: np.ndarray) -> np.ndarray:
+    """Say how much each set deserves to survive, with room for what later levels may reveal."""
+    capped, free = (_FLATTENING * log_weights for log_weights, _ in weighed)
+    # The best sets of each size stay in the race: the cap may yet favour those with few shifts,
+    # and another slope those with many.
+    best = np.full(sizes.max() + 1, -np.inf)
+    np.maximum.at(best, sizes, free)
+    among_equals = np.exp(free - best[sizes])
+    among_equals /= np.bincount(sizes, among_equals)[sizes] * len(best)
+    return 2 * special.softmax(capped) + special.softmax(free) + among_equals
+
+
+def _thin(merit: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Draw distinct survivors systematically; return them with their chances of being drawn."""
-    # Flattened weights keep sets alive that only later levels will vindicate.
-    merit = weights**0.7
     ranked = np.sort(merit[merit > 0])[::-1]
     if len(ranked) <= _SURVIVORS:
         chance = (merit > 0).astype(float)
@@ -178,9 +193,10 @@ def _thin(weights: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np
 
 
 def _mixture(
-    sets: np.ndarray, weights: np.ndarray, phi: float, sums: Sums, baseline: bool
+    sets: np.ndarray, log_weights: np.ndarray, phi: float, sums: Sums, baseline: bool
 ) -> Mixture:
     """Keep the sets that matter and that identify the slope. There may be none."""
+    weights = np.exp(log_weights)
     likely = weights > _NEGLIGIBLE
     cuts = np.column_stack([np.full(np.count_nonzero(likely), baseline), sets[likely]])
     slopes, precision, _ = sums.regress(cuts)

@@ -75,7 +75,7 @@ class Covariance:
             self._structure, low = Gaussian(nugget=nugget), math.log(shortest / Gaussian.reach)
             if nugget:
                 limits = [(low, math.log(4 * longest)), (-16, 10)]
-                starts = np.array([[0, -2], [0.75, 0], [1.5, -5], [1.5, 1.5], [2.5, 0]])
+                starts = np.array([[0, -2], [0.5, 1.5], [0.75, 0], [1.5, -5], [1.5, 2.5], [2.5, 0]])
             else:
                 limits = [(low, self._longest_regular_range())]
                 starts = np.vstack([np.linspace(low, -1.25, 4)[:, None], ranges])
@@ -106,9 +106,9 @@ class Covariance:
             self._chain = factoriser(self._structure, first, self._steps, np.ones(len(first)))
         return self._chain(values)
 
-    def needs_nugget(self, theta: Point) -> bool:
-        """Tell whether a Gaussian range stopped where the matrix becomes singular."""
-        return self.by_level and not self.nugget and theta[0] >= self.bounds[0, 1]
+    def needs_nugget(self, theta: Point, margin: float = 0.0) -> bool:
+        """Tell whether a Gaussian log range is within `margin` of where the matrix is singular."""
+        return self.by_level and not self.nugget and theta[0] + margin >= self.bounds[0, 1]
 
     def at_limit(self, theta: Point) -> bool:
         """Tell whether a parameter is on its bound."""

@@ -74,7 +74,9 @@ def estimate(
 
     kinds = KINDS if correlation == "auto" else (correlation,)
     tried = [build(kind, bool(nugget) and kind == "gaussian") for kind in kinds]
-    if correlation == "auto" and nugget is None:
+    # Even a trace of white noise stops a range short of its limit, so coming near it counts.
+    near_limit = tried[-1].covariance.needs_nugget(tried[-1].rough_noise.theta, margin=0.5)
+    if nugget is None and (correlation == "auto" or near_limit):
         tried.append(build("gaussian", True))
     likelihood = min(tried, key=lambda each: each.rough_noise.bic)
     while True:

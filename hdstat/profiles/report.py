@@ -148,7 +148,8 @@ def _shift_notes(result: ProfileResults) -> list[str]:
     if not result.separable:
         found.append(
             "Shifts may have struck at most steps, so the data cannot separate the shifts from "
-            "the modulus. The estimate assumes that they did not; the interval covers both cases."
+            "the modulus. The estimate assumes that they did not. The interval is widened for "
+            "the case that they did, and may still be too short."
         )
     if average.overdispersion > 1.2:
         found.append(
@@ -172,7 +173,7 @@ def _variance_notes(result: ProfileResults) -> list[str]:
         if value == 0
     ]
     if covariance.nugget and model.nugget is None and model.correlation == "gaussian":
-        found.append("The Gaussian correlation became singular, so it was refitted with a nugget.")
+        found.append("The correlation was nearly singular, so it was refitted with a nugget.")
     if covariance.needs_nugget(fit.theta):
         found.append("lambda stopped where the correlation becomes singular; use nugget=True.")
     elif covariance.at_limit(fit.theta):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import pdist, squareform
 
 Cuts = tuple[int, ...]
 
@@ -32,7 +31,10 @@ def project(means: np.ndarray, theory: np.ndarray, force: np.ndarray) -> Shapes:
     along = means @ theory / length
     across = np.zeros((len(means) + 1, len(theory)))
     across[1:] = means - along[:, None] * (theory / length)
-    return Shapes(length * force, along, squareform(pdist(across, "sqeuclidean")))
+    across -= across[1:].mean(axis=0)  # a large initial bending would cost digits
+    products = across @ across.T
+    squares = products.diagonal()
+    return Shapes(length * force, along, squares + squares[:, None] - 2 * products)
 
 
 def identified(cuts: Cuts, force: np.ndarray) -> bool:

@@ -1,0 +1,50 @@
+import numpy as np
+import pandas as pd
+
+import hdstat as hd
+from tests.specimen import Specimen
+
+
+def data():
+    """Here x is the force, z the position and f the level."""
+    level, scan, point = np.indices((3, 8, 5)).reshape(3, -1)
+    x, z = np.array([0.5, 1.25, 3.0])[level], np.array([2.0, 8, 14, 20, 26])[point]
+    y = 4 * x * np.sin(np.pi * point / 4) + np.random.default_rng(0).standard_normal(len(x))
+    f = np.array(["low", "mid", "top"])[level]
+    return pd.DataFrame({"y": y, "x": x, "z": z, "f": f, "scan": scan})
+
+
+def fit(formula, frame):
+    """Take the formula's first term as the force, and the others as position and level."""
+    if isinstance(formula, str):
+        formula, *others = formula.split(" + ")
+        if "wieght" in others:
+            formula = "y ~ wieght"
+    else:
+        formula, others = type(formula)("y ~ x"), []
+    position, level = [name.strip('`Q(")') for name in others] if len(others) == 2 else "zf"
+    position = position if position in frame.columns else "weight"
+    z = pd.to_numeric(pd.Series(list(frame[position])))
+    low, span = z.min(), z.max() - z.min()
+    return hd.ProfileModel.from_formula(
+        formula,
+        frame,
+        position=position,
+        level=level,
+        replicate="scan",
+        shape=lambda at: np.sin(np.pi * (at - low) / span),
+    ).fit()
+
+
+ONE_TERM = "the model has one numeric term; test_input.py has the equivalent"
+SPECIMENS = [
+    Specimen(
+        "ProfileModel",
+        data,
+        fit,
+        own=("scan",),
+        lacks=dict.fromkeys(
+            ["test_boolean_predictor", "test_r_habits", "test_collinear_columns"], ONE_TERM
+        ),
+    )
+]
