@@ -1,0 +1,35 @@
+"""Reject inference: ledgers, profit-tuned risk models, selection models and scorecards."""
+
+from hdstat.reject.calibration import Calibration
+from hdstat.reject.evaluation import Evaluation
+from hdstat.reject.heckman import Heckman
+from hdstat.reject.heckman_results import HeckmanResults, SelectionResults
+from hdstat.reject.ledger import Ledger
+from hdstat.reject.model import BaselineReject, ExpectedLossReject, RejectModel, TwoStageReject
+from hdstat.reject.results import (
+    BaselineResults,
+    ExpectedLossResults,
+    RejectResults,
+    StageResults,
+    TwoStageResults,
+)
+from hdstat.reject.scorecard import Scorecard
+
+__all__ = [
+    "BaselineReject",
+    "BaselineResults",
+    "Calibration",
+    "Evaluation",
+    "ExpectedLossReject",
+    "ExpectedLossResults",
+    "Heckman",
+    "HeckmanResults",
+    "Ledger",
+    "RejectModel",
+    "RejectResults",
+    "Scorecard",
+    "SelectionResults",
+    "StageResults",
+    "TwoStageReject",
+    "TwoStageResults",
+]

@@ -1,0 +1,89 @@
+"""Many logistic fits at once, each on a slice of the same sorted rows."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+
+from hdstat.solvers import newton
+
+RIDGE = 0.1  # on whitened columns: it matters only where a slice is separated
+LOOSE = 0.01
+
+_CELLS_IN_CACHE = 2**16
+_MOST_STEPS = 12
+# A step that starts within this Newton decrement ends within about a tenth of it.
+_LAST_STEP = 0.5
+
+
+def _sweep(
+    Z: np.ndarray, spans: np.ndarray, beta: np.ndarray, curvature: np.ndarray | None
+) -> np.ndarray:
+    """Return each slice's sum of rows times probabilities; fill in each row's mean p (1 - p)."""
+    total = np.zeros(beta.shape)
+    for start, stop in pairwise(np.unique(spans).tolist()):
+        cells = np.flatnonzero((spans[:, 0] <= start) & (stop <= spans[:, 1]))
+        if not len(cells):
+            continue
+        minus = np.ascontiguousarray(-beta[cells].T, dtype=Z.dtype)
+        step, sums = min(_CELLS_IN_CACHE // len(cells) + 1, 2048), np.zeros_like(minus)
+        mean = np.full(len(cells), 1 / len(cells), dtype=Z.dtype)
+        for i in range(start, stop, step):
+            block = Z[i : min(i + step, stop)]
+            chance = block @ minus
+            np.exp(chance, out=chance)
+            chance += 1
+            np.reciprocal(chance, out=chance)
+            sums += block.T @ chance
+            if curvature is not None:
+                typical = chance @ mean
+                curvature[i : i + len(block)] = typical * np.abs(1 - typical)
+        total[cells] += sums.T
+    return total
+
+
+def _hessians(Z: np.ndarray, spans: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    """Overlapping slices estimate much the same probabilities, so they share their weights."""
+    edges = np.unique(spans)
+    pieces = [newton.gram(Z[a:b], curvature[a:b]) for a, b in pairwise(edges.tolist())]
+    running = np.cumsum([0 * pieces[0], *pieces], axis=0)
+    start, stop = np.searchsorted(edges, spans).T
+    return running[stop] - running[start] + RIDGE * np.eye(Z.shape[1])
+
+
+def fit_slices(Z: np.ndarray, y: np.ndarray, spans: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """Fit ``Z[a:b]`` to ``y[a:b]`` for each row (a, b) of `spans`, from the rows of `start`.
+
+    All slices take Newton steps together, through products of matrices. One that stalls gets a
+    fit of its own.
+    """
+    events = np.flatnonzero(y)
+    running = np.vstack([np.zeros(Z.shape[1]), np.cumsum(Z[events], axis=0, dtype=float)])
+    observed = np.diff(running[np.searchsorted(events, spans)], axis=1)[:, 0]
+    beta, curvature = start.copy(), np.zeros(len(Z), dtype=Z.dtype)
+    active, last = np.arange(len(spans)), np.full(len(spans), np.inf)
+    stalled: list[int] = []
+    hessians, refresh = np.empty((len(spans), Z.shape[1], Z.shape[1])), True
+    for _ in range(_MOST_STEPS):
+        with np.errstate(over="ignore", under="ignore"):
+            expected = _sweep(Z, spans[active], beta[active], curvature if refresh else None)
+        if refresh:
+            hessians[active] = _hessians(Z, spans[active], curvature)
+        gradient = expected - observed[active] + RIDGE * beta[active]
+        step = np.linalg.solve(hessians[active], gradient[:, :, None])[:, :, 0]
+        decrement = (step * gradient).sum(axis=1)
+        falling = decrement < last[active]
+        beta[active[falling]] -= step[falling]
+        stalled += active[~falling].tolist()
+        refresh = bool(((decrement > 20) | (decrement > 0.2 * last[active]))[falling].any())
+        last[active] = decrement
+        active = active[falling & (decrement > _LAST_STEP)]
+        if not len(active):
+            break
+    for cell in [*stalled, *active]:
+        rows = slice(*spans[cell])
+        beta[cell] = newton.fit_glm(
+            Z[rows], y[rows], ridge=RIDGE, start=start[cell], tol=LOOSE
+        ).beta
+    return beta

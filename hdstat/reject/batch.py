@@ -1,0 +1,169 @@
+"""A part of a ledger with its design matrix, and the passes that prepare such parts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hdstat.core.checks import independent_columns, triangle
+from hdstat.reject.book import MIXED, RU, Book, content_keys, draw, join_books
+from hdstat.reject.parts import Parts
+from hdstat.reject.woe import WoeTerm
+
+_ALIAS_ROWS = 4000
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The rows that a model is fitted to and judged on.
+
+    Attributes
+    ----------
+    book : Book
+        The rows of `X` come first. The others are below the least amount, and are accepted.
+    X : ndarray
+    codes : ndarray
+        A column for each ``woe()`` term.
+    key : ndarray
+        The hash that splits the rows: the account's, or without accounts the content's.
+    """
+
+    book: Book
+    X: np.ndarray
+    codes: np.ndarray
+    key: np.ndarray
+
+    def __sizeof__(self) -> int:
+        return self.book.__sizeof__() + self.X.nbytes + self.codes.nbytes + self.key.nbytes
+
+    @property
+    def scored(self) -> Book:
+        """The rows of `X`."""
+        return self.book[: len(self.X)]
+
+    def take(self, keep: np.ndarray) -> Batch:
+        """Return the marked rows of `book`."""
+        rows = np.flatnonzero(keep[: len(self.X)])
+        return Batch(
+            self.book[keep], self.X.T.take(rows, axis=1).T, self.codes[rows], self.key[keep]
+        )
+
+
+def scored_rows(book: Book, size: int, min_amount: float) -> np.ndarray:
+    """Return a column that is missing wherever a row of the frame is not to be scored."""
+    marks = np.full(size, np.nan)
+    marks[book.row[(book.segment != MIXED) & (book.amount >= min_amount)]] = 0.0
+    return marks
+
+
+def make_batch(
+    book: Book, complete: np.ndarray, X: np.ndarray, min_amount: float, woe: Sequence[int]
+) -> Batch:
+    """Join a book to the matrix of its frame's `complete` rows, with codes in columns `woe`."""
+    screened = (book.segment != MIXED) & (book.amount < min_amount)
+    book = book[np.r_[np.flatnonzero(complete[book.row]), np.flatnonzero(screened)]]
+    return Batch(book, X, X[:, list(woe)].astype(np.int32), book.key)
+
+
+def _moments(batch: Batch) -> tuple[int, np.ndarray, np.ndarray]:
+    n, columns = len(batch.X), [*batch.X.T, batch.scored.amount]
+    sums = np.array([(column.mean(), column.var()) if n else (0, 0) for column in columns])
+    return n, sums[:, 0], sums[:, 1]
+
+
+def moments(batches: Parts[Batch]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the means and variances of the columns, and last of the amount."""
+    sizes, means, variances = map(np.array, zip(*batches.gather(_moments), strict=True))
+    mean = np.average(means, axis=0, weights=sizes)
+    variance = np.average(variances + (means - mean) ** 2, axis=0, weights=sizes)
+    return mean, np.where(variance > (1e-12 * mean) ** 2, variance, 0)
+
+
+def key_by_content(batch: Batch, mean: np.ndarray, variance: np.ndarray) -> Batch:
+    """Key rows without accounts so that their order and the columns' units do not matter."""
+    distance = np.zeros(len(batch.X))
+    for column, centre, spread in zip(
+        [*batch.X.T, batch.scored.amount], mean, variance, strict=True
+    ):
+        if spread:
+            distance += (column - centre) ** 2 / spread
+    keys = content_keys(distance, batch.scored.segment)
+    return replace(batch, key=np.r_[keys, batch.key[len(keys) :]])
+
+
+def _triangle(batch: Batch, stride: int) -> np.ndarray:
+    return triangle(batch.X[::stride])
+
+
+def unaliased(batches: Parts[Batch], n_rows: int, n_columns: int) -> np.ndarray:
+    """Mark the columns that earlier ones do not explain. A few rows usually settle it."""
+    for stride in dict.fromkeys([n_rows // max(_ALIAS_ROWS, 10 * n_columns) + 1, 1]):
+        keep = independent_columns(triangle(np.vstack(batches.gather(_triangle, stride))))
+        if keep.all():
+            break
+    return keep
+
+
+def keep_columns(batch: Batch, keep: np.ndarray) -> Batch:
+    """Drop the other columns."""
+    return replace(batch, X=batch.X.T[keep].T)
+
+
+def _sampled(batch: Batch, share: float, seed: int) -> Batch:
+    return batch if share >= 1 else batch.take(draw(batch.key, "sample", seed) < share)
+
+
+def account_sample(batches: Parts[Batch], share: float, seed: int) -> Batch:
+    """Bring a share of the accounts into one batch in memory."""
+    found = batches.gather(_sampled, share, seed)
+    if len(found) == 1:
+        return found[0]
+    screened = np.concatenate([np.arange(len(item.book)) >= len(item.X) for item in found])
+    order = np.argsort(screened, kind="stable")
+    return Batch(
+        join_books([item.book for item in found])[order],
+        np.concatenate([item.X.T for item in found], axis=1).T,
+        np.concatenate([item.codes for item in found]),
+        np.concatenate([item.key for item in found])[order],
+    )
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The ``woe()`` terms, their columns in `X`, and the good share of RU rows."""
+
+    terms: Sequence[WoeTerm]
+    columns: Mapping[str, int]
+    gamma: float
+
+    def count(self, batch: Batch, train: np.ndarray | bool = True) -> np.ndarray:
+        """Return each term's counts in the `train` rows. Each intent counts once."""
+        rows, counts = batch.scored, np.empty(len(self.terms), dtype=object)
+        y = np.where(rows.segment == RU, 1 - self.gamma, rows.fraud)
+        for j, term in enumerate(self.terms):
+            counts[j] = term.count(batch.codes[:, j], batch.key[: len(y)], y, train / rows.attempts)
+        return counts
+
+    def tables(self, counts: np.ndarray) -> list[np.ndarray]:
+        """Turn counts into each term's `WoeTerm.tables`."""
+        return [term.tables(count) for term, count in zip(self.terms, counts, strict=True)]
+
+    def fill(
+        self, batch: Batch, tables: list[np.ndarray], train: np.ndarray | bool = True
+    ) -> Batch:
+        """Give `train` rows the values of the other folds, and the rest those of all folds."""
+        X = batch.X.copy(order="F")
+        for j, (term, table) in enumerate(zip(self.terms, tables, strict=True)):
+            if term.name in self.columns:
+                fold = np.where(train, term.folds(batch.key[: len(X)]), -1)
+                X[:, self.columns[term.name]] = table[fold, batch.codes[:, j]]
+        return replace(batch, X=X)
+
+    def without(self, batch: Batch, held_out: np.ndarray) -> Batch:
+        """Encode afresh, so that no value depends on the outcomes of the `held_out` rows."""
+        if not self.terms:
+            return batch
+        train = ~held_out[: len(batch.X)]
+        return self.fill(batch, self.tables(self.count(batch, train)), train)

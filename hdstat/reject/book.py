@@ -1,0 +1,156 @@
+"""A ledger's rows as arrays: segments, intents, and the hashes that split accounts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+SEGMENTS = ("AG", "AB", "RG", "RB", "RU", "MIXED")
+AG, AB, RG, RB, RU, MIXED = range(6)
+
+# Totals are kept by bucket of accounts, so that resampling them needs no second pass.
+BUCKETS = 512
+
+
+@dataclass(frozen=True)
+class Book:
+    """Rows of a ledger. Every row of an account is in the same book.
+
+    Attributes
+    ----------
+    row : ndarray
+        The position in the frame.
+    account, intent : ndarray
+        Numbers that hold within this book. Intents run in order of account and time.
+    key : ndarray
+        The account's hash, which holds everywhere.
+    first : ndarray of bool
+        Whether the row opens its intent.
+    attempts, last_amount : ndarray
+        The number of rows in the intent, and the amount of the last.
+    flagged : ndarray of bool
+        Whether the old system rejected the row or, in the control group, would have.
+    """
+
+    row: np.ndarray
+    account: np.ndarray
+    intent: np.ndarray
+    key: np.ndarray
+    segment: np.ndarray
+    first: np.ndarray
+    attempts: np.ndarray
+    amount: np.ndarray
+    last_amount: np.ndarray
+    time: np.ndarray
+    flagged: np.ndarray
+    control: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __getitem__(self, rows: Any) -> Book:
+        return Book(**{name: values[rows] for name, values in vars(self).items()})
+
+    def __sizeof__(self) -> int:  # tells Dask when to spill
+        return sum(values.nbytes for values in vars(self).values())
+
+    @property
+    def rejected(self) -> np.ndarray:
+        """Whether the row was in fact rejected."""
+        return self.flagged & ~self.control
+
+    @property
+    def fraud(self) -> np.ndarray:
+        """Whether the account is known to be fraudulent."""
+        return (self.segment == AB) | (self.segment == RB)
+
+    @property
+    def good(self) -> np.ndarray:
+        """Whether the account is known to be good."""
+        return (self.segment == AG) | (self.segment == RG)
+
+    @property
+    def bucket(self) -> np.ndarray:
+        """The account's bucket."""
+        return (self.key % BUCKETS).astype(np.intp)
+
+
+def join_books(books: Sequence[Book]) -> Book:
+    """Put books end to end, and keep their accounts and intents apart."""
+    columns = {name: [vars(book)[name] for book in books] for name in vars(books[0])}
+    for name in ("account", "intent"):
+        starts = np.cumsum([0] + [values.max(initial=-1) + 1 for values in columns[name]])
+        columns[name] = [v + start for v, start in zip(columns[name], starts, strict=False)]
+    return Book(**{name: np.concatenate(values) for name, values in columns.items()})
+
+
+def find_segments(account: np.ndarray, rejected: np.ndarray, fraud: np.ndarray) -> np.ndarray:
+    """Return each row's segment, from what happened to all rows of its account."""
+    seen = np.zeros((3, account.max(initial=-1) + 1), dtype=np.int8)
+    seen[np.where(rejected, 2, fraud), account] = 1
+    by_history = np.array([-1, AG, AB, MIXED, RU, RG, RB, MIXED], dtype=np.int8)
+    return by_history[seen[0] + 2 * seen[1] + 4 * seen[2]][account]
+
+
+def find_intents(
+    account: np.ndarray, time: np.ndarray, rejected: np.ndarray, amount: np.ndarray, window: float
+) -> dict[str, np.ndarray]:
+    """Return the fields of a `Book` that describe intents."""
+    step = np.diff(account)
+    in_order = ((step > 0) | ((step == 0) & (time[1:] >= time[:-1]))).all()
+    order = np.arange(len(account)) if in_order else np.lexsort((time, account))
+    owner, when = account[order], time[order]
+    # A gap of exactly one window must count in any unit of time.
+    soon = np.diff(when) <= window + 1e-15 * (np.abs(when[1:]) + window)
+    opens = np.ones(len(order), dtype=bool)
+    opens[1:] = ~((owner[1:] == owner[:-1]) & rejected[order[:-1]] & soon)
+    intent, first = np.empty(len(order), dtype=np.int32), np.empty_like(opens)
+    intent[order], first[order] = np.cumsum(opens) - 1, opens
+    sizes = np.bincount(intent)
+    return {
+        "intent": intent,
+        "first": first,
+        "attempts": sizes.astype(np.int32)[intent],
+        "last_amount": amount[order[np.cumsum(sizes) - 1]][intent],
+    }
+
+
+def label_keys(labels: Sequence[Any]) -> np.ndarray:
+    """Hash account labels, the same way in every process."""
+    try:
+        whole = all(type(label) is int for label in (*labels[:1], *labels[-1:]))
+        values = np.array(labels, dtype=np.int64 if whole else object)
+    except (OverflowError, ValueError):
+        values = np.array(labels, dtype=object)
+    return pd.util.hash_array(values, categorize=False)
+
+
+def content_keys(values: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    """Hash rows that have no account by what they hold. Equal rows get different keys."""
+    # Dropping the last 22 bits hides the rounding that a change of order or units brings.
+    rounded = (values.astype(float).view(np.uint64) + 2**21) >> 22
+    content = pd.util.hash_array(rounded * 64 + kinds.astype(np.uint64))
+    order = np.argsort(values)
+    repeat = np.empty(len(values), dtype=np.uint64)
+    repeat[order] = pd.Series(content[order]).groupby(content[order], sort=False).cumcount()
+    return pd.util.hash_array(content + repeat)
+
+
+def draw(key: np.ndarray, purpose: str, seed: int = 0) -> np.ndarray:
+    """Turn keys into uniform numbers that are independent between purposes and seeds."""
+    salt = label_keys([f"{purpose} {seed}"])
+    return (pd.util.hash_array(key ^ salt) >> 11) / 2.0**53
+
+
+def cube(
+    index: Sequence[np.ndarray], shape: tuple[int, ...], weights: Sequence[np.ndarray | None]
+) -> np.ndarray:
+    """Total each of `weights` by cell. The first axis is the bucket, the second the weight."""
+    cell = np.ravel_multi_index(tuple(index), (BUCKETS, *shape))
+    size = BUCKETS * int(np.prod(shape))
+    totals = [np.bincount(cell, w, size).reshape(BUCKETS, *shape) for w in weights]
+    return np.stack(totals, axis=1).astype(float, copy=False)

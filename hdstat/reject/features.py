@@ -1,0 +1,217 @@
+"""From a formula and a ledger, in memory or in Dask, to a design and its batches."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.columns import Factor, as_numbers, is_missing, read_factor
+from hdstat.core.design import Design, array_design, formula_design
+from hdstat.core.errors import InputError
+from hdstat.core.formula import parse
+from hdstat.core.table import Sample, Table, align
+from hdstat.reject.batch import Batch, make_batch, scored_rows
+from hdstat.reject.book import Book
+from hdstat.reject.leaks import has_dot, leaking_columns
+from hdstat.reject.ledger import Ledger
+from hdstat.reject.parts import Parts, is_dask
+from hdstat.reject.reading import FLAGS, Roles, by_account, frames, read_book
+from hdstat.reject.woe import WoeTerm, find_terms, with_codes
+
+SCORED = "rows to score"
+
+_PILOT_ROWS = 50_000
+_MOST_LEVELS = 5000
+
+
+@dataclass(frozen=True)
+class Features:
+    """A design, its rows in batches, its ``woe()`` terms, and what ``.`` found to leak."""
+
+    design: Design
+    batches: Parts[Batch]
+    woe: Sequence[WoeTerm] = ()
+    leaks: Sequence[str] = field(default_factory=list)
+
+
+def without_rows(design: Design) -> Design:
+    """Keep only what encodes new data, to send to workers."""
+    empty = np.empty(0)
+    sample = Sample(empty.astype(bool), {})
+    return replace(design, y=empty, X=empty, sample=sample, source_index=pd.RangeIndex(0))
+
+
+def _check_amounts(ledger: Ledger, marks: np.ndarray, min_amount: float) -> np.ndarray:
+    if np.isnan(marks).all():
+        name = ledger._roles.columns.get("amount")
+        where = f"amount in {name!r}" if name else "amount (each is 1 without amount=)"
+        raise InputError(f"No {where} reaches min_amount={min_amount:g}. Lower it.")
+    return marks
+
+
+def from_arrays(ledger: Ledger, exog: Any, min_amount: float) -> Features:
+    """Pair a matrix with a ledger's rows."""
+    if is_dask(ledger.data) or is_dask(exog):
+        raise InputError("A Dask ledger needs from_formula(formula, ledger, ...).")
+    rows = Table(ledger.data)
+    if rows.labelled and isinstance(exog, pd.DataFrame | pd.Series):
+        exog = align(rows.index, exog, "exog")
+    table = Table.from_matrix(exog, "exog")
+    if len(table) != len(rows):
+        raise InputError(f"exog has {len(table):,} rows, but the ledger's data has {len(rows):,}.")
+    marks = _check_amounts(ledger, scored_rows(ledger._book, len(rows), min_amount), min_amount)
+    design = array_design(None, table, response="unread", columns={SCORED: marks})
+    design = replace(design, response=ledger._roles.columns["outcome"])
+    batch = make_batch(ledger._book, design.sample.complete, design.X, min_amount, ())
+    return Features(design, Parts([batch]))
+
+
+def from_formula(
+    formula: Any, ledger: Ledger, namespace: Mapping[str, Any], min_amount: float
+) -> Features:
+    """Encode the rows of a ledger that are to be scored."""
+    roles, lazy = ledger._roles, is_dask(ledger.data)
+    table = Table(ledger.data._meta_nonempty if lazy else ledger.data)
+    text, woe = find_terms(formula, table)
+    exclude = [name for role, name in roles.columns.items() if role != "amount"]
+    exclude += [term.column for term in woe]
+    if lazy:
+        table, woe = _pilot(text, ledger, table, woe, exclude, min_amount)
+        book = read_book(table.data, replace(roles, columns=_without_accounts(roles)))
+    else:
+        book = ledger._book
+        woe = [replace(term, levels=table.factor(term.column).levels) for term in woe]
+    leaks = leaking_columns(table, _sides(book), exclude) if has_dot(text) else []
+    marks = _check_amounts(ledger, scored_rows(book, len(table), min_amount), min_amount)
+    design = formula_design(
+        text,
+        with_codes(table, woe),
+        namespace,
+        response="unread",
+        columns={SCORED: marks},
+        exclude=[*exclude, *leaks],
+    )
+    used = {*design.encoder.plain, *design.encoder.sources}
+    woe, leaks = [t for t in woe if t.name in used], [name for name in leaks if name not in used]
+    _check_terms(design, roles, woe)
+    design = replace(design, formula=formula) if isinstance(formula, str) else design
+    if not lazy:
+        at = [design.names.index(term.name) for term in woe]
+        batches = Parts([make_batch(book, design.sample.complete, design.X, min_amount, at)])
+        return Features(design, batches, woe, leaks)
+    columns = [*roles.columns.values(), *used, *(term.column for term in woe)]
+    job = without_rows(design), roles, woe, min_amount
+    batches, _ = by_account(
+        ledger.data, columns, roles, lambda f: f.map(_encode, *job), _keys, ledger._shuffled
+    )
+    return Features(design, batches, woe, leaks)
+
+
+def _without_accounts(roles: Roles) -> dict[str, str]:
+    return {role: name for role, name in roles.columns.items() if role != "account"}
+
+
+def _sides(book: Book) -> list[tuple[np.ndarray, np.ndarray]]:
+    accepted = ~book.rejected
+    good, bad = book.row[accepted & book.good], book.row[accepted & book.fraud]
+    return [(good, bad), (good, book.row[~accepted])]
+
+
+def _check_terms(design: Design, roles: Roles, woe: Sequence[WoeTerm]) -> None:
+    outcome = roles.columns["outcome"]
+    if design.response != outcome:
+        raise InputError(
+            f"The formula's response must be the ledger's outcome, {outcome!r}, not "
+            f"{design.response!r}."
+        )
+    used = {*design.encoder.plain, *design.encoder.sources, *(term.column for term in woe)}
+    for role in FLAGS:
+        if roles.columns.get(role) in used:
+            raise InputError(
+                f"Column {roles.columns[role]!r} is the ledger's {role}= column, which a new "
+                "transaction will not have. Remove it from the formula."
+            )
+    for term in woe:
+        if term.name not in design.encoder.plain or term.name in design.encoder.sources:
+            raise InputError(
+                f"{term.name!r} must be a term by itself, not in an interaction or a function. "
+                "To cross it with another factor, join the two in one column first."
+            )
+
+
+def _keys(batch: Batch) -> np.ndarray:
+    return batch.book.key
+
+
+def _encode(
+    frame: Any, design: Design, roles: Roles, woe: Sequence[WoeTerm], min_amount: float
+) -> Batch:
+    book = read_book(frame, roles)
+    marks = scored_rows(book, len(frame), min_amount)
+    new = design.encode(with_codes(Table(frame), woe), columns={SCORED: marks})
+    at = [design.names.index(term.name) for term in woe]
+    return make_batch(book, new.sample.complete, new.X, min_amount, at)
+
+
+def _pilot(
+    formula: Any,
+    ledger: Ledger,
+    head: Table,
+    woe: list[WoeTerm],
+    exclude: list[str],
+    min_amount: float,
+) -> tuple[Table, list[WoeTerm]]:
+    """Fetch rows that fix the encoding: an even sample, and a row of each factor's each level."""
+    declared: set[str] = set()
+    if isinstance(formula, str):
+        terms = parse(formula, with_codes(head, woe).names, tuple(exclude)).fixed
+        used = [name for name in terms.columns() if name in head]
+        declared = declared.union(*(item.declared for item in terms.expressions.values()))
+    else:
+        used = [name for name in head.names if name in getattr(formula, "required_variables", ())]
+        used = [name for name in used if name != ledger._roles.columns["outcome"]]
+        declared = {name for name in used if f"C({name}" in str(formula)}
+    labels = [n for n in used if n in declared or head.array(n).dtype.kind not in "fiuMm"]
+    coded, roles = [term.column for term in woe], ledger._roles.columns
+    job = labels, coded, roles.get("amount"), min_amount, len(ledger) // _PILOT_ROWS + 1
+    found = frames(ledger.data, [*roles.values(), *used, *coded]).gather(_pilot_rows, *job)
+    for j, term in enumerate(woe):
+        seen = pd.Series([level for _, levels in found for level in levels[j]], dtype=object)
+        woe[j] = replace(term, levels=read_factor(seen.array).levels)
+    return Table(pd.concat([rows for rows, _ in found], ignore_index=True)), woe
+
+
+def _pilot_rows(
+    frame: pd.DataFrame,
+    labels: list[str],
+    coded: list[str],
+    amount: str | None,
+    min_amount: float,
+    stride: int,
+) -> tuple[pd.DataFrame, list[list[Any]]]:
+    table = Table(frame)
+    keep = np.arange(len(table)) % stride == 0
+    if labels:
+        usable = as_numbers(table.column(amount), amount) >= min_amount if amount else keep | True
+        for name in labels:
+            usable &= ~is_missing(table.factor(name))
+        # The row of a rare level must survive the dropping of incomplete rows, if any does.
+        rows = np.flatnonzero(usable)
+        rows = rows[np.argsort(frame.isna().to_numpy().sum(axis=1)[rows], kind="stable")]
+        for name in labels:
+            keep[rows[_firsts(table.factor(name)[rows], name)]] = True
+    return frame[keep], [table.factor(name).levels for name in coded]
+
+
+def _firsts(factor: Factor, name: str) -> np.ndarray:
+    firsts = np.unique(factor.codes, return_index=True)[1]
+    if len(firsts) > _MOST_LEVELS:
+        raise InputError(
+            f"The factor {name!r} has over {_MOST_LEVELS:,} levels. Write woe({name}), or leave "
+            "it out."
+        )
+    return firsts

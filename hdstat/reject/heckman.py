@@ -1,0 +1,302 @@
+"""Heckman's model of an outcome that is seen only in selected rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.checks import check_choice, check_count, independent_columns, triangle
+from hdstat.core.columns import is_missing
+from hdstat.core.design import Design, Response, array_design, formula_design
+from hdstat.core.errors import InputError, warn
+from hdstat.core.formula import parse
+from hdstat.core.model import Model
+from hdstat.core.results import FitRecord
+from hdstat.core.table import Table, align
+from hdstat.core.variables import caller_namespace
+from hdstat.reject import selection as numerics
+from hdstat.reject.heckman_results import HeckmanResults
+from hdstat.reject.leaks import has_dot, leaking_columns
+from hdstat.solvers import newton
+
+_RESPONSES: dict[str, Response] = {"gaussian": "numeric", "probit": "binary"}
+_EDGE = 0.9999
+_USED = "rows in use"
+
+# Builds a design on the marked rows, or on all.
+_Builder = Callable[[np.ndarray | None], Design]
+
+
+class Heckman(Model):
+    r"""A regression whose outcome is seen only where a second, correlated equation selects it.
+
+    .. math:: s = 1[w'a + u > 0], \qquad y^* = x'b + \sigma e, \qquad \mathrm{corr}(u, e) = \rho
+
+    The errors are standard normal. Where s is 1, the "gaussian" family sees :math:`y^*`, and the
+    "probit" family sees whether it is positive. Most users start at `from_formula`.
+
+    Parameters
+    ----------
+    endog : vector
+        The outcome.
+    exog, exog_select : matrix
+        The columns of the outcome and of the selection equation, for all rows. No intercept is
+        added.
+    selected : vector, optional
+        By default the rows in which `endog` is not missing.
+    family : {"gaussian", "probit"}
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> model = hd.Heckman.from_formula(
+    ...     "log(wage) ~ education + experience",
+    ...     hd.datasets.load("PSID1976"),
+    ...     selection="participation ~ age + youngkids + education + experience",
+    ... )
+    >>> round(float(model.fit().params["education"]), 2)
+    0.11
+    """
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        exog_select: Any,
+        selected: Any = None,
+        *,
+        family: str = "gaussian",
+    ) -> None:
+        kind = _RESPONSES[check_choice("family", family, _RESPONSES)]
+        table = Table.from_matrix(exog, "exog")
+        if isinstance(endog, str):
+            raise InputError("endog must be a vector. For a formula, call from_formula.")
+        seen = ~is_missing(table.column(endog, "endog"))
+        if table.labelled and isinstance(exog_select, pd.DataFrame | pd.Series):
+            exog_select = align(table.index, exog_select, "exog_select")
+        other = Table.from_matrix(exog_select, "exog_select")
+        if len(other) != len(table):
+            raise InputError(f"exog_select has {len(other):,} rows, but exog has {len(table):,}.")
+        flags = seen if selected is None else table.array(selected, "selected")
+        flags = pd.Series(flags, other.index, name="selected")
+        designs = _designs(
+            lambda rows: array_design(endog, table, response=kind, columns=_only(rows)),
+            lambda rows: array_design(flags, other, response="binary", columns=_only(rows)),
+        )
+        self._setup(*designs, family)
+
+    @classmethod
+    def from_formula(
+        cls, formula: Any, data: Any, selection: Any, *, family: str = "gaussian"
+    ) -> Heckman:
+        """Build the model from two formulas.
+
+        Parameters
+        ----------
+        formula : str or formulaic.Formula
+            The outcome equation. It is read in the selected rows only, so the others may hold
+            anything.
+        data : DataFrame
+        selection : str or formulaic.Formula
+            The selection equation, whose response is 1, True or "yes" where the outcome is seen.
+            It should have a variable that the outcome equation lacks.
+        family : {"gaussian", "probit"}
+            A continuous outcome, or one with two classes (the bivariate probit).
+
+        Returns
+        -------
+        Heckman
+        """
+        kind = _RESPONSES[check_choice("family", family, _RESPONSES)]
+        table, namespace = Table(data), caller_namespace()
+        outcome, flag = (_response_columns(item, table) for item in (formula, selection))
+        leaks = _leaks(selection, table, namespace, [*outcome, *flag])
+
+        def builder(text: Any, response: Response, exclude: list[str]) -> _Builder:
+            return lambda rows: formula_design(
+                text, table, namespace, response=response, columns=_only(rows), exclude=exclude
+            )
+
+        def check(chosen: np.ndarray, design: Design) -> None:
+            for name in outcome:
+                seen = ~is_missing(table.column(name))
+                if seen.any() and not seen[chosen].any():
+                    raise InputError(
+                        f"{name!r} is missing wherever {design.response!r} is "
+                        f"{design.classes[1]!r}. The selection's response must mark the rows with "
+                        "an outcome: reverse it, as in 'I(1 - rejected) ~ ...'."
+                    )
+
+        builders = builder(formula, kind, flag), builder(selection, "binary", [*outcome, *leaks])
+        return cls._from_design(*_designs(*builders, check), family, leaks)
+
+    def _setup(self, design: Design, selection: Design, family: str, leaks: Any = ()) -> None:
+        self.design, self.selection_design, self.family = design, selection, family
+        self._leaks = [name for name in leaks if name not in selection.encoder.term_sources]
+        chosen, W = selection.y == 1, selection.X
+        inside, outside = (W.T.compress(rows, axis=1).T for rows in (chosen, ~chosen))
+        joint = triangle(np.column_stack([design.X, inside]))
+        p = design.X.shape[1]
+        self._kept = independent_columns(joint[:p, :p])
+        self._kept_selection = independent_columns(
+            triangle(np.vstack([joint[:, p:], triangle(outside)]))
+        )
+        self._excluded = bool(independent_columns(joint)[p:].any())
+        if not (self._kept.any() and self._kept_selection.any()):
+            raise InputError("Each equation needs an intercept or a column that is not zero.")
+        if len(design.y) <= self._kept.sum() + 2:
+            raise InputError(
+                f"Only {len(design.y)} selected rows are complete, too few for an outcome "
+                f"equation of {self._kept.sum()} columns with sigma and rho. Simplify it."
+            )
+        self._data = numerics.Sample(
+            design.y,
+            _columns(design.X, self._kept),
+            *(_columns(part, self._kept_selection) for part in (inside, outside)),
+        )
+
+    @property
+    def exog(self) -> np.ndarray:
+        """The outcome equation's columns in the selected rows, less the aliased ones."""
+        return self._data.X
+
+    @property
+    def exog_names(self) -> list[str]:
+        """The names of the columns of `exog`."""
+        return list(compress(self.design.names, self._kept))
+
+    @property
+    def selection_names(self) -> list[str]:
+        """The names of the selection equation's columns."""
+        return list(compress(self.selection_design.names, self._kept_selection))
+
+    @property
+    def aliased(self) -> list[str]:
+        """The columns of either equation that earlier ones explain exactly."""
+        names = [*self.design.names, *self.selection_design.names]
+        return list(dict.fromkeys(compress(names, ~np.r_[self._kept, self._kept_selection])))
+
+    def fit(
+        self, method: str = "ml", *, cov_type: str = "hessian", max_iter: int = 200
+    ) -> HeckmanResults:
+        """Estimate both equations.
+
+        Parameters
+        ----------
+        method : {"ml", "two-step"}
+            Maximum likelihood, or for a continuous outcome Heckman's regression on the inverse
+            Mills ratio.
+        cov_type : {"hessian", "opg", "robust"}
+            For maximum likelihood: the observed information, the outer product of the scores
+            (BHHH), or the sandwich of the two.
+        max_iter : int
+
+        Returns
+        -------
+        HeckmanResults
+        """
+        check_choice("cov_type", cov_type, ("hessian", "opg", "robust"))
+        two_step = check_choice("method", method, ("ml", "two-step")) == "two-step"
+        if two_step and (self.family == "probit" or cov_type != "hessian"):
+            raise InputError(
+                "method='two-step' is for family='gaussian', and has its own covariance. Use "
+                "method='ml'."
+            )
+        data, max_iter = self._data, check_count("max_iter", max_iter)
+        found = numerics.selection_probit(data, max(max_iter, 100))
+        _check_separation(found, self.selection_design.response, "selection")
+        if self.family == "probit":
+            own = newton.fit_glm(data.X, data.y, "probit")
+            _check_separation(own, self.design.response, "outcome")
+            steps, start = None, np.r_[found.beta, own.beta, 0.0]
+        else:
+            steps = self._two_step(found.beta)
+            start = numerics.gaussian_start(steps)
+        if not self._excluded:
+            warn(
+                "Every selection variable is in the outcome equation too, so only the assumption "
+                "of normality identifies rho, and poorly. Add to selection= a variable that does "
+                "not affect the outcome."
+            )
+        if not two_step:
+            found = numerics.maximum_likelihood(data, self.family, start, max_iter)
+        edge = not two_step and abs(np.tanh(found.beta[-1])) > _EDGE
+        message = "Raise max_iter, or simplify the formulas."
+        if edge:
+            message = (
+                f"The likelihood keeps rising as rho nears {np.sign(found.beta[-1]):.0f}, where "
+                "standard errors mean nothing. Add a stronger selection variable."
+            )
+        record = FitRecord(
+            found.converged and not edge, found.iterations, found.value, edge, message
+        )
+        record.warn()
+        return HeckmanResults(self, record, steps if two_step and steps else found.beta, cov_type)
+
+    def _two_step(self, a: np.ndarray) -> numerics.TwoStep:
+        steps = numerics.two_step(self._data, a)
+        *_, ratio_varies, outcome_varies = independent_columns(steps.root)
+        if not ratio_varies:
+            raise InputError(
+                "The outcome equation explains the inverse Mills ratio exactly, so rho is not "
+                "identified. Add to selection= a variable that the outcome equation lacks."
+            )
+        if not outcome_varies:
+            raise InputError(
+                f"The outcome {self.design.response!r} is constant or fitted exactly where "
+                f"{self.selection_design.response!r} is {self.selection_design.classes[1]!r}. "
+                "Check that this class marks the rows with an outcome."
+            )
+        return steps
+
+
+def _columns(matrix: np.ndarray, keep: np.ndarray) -> np.ndarray:
+    return matrix if keep.all() else matrix[:, keep]
+
+
+def _only(rows: np.ndarray | None) -> dict[str, np.ndarray]:
+    return {} if rows is None else {_USED: np.where(rows, 0.0, np.nan)}
+
+
+def _designs(
+    outcome: _Builder, selection: _Builder, check: Callable[..., None] | None = None
+) -> tuple[Design, Design]:
+    """Build both designs. A selected row that the outcome equation drops leaves both."""
+    first = selection(None)
+    chosen = first.sample.complete.copy()
+    chosen[chosen] = first.y == 1
+    if check:
+        check(chosen, first)
+    second = outcome(chosen)
+    lost = chosen & ~second.sample.complete
+    return second, selection(~lost) if lost.any() else first
+
+
+def _response_columns(formula: Any, table: Table) -> list[str]:
+    if isinstance(formula, str):
+        return parse(formula, table.names).response.columns()
+    names = getattr(getattr(formula, "lhs", None), "required_variables", ())
+    return [str(name) for name in names if name in table]
+
+
+def _leaks(
+    selection: Any, table: Table, namespace: Mapping[str, Any], skip: list[str]
+) -> list[str]:
+    if not has_dot(selection) or "~" not in selection:
+        return []
+    flag = formula_design(selection.rsplit("~", 1)[0] + "~ 1", table, namespace, response="binary")
+    rows = np.flatnonzero(flag.sample.complete)
+    return leaking_columns(table, [(rows[flag.y == 1], rows[flag.y == 0])], skip)
+
+
+def _check_separation(found: newton.Optimum, response: str, equation: str) -> None:
+    if found.separated:
+        raise InputError(
+            f"The {equation} equation predicts {response!r} perfectly in some rows (separation), "
+            "so its coefficients are infinite. Remove the variable that does so, or merge the "
+            "level that holds one class only."
+        )

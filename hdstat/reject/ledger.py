@@ -1,0 +1,402 @@
+"""The ledger: transactions, the old system's decisions, and the outcomes that were seen."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.checks import check_number
+from hdstat.core.columns import as_numbers
+from hdstat.core.errors import InputError, listing, warn
+from hdstat.core.summary import Summary, SummaryTable
+from hdstat.core.table import Table
+from hdstat.reject import calibration as counts
+from hdstat.reject.book import MIXED, RB, RG, RU, SEGMENTS, Book
+from hdstat.reject.calibration import Calibration, census, ratio, solve
+from hdstat.reject.evaluation import Evaluation, tally
+from hdstat.reject.parts import Parts, is_dask
+from hdstat.reject.reading import (
+    FLAGS,
+    Roles,
+    by_account,
+    frames,
+    read_book,
+    read_window,
+    two_labels,
+)
+
+_DECISIONS = "__hdstat_decisions"
+
+
+class Ledger:
+    """Transactions or applications, of which the rejected ones have no outcome.
+
+    Each account falls in one segment. With no rejection it is AG (good) or AB (bad). With a
+    rejection and an accepted row it is RG or RB. With rejections only it is RU (unknown). With
+    both good and bad accepted rows it is MIXED, and takes no part in fits and totals.
+
+    A row that follows its account's rejection within `retry_window` is a retrial of the same
+    purchase intent. Any other row is a first attempt.
+
+    Parameters
+    ----------
+    data : DataFrame
+        From pandas, polars or Dask.
+    outcome : str
+        The column that marks fraud or default. It is missing exactly in the rejected rows.
+    rejected : str, optional
+        The old system's decision. By default a row without an outcome was rejected.
+    amount : str, optional
+        By default every amount is 1.
+    account, time : str, optional
+        Without `account`, each row is its own account, as in credit applications.
+    retry_window : float or Timedelta, optional
+        In the units of `time`. For datetimes it is one hour by default.
+    control, would_reject : str, optional
+        The columns that mark group B, whose every row was accepted, and those of its rows that
+        the old system would have rejected.
+    positive : optional
+        The outcome's label for fraud. By default 1, True, a word such as "yes", "bad" or
+        "fraud", or else the rarer label.
+
+    Attributes
+    ----------
+    n_dropped : int
+        The rows that lack one of these columns.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = {
+    ...     "user": ["a", "a", "b", "c"],
+    ...     "minute": [0, 2, 5, 9],
+    ...     "price": [30, 30, 80, 45],
+    ...     "fraud": [None, 0, 1, None],
+    ... }
+    >>> ledger = hd.Ledger(
+    ...     data, outcome="fraud", amount="price", account="user", time="minute", retry_window=60
+    ... )
+    >>> ledger.segments.tolist()
+    ['RG', 'RG', 'AB', 'RU']
+    >>> ledger.evaluate([False, False, True, True], margin=0.3).npv
+    9.0
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        outcome: str,
+        rejected: str | None = None,
+        amount: str | None = None,
+        account: str | None = None,
+        time: str | None = None,
+        *,
+        retry_window: Any = None,
+        control: str | None = None,
+        would_reject: str | None = None,
+        positive: Any = None,
+    ) -> None:
+        given = {"outcome": outcome, "rejected": rejected, "amount": amount, "account": account}
+        given |= {"time": time, "control": control, "would_reject": would_reject}
+        head = Table(data._meta_nonempty if is_dask(data) else data)
+        names = _column_names(given, head)
+        data = data if is_dask(data) else _snapshot(head)
+        if time is not None and account is None and retry_window is None:
+            retry_window = np.inf  # without accounts nothing is a retrial
+        window = read_window(retry_window, None if time is None else head.column(time), time)
+        labels = {
+            role: two_labels(data, role, names[role], positive if role == "outcome" else None)
+            for role in FLAGS
+            if role in names
+        }
+        self._classes = labels["outcome"]
+        self._dates = time is not None and head.column(time).dtype.kind == "M"  # type: ignore[union-attr]
+        self._open(data, Roles(names, window, {role: pair[1] for role, pair in labels.items()}))
+        if time is None and self._totals[counts.ROWS].sum() > self._totals[counts.INTENTS].sum():
+            warn(
+                "Without time=, whatever follows a rejection in its account counts as a retrial, "
+                "which merges separate purchases. Pass time= and retry_window=."
+            )
+
+    def _open(self, data: Any, roles: Roles) -> None:
+        self.data, self._roles = data, roles
+        self._books: Parts[tuple[Book, int]]
+        self._books, self._shuffled = by_account(
+            data, list(roles.columns.values()), roles, lambda f: f.map(_read, roles), _keys
+        )
+        totals, sizes = zip(*self._books.gather(_survey), strict=True)
+        self._census = np.sum(totals, axis=0)
+        self._totals = self._census.sum(axis=0)
+        self.n_dropped = sum(sizes) - len(self)
+        if not len(self):
+            raise InputError(
+                "No rows are left once those with a missing value in "
+                f"{listing(list(roles.columns.values()), 7)} are dropped."
+                if sum(sizes)
+                else "The data has no rows."
+            )
+        if self._books.lazy:  # a model reads the columns again; the workers need the room
+            del self._books
+
+    def __len__(self) -> int:
+        return int(self._totals[counts.ROWS].sum())
+
+    @property
+    def _book(self) -> Book:
+        return self._books.items[0][0]
+
+    def _whole_accounts(self, data: Any, *extra: str) -> Parts[Any]:
+        columns = [*self._roles.columns.values(), *extra]
+        if not is_dask(data):
+            return frames(data, columns)
+        roles = self._roles
+        return by_account(data, columns, roles, lambda f: f, _FrameKeys(roles), self._shuffled)[0]
+
+    def _by_row(self, describe: Any) -> Any:
+        if not is_dask(self.data):
+            return describe(self.data, self._roles, self._book)
+        import dask.dataframe as dd
+
+        parts = self._whole_accounts(self.data).map(describe, self._roles)
+        return dd.from_delayed(parts.items, meta=describe(self.data._meta, self._roles))
+
+    @cached_property
+    def segments(self) -> pd.Series:
+        """Each row's segment: "AG", "AB", "RG", "RB", "RU" or "MIXED"."""
+        return self._by_row(_segments)
+
+    @cached_property
+    def intents(self) -> pd.Series:
+        """Each row's purchase intent, numbered from 1 within its account."""
+        return self._by_row(_intents)
+
+    @cached_property
+    def first_attempts(self) -> pd.Series:
+        """Whether each row opens its intent."""
+        return self._by_row(_first_attempts)
+
+    @property
+    def segment_table(self) -> pd.DataFrame:
+        """The accounts, intents, rows and amount in each segment."""
+        totals = self._totals.sum(axis=(2, 3))
+        sizes = {"accounts": counts.ACCOUNTS, "intents": counts.INTENTS, "rows": counts.ROWS}
+        columns = {name: totals[measure].astype(int) for name, measure in sizes.items()}
+        index = pd.Index(SEGMENTS, name="segment")
+        return pd.DataFrame(columns | {"amount": totals[counts.AMOUNT]}, index)
+
+    @property
+    def reject_rate(self) -> float:
+        """The share of first attempts that the old system rejected, outside the control group."""
+        firsts = self._totals[counts.INTENTS, :MIXED, 0].sum(axis=0)
+        return float(ratio(firsts[1], firsts.sum()))
+
+    def before(self, time: Any) -> Ledger:
+        """Return the ledger as it stood at `time`.
+
+        Segments depend on an account's later rows. For a split by time, train on this ledger,
+        whose segments and intents come from the earlier rows alone.
+
+        Parameters
+        ----------
+        time : float or datetime
+            Rows from this time on are left out.
+
+        Returns
+        -------
+        Ledger
+        """
+        if "time" not in self._roles.columns:
+            raise InputError("This ledger has no times. Build it with time=.")
+        try:
+            cut = pd.Timestamp(time) if self._dates else time
+            early = self.data[self._roles.columns["time"]] < cut
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The ledger's times cannot be compared with {time!r}.") from error
+        polars = type(self.data).__module__.startswith("polars")
+        earlier = object.__new__(Ledger)
+        earlier._classes, earlier._dates = self._classes, self._dates
+        earlier._open(self.data.filter(early) if polars else self.data[early], self._roles)
+        return earlier
+
+    def calibrate(self, gamma: float | None = None) -> Calibration:
+        """Estimate what the rows of never-accepted (RU) accounts stand for.
+
+        Parameters
+        ----------
+        gamma : float, optional
+            An assumed good share of RU intents. By default it is estimated from the control
+            group, or without one assumed to be 0.5.
+
+        Returns
+        -------
+        Calibration
+        """
+        if gamma is not None:
+            gamma = check_number("gamma", gamma, 0, 1)
+        elif not self._totals[counts.ROWS, :MIXED, 1, 1].any():
+            gamma = counts.DEFAULT_GAMMA
+            if "control" in self._roles.columns and self._totals[counts.ROWS, RU].any():
+                warn(
+                    "No row of the control group is marked by would_reject=, so the good share "
+                    f"of never-accepted intents is assumed to be {gamma}."
+                )
+        values, clipped = solve(self._totals, gamma)
+        found = Calibration(*values.tolist(), source="assumed", _census=self._census)
+        if clipped:
+            warn(
+                "The control group implies a good share of never-accepted intents, by count or by "
+                "amount, outside 0 to 1; it was clipped. The group may be too small or not "
+                "random. See calibrate().conf_int(), or state gamma=."
+            )
+        return replace(found, source="control group") if gamma is None else found
+
+    def evaluate(
+        self, decisions: Any, margin: float, calibration: Calibration | None = None
+    ) -> Evaluation:
+        """Work out what any model's decisions would have earned on this ledger.
+
+        Parameters
+        ----------
+        decisions : vector of bool, str, fitted model or Scorecard
+            True rejects. A string names a column, and a pandas Series is aligned by label.
+        margin : float
+            The share of a good amount that is profit. A fraud loses the rest.
+        calibration : Calibration, optional
+            By default `calibrate()`.
+
+        Returns
+        -------
+        Evaluation
+        """
+        margin = check_number("margin", margin, 0, 1, strict=True)
+        calibration = self._calibration(calibration)
+        if hasattr(decisions, "decide"):
+            decisions = decisions.decide(self.data)
+        if not is_dask(self.data):
+            totals = _judge(self.data, self._roles, decisions, self._book)
+            return Evaluation(totals, margin, calibration)
+        data = self.data
+        if is_dask(decisions):
+            data, decisions = data.assign(**{_DECISIONS: decisions}), _DECISIONS
+        elif not isinstance(decisions, str):
+            raise InputError(
+                "On a Dask ledger, decisions must be a column's name or a Dask Series."
+            )
+        Table(data._meta).position(decisions)
+        totals = self._whole_accounts(data, decisions).total(_judge, self._roles, decisions)
+        return Evaluation(totals, margin, calibration)
+
+    def _calibration(self, given: Any) -> Calibration:
+        if given is not None and not isinstance(given, Calibration):
+            raise InputError(
+                "calibration must be an hd.Calibration, such as ledger.calibrate(gamma=0.3), "
+                f"not {given!r:.60}."
+            )
+        return given or self.calibrate()
+
+    def _segment_summary(self) -> SummaryTable:
+        table = self.segment_table
+        return SummaryTable("Segments", table[table["rows"] > 0], {"amount": ",.0f"})
+
+    def _segment_note(self) -> str:
+        rows = self.segment_table["rows"].to_numpy()
+        text = "Accounts: A never rejected, R rejected at least once; G good, B bad, U unknown."
+        if not rows[[RG, RB]].any():
+            text = "AG is accepted and good, AB accepted and bad, RU rejected and unknown."
+        mixed = (
+            " MIXED accounts had both outcomes, as after a takeover, and are in no fit or total."
+        )
+        return text + mixed * bool(rows[MIXED])
+
+    def summary(self) -> Summary:
+        """Return the ledger's size, rejection rate and segments."""
+        facts = {"Rows": len(self), "Rows dropped (missing)": self.n_dropped}
+        rest = {"Positive class": str(self._classes[1]), "Reject rate": f"{self.reject_rate:.2%}"}
+        return Summary("Ledger", facts | rest, [self._segment_summary()], [self._segment_note()])
+
+    def __repr__(self) -> str:
+        return f"<Ledger: {len(self):,} rows, {self.reject_rate:.1%} of first attempts rejected>"
+
+
+def _column_names(given: dict[str, Any], table: Table) -> dict[str, str]:
+    names = {role: name for role, name in given.items() if name is not None or role == "outcome"}
+    for role, name in names.items():
+        if not isinstance(name, str):
+            raise InputError(f"{role} must be the name of a column, not a {type(name).__name__}.")
+        table.position(name)
+    return names
+
+
+def _snapshot(table: Table) -> Any:
+    """Keep the data safe from the caller's later edits; from pandas 3 on that costs nothing."""
+    if table.polars:
+        return table.data.clone()
+    return table.data.copy(deep=int(pd.__version__.split(".")[0]) < 3)
+
+
+def _read(frame: Any, roles: Roles) -> tuple[Book, int]:
+    return read_book(frame, roles), len(frame)
+
+
+def _keys(part: tuple[Book, int]) -> np.ndarray:
+    return part[0].key
+
+
+def _survey(part: tuple[Book, int]) -> tuple[np.ndarray, int]:
+    return census(part[0]), part[1]
+
+
+class _FrameKeys:
+    __name__ = "account_keys"
+
+    def __init__(self, roles: Roles) -> None:
+        self.roles = roles
+
+    def __call__(self, frame: Any) -> np.ndarray:
+        return read_book(frame, self.roles).key
+
+
+def _spread(frame: Any, book: Book, values: np.ndarray, name: str, fill: Any) -> pd.Series:
+    full = np.full(len(frame), fill, dtype=values.dtype)
+    full[book.row] = values
+    return pd.Series(full, Table(frame).index, name=name)
+
+
+def _segments(frame: Any, roles: Roles, book: Book | None = None) -> pd.Series:
+    book = read_book(frame, roles) if book is None else book
+    codes = _spread(frame, book, book.segment, "segment", -1)
+    return pd.Series(pd.Categorical.from_codes(codes, SEGMENTS), codes.index, name="segment")
+
+
+def _intents(frame: Any, roles: Roles, book: Book | None = None) -> pd.Series:
+    book = read_book(frame, roles) if book is None else book
+    opening = pd.Series(book.intent).groupby(book.account).transform("min").to_numpy()
+    numbers = _spread(frame, book, book.intent - opening + 1, "intent", 0).astype("Int64")
+    return numbers.mask(numbers == 0)
+
+
+def _first_attempts(frame: Any, roles: Roles, book: Book | None = None) -> pd.Series:
+    book = read_book(frame, roles) if book is None else book
+    return _spread(frame, book, book.first, "first_attempt", False)
+
+
+def _judge(frame: Any, roles: Roles, decisions: Any, book: Book | None = None) -> np.ndarray:
+    book = read_book(frame, roles) if book is None else book
+    book = book[book.segment != MIXED]
+    name = decisions if isinstance(decisions, str) and decisions != _DECISIONS else "decisions"
+    values = as_numbers(Table(frame).column(decisions, name), name)[book.row]
+    if np.isnan(values).any():
+        raise InputError(
+            f"{name!r} is missing in {np.isnan(values).sum():,} rows. Say what becomes of rows "
+            "that cannot be scored, for example with .fillna(False)."
+        )
+    if not np.isin(values, (0, 1)).all():
+        raise InputError(
+            f"{name!r} must be True or 1 to reject and False or 0 to accept. For scores, compare "
+            "them with a cut-off first."
+        )
+    return tally(book, values == 1)

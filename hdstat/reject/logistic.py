@@ -1,0 +1,149 @@
+"""One logistic fit over a ledger's batches, with its fallback and its clustered covariance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from hdstat.core.errors import InputError
+from hdstat.core.results import FitRecord
+from hdstat.reject.batch import Batch, moments
+from hdstat.reject.parts import Parts
+from hdstat.solvers import newton
+
+EVENTS_PER_PARAMETER = 2
+
+_PILOT_ROWS = 100_000
+_CHUNK = 8192
+
+# Gives the labels and weights of a batch's scored rows. A weight of 0 leaves a row out.
+Target = Callable[[Batch], tuple[np.ndarray, np.ndarray]]
+_Problem = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+class OneClassError(InputError):
+    """The rows of a fit are all good or all bad."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A fitted logistic model. If `fallback` gives a reason, it was fitted with the `ridge`."""
+
+    beta: np.ndarray
+    target: Target
+    record: FitRecord
+    nobs: int
+    events: float
+    ridge: np.ndarray
+    fallback: str = ""
+
+    @property
+    def llf(self) -> float:
+        """The weighted log-likelihood."""
+        return float(self.ridge @ self.beta**2 / 2 - self.record.objective)
+
+
+def _problem(batch: Batch, target: Target) -> _Problem:
+    y, weights = target(batch)
+    return batch.X, y.astype(float, copy=False), weights.astype(float, copy=False)
+
+
+def _size(problem: _Problem) -> np.ndarray:
+    _, y, weights = problem
+    return np.array([np.count_nonzero(weights), y @ (weights > 0)])
+
+
+def _thinned(problem: _Problem, stride: int) -> _Problem:
+    X, y, weights = problem
+    rows = np.flatnonzero(weights)[::stride]
+    return X.T.take(rows, axis=1), y[rows], weights[rows]
+
+
+def _sums(problem: _Problem, beta: np.ndarray, hessian: bool) -> newton.Sums:
+    return newton.glm_sums(*problem[:2], beta, weights=problem[2], hessian=hessian)
+
+
+def _start(problems: Parts[_Problem], n: int, events: float, p: int) -> np.ndarray:
+    """Fit a thinned copy, as thin as leaves a few events for each parameter."""
+    stride = max(int(min(newton.PILOT_STRIDE, events / (5 * p))), n // _PILOT_ROWS, 1)
+    pieces = zip(*problems.gather(_thinned, stride), strict=True)
+    columns, y, weights = (np.concatenate(piece, axis=-1) for piece in pieces)
+    return newton.pilot_fit(columns.T, y, weights=weights)
+
+
+def fit_stage(batches: Parts[Batch], target: Target, p: int, max_iter: int = 100) -> Stage:
+    """Maximise the weighted likelihood; with few frauds or no maximum, add a ridge."""
+    problems = batches.map(_problem, target)
+    n, events = problems.total(_size)
+    rarer = min(events, n - events)
+    if rarer < 0.5:
+        raise OneClassError(f"{n:,.0f} rows, of which {events:,.0f} count as fraud")
+    start = _start(problems, int(n), rarer, p)
+    solve = partial(newton.minimize, partial(problems.total, _sums), start, max_iter=max_iter)
+    ridge, reason = np.zeros(p), ""
+    if rarer < EVENTS_PER_PARAMETER * p:
+        kind = "frauds" if rarer == events else "good rows"
+        reason = f"it has only {rarer:,.0f} {kind} for {p} coefficients"
+    elif (found := solve()).separated:
+        reason = "some features separate its classes, as a level without any fraud does"
+    elif found.singular:
+        reason = "some features are collinear in its rows"
+    if reason:
+        ridge = moments(batches)[1][:-1]  # a unit ridge on standardised slopes
+        found = solve(ridge=ridge)
+    message = "Raise max_iter, or simplify the formula."
+    record = FitRecord(found.converged, found.iterations, found.value, message=message)
+    return Stage(found.beta, target, record, int(n), float(events), ridge, reason)
+
+
+def cluster_meat(
+    account: np.ndarray, scores: Callable[[np.ndarray], np.ndarray], p: int
+) -> np.ndarray:
+    """Sum the outer products of the accounts' total scores, a few thousand rows at a time."""
+    order = np.argsort(account, kind="stable")
+    starts = np.flatnonzero(np.diff(account[order], prepend=-1))
+    meat = np.zeros((p, p))
+    for i in range(0, len(starts), _CHUNK):
+        own = starts[i : i + _CHUNK]
+        stop = starts[i + _CHUNK] if i + _CHUNK < len(starts) else len(order)
+        totals = np.add.reduceat(scores(order[own[0] : stop]), own - own[0])
+        meat += totals.T @ totals
+    return meat
+
+
+def residuals(batch: Batch, stage: Stage) -> np.ndarray:
+    """Return what multiplies each row of `X` to give its score."""
+    y, weights = stage.target(batch)
+    return weights * (y - special.expit(batch.X @ stage.beta))
+
+
+def _meat(batch: Batch, stage: Stage) -> np.ndarray:
+    left = residuals(batch, stage)[:, None]
+    return cluster_meat(
+        batch.scored.account, lambda rows: batch.X[rows] * left[rows], len(stage.beta)
+    )
+
+
+def _curvature(batch: Batch, stage: Stage) -> tuple[np.ndarray, int]:
+    weights, chance = stage.target(batch)[1], special.expit(batch.X @ stage.beta)
+    accounts = np.count_nonzero(np.bincount(batch.scored.account[weights > 0]))
+    return newton.gram(batch.X, weights * chance * (1 - chance)), accounts
+
+
+def bread(batches: Parts[Batch], stage: Stage) -> tuple[np.ndarray, int]:
+    """Return the inverse Hessian and the number of accounts."""
+    hessians, accounts = zip(*batches.gather(_curvature, stage), strict=True)
+    return newton.invert(sum(hessians) + np.diag(stage.ridge))[0], sum(accounts)
+
+
+def clustered_cov(
+    batches: Parts[Batch], stage: Stage, meat: np.ndarray | None = None
+) -> np.ndarray:
+    """Return the sandwich covariance over G accounts, times G / (G - 1)."""
+    inverse, accounts = bread(batches, stage)
+    meat = batches.total(_meat, stage) if meat is None else meat
+    return inverse @ meat @ inverse * (accounts / max(accounts - 1, 1))

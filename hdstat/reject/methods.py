@@ -1,0 +1,260 @@
+"""The ways to learn from a ledger. They differ in the labels and weights that rejects get."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import optimize, special
+
+from hdstat.core.results import FitRecord
+from hdstat.reject import rule
+from hdstat.reject.batch import Batch
+from hdstat.reject.book import AB, AG, RU
+from hdstat.reject.logistic import (
+    OneClassError,
+    Stage,
+    Target,
+    bread,
+    cluster_meat,
+    clustered_cov,
+    fit_stage,
+    residuals,
+)
+from hdstat.reject.parts import Parts
+from hdstat.reject.rule import Policy, Rule, quota
+from hdstat.solvers import newton
+
+_Labels = tuple[np.ndarray, np.ndarray]
+
+_LEAST_ACCEPTANCE = 0.01
+_BANDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
+
+
+def _first_attempts(batch: Batch) -> int:
+    return int(batch.book.first.sum())
+
+
+@dataclass(frozen=True)
+class Task:
+    """Rows to learn from, with `p` columns, and the share of first attempts to reject."""
+
+    batches: Parts[Batch]
+    p: int
+    rate: float
+    max_iter: int = 100
+
+    @cached_property
+    def first_attempts(self) -> int:
+        """The base of the rejection rate, which includes screened rows."""
+        return self.batches.total(_first_attempts)
+
+    def fit(self, target: Target) -> Stage:
+        """Fit one logistic model."""
+        return fit_stage(self.batches, target, self.p, self.max_iter)
+
+    def cut(self, beta: np.ndarray, margin: float | None = None) -> Policy:
+        """Set the cut-off of a single score."""
+        policy = Policy(beta[:, None], Rule(margin=margin))
+        return rule.cut_once(self.batches, policy, quota(self.rate, self.first_attempts))
+
+    def band(self, beta: np.ndarray, p1: float, p2: float) -> Rule:
+        """Set the cut-offs of a first stage."""
+        return rule.cut_band(self.batches, beta, quota(p1 * self.rate, self.first_attempts), p2)
+
+    def cut_twice(self, first: np.ndarray, second: np.ndarray, band: Rule) -> Policy:
+        """Set the cut-off of a second stage."""
+        policy = Policy(np.column_stack([first, second]), band)
+        return rule.cut_second(self.batches, policy, quota(self.rate, self.first_attempts))
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A policy, the `stages` that give its scores, and the `steps` that led to them."""
+
+    policy: Policy
+    stages: list[Stage]
+    steps: list[Stage] = field(default_factory=list)
+    warning: str = ""
+
+    @property
+    def record(self) -> FitRecord:
+        """The record of a fit that failed, or else of the first stage."""
+        records = [stage.record for stage in (*self.stages, *self.steps)]
+        return next((record for record in records if not record.converged), records[0])
+
+    def fallbacks(self) -> list[str]:
+        """Say where the fit departed from what was asked."""
+        names = ["The first stage", "The second stage"] if self.stages[1:] else ["The model"]
+        names += ["Its preliminary model"] * len(self.steps)
+        found = [
+            f"{name} was fitted with a ridge penalty, because {stage.fallback}."
+            for name, stage in zip(names, [*self.stages, *self.steps], strict=True)
+            if stage.fallback
+        ]
+        remedy = ["Use fewer terms, merge rare levels, or encode them with woe()."] * bool(found)
+        return [*found, *remedy, *filter(None, [self.warning])]
+
+
+def _stage_one(batch: Batch, weight: float) -> _Labels:
+    rows = batch.scored
+    return ~rows.good, np.where(rows.segment == AB, weight, 1.0)
+
+
+def _stage_two(batch: Batch, beta: np.ndarray, band: Rule) -> _Labels:
+    rows = batch.scored
+    inside = band.apply(batch.X @ beta[:, None], rows.amount)[1]
+    return rows.fraud, inside & ((rows.segment == AG) | (rows.segment == AB))
+
+
+def two_stage(task: Task, weight: float, p1: float, p2: float) -> Fit:
+    """Fit the two-stage model at given settings."""
+    first = task.fit(partial(_stage_one, weight=weight))
+    if p1 == 1:
+        return Fit(task.cut(first.beta), [first])
+    band = task.band(first.beta, p1, p2)
+    try:
+        second = task.fit(partial(_stage_two, beta=first.beta, band=band))
+    except OneClassError as error:
+        warning = f"The second stage would have {error}, so the first stage decides alone."
+        return Fit(task.cut(first.beta), [first], warning=warning)
+    return Fit(task.cut_twice(first.beta, second.beta, band), [first, second])
+
+
+def _known(batch: Batch) -> _Labels:
+    return batch.scored.fraud, batch.scored.segment != RU
+
+
+def _unknown_logits(batch: Batch, beta: np.ndarray) -> np.ndarray:
+    rows = batch.scored
+    return np.stack([batch.X @ beta, 1 / rows.attempts])[:, rows.segment == RU]
+
+
+def _imputed(batch: Batch, beta: np.ndarray, shift: float) -> _Labels:
+    rows = batch.scored
+    guess = special.expit(batch.X @ beta + shift)
+    return np.where(rows.segment == RU, guess, rows.fraud), 1 / rows.attempts
+
+
+def _shift(logits: np.ndarray, weights: np.ndarray, mean: float) -> float:
+    """Return the constant that, added to the logits, gives the probabilities this mean."""
+    if not len(logits):
+        return 0.0
+    if not 1e-12 < mean < 1 - 1e-12:
+        return np.inf if mean > 0.5 else -np.inf
+    ends = special.logit(mean) - [logits.max() + 1, logits.min() - 1]
+    return optimize.brentq(
+        lambda c: weights @ (special.expit(logits + c) - mean), *ends, xtol=1e-13
+    )
+
+
+def expected_loss(task: Task, margin: float, gamma: float, free: bool = False) -> Fit:
+    """Fit the expected-loss model. If `free`, it rejects whatever is expected to lose."""
+    known = task.fit(_known)
+    logits, weights = np.hstack(task.batches.gather(_unknown_logits, known.beta))
+    final = task.fit(partial(_imputed, beta=known.beta, shift=_shift(logits, weights, 1 - gamma)))
+    if not free:
+        return Fit(task.cut(final.beta, margin), [final], [known])
+    least = 1e-300  # "above zero", so that a free purchase is accepted
+    return Fit(Policy(final.beta[:, None], Rule(least, least, margin=margin)), [final], [known])
+
+
+def _label_spread(batch: Batch, final: Stage) -> np.ndarray:
+    """Return how the final scores move with the first coefficients and with the shift."""
+    y, weights = final.target(batch)
+    unknown = batch.scored.segment == RU
+    X = np.column_stack([batch.X[unknown], np.ones(unknown.sum())])
+    return newton.gram(X, (weights * y * (1 - y))[unknown])
+
+
+def _stacked_meat(
+    batch: Batch, known: Stage, final: Stage, gamma: float, carry: np.ndarray, lift: np.ndarray
+) -> np.ndarray:
+    y, weights = final.target(batch)
+    excess = np.where(batch.scored.segment == RU, weights * (y - (1 - gamma)), 0)[:, None]
+    own, earlier = residuals(batch, final)[:, None], residuals(batch, known)[:, None]
+
+    def scores(rows: np.ndarray) -> np.ndarray:
+        X = batch.X[rows]
+        return X * own[rows] + (X * earlier[rows]) @ carry.T - excess[rows] * lift
+
+    return cluster_meat(batch.scored.account, scores, len(lift))
+
+
+def expected_loss_cov(batches: Parts[Batch], fit: Fit, gamma: float) -> np.ndarray:
+    """Return a clustered covariance that allows for the imputed labels being estimates."""
+    (known,), (final,) = fit.steps, fit.stages
+    spread = batches.total(_label_spread, final)
+    lift = spread[:-1, -1] / (spread[-1, -1] or 1)
+    carry = (spread[:-1, :-1] - np.outer(lift, spread[:-1, -1])) @ bread(batches, known)[0]
+    meat = batches.total(_stacked_meat, known, final, gamma, carry, lift)
+    return clustered_cov(batches, final, meat)
+
+
+def _accepted(batch: Batch) -> _Labels:
+    return batch.scored.fraud, ~batch.scored.rejected
+
+
+def _rejects_as_bad(batch: Batch) -> _Labels:
+    return batch.scored.fraud | batch.scored.rejected, np.ones(len(batch.X))
+
+
+def _acceptance(batch: Batch) -> _Labels:
+    return ~batch.scored.rejected, np.ones(len(batch.X))
+
+
+def _augmented(batch: Batch, beta: np.ndarray) -> _Labels:
+    y, accepted = _accepted(batch)
+    return y, accepted / np.maximum(special.expit(batch.X @ beta), _LEAST_ACCEPTANCE)
+
+
+def _extrapolated(batch: Batch, beta: np.ndarray, steps: _Labels | None) -> _Labels:
+    """Label rejects by a step function of their score, or without one by their probability."""
+    score, rows = batch.X @ beta, batch.scored
+    guess = steps[1][np.searchsorted(steps[0], score, "right")] if steps else special.expit(score)
+    return np.where(rows.rejected, guess, rows.fraud), np.ones(len(score))
+
+
+def _band_counts(batch: Batch, beta: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    y, accepted = _accepted(batch)
+    band = np.searchsorted(edges, batch.X @ beta, "right")
+    return np.array([np.bincount(band, w, len(edges) + 1) for w in (accepted & y, accepted)])
+
+
+def _label_steps(task: Task, beta: np.ndarray, labels: str, inflation: float) -> _Labels | None:
+    if labels == "fractional":
+        return None
+    if labels == "hard":
+        return np.array([task.cut(beta).rule.reject_at]), np.array([0.0, 1.0])
+    counts = [quota(share, task.first_attempts) for share in _BANDS[::-1]]
+    edges = np.array(rule.cutoffs(task.batches, Policy(beta[:, None], Rule()), counts))
+    bad, seen = task.batches.total(_band_counts, beta, edges)
+    # A band in which nothing was ever accepted counts as fraud.
+    return edges, np.where(seen > 0, np.minimum(inflation * bad / np.maximum(seen, 1), 1), 1)
+
+
+def baseline(task: Task, method: str, labels: str = "hard", inflation: float = 2.0) -> Fit:
+    """Fit one of the classical comparators."""
+    target: Target = _rejects_as_bad if method == "rejects-as-bad" else _accepted
+    steps = []
+    if method == "augmentation":
+        try:
+            steps = [task.fit(_acceptance)]
+            target = partial(_augmented, beta=steps[0].beta)
+        except OneClassError:  # nothing was rejected, so every weight is 1
+            pass
+    elif method == "extrapolation":
+        steps = [task.fit(_accepted)]
+        guide = _label_steps(task, steps[0].beta, labels, inflation)
+        target = partial(_extrapolated, beta=steps[0].beta, steps=guide)
+    final = task.fit(target)
+    return Fit(task.cut(final.beta), [final], steps)
+
+
+def recut(fit: Fit, task: Task, p1: float, p2: float) -> Fit:
+    """Keep the coefficients, and set the cut-offs on the rows of another task."""
+    beta = fit.policy.beta.T
+    if len(beta) == 1:
+        return replace(fit, policy=task.cut(beta[0], fit.policy.rule.margin))
+    return replace(fit, policy=task.cut_twice(beta[0], beta[1], task.band(beta[0], p1, p2)))

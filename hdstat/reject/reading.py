@@ -1,0 +1,258 @@
+"""Read a ledger's own columns into a `Book`, and refuse contradictions."""
+
+from __future__ import annotations
+
+import datetime
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.checks import check_number
+from hdstat.core.columns import Factor, as_numbers, check_one_spelling
+from hdstat.core.errors import InputError, listing
+from hdstat.core.table import Table
+from hdstat.reject.book import Book, content_keys, find_intents, find_segments, label_keys
+from hdstat.reject.parts import Parts, is_dask
+
+T = TypeVar("T")
+
+FLAGS = ("outcome", "rejected", "control", "would_reject")
+
+_YES = {"1", "true", "t", "yes", "y"}
+_NO = {"0", "false", "f", "no", "n"}
+_DECISION = (
+    {"rejected", "reject", "declined", "decline", "denied"},
+    {"accepted", "accept", "approved", "approve"},
+)
+_WORDS = {
+    "outcome": ({"fraud", "bad", "default", "chargeback"}, {"good", "legit", "ok", "paid"}),
+    "rejected": _DECISION,
+    "would_reject": _DECISION,
+    "control": ({"b", "control"}, {"a"}),
+}
+_KEY, _POSITION = "__hdstat_key", "__hdstat_position"
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns' names by role, the retry window, and each text flag's label for "yes"."""
+
+    columns: dict[str, str]
+    window: float = math.inf
+    yes: dict[str, Any] = field(default_factory=dict)
+
+
+def frames(data: Any, columns: Sequence[str], shuffle_on: str | None = None) -> Parts[Any]:
+    """Return a frame as parts. Of a Dask frame, only `columns` are read."""
+    if not is_dask(data):
+        return Parts([data])
+    wanted = set(columns)
+    data = data[[name for name in data.columns if str(name) in wanted]]
+    if shuffle_on is None:
+        return Parts(data.to_delayed(), lazy=True)
+    meta = data._meta.assign(**{_KEY: np.uint64(0), _POSITION: 0})
+    tagged = data.map_partitions(_tag, shuffle_on, meta=meta)
+    return Parts(tagged.shuffle(_KEY).to_delayed(), lazy=True).map(_untag)
+
+
+def _tag(frame: Any, account: str, partition_info: Any = None) -> pd.DataFrame:
+    labels = Table(frame).factor(account)
+    key = np.append(label_keys(labels.levels), np.uint64(0))[labels.codes]
+    position = (partition_info["number"] << 36) + np.arange(len(frame))
+    return frame.assign(**{_KEY: key, _POSITION: position})
+
+
+def _untag(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.sort_values(_POSITION).drop(columns=[_KEY, _POSITION])
+
+
+def by_account(
+    data: Any,
+    columns: Sequence[str],
+    roles: Roles,
+    build: Callable[[Parts[Any]], Parts[T]],
+    keys: Callable[[T], np.ndarray],
+    shuffle: bool = False,
+) -> tuple[Parts[T], bool]:
+    """Build parts that hold whole accounts, and say whether that took a shuffle."""
+    account = roles.columns.get("account")
+    if not shuffle:
+        parts = build(frames(data, columns)).keep()
+        if account is None or len(parts.items) == 1:
+            return parts, False
+        found = np.sort(np.concatenate(parts.map(keys).gather(pd.unique)))
+        if (found[1:] != found[:-1]).all():
+            return parts, False
+        del parts  # frees the workers' memory
+    return build(frames(data, columns, account)).keep(), True
+
+
+def _label_counts(frame: Any, name: str) -> Counter[Any]:
+    factor = Table(frame).factor(name)
+    counts = np.bincount(factor.codes + 1, minlength=len(factor.levels) + 1)[1:]
+    return +Counter(dict(zip(factor.levels, counts.tolist(), strict=True)))
+
+
+def two_labels(data: Any, role: str, name: str, positive: Any = None) -> list[Any]:
+    """Return a flag's labels for "no" and "yes". Unfamiliar words take the rarer as "yes"."""
+    counts = frames(data, [name]).total(_label_counts, name)
+    labels = sorted(counts, key=str)
+    check_one_spelling(Factor(np.arange(0), labels, labels), name)
+    if positive is None and not any(isinstance(label, str) for label in labels):
+        if set(labels) <= {0, 1}:
+            return [False, True] if labels and isinstance(labels[0], bool) else [0, 1]
+        raise _not_a_flag(name, labels)
+    if len(labels) > 2:
+        raise _not_a_flag(name, labels)
+    if positive is None:
+        yes, no = _WORDS[role]
+        sense = {
+            label: (word in yes | _YES) - (word in no | _NO)
+            for label, word in ((label, str(label).casefold()) for label in labels)
+        }
+        positive = max(reversed(labels), key=lambda label: (sense[label], -counts[label]))
+        if len(labels) == 1 and sense[positive] <= 0:
+            return [positive, None]
+    elif positive not in labels:
+        raise InputError(f"positive={positive!r} is not in {name!r}, which has {listing(labels)}.")
+    return [next((label for label in labels if label != positive), None), positive]
+
+
+def _not_a_flag(name: str, labels: Sequence[Any]) -> InputError:
+    return InputError(
+        f"Column {name!r} must hold 0 and 1, booleans or two words, but it holds "
+        f"{listing(labels)}. Recode it."
+    )
+
+
+def read_window(window: Any, time: Any, name: str | None) -> float:
+    """Return the retry window in the units of `read_time`, given the time column's values."""
+    if name is None:
+        if window is not None:
+            raise InputError("retry_window needs a time column. Pass time=, or leave it out.")
+        return math.inf
+    if isinstance(time, Factor):
+        raise InputError(
+            f"Column {name!r} must hold numbers or datetimes, not text. Convert it with "
+            "pandas.to_datetime or pandas.to_numeric."
+        )
+    if isinstance(window, float) and window == math.inf:
+        return window
+    span = isinstance(window, str | datetime.timedelta | np.timedelta64)
+    if time.dtype.kind == "f":
+        if window is None or span:
+            raise InputError(
+                f"Column {name!r} holds plain numbers, so retry_window must be a number in the "
+                "same unit: for one hour, 60 if they are minutes or 1 / 24 if they are days."
+            )
+        return check_number("retry_window", window, 0)
+    try:
+        seconds = pd.Timedelta(window if span else "1h").total_seconds()
+    except ValueError:
+        seconds = math.nan
+    if not (span or window is None) or not seconds >= 0:
+        raise InputError(
+            f"Column {name!r} holds datetimes, so retry_window must be a duration such as "
+            f"pandas.Timedelta('1h'), not {window!r}."
+        )
+    return seconds
+
+
+def read_time(table: Table, name: str) -> np.ndarray:
+    """Return times as numbers; datetimes and durations become seconds."""
+    time = table.column(name)
+    if isinstance(time, Factor) or time.dtype.kind == "f":
+        return as_numbers(time, name)
+    origin = np.datetime64(0, "s") if time.dtype.kind == "M" else np.timedelta64(0, "s")
+    return (time - origin) / np.timedelta64(1, "s")
+
+
+def _flag(table: Table, roles: Roles, role: str) -> np.ndarray:
+    """Return a flag as 0, 1 or NaN."""
+    name = roles.columns[role]
+    if table.array(name).dtype.kind in "fiu" and roles.yes[role] == 1:
+        values = as_numbers(table.column(name), name)
+        return np.where(np.isnan(values), np.nan, values == 1)
+    factor = table.factor(name)
+    return np.array([*(level == roles.yes[role] for level in factor.levels), np.nan])[factor.codes]
+
+
+def _refuse(table: Table, wrong: np.ndarray, problem: str, remedy: str) -> None:
+    if wrong.any():
+        first = table.index[np.flatnonzero(wrong)[:1]].tolist()[0]
+        raise InputError(f"{problem} ({wrong.sum():,} found, the first at {first!r}). {remedy}")
+
+
+def _check(table: Table, names: dict[str, str], values: dict[str, np.ndarray]) -> None:
+    labelled, outcome = ~np.isnan(values["outcome"]), names["outcome"]
+    _refuse(
+        table,
+        (values["rejected"] == 0) & ~labelled,
+        f"Column {outcome!r} is missing in accepted rows",
+        "Fill it in, or drop the rows that are too recent to have an outcome.",
+    )
+    _refuse(
+        table,
+        (values["rejected"] == 1) & labelled,
+        f"Column {outcome!r} has a label in rows that {names.get('rejected')!r} marks rejected",
+        "Their outcome is unknown: set it to NaN.",
+    )
+    _refuse(
+        table,
+        (values["rejected"] == 1) & (values["control"] == 1),
+        f"The control group, {names.get('control')!r}, has rejected rows",
+        "It must accept everything: mark only group B as control.",
+    )
+    _refuse(
+        table,
+        values["amount"] < 0,
+        f"Column {names.get('amount')!r} has negative amounts",
+        "Drop refunds, or net them against their purchases.",
+    )
+    for role in ("amount", "time"):
+        problem = f"Column {names.get(role)!r} holds infinite values"
+        _refuse(table, np.isinf(values[role]), problem, "Correct them, or set them to NaN.")
+
+
+def read_book(frame: Any, roles: Roles) -> Book:
+    """Read the complete rows of a frame that holds whole accounts."""
+    table, names = Table(frame), roles.columns
+    n = len(table)
+    values = {role: _flag(table, roles, role) if role in names else np.zeros(n) for role in FLAGS}
+    if "rejected" not in names:
+        values["rejected"] = np.isnan(values["outcome"]).astype(float)
+    amount = names.get("amount")
+    values["amount"] = as_numbers(table.column(amount), amount) if amount else np.ones(n)
+    values["time"] = read_time(table, names["time"]) if "time" in names else np.zeros(n)
+    _check(table, names, values)
+    values["flagged"] = np.where(values["control"], values["would_reject"], values["rejected"])
+    needed = ("rejected", "control", "flagged", "amount", "time")
+    complete = ~np.any([np.isnan(values[role]) for role in needed], axis=0)
+    labels = table.factor(names["account"]) if "account" in names else None
+    row = np.flatnonzero(complete if labels is None else complete & (labels.codes >= 0))
+    fraud, rejected, control, flagged = (
+        values[role][row] == 1 for role in ("outcome", "rejected", "control", "flagged")
+    )
+    amounts, time = values["amount"][row], values["time"][row]
+    account = (np.arange(len(row)) if labels is None else labels.codes[row]).astype(np.int32)
+    segment = find_segments(account, rejected, fraud)
+    if labels is None:
+        key = content_keys(amounts, 4 * segment + 2 * flagged + control)
+    else:
+        key = label_keys(labels.levels)[account]
+    return Book(
+        row=row.astype(np.int32),
+        account=account,
+        key=key,
+        segment=segment,
+        amount=amounts,
+        time=time,
+        flagged=flagged,
+        control=control,
+        **find_intents(account, time, rejected, amounts, roles.window),
+    )

@@ -1,0 +1,89 @@
+"""What a reject model's summary says."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from hdstat.core.results import aliased_note
+from hdstat.core.summary import SummaryTable
+from hdstat.reject.evaluation import INCUMBENT_CAUTION
+from hdstat.reject.leaks import leak_note
+
+if TYPE_CHECKING:
+    from hdstat.reject.results import RejectResults
+
+CLUSTERED = "Standard errors are clustered by account."
+
+
+def facts(result: RejectResults) -> dict[str, Any]:
+    """Return the single values at the top."""
+    model, rule = result.model, result._fit.policy.rule
+    found: dict[str, Any] = {"Margin": f"{model.margin:g}"}
+    if model.min_amount:
+        found[f"Screened (under {model.min_amount:g})"] = model._rows - model._scored
+    if settings := [
+        getattr(result, name) for name in ("weight", "p1", "p2") if hasattr(result, name)
+    ]:
+        tuned = getattr(result, "_tuned", None)
+        label = "Weight, p1, p2" + " (tuned)" * bool(tuned and tuned.informative)
+        found[label] = ", ".join(f"{value:g}" for value in settings)
+    if rule.margin is not None:
+        found["Reject from an expected loss of"] = rule.reject_at if model._rate_given else 0
+    else:
+        found["Reject from score 1"] = rule.reject_at
+    if result.stages[1:]:
+        found |= {
+            "Accept under score 1": rule.accept_below,
+            "Else reject from score 2": rule.second_at,
+        }
+    calibration = model.calibration
+    return found | {"Calibration r, s": f"{calibration.r:.3f}, {calibration.s:.3f}"}
+
+
+def tables(result: RejectResults, alpha: float) -> list[SummaryTable]:
+    """Return the profit, the segments, and each stage's fit and coefficients."""
+    stages = result.stages
+    titles = [f"Stage {i + 1}" for i in range(len(stages))] if hasattr(result, "p1") else ["Model"]
+    criteria = pd.DataFrame(
+        [[s.nobs, round(s._stage.events), s.llf, s.aic, s.bic] for s in stages],
+        titles,
+        ["rows", "labelled bad", "log-likelihood", "AIC", "BIC"],
+    )
+    return [
+        result.evaluation._table(),
+        result.model.ledger._segment_summary(),
+        SummaryTable("Logistic fits", criteria, dict.fromkeys(criteria.columns[2:], ".2f")),
+        *(
+            stage._coefficient_table(f"{title} coefficients", alpha)
+            for title, stage in zip(titles, stages, strict=True)
+        ),
+    ]
+
+
+def _errors(result: RejectResults) -> str:
+    if result._fit.policy.rule.margin is not None:
+        return f"{CLUSTERED} They allow for the imputed labels, but take the good share as known."
+    tuned = getattr(result, "_tuned", None)
+    ignored = ["the tuning"] * bool(tuned) + ["the estimated band"] * len(result.stages[1:])
+    ignored += ["the preliminary model"] * len(result._fit.steps)
+    text = CLUSTERED + f" They ignore {' and '.join(ignored)}." * bool(ignored)
+    return f"{text} Scores rank rows; they are not the log-odds of fraud."
+
+
+def notes(result: RejectResults) -> list[str]:
+    """Return the fallbacks, the dropped columns, and how to read the figures."""
+    model, tuned = result.model, getattr(result, "_tuned", None)
+    found = [*result._fit.fallbacks(), aliased_note(model.aliased), leak_note(model.leaks)]
+    if tuned and not tuned.informative:
+        found.append("There were too few frauds to tune on, so the simplest settings were used.")
+    elif tuned and not result.stages[1:]:
+        found.append("With p1 = 1 there is no second stage.")
+    return [
+        *found,
+        model.ledger._segment_note(),
+        model.calibration._note(),
+        f"NPV is in sample; model.leaderboard() holds accounts out. {INCUMBENT_CAUTION}",
+        _errors(result),
+    ]

@@ -1,0 +1,211 @@
+"""The likelihoods of Heckman's selection models, and the two-step estimator.
+
+Parameters run: selection coefficients, outcome coefficients, then log sigma (for a continuous
+outcome) and atanh rho.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, special
+
+from hdstat.core.checks import triangle
+from hdstat.solvers import newton
+from hdstat.solvers.newton import Optimum, Sums, mills_ratio
+
+_LOG_ROOT_TAU = math.log(2 * math.pi) / 2
+_OWEN_FLOOR = 1e-7
+_NODES, _WEIGHTS = special.roots_laguerre(40)
+_MOST_ATANH = 12.0
+
+# Log-likelihoods by row, their derivatives in each index, and the upper triangle of the second.
+_Rows = tuple[np.ndarray, list[np.ndarray], dict[tuple[int, int], np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The selected rows' outcome columns `X` and selection columns `W`, and the others' `W`."""
+
+    y: np.ndarray
+    X: np.ndarray
+    W: np.ndarray
+    unselected: np.ndarray
+
+
+def log_bivariate_normal(h: np.ndarray, k: np.ndarray, r: np.ndarray) -> np.ndarray:
+    """Return log P(U < h, V < k) for standard normal U and V with correlation r."""
+    h, k = (np.where(np.abs(v) < 1e-100, 1e-100, v) for v in (h, k))
+    c = np.sqrt((1 - r) * (1 + r))
+    chance = (special.ndtr(h) + special.ndtr(k) - ((h < 0) != (k < 0))) / 2
+    chance -= special.owens_t(h, (k - r * h) / (h * c)) + special.owens_t(k, (h - r * k) / (k * c))
+    logs = np.log(np.maximum(chance, _OWEN_FLOOR))
+    if (tail := chance < _OWEN_FLOOR).any():  # Owen's terms cancel there
+        logs[tail] = _log_tail(np.minimum(h, k)[tail], np.maximum(h, k)[tail], r[tail], c[tail])
+    return logs
+
+
+def _log_tail(h: np.ndarray, k: np.ndarray, r: np.ndarray, c: np.ndarray) -> np.ndarray:
+    """Integrate the density of U times P(V < k | U) down from h, by Gauss-Laguerre."""
+    edge = (k - r * h) / c
+    ratio = mills_ratio(edge)
+    bend = 1 + (r < 0) * (r / c) ** 2 * np.clip(ratio * (ratio + edge), 0, 1)
+    rate = np.maximum(-h - r / c * ratio, 0) + 3 * np.sqrt(bend)
+    u = h - _NODES[:, None] / rate
+    terms = special.log_ndtr((k - r * u) / c) - u**2 / 2 + (_NODES + np.log(_WEIGHTS))[:, None]
+    return special.logsumexp(terms, axis=0) - np.log(rate) - _LOG_ROOT_TAU
+
+
+def _gaussian_rows(y: np.ndarray, s: np.ndarray, m: np.ndarray, rest: np.ndarray) -> _Rows:
+    sigma, cosh, sinh = np.exp(rest[0]), np.cosh(rest[1]), np.sinh(rest[1])
+    e = (y - m) / sigma
+    u = s * cosh + e * sinh
+    ratio = mills_ratio(u)
+    du = [cosh, -sinh / sigma, -e * sinh, s * sinh + e * cosh]
+    ddu = {(0, 3): sinh, (1, 2): sinh / sigma, (1, 3): -cosh / sigma}
+    ddu |= {(2, 2): e * sinh, (2, 3): -e * cosh, (3, 3): u}
+    density = [0, e / sigma, e**2 - 1, 0]
+    bends = {(1, 1): -1 / sigma**2, (1, 2): -2 * e / sigma, (2, 2): -2 * e**2}
+    second = {
+        (i, j): ratio * (ddu.get((i, j), 0) - (ratio + u) * du[i] * du[j]) + bends.get((i, j), 0)
+        for i in range(4)
+        for j in range(i, 4)
+    }
+    first = [ratio * a + b for a, b in zip(du, density, strict=True)]
+    return special.log_ndtr(u) - e**2 / 2 - rest[0] - _LOG_ROOT_TAU, first, second
+
+
+def _probit_rows(y: np.ndarray, h: np.ndarray, m: np.ndarray, rest: np.ndarray) -> _Rows:
+    sign = 2 * y - 1
+    k, r, c2 = sign * m, sign * np.tanh(rest[0]), 1 / np.cosh(rest[0]) ** 2
+    logs, c = log_bivariate_normal(h, k, r), math.sqrt(c2)
+    gh, gk = (
+        np.exp(special.log_ndtr((b - r * a) / c) - a**2 / 2 - _LOG_ROOT_TAU - logs)
+        for a, b in ((h, k), (k, h))
+    )
+    form = (h - r * k) ** 2 / c2 + k**2
+    f = np.exp(-form / 2 - 2 * _LOG_ROOT_TAU - logs) / c
+    second = {
+        (0, 0): -h * gh - r * f - gh**2,
+        (0, 1): sign * (f - gh * gk),
+        (1, 1): -k * gk - r * f - gk**2,
+        (0, 2): -sign * f * (h - r * k + c2 * gh),
+        (1, 2): -f * (k - r * h + c2 * gk),
+        (2, 2): f * c2 * (h * k - r - r * form - f * c2),
+    }
+    return logs, [gh, sign * gk, sign * f * c2], second
+
+
+_ROWS: dict[str, Callable[..., _Rows]] = {"gaussian": _gaussian_rows, "probit": _probit_rows}
+
+
+def _selected(data: Sample, family: str, theta: np.ndarray) -> tuple[_Rows, list[np.ndarray]]:
+    """Return the selected rows' terms, and the columns that make up each index."""
+    a, b, rest = np.split(theta, np.cumsum([data.W.shape[1], data.X.shape[1]]))
+    with np.errstate(all="ignore"):  # a wild trial step is halved afterwards
+        rows = _ROWS[family](data.y, data.W @ a, data.X @ b, rest)
+    return rows, [data.W, data.X, *[np.ones((len(data.y), 1))] * len(rest)]
+
+
+def likelihood(data: Sample, family: str, theta: np.ndarray, hessian: bool = True) -> Sums:
+    """Return the negative log-likelihood and its derivatives."""
+    if abs(theta[-1]) > _MOST_ATANH:
+        return Sums(math.inf, np.zeros(len(theta)), None)
+    (logs, first, second), blocks = _selected(data, family, theta)
+    q, out = data.W.shape[1], data.unselected
+    rest = newton.glm_sums(out, np.zeros(len(out)), theta[:q], "probit", hessian=hessian)
+    with np.errstate(all="ignore"):
+        gradient = -np.concatenate([d @ block for d, block in zip(first, blocks, strict=True)])
+        gradient[:q] += rest.gradient
+        if not hessian:
+            return Sums(rest.value - logs.sum(), gradient, None)
+        cells = {(i, j): _cross(blocks[i], -d, blocks[j]) for (i, j), d in second.items()}
+    count = range(len(blocks))
+    matrix = np.block([[cells[i, j] if i <= j else cells[j, i].T for j in count] for i in count])
+    matrix[:q, :q] += rest.hessian
+    return Sums(rest.value - logs.sum(), gradient, matrix)
+
+
+def _cross(left: np.ndarray, weights: np.ndarray, right: np.ndarray) -> np.ndarray:
+    if left is right and left.shape[1] > 1:  # the likelihood is concave in each linear index
+        return newton.gram(left, np.maximum(weights, 0))
+    spans = [slice(i, i + 4096) for i in range(0, len(left), 4096)]
+    return sum(left[s].T @ (right[s] * weights[s, None]) for s in spans)  # type: ignore[return-value]
+
+
+def score_products(data: Sample, family: str, theta: np.ndarray) -> np.ndarray:
+    """Return the sum of the outer products of the rows' scores."""
+    (_, first, _), blocks = _selected(data, family, theta)
+    scores = np.hstack([block * d[:, None] for d, block in zip(first, blocks, strict=True)])
+    total, q = scores.T @ scores, data.W.shape[1]
+    total[:q, :q] += newton.gram(data.unselected, mills_ratio(-data.unselected @ theta[:q]) ** 2)
+    return total
+
+
+def _selection_sums(data: Sample, a: np.ndarray, hessian: bool = True) -> Sums:
+    inside, outside = (
+        newton.glm_sums(W, np.full(len(W), y), a, "probit", hessian=hessian)
+        for W, y in ((data.W, 1.0), (data.unselected, 0.0))
+    )
+    return inside + outside
+
+
+def selection_probit(data: Sample, max_iter: int = 100) -> Optimum:
+    """Fit the selection equation by itself."""
+    stride = 1 + min(len(data.W), len(data.unselected)) // max(2000, 40 * data.W.shape[1])
+    start = np.zeros(data.W.shape[1])
+    if stride > 1:
+        inside, outside = data.W[::stride], data.unselected[::stride]
+        y = np.repeat([1.0, 0.0], [len(inside), len(outside)])
+        start = newton.pilot_fit(np.vstack([inside, outside]), y, "probit")
+    return newton.minimize(lambda a, h: _selection_sums(data, a, h), start, max_iter=max_iter)
+
+
+@dataclass(frozen=True)
+class TwoStep:
+    """Selection coefficients, outcome coefficients and that of the inverse Mills ratio."""
+
+    theta: np.ndarray
+    sigma: float
+    rho: float
+    root: np.ndarray
+
+
+def two_step(data: Sample, a: np.ndarray) -> TwoStep:
+    """Regress the outcome on its columns and the inverse Mills ratio. `root` is their triangle."""
+    index = data.W @ a
+    ratio = mills_ratio(index)
+    root = triangle(np.column_stack([data.X, ratio, data.y]))
+    unit = np.linalg.norm(root[:, :-1], axis=0)
+    b = linalg.lstsq(root[:-1, :-1] / unit, root[:-1, -1], cond=1e-9)[0] / unit
+    sigma = math.sqrt(
+        root[-1, -1] ** 2 / len(ratio) + (ratio * (ratio + index)).mean() * b[-1] ** 2
+    )
+    return TwoStep(np.r_[a, b], sigma, b[-1] / sigma if sigma else 0.0, root)
+
+
+def two_step_cov(data: Sample, found: TwoStep) -> np.ndarray:
+    """Return Heckman's covariance, which allows for unequal variances and the estimated ratio."""
+    a = found.theta[: data.W.shape[1]]
+    first = newton.invert(_selection_sums(data, a).hessian)[0]  # type: ignore[arg-type]
+    index = data.W @ a
+    ratio = mills_ratio(index)
+    shrink, X = ratio * (ratio + index), np.column_stack([data.X, ratio])
+    half = linalg.solve_triangular(found.root[:-1, :-1], np.eye(X.shape[1]))
+    inverse = half @ half.T
+    drift = found.theta[-1] * inverse @ _cross(X, shrink, data.W)
+    own = found.sigma**2 * (inverse - found.rho**2 * inverse @ newton.gram(X, shrink) @ inverse)
+    return np.block([[first, first @ drift.T], [drift @ first, own + drift @ first @ drift.T]])
+
+
+def maximum_likelihood(data: Sample, family: str, start: np.ndarray, max_iter: int) -> Optimum:
+    """Maximise the joint likelihood."""
+    return newton.minimize(lambda t, h: likelihood(data, family, t, h), start, max_iter=max_iter)
+
+
+def gaussian_start(found: TwoStep) -> np.ndarray:
+    """Start from the two-step estimate, whose rho can lie outside -1 to 1."""
+    return np.r_[found.theta[:-1], math.log(found.sigma), np.arctanh(np.clip(found.rho, -0.9, 0.9))]

@@ -1,0 +1,127 @@
+"""The formula term ``woe(column)``: weight of evidence, smoothed and cross-fitted by account."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from hdstat.core.checks import check_count, check_number
+from hdstat.core.columns import Factor
+from hdstat.core.errors import InputError
+from hdstat.core.table import Table
+from hdstat.reject.book import draw
+
+_TEXT = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_TERM = re.compile(
+    rf"`[^`]*`|{_TEXT}|(?<![\w.])woe\((?P<column>\s*(?:`[^`]*`|Q\((?:{_TEXT})\))\s*|[^,()]+)"
+    r"(?P<options>,[^()]*)?\)"
+)
+
+
+@dataclass(frozen=True)
+class WoeTerm:
+    """One ``woe(column, smoothing=20, n_folds=5, seed=0)``.
+
+    Its codes are the positions of the `levels`, then one for a missing label and one for an
+    unseen label.
+    """
+
+    column: str
+    smoothing: float = 20.0
+    n_folds: int = 5
+    seed: int = 0
+    levels: Sequence[Any] = field(default=(), compare=False)
+
+    @property
+    def name(self) -> str:
+        """The name of its coefficient."""
+        return f"woe({self.column})"
+
+    def folds(self, key: np.ndarray) -> np.ndarray:
+        """Deal accounts into folds."""
+        return (draw(key, "woe", self.seed) * self.n_folds).astype(np.intp)
+
+    def count(self, codes: np.ndarray, key: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Any:
+        """Total the weight, and the weight of fraud, by fold and code."""
+        fold = self.folds(key)
+        cells = np.r_[fold, fold + self.n_folds], np.r_[codes, codes]
+        shape = 2 * self.n_folds, len(self.levels) + 2
+        return sparse.csr_array((np.r_[weights, weights * y], cells), shape)
+
+    def tables(self, counts: Any) -> np.ndarray:
+        """Return each code's value without each fold in turn, and last with all of them."""
+        by_fold = counts.toarray().reshape(2, self.n_folds, -1)
+        total = by_fold.sum(axis=1, keepdims=True)
+        size, bad = np.maximum(np.concatenate([total - by_fold, total], axis=1), 0)
+        prior = (bad.sum(axis=1, keepdims=True) + 0.5) / (size.sum(axis=1, keepdims=True) + 1)
+        shrunk = prior + (bad - size * prior) / (size + self.smoothing)
+        return special.logit(shrunk) - special.logit(prior)
+
+
+def find_terms(formula: Any, table: Table) -> tuple[Any, list[WoeTerm]]:
+    """Rewrite each ``woe()`` of a formula as the name of a column, and list them."""
+    found: dict[str, WoeTerm] = {}
+
+    def rewrite(match: re.Match[str]) -> str:
+        if match["column"] is None:
+            return match[0]
+        text = match["column"].strip()
+        column = ast.literal_eval(text[2:-1]) if text.startswith("Q(") else text.strip("`")
+        table.position(column)
+        term = _with_options(column, match["options"] or "", match[0])
+        if found.setdefault(column, term) != term:
+            raise InputError(f"The formula has two different woe() terms of {column!r}. Keep one.")
+        return f"Q({term.name!r})"
+
+    if not isinstance(formula, str):
+        return formula, []
+    return _TERM.sub(rewrite, formula), list(found.values())
+
+
+def _with_options(column: str, options: str, text: str) -> WoeTerm:
+    try:
+        call: Any = ast.parse(f"woe(_{options})", mode="eval").body
+        named = {item.arg: ast.literal_eval(item.value) for item in call.keywords}
+        term = WoeTerm(column, *map(ast.literal_eval, call.args[1:]), **named)
+    except (SyntaxError, TypeError, ValueError):
+        raise InputError(
+            f"{text!r} cannot be read. Write it as woe(column, smoothing=20, n_folds=5, seed=0)."
+        ) from None
+    smoothing = check_number("smoothing", term.smoothing, 0, strict=True)
+    n_folds = check_count("n_folds", term.n_folds, 2, 20)
+    return WoeTerm(column, smoothing, n_folds, check_count("seed", term.seed, 0))
+
+
+def level_codes(labels: Factor, where: dict[Any, int], name: str) -> np.ndarray:
+    """Return positions in `where`, with its length for a missing label and one more if unseen."""
+    codes = [where.get(level, len(where) + 1) for level in labels.levels]
+    if where and codes and min(codes) > len(where):
+        ours, theirs = next(iter(where)), labels.levels[0]
+        # Labels read once as text and once as numbers would all pass for unseen.
+        if isinstance(ours, str) != isinstance(theirs, str):
+            raise InputError(
+                f"Column {name!r} has labels such as {theirs!r}, but the model was fitted to "
+                f"labels such as {ours!r}. Convert it to the same type."
+            )
+    return np.array([*codes, len(where)], dtype=np.intp)[labels.codes]
+
+
+def with_codes(table: Table, terms: Sequence[WoeTerm]) -> Table:
+    """Add a numeric column of codes for each term, which stands in for its values."""
+    if not terms:
+        return table
+    columns = {}
+    for term in terms:
+        where = {level: i for i, level in enumerate(term.levels)}
+        codes = level_codes(table.factor(term.column), where, term.column)
+        columns[term.name] = codes.astype(float)
+    if isinstance(table.data, pd.DataFrame):
+        return Table(table.data.assign(**columns))
+    return Table(table.data.with_columns(**columns))
