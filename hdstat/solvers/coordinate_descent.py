@@ -62,35 +62,6 @@ class Screen(NamedTuple):
 
 
 @kernel
-def moments(columns: np.ndarray, weights: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> None:
-    """Fill in each column's weighted mean and standard deviation, exactly 0 if it is constant."""
-    anchor = 0
-    while weights[anchor] == 0:
-        anchor += 1
-    for j in range(len(columns)):
-        origin, first, second = columns[j, anchor], 0.0, 0.0
-        for i in range(len(weights)):
-            gap = columns[j, i] - origin
-            first += weights[i] * gap
-            second += weights[i] * gap * gap
-        mean[j], sd[j] = origin + first, math.sqrt(max(second - first * first, 0.0))
-
-
-@kernel
-def gather(
-    problem: Problem, members: np.ndarray, rows: np.ndarray, root: np.ndarray, block: np.ndarray
-) -> None:
-    """Fill `block` with some `rows` of the standardised `members` and of y, times `root`."""
-    for a in range(len(members)):
-        x = problem.columns[members[a]]
-        center, inverse = problem.center[members[a]], 1 / problem.scale[members[a]]
-        for i in range(len(rows)):
-            block[a, i] = (x[np.uint64(rows[i])] - center) * inverse * root[i]
-    for i in range(len(rows)):
-        block[len(members), i] = problem.y[rows[i]] * root[i]
-
-
-@kernel
 def _fill_gram(Z: np.ndarray, weights: np.ndarray, gram: np.ndarray, first: int, size: int) -> None:
     """Compute the rows and columns from `first` on, in tiles of two by four."""
     for a in range(first, size):
@@ -227,14 +198,17 @@ def _descend(
         for a in range(size):
             own, old = alpha * factors[a], beta[a]
             curvature = stiffness * gram[a, a]
-            if (old == 0 and abs(gradient[a]) <= own * pieces[0, 1] + tol / 8) or curvature <= 0:
+            if (old == 0 and abs(gradient[a]) <= own * pieces[0, 1]) or curvature <= 0:
                 continue
             pull = gradient[a] + curvature * old
             start = abs(old) if old * pull > 0 else 0.0
             new = _downhill(start, abs(pull), curvature + own * ridge, own, pieces)
-            beta[a] = math.copysign(new, pull) if new else 0.0
-            change = stiffness * (beta[a] - old)
-            largest, active = max(largest, abs(change) * gram[a, a]), active + 1
+            new = math.copysign(new, pull) if new else 0.0
+            change, active = stiffness * (new - old), active + 1
+            moved = abs(new - old) * (curvature + own * ridge)
+            if new != 0 and moved < tol / 2:  # not worth a pass over the gradients
+                continue
+            beta[a], largest = new, max(largest, moved)
             for c in range(size):
                 gradient[c] -= change * gram[a, c]
         if largest <= tol:
@@ -247,41 +221,54 @@ def _descend(
 
 
 @kernel
+def _logistic_rows(y: np.ndarray, w: np.ndarray, e: np.ndarray, variance: np.ndarray) -> float:
+    """Turn `e` from minus the log odds into the residual, fill `variance`, and return the loss."""
+    loss, product = 0.0, 1.0
+    for i in range(len(e)):
+        sign = 2 * y[i] - 1
+        wrong = sign * e[i]  # the log odds of the class that was not observed
+        odds = math.exp(-abs(wrong))
+        larger = 1 / (1 + odds)
+        e[i] = sign * larger * (1.0 if wrong > 0 else odds)
+        variance[i] = w[i] * odds * larger * larger
+        loss, product = loss + w[i] * max(wrong, 0.0), product * larger
+        if i + 1 == len(e) or w[i + 1] != w[i] or product < 1e-200:
+            loss, product = loss - w[i] * math.log(product), 1.0  # Equal weights share a logarithm.
+    return loss
+
+
+@kernel
 def _evaluate(work: Working, problem: Problem) -> float:
-    """Compute the residual. For a binomial, compute the gradient too, and return the loss."""
-    loss, size = 0.0, work.size[0]
-    for a in range(size if problem.binomial else 0):
+    """Compute the residual. For a binomial, compute the gradient too, and return the loss.
+
+    Members are read four at a time; past the last, it is repeated with a coefficient of zero.
+    """
+    Z, beta, last, loss = work.Z, work.beta, work.size[0] - 1, 0.0
+    for a in range(last + 1 if problem.binomial else 0):
         work.gradient[a] = 0.0
     for start in range(0, len(problem.y), 4 * _ROWS):
         rows = slice(start, start + 4 * _ROWS)
-        y, w, e, v = (
-            problem.y[rows],
-            problem.weights[rows],
-            work.residual[rows],
-            work.variance[rows],
-        )
+        y, w, e = problem.y[rows], problem.weights[rows], work.residual[rows]
         for i in range(len(e)):
             e[i] = 0.0 if problem.binomial else y[i]
-        for a in range(size):
-            b = work.beta[a]
-            if b != 0:
-                z = work.Z[a, rows]
-                for i in range(len(e)):
-                    e[i] -= b * z[i]
+        for a in range(0, last + 1, 4):
+            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            ba, bb, bc, bd = beta[a], beta[b] * (b > a), beta[c] * (c > b), beta[d] * (d > c)
+            za, zb, zc, zd = Z[a, rows], Z[b, rows], Z[c, rows], Z[d, rows]
+            for i in range(len(e)):
+                e[i] -= ba * za[i] + bb * zb[i] + bc * zc[i] + bd * zd[i]
         if not problem.binomial:
             continue
-        for i in range(len(e)):
-            sign = 2 * y[i] - 1
-            wrong = sign * e[i]  # the log odds of the class that was not observed
-            odds = math.exp(-abs(wrong))
-            larger = 1 / (1 + odds)
-            loss += w[i] * (max(wrong, 0.0) - math.log(larger))
-            e[i], v[i] = sign * larger * (1.0 if wrong > 0 else odds), w[i] * odds * larger * larger
-        for a in range(size):
-            z, total = work.Z[a, rows], 0.0
+        loss += _logistic_rows(y, w, e, work.variance[rows])
+        for a in range(0, last + 1, 4):
+            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            za, zb, zc, zd = Z[a, rows], Z[b, rows], Z[c, rows], Z[d, rows]
+            ga = gb = gc = gd = 0.0
             for i in range(len(e)):
-                total += z[i] * w[i] * e[i]
-            work.gradient[a] += total
+                r = w[i] * e[i]
+                ga, gb, gc, gd = ga + r * za[i], gb + r * zb[i], gc + r * zc[i], gd + r * zd[i]
+            for k in range(d + 1 - a):
+                work.gradient[a + k] += (ga, gb, gc, gd)[k]
     return loss
 
 
@@ -372,7 +359,7 @@ def _logistic_step(
             if renew:
                 work.gram_weights[i] = work.variance[i]
             now, then = now + work.variance[i], then + work.gram_weights[i]
-        if renew:
+        if renew:  # numba would compile the callee again for a literal 0
             _fill_gram(work.Z, work.gram_weights, work.gram, size - size, size)
             work.debt[0] = 0
         sweeps += _descend(work, alpha, problem, damping * now / then, tol, min(budget, 200))
@@ -423,7 +410,7 @@ def _solve(
             work.debt[0] += steps >= 2
         else:
             inner = max(tol / 2, worst / 30 if steps == 0 else 0.0)
-            used = _descend(work, alpha, problem, 1.0 + 0 * tol, inner, budget - sweeps)
+            used = _descend(work, alpha, problem, 1.0, inner, budget - sweeps)
         sweeps, steps = sweeps + used, steps + 1
 
 
@@ -442,7 +429,8 @@ def follow(
     """Solve steps `first` to `stop` of a path; return the first that was not solved.
 
     A row of `plan` holds alpha, the tolerance, and how far to extend the last move for a start.
-    `limits` holds the most sweeps and the least loss. A row of `record` gets `_solve`'s answer.
+    `limits` holds the most sweeps and the least loss. A row of `record` gets the status, the
+    sweeps, the loss and the penalty.
     """
     for k in range(first, stop):
         if plan[k, 2]:
@@ -456,6 +444,7 @@ def follow(
             if not problem.binomial:  # the change from the loss at zero
                 loss -= work.beta[a] * (work.target[a] + work.gradient[a]) / 2
         record[k, 0], record[k, 1], record[k, 2] = status, record[k, 1] + sweeps, loss
+        record[k, 3] = _assess(work, plan[k, 0], problem.pieces, problem.ridge)[1]
         if status >= SATURATED:
             return k
     return stop

@@ -6,12 +6,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import blas
 
 from hdstat.core.checks import check_memory
 from hdstat.core.errors import InputError
 from hdstat.core.progress import progress
 from hdstat.solvers import coordinate_descent as cd
+from hdstat.solvers.path_columns import by_column, column_moments, products
 from hdstat.solvers.penalties import Penalty
 
 _HUGE = 1e100  # an alpha that keeps every penalised column out
@@ -32,8 +32,9 @@ class Path:
         Their coefficients, with a row for each alpha.
     scale : ndarray
         What their coefficients were multiplied by in the penalty.
-    loss : ndarray
-        Half the mean squared residual, or the mean negative log-likelihood.
+    loss, objective : ndarray
+        Half the mean squared residual, or the mean negative log-likelihood; and the same with
+        the penalty.
     converged, sweeps : ndarray
     alpha_max : float
         The least alpha at which no penalised column enters.
@@ -47,6 +48,7 @@ class Path:
     coef: np.ndarray
     scale: np.ndarray
     loss: np.ndarray
+    objective: np.ndarray
     converged: np.ndarray
     sweeps: np.ndarray
     alpha_max: float
@@ -59,23 +61,10 @@ class Path:
         full[:, self.columns] = self.coef
         return full
 
-    def linear_predictor(self, X: np.ndarray) -> np.ndarray:
-        """Return the linear predictor of the rows of `X`, with a column for each alpha."""
-        return X[:, self.columns] @ self.coef.T + self.intercepts
-
-
-def column_moments(X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the columns' means and standard deviations under `weights` that sum to one."""
-    mean, sd = np.empty(X.shape[1]), np.empty(X.shape[1])
-    cd.moments(_by_column(X), weights, mean, sd)
-    return mean, sd
-
-
-def _by_column(X: np.ndarray) -> np.ndarray:
-    """Transpose to the one array type that the kernels are compiled for."""
-    columns = np.ascontiguousarray(X.T, dtype=float).view()
-    columns.flags.writeable = False
-    return columns
+    def linear_predictor(self, X: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """Return the linear predictor of `X`, or of some `rows`, with a column for each alpha."""
+        used = X[:, self.columns] if rows is None else X.T[np.ix_(self.columns, rows)].T
+        return used @ self.coef.T + self.intercepts
 
 
 def solve_path(
@@ -168,7 +157,7 @@ class _Solver:
         intercept: bool,
         standardize: bool,
     ) -> None:
-        columns = _by_column(X)
+        columns = by_column(X)
         mean, sd = column_moments(columns.T, weights)
         usable = (sd > 1e-14 * np.abs(mean)) & np.isfinite(factors)
         scale = np.where(usable & standardize, sd, 1.0)
@@ -233,7 +222,7 @@ class _Solver:
         if constant:
             work.Z[0], work.beta[0] = 1.0, math.log(level / (1 - level))
         if self.whole:
-            work.gram[:], work.target[:] = _products(problem, members)
+            work.gram[:], work.target[:] = products(problem, members)
             work.factors[:] = problem.factors[members]
         else:
             cd.admit(work, problem, 0)
@@ -290,7 +279,7 @@ class _Solver:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the members' coefficients and the kernel's record, up to any saturation."""
         plan, limits = self._plan(alphas, tol), np.array([max_iter, floor * self.null_loss])
-        betas, record = np.zeros((len(plan), len(self.work.beta))), np.zeros((len(plan), 3))
+        betas, record = np.zeros((len(plan), len(self.work.beta))), np.zeros((len(plan), 4))
         stride = max(1, int(_WORK_PER_CALL / max(self.problem.columns.size, 1)))
         starts = range(0, len(plan), stride)
         for k in progress(starts, "Path", len(starts)):
@@ -326,22 +315,10 @@ class _Solver:
             coef,
             problem.scale[columns],
             loss,
+            loss + record[:, 3],
             record[:, 0] == cd.CONVERGED,
             record[:, 1].astype(int),
             top,
             cut,
             len(problem.scale),
         )
-
-
-def _products(problem: cd.Problem, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return Z'WZ and Z'Wy of the standardised `members`, a cache-sized block of rows at a time."""
-    size, rows = len(members), np.flatnonzero(problem.weights)
-    total, root = np.zeros((size + 1, size + 1), order="F"), np.sqrt(problem.weights)
-    for start in range(0, len(rows), 2048):
-        part = rows[start : start + 2048]
-        block = np.empty((size + 1, len(part)))
-        cd.gather(problem, members, part, root[part], block)
-        total = blas.dsyrk(1.0, block.T, 1.0, total, trans=1, overwrite_c=True)
-    total += np.triu(total, 1).T
-    return total[:size, :size], total[size, :size]

@@ -1,0 +1,21 @@
+"""Sparse regression: penalized fits, tests of their exogeneity assumption, and focused GMM."""
+
+from hdstat.regression.fgmm import FGMM
+from hdstat.regression.fgmm_results import FGMMResults
+from hdstat.regression.model import PenalizedGLM
+from hdstat.regression.moments import OveridentificationTest
+from hdstat.regression.penalized_results import PathResults, PenalizedResults, RefitResults
+from hdstat.regression.results import ExogeneityTest
+from hdstat.solvers.penalties import Penalty
+
+__all__ = [
+    "FGMM",
+    "ExogeneityTest",
+    "FGMMResults",
+    "OveridentificationTest",
+    "PathResults",
+    "PenalizedGLM",
+    "PenalizedResults",
+    "Penalty",
+    "RefitResults",
+]

@@ -1,0 +1,118 @@
+"""Sort a design's columns into the intercept, forced terms, candidates and redundant ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdstat.core.checks import ALIAS_TOLERANCE, independent_columns, triangle
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Positions in a design matrix.
+
+    Attributes
+    ----------
+    intercept : int or None
+        The first constant column that is not zero.
+    forced : ndarray
+        Columns that every fit holds, besides the intercept.
+    candidates : ndarray
+        Columns that a fit may select.
+    constant, aliased : ndarray
+        Columns that are left out: the other constants, and those that repeat an earlier column
+        up to units or that other forced columns explain.
+    """
+
+    intercept: int | None
+    forced: np.ndarray
+    candidates: np.ndarray
+    constant: np.ndarray
+    aliased: np.ndarray
+
+    @property
+    def centred(self) -> bool:
+        """Whether there is an intercept."""
+        return self.intercept is not None
+
+    @property
+    def usable(self) -> np.ndarray:
+        """The forced columns, then the candidates."""
+        return np.append(self.forced, self.candidates)
+
+
+def assign_roles(X: np.ndarray, forced: np.ndarray, keep_copies: bool = False) -> Roles:
+    """Give each column of `X` its role. `forced` marks those that the user wants in."""
+    constant = _constant(X)
+    nonzero = np.flatnonzero(constant & (X[0] != 0))
+    intercept = int(nonzero[0]) if len(nonzero) else None
+    centred = intercept is not None
+    aliased = np.zeros_like(constant)
+    held = np.flatnonzero(forced & ~constant)
+    if len(held):
+        aliased[held] = ~independent_columns(triangle(standardize(X[:, held], centred)[0]))
+    if not keep_copies:
+        ranked = np.append(held[~aliased[held]], np.flatnonzero(~forced & ~constant))
+        aliased[_copies(X, ranked, centred)] = True
+    usable = ~constant & ~aliased
+    constant[nonzero[:1]] = False
+    return Roles(
+        intercept, *map(np.flatnonzero, (usable & forced, usable & ~forced, constant, aliased))
+    )
+
+
+def standardize(X: np.ndarray, centred: bool = True) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return columns of mean square 1, `centred` or not, with the centres and scales used.
+
+    A column with nothing left stays zero.
+    """
+    center = X.mean(axis=0) if centred else np.zeros(X.shape[1])
+    Z = np.subtract(X, center, order="F")
+    scale = np.sqrt(np.einsum("ij,ij->j", Z, Z) / len(Z))
+    scale[scale <= 1e-14 * np.abs(center)] = np.inf
+    Z *= 1 / scale
+    return Z, center, scale
+
+
+def _constant(X: np.ndarray) -> np.ndarray:
+    """Mark the columns that vary by no more than rounding. Two rows clear most of them."""
+    slack = 1e-13 * np.abs(X[0])
+    constant = np.abs(X[-1] - X[0]) <= slack
+    constant[constant] = np.ptp(X[:, constant], axis=0) <= slack[constant]
+    return constant
+
+
+def _runs(X: np.ndarray, centred: bool) -> np.ndarray:
+    """Return a number for each column, which its copies share and few others do.
+
+    Copies share the ratio of their products with two fixed vectors, so one sort finds them.
+    """
+    probes = np.sin(np.arange(1.0, 2 * len(X) + 1) ** 2).reshape(2, -1)
+    key = np.arctan2(*np.abs(probes @ (X - X[0] if centred else X)))
+    order, runs = np.argsort(key), np.empty(len(key), dtype=int)
+    runs[order] = np.cumsum(np.diff(key[order], prepend=-1.0) > 1e-8)
+    return runs
+
+
+def _shared(runs: np.ndarray) -> np.ndarray:
+    return np.bincount(runs)[runs] > 1
+
+
+def _copies(X: np.ndarray, ranked: np.ndarray, centred: bool) -> np.ndarray:
+    """Return the `ranked` columns that equal an earlier one, up to scale and any centring."""
+    suspects = ranked[_shared(_runs(X[:16], centred)[ranked])]  # A few rows clear most columns.
+    found = [ranked[:0]]
+    runs = _runs(X[:, suspects], centred) if len(suspects) else suspects
+    while (shared := _shared(runs)).any():
+        order = np.argsort(runs[shared], kind="stable")
+        suspects, runs = suspects[shared][order], runs[shared][order]
+        leader = np.searchsorted(runs, runs)
+        Z = standardize(X[:, suspects], centred)[0]
+        gap = Z - Z[:, leader] * np.sign(np.einsum("ij,ij->j", Z, Z[:, leader]))
+        own = leader == np.arange(len(runs))
+        same = own | (np.einsum("ij,ij->j", gap, gap) <= len(X) * ALIAS_TOLERANCE**2)
+        found.append(suspects[same & ~own])
+        suspects, runs = suspects[~same], runs[~same]
+    return np.concatenate(found)

@@ -1,0 +1,250 @@
+"""FGMM's search: the best-fitting support whose members pass their moment checks.
+
+Moves lower ``n log RSS + (log n + 2 log p) |S|``. The checks veto rather than add to that cost,
+because an endogenous column gains far more in fit than it loses in any test statistic.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hdstat.core.progress import progress
+from hdstat.regression.moments import (
+    NEGLIGIBLE,
+    Function,
+    moment_products,
+    pooled_pvalue,
+    second_instruments,
+)
+from hdstat.regression.refit import PERFECT
+
+GROUP_LEVEL, SINGLE_LEVEL = 0.01, 1e-4
+MAX_POOL, PASSES = 100, 3
+
+
+class Veto(NamedTuple):
+    """Why a column was banned: the check, the member that failed it, and its p-value."""
+
+    check: str
+    member: int
+    pvalue: float
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A support, forced columns included, and how the search for it ended."""
+
+    support: np.ndarray
+    iterations: int
+    converged: bool
+    full: bool = False
+    vetoes: dict[int, Veto] = field(default_factory=dict)
+
+
+def entry_price(n: int, p: int) -> float:
+    """Return the gain in ``n log RSS`` that a column must beat."""
+    return math.log(n) + 2 * math.log(max(p, 1))
+
+
+def size_limit(n: int, n_forced: int) -> int:
+    """Return the most columns that a search may add to the forced ones."""
+    return max(0, min(int(n / math.log(n)), n - n_forced - 3))
+
+
+class _Fit:
+    """Least squares on a support, with what adding, dropping or swapping a column would do."""
+
+    def __init__(
+        self, Z: np.ndarray, y: np.ndarray, support: list[int], known: _Fit | None
+    ) -> None:
+        self.Z, self.y, self.support, self.n = Z, y, support, len(y)
+        self.Q, self.R = np.linalg.qr(Z[:, support])
+        # Each member's products with all columns are computed once, while it stays.
+        rows = known.rows if known else {}
+        self.rows: dict[int, np.ndarray] = {
+            j: rows[j] if j in rows else Z[:, j] @ Z for j in support
+        }
+        self.residual = y - self.Q @ (self.Q.T @ y)
+        self.floor = PERFECT * self.n
+        self.rss = max(float(self.residual @ self.residual), self.floor)
+        self.inverse = np.linalg.inv(self.R)
+        cross = np.array(list(self.rows.values())).reshape(len(support), Z.shape[1])
+        self.loadings = self.inverse.T @ cross
+        self.left = self.n - np.einsum("ij,ij->j", self.loadings, self.loadings)
+        self.pull = self.residual @ Z
+        # Row i of `own` is, in Q's coordinates, the direction that only member i provides.
+        self.own = self.inverse / np.linalg.norm(self.inverse, axis=1, keepdims=True)
+        self.share = self.own @ (self.Q.T @ y)
+        self.worth = self.n * np.log1p(self.share**2 / self.rss) * (self.share**2 > self.floor)
+
+    def _saving(self, pull: np.ndarray, left: np.ndarray) -> np.ndarray:
+        return pull * pull / np.where(left > NEGLIGIBLE * self.n, left, np.inf)
+
+    def gain(self, rss: float, saving: np.ndarray) -> np.ndarray:
+        """Return the fall in ``n log RSS``."""
+        return self.n * np.log(rss / np.maximum(rss - saving, max(self.floor, 1e-14 * rss)))
+
+    @cached_property
+    def saving(self) -> np.ndarray:
+        """The fall in RSS from adding each column."""
+        return self._saving(self.pull, self.left)
+
+    def without(self, i: int, columns: np.ndarray | slice) -> tuple[float, np.ndarray, np.ndarray]:
+        """Drop member i: return the RSS, the savings of `columns`, and their likeness to i.
+
+        Likeness is the squared partial correlation.
+        """
+        along = self.own[i] @ self.loadings[:, columns]
+        left = self.left[columns] + along * along
+        saving = self._saving(self.pull[columns] + self.share[i] * along, left)
+        return self.rss + self.share[i] ** 2, saving, self._saving(along, left)
+
+
+class _Search:
+    """The state of one search. Its first `n_forced` columns are always in."""
+
+    def __init__(self, Z: np.ndarray, y: np.ndarray, n_forced: int, function: Function) -> None:
+        n, p = Z.shape
+        self.Z, self.y, self.n_forced, self.function = Z, y, n_forced, function
+        self.price, self.limit = entry_price(n, p - n_forced), n_forced + size_limit(n, n_forced)
+        self.allowed = np.ones(p, dtype=bool)
+        self.vetoes: dict[int, Veto] = {}
+        self.fit = _Fit(Z, y, list(range(n_forced)), None)
+
+    def _refit(self, fit: _Fit, drop: int | None = None, add: int | None = None) -> _Fit:
+        support = [j for i, j in enumerate(fit.support) if i != drop]
+        return _Fit(self.Z, self.y, support if add is None else [*support, add], fit)
+
+    def _members(self) -> list[int]:
+        """Return the places of the members that may go, from the most valuable down."""
+        order = np.argsort(-self.fit.worth, kind="stable")
+        return order[order >= self.n_forced].tolist()
+
+    def _addition(self, counts: tuple[int, ...]) -> _Fit | None:
+        """Add columns greedily, up to the first of `counts` at which they pay for themselves."""
+        fit = self.fit
+        for count in range(1, min(counts[-1], self.limit - len(fit.support)) + 1):
+            best = int(np.argmax(fit.saving * self.allowed))
+            if not self.allowed[best] or fit.saving[best] <= fit.floor:
+                break
+            total = self.fit.rss - fit.rss + fit.saving[best]
+            if count in counts and fit.gain(self.fit.rss, total) > count * self.price:
+                return self._refit(fit, add=best)
+            if count < counts[-1]:
+                fit = self._refit(fit, add=best)
+        return None
+
+    def _swap(self) -> _Fit | None:
+        fit, outside = self.fit, self.allowed.copy()
+        outside[fit.support] = False
+        least, choice = fit.rss * (1 - 1e-9) - fit.floor, None
+        for i in self._members():
+            rss, saving, _ = fit.without(i, slice(None))
+            best = int(np.argmax(saving * outside))
+            if outside[best] and (after := rss * (1 + 1e-12) - saving[best]) < least:
+                least, choice = after, (i, best)
+        return self._refit(fit, *choice) if choice else None
+
+    def move(self) -> bool:
+        """Make the first move that applies: drop, add, swap, or add two or three."""
+        members = self._members()
+        if members and self.fit.worth[members[-1]] < self.price:
+            found: _Fit | None = self._refit(self.fit, drop=members[-1])
+        else:
+            found = self._addition((1,)) or self._swap() or self._addition((2, 3))
+        self.fit = found or self.fit
+        return found is not None
+
+    def _products(self, i: int, columns: np.ndarray) -> np.ndarray:
+        """Return the moment products of `columns`, each put in the place of member i."""
+        others = np.linalg.qr(np.delete(self.fit.R, i, axis=1))[0]
+        Z = self.Z[:, columns]
+        H = second_instruments(Z, self.function)
+        return moment_products(self.fit.Q @ others, self.y, Z, H)
+
+    def _ban(self, i: int, check: str, pvalue: float, siblings: np.ndarray) -> None:
+        member = self.fit.support[i]
+        self.allowed[member] = self.allowed[siblings] = False
+        for column in siblings.tolist():
+            self.vetoes.setdefault(column, Veto("sibling", member, pvalue))
+        self.vetoes[member] = Veto(check, member, pvalue)
+        self.fit = self._refit(self.fit, drop=i)
+
+    def _siblings(self, i: int, columns: np.ndarray) -> np.ndarray:
+        """Return those `columns` that could stand in for member i, the best first."""
+        fit = self.fit
+        rss, saving, likeness = fit.without(i, columns)
+        gain = fit.gain(rss, saving)
+        close = (gain > max(self.price, fit.worth[i] / 2)) & (gain < 2 * fit.worth[i])
+        found = np.flatnonzero(close & (likeness > -math.expm1(-self.price / fit.n)))
+        return columns[found[np.argsort(-gain[found], kind="stable")]]
+
+    def veto_group(self) -> bool:
+        """Ban the first member that fails together with its siblings, and them with it."""
+        fit = self.fit
+        # A true column's proxies lose their gain once it is in; endogenous siblings keep theirs.
+        eager = np.flatnonzero(self.allowed & (fit.gain(fit.rss, fit.saving) > self.price))
+        for i in self._members() if len(eager) > 1 else []:
+            pool = np.append(fit.support[i], self._siblings(i, eager)[: MAX_POOL - 1])
+            if len(pool) < 3:
+                continue
+            products = self._products(i, pool)
+            checkable = products.any(axis=0)
+            if checkable[0] and checkable.sum() >= 3:
+                pvalue = pooled_pvalue(products[:, checkable])
+                if pvalue < GROUP_LEVEL:
+                    outside = np.delete(np.arange(len(self.allowed)), fit.support)
+                    self._ban(i, "group", pvalue, self._siblings(i, outside))
+                    return True
+        return False
+
+    def veto_single(self) -> bool:
+        """Ban the first member that fails its own check."""
+        fit, members = self.fit, self._members()
+        if not members or fit.rss <= fit.floor:
+            return False
+        H = second_instruments(self.Z[:, [fit.support[i] for i in members]], self.function)
+        U = H - fit.Q @ (fit.Q.T @ H)
+        for i, u in zip(members, U.T, strict=True):
+            if u @ u >= NEGLIGIBLE * fit.n:
+                pvalue = pooled_pvalue((u * fit.residual)[:, None])
+                if pvalue < SINGLE_LEVEL:
+                    self._ban(i, "single", pvalue, np.empty(0, dtype=int))
+                    return True
+        return False
+
+    def run(self, max_iter: int) -> tuple[int, bool]:
+        """Lift all bans and move until nothing applies; return the steps, and whether it ended."""
+        self.allowed[:] = True
+        for step in progress(range(max_iter), "Searching"):
+            if self.move():
+                while self.veto_group():
+                    pass
+            elif not self.veto_single():
+                return step, True
+        return max_iter, False
+
+
+def search(
+    Z: np.ndarray, y: np.ndarray, n_forced: int, function: Function, max_iter: int
+) -> Selection:
+    """Select among the columns of `Z`, of which the first `n_forced` are always in.
+
+    `Z` and `y` have mean square 1, and are centred if the model has an intercept.
+    """
+    state, seen, steps = _Search(Z, y, n_forced, function), [], 0
+    # A true column can be banned while the model is still poor, so each gets a second chance.
+    for _ in range(PASSES):
+        used, ended = state.run(max_iter)
+        support, steps = sorted(state.fit.support), steps + used
+        if state.allowed.all() or support in seen:
+            break
+        seen.append(support)
+    vetoes = {j: veto for j, veto in state.vetoes.items() if j not in support}
+    full = state.limit <= len(support) < Z.shape[1]
+    return Selection(np.array(support, dtype=int), steps, ended, full, vetoes)
