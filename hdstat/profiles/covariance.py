@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
-from hdstat.core.checks import check_memory
 from hdstat.mixed.correlation import AR1, ContinuousAR1, Correlation, Gaussian
+from hdstat.profiles.gaussian import Banded, factor_gaussian
 from hdstat.profiles.lattice import COARSE, Point
 
 # Beyond this range in grid steps, where lambda is 0.1, a Gaussian matrix is nearly singular.
@@ -20,7 +20,7 @@ KINDS = tuple(_TITLES)
 
 
 class Factored(Protocol):
-    """A correlation matrix L L'."""
+    """A correlation matrix L L', for any square root L."""
 
     logdet: float
 
@@ -98,7 +98,7 @@ class Covariance:
         values = np.array(theta)
         values[1:] = special.expit(values[1:])
         if isinstance(self._structure, Gaussian):
-            return _Banded(self._structure, values, self._steps)
+            return factor_gaussian(self._structure, values, self._steps)
         if self._chain is None:
             from hdstat.mixed.engine.blocks import factoriser
 
@@ -126,36 +126,9 @@ class Covariance:
         limit = math.log(_LONGEST_RANGE)
         while not self._whole:
             try:
-                if self.factor((limit,)).least_pivot > 0.01:  # type: ignore[attr-defined]
+                if Banded(Gaussian(), np.array([limit]), self._steps).least_pivot > 0.01:
                     break
             except np.linalg.LinAlgError:
                 pass
             limit -= 0.25
         return limit
-
-
-class _Banded:
-    """A Gaussian correlation vanishes beyond a few ranges, so its cost is linear in the grid."""
-
-    def __init__(self, structure: Gaussian, theta: np.ndarray, steps: np.ndarray) -> None:
-        n = len(steps)
-        ends = np.searchsorted(steps, steps + structure.reach * math.exp(theta[0]), side="right")
-        width = int((ends - np.arange(n)).max())
-        check_memory(
-            8 * n * width,
-            f"A Gaussian correlation that reaches over {width:,} of {n:,} positions",
-            "Use correlation='ar1', or fewer positions.",
-        )
-        later = np.minimum(np.arange(n)[:, None] + np.arange(width), n - 1)
-        band = structure.at(theta, steps[later] - steps[:, None])[0].T
-        band[0] = 1.0
-        self._root = linalg.cholesky_banded(band, lower=True, overwrite_ab=True, check_finite=False)
-        self.least_pivot = float(self._root[0].min())
-        self.logdet = 2 * float(np.log(self._root[0]).sum())
-
-    def whiten(self, v: np.ndarray) -> np.ndarray:
-        from hdstat.profiles.likelihood_kernels import solve_banded
-
-        columns = v.T.copy()
-        solve_banded(self._root.T, columns)
-        return columns.T

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from hdstat.core.errors import InputError
+from hdstat.core.progress import progress
 from hdstat.core.resampling import generator
 from hdstat.profiles.averaging import Average, average
 from hdstat.profiles.covariance import KINDS, Covariance
@@ -78,7 +79,9 @@ def estimate(
     near_limit = tried[-1].covariance.needs_nugget(tried[-1].rough_noise.theta, margin=0.5)
     if nugget is None and (correlation == "auto" or near_limit):
         tried.append(build("gaussian", True))
-    likelihood = min(tried, key=lambda each: each.rough_noise.bic)
+    likelihood = min(
+        progress(tried, "Correlations", len(tried)), key=lambda each: each.rough_noise.bic
+    )
     while True:
         outcome, moves, fit = _handle_shifts(likelihood, options)
         covariance, noise = likelihood.covariance, likelihood.noise

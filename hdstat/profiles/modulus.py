@@ -35,6 +35,7 @@ class ModulusResults(WaldResults):
     """
 
     model: ProfileModel
+    _glance: tuple[str, ...] = ("method", "rmse")
 
     def __init__(
         self,
@@ -253,6 +254,13 @@ class ModulusResults(WaldResults):
         notes = [report.LEAST_SQUARES, *report.data_notes(self, alpha)]
         return self._summary(report.title(self), report.facts(self), tables, notes)
 
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return a row for the slope and one for the modulus, at level 1 - `alpha`."""
+        table = super().tidy(alpha)
+        table[["lower", "upper"]] = [self._limits(alpha)]
+        table.loc[1] = pd.Series({"term": "modulus", **report.modulus_row(self, alpha)})
+        return table.infer_objects()
+
     @classmethod
     def _compare(cls, results: Sequence[Any], names: Sequence[str]) -> pd.DataFrame:
         first = results[0]._scans.values
@@ -277,7 +285,7 @@ class ModulusResults(WaldResults):
         return _plots().initial_bending(self, ax)
 
     def plot_adjusted(self, ax: Axes | None = None) -> Axes:
-        """Draw `adjusted_profiles` against the theoretical curves."""
+        """Draw `adjusted_profiles`, each less its level's offset, against the theory."""
         return _plots().adjusted(self, ax)
 
     def plot_shifts(self, ax: Axes | None = None) -> Axes:

@@ -64,8 +64,15 @@ def _mark_outliers(result: ModulusResults, ax: Axes, curves: np.ndarray) -> None
     flagged = np.flatnonzero(result._outlying[2] if hasattr(result, "_outlying") else [])
     if len(flagged):
         _lines(result, ax, curves[flagged], colors=FIT, linewidths=1.2, label="outlying")
-    if ax.get_legend_handles_labels()[1]:
-        ax.legend(frameon=False)
+        _legend(ax)
+
+
+def _legend(ax: Axes) -> None:
+    """Make room above the curves; a search for the best place among them would be slow."""
+    rows = -(-len(ax.get_legend_handles_labels()[1]) // 3)
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high + 0.08 * rows * (high - low))
+    ax.legend(frameon=False, fontsize="small", loc="upper center", ncols=3)
 
 
 def profiles(result: ModulusResults, ax: Axes | None) -> Axes:
@@ -78,10 +85,12 @@ def profiles(result: ModulusResults, ax: Axes | None) -> Axes:
 
 def adjusted(result: ModulusResults, ax: Axes | None) -> Axes:
     """Draw `ModulusResults.plot_adjusted`."""
-    ax, scans = _along(result, ax, "Adjusted level means"), result._scans
-    _by_force(result, ax, scans.means - result._adjustments, scans.force, 1.3)
+    ax, scans = _along(result, ax, "Adjusted level means and theory"), result._scans
+    curves = scans.means - result._adjustments
+    curves -= (curves - result._bending).mean(axis=1, keepdims=True)
+    _by_force(result, ax, curves, scans.force, 1.3)
     _lines(result, ax, result._bending, colors="k", linewidths=0.5, linestyles="--", label="theory")
-    ax.legend(frameon=False)
+    _legend(ax)
     return ax
 
 
@@ -94,7 +103,7 @@ def initial_bending(result: ModulusResults, ax: Axes | None) -> Axes:
     for i, (shift, curve) in enumerate(curves.items()):
         label = f"shift {shift}" if few else None if i else "shifts"
         ax.plot(curve.index, curve.to_numpy(), lw=1, color=None if few else DATA, label=label)
-    ax.legend(frameon=False, fontsize="small", ncols=1 + (few and curves.shape[1] > 3))
+    _legend(ax)
     return ax
 
 

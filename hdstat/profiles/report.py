@@ -80,7 +80,8 @@ def shift_table(result: ModulusResults) -> list[SummaryTable]:
         "after level": [str(scans.levels[k]) for k in shown],
         "from force": scans.force[shown],
         "to force": scans.force[shown + 1],
-        "rms size": np.sqrt((curves**2).mean(axis=1)),
+        # A curve's height is mostly level effects, so only its shape counts.
+        "sd of curve": curves.std(axis=1),
     }
     heading = "Shifts"
     if result.method == "average":

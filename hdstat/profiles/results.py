@@ -41,6 +41,8 @@ class ProfileResults(LikelihoodCriteria, ModulusResults):
         The one that was used.
     """
 
+    _glance = (*ModulusResults._glance, "correlation", *LikelihoodCriteria._glance)
+
     def __init__(self, model: ProfileModel, estimate: Estimate, options: Options) -> None:
         fit = estimate.fit
         boundary = fit.level == 0 or fit.profile == 0 or estimate.covariance.at_limit(fit.theta)

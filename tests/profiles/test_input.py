@@ -243,7 +243,7 @@ def test_formulas_and_arrays():
 
 def test_a_force_that_is_on_or_off():
     data = small(shifts=0).query("level in (1, 8)").assign(on=lambda d: d["level"] == 8)
-    result = build(data, formula="deflection ~ I(183 * on)").fit()
+    result = build(data, formula="deflection ~ I(92 * on)").fit()
     assert result.modulus == approx(build(data).fit().modulus)
 
 

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from pytest import approx
 
 import hdstat as hd
+from hdstat.profiles.gaussian import factor_gaussian
 from hdstat.profiles.lattice import COARSE, FINE, descend
 from tests.profiles.common import KINDS, build, dense_fit, design_matrix, simulate, small, untidy
 
@@ -129,11 +130,25 @@ def test_smooth_noise_gets_a_nugget(white):
     noise = np.random.default_rng(0).standard_normal((150, 60)) @ root.T
     data["deflection"] = data["force"] * build(data).shape(data["x"]) / 100 + noise.ravel()
     result = build(data, "gaussian").fit([])
-    assert result.correlation_params["lambda"] == approx(0.023, rel=0.1)
+    if white < 1e-10:  # below the least nugget that is tried
+        assert result.correlation_params["nugget"] < 2e-7 and result.record.boundary
+    else:
+        assert result.correlation_params["lambda"] == approx(0.023, rel=0.1)
     assert "refitted with a nugget" in " ".join(result.summary().notes)
     held = build(data, "gaussian", nugget=False).fit([])
     assert held.correlation_params["lambda"] > 0.1 and held.llf < result.llf
     assert ("use nugget=True" in " ".join(held.summary().notes)) == (white < 1e-10)
+
+
+@pytest.mark.parametrize(("span", "form"), [(2, "Banded"), (30, "LowRank"), (900, "LowRank")])
+@pytest.mark.parametrize("nugget", [1e-6, 0.4])
+def test_gaussian_factors(span, form, nugget):
+    steps = np.r_[0, np.random.default_rng(0).uniform(0.2, 2, 199).cumsum()]
+    R = (1 - nugget) * np.exp(-(((steps - steps[:, None]) / span) ** 2)) + nugget * np.eye(200)
+    factor = factor_gaussian(hd.Gaussian(nugget=True), np.array([np.log(span), nugget]), steps)
+    assert type(factor).__name__ == form
+    assert factor.logdet == approx(np.linalg.slogdet(R)[1], abs=1e-6)
+    assert_allclose(factor.whiten(factor.whiten(R).T), np.eye(200), atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", KINDS)

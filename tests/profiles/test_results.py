@@ -1,5 +1,7 @@
 """What a fit reports and draws."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,6 +78,16 @@ def test_compare():
     )
     with pytest.raises(hd.InputError, match="other profiles"):
         hd.compare(fits["average"], build(small(1)).fit())
+
+
+def test_tidy_glance_and_pickle():
+    result = build(simulate(correlation="ar1"), "auto", shape=lambda x: BEAM(x)).fit()
+    table = result.tidy(0.1).set_index("term")[["lower", "upper"]]
+    assert_allclose(table, [result.conf_int(0.1).iloc[0], result.modulus_conf_int(0.1)])
+    assert result.glance().loc[0, ["rmse", "llf"]].tolist() == [result.rmse, result.llf]
+    copy = pickle.loads(pickle.dumps(result))
+    assert copy.model.fit().modulus == result.modulus
+    assert copy.resid_normalized.equals(result.resid_normalized)
 
 
 def test_results_share_nothing_with_what_they_return():
