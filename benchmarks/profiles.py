@@ -35,7 +35,7 @@ WORKLOADS = {
     "given_30": Workload(SMALL, "independent", "given", ("nlme", "lme4", "mixedlm", "lme-python")),
     "given_30_ar1": Workload(SMALL, "ar1", "given", ("nlme",)),
     "given_30_gaussian": Workload(SMALL, "gaussian", "given", ("nlme",)),
-    "given_161": Workload(USUAL, "independent", "given", ("nlme", "lme4")),
+    "given_161": Workload(USUAL, "independent", "given", ("nlme", "mixedlm", "lme-python")),
     **{
         f"{shifts}_161_{noise}": Workload(USUAL, noise, shifts)
         for shifts in ("average", "gfoba")
