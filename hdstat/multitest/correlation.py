@@ -17,6 +17,25 @@ _LANCZOS_SHARE = 25  # above one eigenvalue in this many, a dense decomposition 
 
 
 @dataclass(frozen=True)
+class TailRule:
+    """Take factors until the other eigenvalues' norm is below `epsilon` times the trace.
+
+    It also stops at an eigenvalue of `least` or less, and at `most` factors.
+    """
+
+    epsilon: float
+    least: float
+    most: int
+
+    def count(self, values: np.ndarray, squared_norm: float, p: int) -> int | None:
+        """Apply the rule to the leading eigenvalues; None means that it needs more of them."""
+        tails = squared_norm - np.concatenate([[0], np.cumsum(values**2)])
+        done = (tails < (self.epsilon * p) ** 2) | np.append(values <= self.least, False)
+        done[self.most :] = True
+        return int(done.argmax()) if done.any() else None
+
+
+@dataclass(frozen=True)
 class Correlation:
     """The matrix ``low_rank @ low_rank.T + rest``, whose `rest` is dense or sparse."""
 
@@ -65,23 +84,18 @@ class Correlation:
             values, vectors = linalg.eigh(self.low_rank @ self.low_rank.T + self.rest, driver="evd")
         return values[::-1], vectors[:, ::-1]
 
-    def until_weak(self, epsilon: float, least: float) -> tuple[np.ndarray, np.ndarray, int]:
-        """Take factors until the other eigenvalues have a norm below `epsilon` times their sum.
-
-        An eigenvalue of `least` or less is never taken. Return eigenpairs and the count.
-        """
-        total = self.squared_norm()
-        excess = total - (epsilon * len(self)) ** 2
+    def until_weak(self, rule: TailRule) -> tuple[np.ndarray, np.ndarray, int]:
+        """Return the eigenpairs that a rule needs, and its number of factors."""
+        total, p = self.squared_norm(), len(self)
         values, vectors = self.leading(0)
-        while True:
-            left = excess - np.concatenate([[0], np.cumsum(values**2)])
-            done = (left < 0) | np.append(values <= least, len(values) == len(self))
-            if done.any():
-                return values, vectors, int(done.argmax())
-            # No later eigenvalue exceeds the last, so at least this many more are needed.
-            more = math.floor(left[-1] / (values[-1] ** 2 if len(values) else total)) + 1
-            count = len(values) + max(min(more, 3 * len(values) + 1), len(values) // 2)
-            values, vectors = self.leading(min(count, len(self)))
+        while (k := rule.count(values, total, p)) is None:
+            # Lanczos is slow among the noise's eigenvalues, so ask only for what must be needed:
+            # no later eigenvalue exceeds the last.
+            excess, found = total - values @ values - (rule.epsilon * p) ** 2, len(values)
+            more = math.floor(excess / (values[-1] ** 2 if found else total)) + 1
+            count = found + max(min(more, 3 * found + 1), found // 2, 1)
+            values, vectors = self.leading(min(count, rule.most))
+        return values, vectors, k
 
 
 def principal_loadings(values: np.ndarray, vectors: np.ndarray, count: int) -> np.ndarray:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 
@@ -17,8 +17,7 @@ LEAST_UNIQUENESS = 1e-12
 _TRACY_WIDOM_99 = 2.02
 _NOISE_COMPONENTS = 5  # more would begin to absorb a noisy group's own rows
 _REFILLS = 2
-_UNEQUAL = 1.3
-_REWEIGHTINGS = 3
+_LEVELS = 255  # to which uniquenesses are rounded
 
 
 class Spectrum:
@@ -35,30 +34,53 @@ class Spectrum:
         by_shape = min(self.regression.df // 3, self.size // 10, MOST_FACTORS)
         return min(by_shape, len(self.values) - 1)
 
-    def _count_above_noise(self, most: int, squares: np.ndarray | None) -> int:
-        """Count the eigenvalues that beat pure noise; `squares` sums the squared uniquenesses."""
-        k = np.arange(most)
-        total = self.values.sum() - np.concatenate([[0], np.cumsum(self.values)])[:most]
-        effective = self.size if squares is None else total**2 / squares
-        wide, deep = np.sqrt(np.maximum(effective - k, 1)), np.sqrt(self.regression.df - k)
-        edge = wide + deep
-        largest = edge**2 + _TRACY_WIDOM_99 * edge * np.cbrt(1 / wide + 1 / deep)
-        passes = self.values[:most] > total / (wide * deep) ** 2 * largest
-        return int(np.append(passes, False).argmin())
+    def _passes(self, k: int, uniqueness: np.ndarray | None) -> bool:
+        """Test the component after the first `k` against the largest one of pure noise.
+
+        Without the features' `uniqueness`, take it to be equal, which sets the lowest bar.
+        """
+        total, df = self.values[k:].sum(), self.regression.df - k
+        effective = self.size if uniqueness is None else total**2 / (uniqueness @ uniqueness)
+        wide, deep = np.sqrt(max(effective - k, 1)), np.sqrt(df)
+        edge = total * (1 / wide + 1 / deep) ** 2
+        if uniqueness is not None:
+            edge = max(edge, _noise_edge(uniqueness, df, 1 - k / self.size))
+        margin = 1 + _TRACY_WIDOM_99 * np.cbrt(1 / wide + 1 / deep) / (wide + deep)
+        return bool(self.values[k] > edge * margin)
 
     @cached_property
     def n_above_noise(self) -> int:
         """The number of factors by 1% tests against the largest eigenvalue of pure noise."""
-        # Equal uniquenesses give the lowest bar, which limits how many loadings are needed.
-        most = self._count_above_noise(self.most_factors, None)
+        most = next(k for k in count() if k >= self.most_factors or not self._passes(k, None))
         if most < 2:
             return most
-        squares, scores = np.zeros(most), self.vectors[:, : most - 1].T.copy()
+        scores = self.vectors[:, : most - 1].T.copy()
+        explained = np.empty((most - 1, len(self.usable)), dtype=np.float32)
         for block in self.regression.blocks(self.regression.no_scores, self.usable):
-            uniqueness = block.usable - np.cumsum((scores @ block.residuals) ** 2, axis=0)
-            squares[1:] += np.einsum("lj,lj->l", uniqueness, uniqueness)
-        squares[0] = self.size
-        return self._count_above_noise(most, squares)
+            explained[:, block.where] = (scores @ block.residuals) ** 2
+        uniqueness = self.usable.astype(float)
+        for k in range(1, most):
+            uniqueness -= explained[k - 1]
+            if not self._passes(k, uniqueness):
+                return k
+        return most
+
+
+def _noise_edge(uniqueness: np.ndarray, df: int, free: float) -> float:
+    """Return the top of the spectrum of independent noise of unequal variances.
+
+    It is the least value of the inverse Stieltjes transform (Silverstein and Choi, 1995). Two
+    moments of the variances place it well enough only if features far outnumber samples. The
+    factors have left the share `free` of the dimensions.
+    """
+    top = uniqueness.max()
+    if top < LEAST_UNIQUENESS:
+        return 0.0
+    counts = np.bincount((np.maximum(uniqueness, 0) * (_LEVELS / top) + 0.5).astype(np.intp))
+    levels = np.arange(len(counts)) / _LEVELS
+    m = 1 / (1 + np.geomspace(1e-3, 1e4, 400))
+    transform = 1 / m + free / df * (levels / (1 - np.outer(m, levels))) @ counts
+    return float(transform.min() * top / free)
 
 
 @dataclass(frozen=True)
@@ -71,8 +93,12 @@ class Decomposition:
         The samples' factors, as orthonormal columns.
     loadings : ndarray
         Each feature's residual correlation with each factor.
-    row_squares, row_df : ndarray
-        Each sample's sum of squared noise over the features, and what equal noise would give.
+    removed : ndarray
+        An orthonormal basis of the design and the leading factors. The noise is what it leaves.
+    residual_share : ndarray
+        The variance that each sample's noise would keep, if it were 1 for all: 1 less leverage.
+    row_noise : ndarray
+        The variance that it does keep, on average over the features.
     skewness : float
         Of the noise, pooled over the features.
     """
@@ -81,10 +107,10 @@ class Decomposition:
     fits: Fits
     scores: np.ndarray
     loadings: np.ndarray
-    row_squares: np.ndarray
-    row_df: np.ndarray
-    skewness: float
+    removed: np.ndarray
     residual_share: np.ndarray
+    row_noise: np.ndarray
+    skewness: float
 
     @property
     def regression(self) -> Regression:
@@ -124,10 +150,11 @@ def decompose(spectrum: Spectrum, k: int) -> Decomposition:
     # Residuals from pairs are symmetric whatever the noise, and say nothing of its skewness.
     gain = _cubed_projection(removed, share)
     skewness = cubes / (observed.mean() * gain) if gain > 0.02 * df and observed.any() else 0.0
-    skewness, signs = float(skewness), orientation(loadings.T)
+    row_noise = np.where(observed > 0, squares / np.maximum(observed, 1), share)
+    signs = orientation(loadings.T)
     loadings *= signs[:, None]
     return Decomposition(
-        spectrum, fits, scores * signs, loadings.T, squares, observed * share, skewness, share
+        spectrum, fits, scores * signs, loadings.T, removed, share, row_noise, float(skewness)
     )
 
 
@@ -140,35 +167,3 @@ def _cubed_projection(basis: np.ndarray, diagonal: np.ndarray) -> float:
         parts = (basis[i : i + 256] @ basis.T for i in range(0, n, 256))
         cubes = sum(np.sum(part * part * part) for part in parts)
     return float(np.sum(diagonal**3 + (1 - diagonal) ** 3) - cubes)
-
-
-def balance(
-    first: Decomposition, groups: np.ndarray | None, count: Callable[[Spectrum], int]
-) -> Decomposition:
-    """Weight the rows until the `groups` are equally noisy. `count` gives a spectrum's factors."""
-    current = first
-    for _ in range(_REWEIGHTINGS):
-        noise = None if groups is None else _unequal_noise(current, groups)
-        if noise is None:
-            break
-        old = current.regression
-        regression = Regression(old.features, old.X, old.weights / np.sqrt(noise))
-        spectrum = Spectrum(regression, first.spectrum.usable)
-        current = decompose(spectrum, count(spectrum))
-    return current
-
-
-def _unequal_noise(found: Decomposition, groups: np.ndarray) -> np.ndarray | None:
-    """Return each row's group's relative noise variance, if the groups clearly differ."""
-    squares, df = np.bincount(groups, found.row_squares), np.bincount(groups, found.row_df)
-    known = (df > 1) & (squares > 0)
-    if np.count_nonzero(known) < 2:
-        return None
-    noise, df = squares[known] / df[known], df[known]
-    # With few features, a ratio above the limit can be chance.
-    chance = 3 * np.sqrt(2 / df[noise.argmax()] + 2 / df[noise.argmin()])
-    if np.log(noise.max() / noise.min()) <= max(np.log(_UNEQUAL), chance):
-        return None
-    relative = np.ones(len(known))
-    relative[known] = noise
-    return relative[groups]

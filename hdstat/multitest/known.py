@@ -73,9 +73,11 @@ class KnownCovariance:
     def _check_dense(self, matrix: np.ndarray) -> None:
         for top in range(0, len(matrix), _STRIP):
             strip, mirror = matrix[top : top + _STRIP, top:], matrix[top:, top : top + _STRIP].T
+            with np.errstate(invalid="ignore"):
+                asymmetry = np.abs(strip - mirror)
             faults = {
-                "has a missing or infinite entry": ~np.isfinite(strip + mirror),
-                "is not symmetric": np.abs(strip - mirror) > _SLACK,
+                "has a missing or infinite entry": ~np.isfinite(asymmetry),
+                "is not symmetric": asymmetry > _SLACK,
                 "implies a correlation beyond 1": np.abs(strip) > 1 + _SLACK,
             }
             for fault, marked in faults.items():
@@ -90,7 +92,7 @@ class KnownCovariance:
         unused = "contrast method moderate equal_variance threshold noise_sd"
         options.refuse(unused, "to statistics with a known covariance")
         if options.n_factors in (None, "tail"):
-            values, vectors, k = self.correlation.until_weak(*options.tail_rule)
+            values, vectors, k = self.correlation.until_weak(options.tail_rule(len(self.tested)))
             rule = "tail"
         else:
             options.refuse("epsilon", "when n_factors is given")

@@ -216,7 +216,8 @@ class PFA(Model):
             True skips the weighting of compared groups whose noise differs.
         epsilon : float, optional
             The tail rule takes factors until the norm of the other eigenvalues is below
-            `epsilon` times their sum. By default it is 0.05, and eigenvalues must exceed 1.
+            `epsilon` times their sum. By default it is 0.05, and the rule also stops at an
+            eigenvalue of 1 and at one factor for ten statistics.
         threshold : float, optional
             POET's constant; 0.5 by default.
         noise_sd : float, optional

@@ -7,6 +7,7 @@ from typing import Any
 
 from hdstat.core.checks import check_choice, check_count, check_flag, check_number
 from hdstat.core.errors import InputError
+from hdstat.multitest.correlation import TailRule
 from hdstat.multitest.false_discovery import FDR_METHODS
 from hdstat.multitest.realized import FACTOR_FITS
 from hdstat.multitest.statistics import ALTERNATIVES
@@ -61,11 +62,12 @@ class Options:
             if getattr(self, name) is not None:
                 raise InputError(f"{name} does not apply {reason}. Leave it out.")
 
-    @property
-    def tail_rule(self) -> tuple[float, float]:
-        """The tail rule's epsilon, and the eigenvalue at or below which it takes no factor."""
-        # A component no stronger than one lone statistic would absorb effects, not dependence.
-        return (_EPSILON, 1 + 1e-8) if self.epsilon is None else (self.epsilon, 1e-8)
+    def tail_rule(self, p: int) -> TailRule:
+        """Return the tail rule for `p` statistics: as published if `epsilon` was given."""
+        if self.epsilon is not None:
+            return TailRule(self.epsilon, 1e-8, p - 1)
+        # Weaker or more numerous factors would absorb true effects, not dependence.
+        return TailRule(_EPSILON, 1 + 1e-8, p // 10)
 
 
 @dataclass(frozen=True)

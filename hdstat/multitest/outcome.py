@@ -22,7 +22,7 @@ class Outcome:
     plain, balanced : Decomposition, optional
         The factors of raw data, before and after weighting its `groups`.
     groups : ndarray of int, optional
-        Each sample's place among the groups that the contrast compares.
+        Each sample's group, if groups were weighted.
     """
 
     adjustment: Adjustment

@@ -51,7 +51,7 @@ def volcano(result: PFAResults, ax: Axes | None, level: float) -> Axes:
     found, rest = result._q <= level, result._q > level
     plotting.scatter(ax, effect[rest], height[rest], color=GUIDE)
     label = f"q ≤ {level:g}: {found.sum():,}"
-    plotting.scatter(ax, effect[found], height[found], color=FIT, label=label)
+    plotting.scatter(ax, effect[found], height[found], color=FIT, alpha=0.8, label=label)
     ax.margins(x=0.12, y=0.08)
     top = result.top(1)
     place = top["estimate"].iloc[0], -np.log10(max(top["pvalue"].iloc[0], 1e-300))
@@ -67,7 +67,7 @@ def fdp(result: PFAResults, ax: Axes | None) -> Axes:
     ordered = np.sort(result._raw_p)
     most = min(max(int(np.sum(ordered <= 0.1)), 20), len(ordered))
     ranks = np.unique((np.linspace(0, 1, _CURVE_POINTS) ** 2 * (most - 1)).astype(int))
-    table = result.fdp(ordered[ranks])
+    table = result._fdp(ordered[ranks], step=len(ordered) // plotting.MAX_POINTS + 1)
     ax.plot(table["rejections"], table["fdp"], color=FIT, lw=2, label="PFA")
     ax.plot(table["rejections"], table["storey_fdp"], color=DATA, ls="--", label="Storey")
     ax.plot(table["rejections"], table["efron_fdp"], color=GUIDE, ls=":", label="Efron")

@@ -17,11 +17,12 @@ from hdstat.covariance.poet_factors import eigenvalue_ratio
 from hdstat.covariance.poet_thresholds import USUAL_CONSTANT
 from hdstat.multitest import corrections, textbook
 from hdstat.multitest.contrasts import Contrast, compared_groups, few_values, read_contrast
-from hdstat.multitest.decomposition import Decomposition, Spectrum, balance, decompose
+from hdstat.multitest.decomposition import Decomposition, Spectrum, decompose
 from hdstat.multitest.options import FACTOR_RULES, METHODS, Choices, Options
 from hdstat.multitest.outcome import Outcome
 from hdstat.multitest.regression import Features, Fits, Regression
 from hdstat.multitest.statistics import Adjustment, Statistics
+from hdstat.multitest.weighting import balance, needs_weights
 
 
 def _count_factors(spectrum: Spectrum, rule: str, options: Options) -> int:
@@ -33,7 +34,8 @@ def _count_factors(spectrum: Spectrum, rule: str, options: Options) -> int:
     if rule == "ratio":
         among = max(len(spectrum.vectors) // 5, 1)
         return eigenvalue_ratio(spectrum.values, min(among, most))
-    return min(textbook.count_by_tail(spectrum.values, *options.tail_rule), most)
+    values, p = spectrum.values, spectrum.size
+    return min(options.tail_rule(p).count(values, values @ values, p) or 0, most)
 
 
 class ManyResponses:
@@ -121,17 +123,20 @@ class ManyResponses:
         contrast, groups = self._hypothesis(options)
         method, rule = self._settle(options)
         weights = self._estimable(contrast)
-        raw, spectrum = self._ordinary(weights, contrast.null), None
+        raw = self._ordinary(weights, contrast.null)
         estimable = np.isfinite(raw.se)
-        if method != "corrected":
-            raw, spectrum = self._plug_in_inputs(raw, options)
-        if method != "corrected" or options.equal_variance:
-            groups = None
+        if method == "corrected":
+            spectrum = self.spectrum
+        else:
+            (raw, spectrum), groups = self._plug_in_inputs(raw, options), None
         count = partial(_count_factors, rule=rule, options=options)
-        spectrum = spectrum or self.spectrum
-        plain = (earlier and earlier.plain) or decompose(spectrum, count(spectrum))
-        same = earlier is not None and np.array_equal(earlier.groups, groups)  # type: ignore[arg-type]
-        found = (same and earlier and earlier.balanced) or balance(plain, groups, count)
+        found = plain = (earlier and earlier.plain) or decompose(spectrum, count(spectrum))
+        if groups is None or options.equal_variance or not needs_weights(plain, groups, weights):
+            groups = None
+        elif earlier and earlier.balanced and np.array_equal(earlier.groups, groups):
+            found = earlier.balanced
+        else:
+            found = balance(plain, groups, count)
 
         k = found.scores.shape[1]
         able = estimable & found.fits.usable & (found.fits.lost_df < found.regression.df - k)

@@ -154,6 +154,8 @@ def _read(features: Any, name: str) -> tuple[np.ndarray, pd.Index | None, pd.Ind
 
 def _holds_names(head: Table) -> bool:
     """Tell whether a lone column is text, mostly distinct, and mostly not numbers."""
+    if head.array(head.names[0]).dtype.kind in "fiub":
+        return False
     column = head.column(head.names[0])
     if not isinstance(column, Factor) or 2 * len(column.levels) <= len(column):
         return False

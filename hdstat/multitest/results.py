@@ -189,7 +189,9 @@ class PFAResults(Results):
         Values well above 1 mean many true effects, or dependence that the factors missed.
         """
         adjusted = self._found.adjusted
-        return float(np.nanmedian(np.abs(adjusted.values) / upper_quantile(0.25, adjusted.df)))
+        return float(
+            pd.Series(np.abs(adjusted.values) / upper_quantile(0.25, adjusted.df)).median()
+        )
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return two-sided intervals for `params`, each by itself.
@@ -278,12 +280,15 @@ class PFAResults(Results):
             By threshold: rejections, R(t); false_discoveries, V(t), at most R(t); and their
             ratio, fdp. storey_fdp, which ignores dependence, and efron_fdp are for comparison.
         """
+        levels = _thresholds(thresholds, critical, len(ALTERNATIVES[self._options.alternative]))
+        return self._fdp(levels, None if pi0 is None else check_number("pi0", pi0, 0, 1))
+
+    def _fdp(self, levels: np.ndarray, pi0: float | None = None, step: int = 1) -> pd.DataFrame:
         alternative, raw, law = self._options.alternative, self._found.raw, self._found.null_law
-        sides = len(ALTERNATIVES[alternative])
-        levels = _thresholds(thresholds, critical, sides)
-        pi0 = null_proportion(self._raw_p) if pi0 is None else check_number("pi0", pi0, 0, 1)
+        pi0 = null_proportion(self._raw_p) if pi0 is None else pi0
         rejections = np.searchsorted(np.sort(self._raw_p), levels, side="right")
-        expected = law.expected_rejections(levels / sides, raw.df, alternative)
+        tails = levels / len(ALTERNATIVES[alternative])
+        expected = law.expected_rejections(tails, raw.df, alternative, step)
         efron = efron_false_discoveries(self._raw_p, levels, alternative)
         false = np.minimum([expected, self.n_tests * pi0 * levels, efron], rejections)
         fdp, storey, efron = false / np.maximum(rejections, 1)

@@ -62,16 +62,21 @@ class NullLaw:
     df: np.ndarray
 
     def expected_rejections(
-        self, tails: np.ndarray, df: np.ndarray, alternative: str
+        self, tails: np.ndarray, df: np.ndarray, alternative: str, step: int = 1
     ) -> np.ndarray:
-        """Sum the chances of passing the upper `tails` quantiles of Student's t on `df`."""
-        scale = np.maximum(self.scale, 1e-100)  # a scale of zero gives a chance of 0 or 1
-        totals = np.zeros(len(tails))
+        """Sum the chances of passing the upper `tails` quantiles of Student's t on `df`.
+
+        A `step` above 1 estimates the sums from an even sample of the centres.
+        """
+        some = np.argsort(self.centre)[step // 2 :: step] if step > 1 else slice(None)
+        centre, own_df = self.centre[some], self.df[some]
+        scale = np.maximum(self.scale[some], 1e-100)  # a scale of zero gives a chance of 0 or 1
+        means = np.zeros(len(tails))
         for i, tail in enumerate(tails):
-            critical = upper_quantile(tail, df)
+            critical = upper_quantile(tail, df[some])
             for side in ALTERNATIVES[alternative]:
-                totals[i] += special.stdtr(self.df, (side * self.centre - critical) / scale).sum()
-        return totals
+                means[i] += special.stdtr(own_df, (side * centre - critical) / scale).mean()
+        return len(df) * means
 
 
 @dataclass(frozen=True)

@@ -41,12 +41,6 @@ def adjust(
     )
 
 
-def count_by_tail(values: np.ndarray, epsilon: float, least: float) -> int:
-    """Apply the rule of `Correlation.until_weak` to all the non-zero eigenvalues."""
-    tail = np.sqrt(np.cumsum(values[::-1] ** 2)[::-1])
-    return int(np.count_nonzero((tail >= epsilon * values.sum()) & (values > least)))
-
-
 def poet_loadings(columns: np.ndarray, k: int, threshold: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the loadings and eigenvalues of POET's correlations of centred `columns`."""
     n, scores = len(columns), principal_components(columns)[1][:, :k]

@@ -1,0 +1,64 @@
+"""Weight groups of samples whose noise differs, which would otherwise bias every test alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hdstat.multitest.decomposition import Decomposition, Spectrum, decompose
+from hdstat.multitest.regression import Regression
+
+_MOST_GROUPS = 50
+_UNEQUAL = 1.3  # a ratio of variances from which weights gain power
+_TOLERANCE = 1.03  # an error in a contrast's variance that costs under 0.02 in FDR at 0.10
+_RIDGE = 0.05  # in degrees of freedom
+_REWEIGHTINGS = 3
+
+
+def group_noise(found: Decomposition, groups: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return each group's relative noise variance, and the log ratio that chance could give.
+
+    Taking out the design and the factors mixes the groups' noise. The mixing is known, so it is
+    undone (Rao's MINQUE). Variances that it hides, as pairs or lone samples do, are taken as 1.
+    """
+    size, Q = groups.max() + 1, found.removed
+    grams = np.array([(Q[groups == g].T @ Q[groups == g]).ravel() for g in range(size)])
+    mixing = grams @ grams.T + np.diag(np.bincount(groups, 2 * found.residual_share - 1))
+    sampling = 2 / found.spectrum.size
+    inverse = np.linalg.inv(mixing + max(sampling, _RIDGE) * np.eye(size))
+    excess = np.bincount(groups, found.row_noise - found.residual_share)
+    noise = np.maximum(1 + inverse @ excess, 0.1)
+    extremes = np.eye(size)[noise.argmax()] - np.eye(size)[noise.argmin()]
+    spread = inverse @ extremes
+    return noise, float(3 * np.sqrt(sampling * abs(spread @ mixing @ spread)))
+
+
+def _differ(noise: np.ndarray, chance: float, ratio: float) -> bool:
+    return bool(np.log(noise.max() / noise.min()) > max(chance, np.log(ratio)))
+
+
+def needs_weights(found: Decomposition, groups: np.ndarray, contrast: np.ndarray) -> bool:
+    """Tell whether the groups' noise differs widely, or enough to bias a contrast's variance."""
+    if groups.max() >= _MOST_GROUPS:
+        return False
+    noise, chance = group_noise(found, groups)
+    rows = found.regression.basis @ found.regression.direction(contrast)
+    own, pooled = (np.average(noise[groups], weights=w) for w in (rows**2, found.residual_share))
+    biased = abs(np.log(own / pooled)) > np.log(_TOLERANCE)
+    return _differ(noise, chance, _TOLERANCE if biased else _UNEQUAL)
+
+
+def balance(
+    found: Decomposition, groups: np.ndarray, count: Callable[[Spectrum], int]
+) -> Decomposition:
+    """Weight the rows until the `groups` are equally noisy. `count` gives a spectrum's factors."""
+    for _ in range(_REWEIGHTINGS):
+        noise, chance = group_noise(found, groups)
+        if not _differ(noise, chance, _TOLERANCE):
+            break
+        old = found.regression
+        regression = Regression(old.features, old.X, old.weights / np.sqrt(noise[groups]))
+        spectrum = Spectrum(regression, found.spectrum.usable)
+        found = decompose(spectrum, count(spectrum))
+    return found
