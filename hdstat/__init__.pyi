@@ -1,8 +1,18 @@
+from . import covariance as covariance
 from . import datasets as datasets
+from . import discriminant as discriminant
 from . import mixed as mixed
+from . import multitest as multitest
+from . import profiles as profiles
+from . import regression as regression
+from . import reject as reject
 from .core.errors import ConvergenceWarning as ConvergenceWarning
 from .core.errors import InputError as InputError
 from .core.results import compare as compare
+from .covariance import POET as POET
+from .covariance import GraphicalLasso as GraphicalLasso
+from .discriminant import Quadro as Quadro
+from .discriminant import SparseLDA as SparseLDA
 from .mixed import AR1 as AR1
 from .mixed import CompoundSymmetry as CompoundSymmetry
 from .mixed import ContinuousAR1 as ContinuousAR1
@@ -11,5 +21,15 @@ from .mixed import Gaussian as Gaussian
 from .mixed import MixedModel as MixedModel
 from .mixed import Toeplitz as Toeplitz
 from .mixed import Unstructured as Unstructured
+from .multitest import PFA as PFA
+from .profiles import FreeFreeBeam as FreeFreeBeam
+from .profiles import ProfileModel as ProfileModel
+from .regression import FGMM as FGMM
+from .regression import PenalizedGLM as PenalizedGLM
+from .reject import Calibration as Calibration
+from .reject import ExpectedLossReject as ExpectedLossReject
+from .reject import Heckman as Heckman
+from .reject import Ledger as Ledger
+from .reject import TwoStageReject as TwoStageReject
 
 __version__: str

@@ -1,0 +1,5 @@
+"""Covariance and precision estimators for many variables."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

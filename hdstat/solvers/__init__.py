@@ -1,0 +1,1 @@
+"""Array numerics that two or more families use."""
