@@ -1,0 +1,283 @@
+"""scikit-learn estimators over hdstat's models, for `Pipeline` and `GridSearchCV`.
+
+Each adds the intercept itself, takes complete numeric data, and keeps the model's Results, with
+its summary and plots, in ``results_``. Arguments mean what they do in the model.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.covariance import EmpiricalCovariance
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+import hdstat as hd
+
+__all__ = [
+    "FGMMRegressor",
+    "GraphicalLassoCovariance",
+    "POETCovariance",
+    "PenalizedClassifier",
+    "PenalizedRegressor",
+    "QuadroClassifier",
+    "SparseLDAClassifier",
+]
+
+_INTERCEPT = "Intercept"
+
+
+def _named(estimator: BaseEstimator, X: np.ndarray) -> pd.DataFrame:
+    names = getattr(estimator, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
+    return pd.DataFrame(X, columns=pd.Index(names, dtype=object))
+
+
+class _Supervised(BaseEstimator):
+    results_: Any
+
+    def _fit(self, y: np.ndarray, X: pd.DataFrame) -> Any:
+        raise NotImplementedError
+
+    def _exog(self, X: np.ndarray) -> pd.DataFrame:
+        frame = _named(self, X)
+        frame.insert(0, _INTERCEPT, 1.0, allow_duplicates=True)
+        return frame
+
+    def _new(self, X: Any) -> pd.DataFrame:
+        check_is_fitted(self)
+        return self._exog(validate_data(self, X, dtype=float, reset=False))
+
+    def _coefficients(self) -> tuple[np.ndarray, float]:
+        values = self.results_.params.reindex(self.results_.model.design.names, fill_value=0.0)
+        return values.to_numpy()[1:], float(values.iloc[0])
+
+
+class _Regressor(RegressorMixin, _Supervised):
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit the model, and set ``results_``, ``coef_`` and ``intercept_``."""
+        X, y = validate_data(self, X, y, dtype=float, y_numeric=True, ensure_min_samples=3)
+        self.results_ = self._fit(y, self._exog(X))
+        self.coef_, self.intercept_ = self._coefficients()
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict the response."""
+        new = self._new(X)
+        return self.results_.predict(new).to_numpy(copy=True)
+
+
+class _Classifier(ClassifierMixin, _Supervised):
+    _fewest_features = 1
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit the model, and set ``results_`` and ``classes_``."""
+        X, y = validate_data(
+            self, X, y, dtype=float, ensure_min_samples=2, ensure_min_features=self._fewest_features
+        )
+        check_classification_targets(y)
+        if (kind := type_of_target(y, input_name="y")) != "binary":
+            raise hd.InputError(f"Only binary classification is supported. The target is {kind}.")
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        self.results_ = self._fit(codes, self._exog(X))
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the probability of each of ``classes_``."""
+        new = self._new(X)
+        return self.results_.predict_proba(new).to_numpy(copy=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict the class."""
+        new = self._new(X)
+        return self.classes_[self.results_.predict(new).to_numpy(dtype=int)]
+
+
+class _Penalized(_Supervised):
+    _family: str
+
+    def __init__(
+        self,
+        penalty: str = "lasso",
+        alpha: float | str = "cv",
+        *,
+        l1_ratio: float | None = None,
+        gamma: float | None = None,
+        rule: str = "min",
+        n_folds: int = 10,
+        seed: int = 0,
+        n_jobs: int = 1,
+    ) -> None:
+        self.penalty, self.alpha, self.l1_ratio, self.gamma = penalty, alpha, l1_ratio, gamma
+        self.rule, self.n_folds, self.seed, self.n_jobs = rule, n_folds, seed, n_jobs
+
+    def _fit(self, y: np.ndarray, X: pd.DataFrame) -> Any:
+        shape: dict[str, Any] = {"l1_ratio": self.l1_ratio, "gamma": self.gamma}
+        model = hd.PenalizedGLM(y, X, self.penalty, self._family, **shape)
+        return model.fit(
+            self.alpha, rule=self.rule, n_folds=self.n_folds, seed=self.seed, n_jobs=self.n_jobs
+        )
+
+
+class PenalizedRegressor(_Regressor, _Penalized):
+    """`hdstat.PenalizedGLM` for a numeric response.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> from hdstat.sklearn import PenalizedRegressor
+    >>> data = hd.datasets.simulate_endogenous(n_endogenous=0)
+    >>> fitted = PenalizedRegressor("scad", "ric").fit(data.drop(columns="y"), data["y"])
+    >>> fitted.results_.selected
+    ['x1', 'x2', 'x3', 'x4', 'x5']
+    """
+
+    _family = "gaussian"
+
+
+class PenalizedClassifier(_Classifier, _Penalized):
+    """`hdstat.PenalizedGLM` for two classes. It also sets ``coef_`` and ``intercept_``."""
+
+    _family = "binomial"
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit the model, and set ``results_``, ``classes_``, ``coef_`` and ``intercept_``."""
+        super().fit(X, y)
+        self.coef_, self.intercept_ = (np.array([part]) for part in self._coefficients())
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return the log odds of the second of ``classes_``."""
+        new = self._new(X)
+        return self.results_.predict(new, which="linear").to_numpy(copy=True)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the probability of each of ``classes_``."""
+        return expit(self.decision_function(X)[:, None] * [-1, 1])
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict the likelier class."""
+        positive = self.decision_function(X) > 0
+        return self.classes_[positive.astype(int)]
+
+
+class FGMMRegressor(_Regressor):
+    """`hdstat.FGMM`'s default search, with the columns as their own instruments."""
+
+    def __init__(self, instrument_function: Any = None) -> None:
+        self.instrument_function = instrument_function
+
+    def _fit(self, y: np.ndarray, X: pd.DataFrame) -> Any:
+        return hd.FGMM(y, X).fit(**self.get_params())
+
+
+class _Discriminant(_Classifier):
+    _model: str
+    _fewest_features = 2
+
+    def _fit(self, y: np.ndarray, X: pd.DataFrame) -> Any:
+        options = self.get_params()
+        screen, priors = options.pop("screen"), options.pop("priors")
+        if isinstance(priors, dict):  # the model sees the classes as 0 and 1
+            priors = [priors.get(label) for label in self.classes_]
+        return getattr(hd, self._model)(y, X, screen=screen, priors=priors).fit(**options)
+
+
+class SparseLDAClassifier(_Discriminant):
+    """`hdstat.SparseLDA`, for two features or more."""
+
+    _model = "SparseLDA"
+
+    def __init__(
+        self,
+        tune: str = "cv",
+        *,
+        rho: Any = None,
+        lam: Any = None,
+        screen: Any = "auto",
+        priors: Any = None,
+        n_folds: int = 5,
+        seed: int = 0,
+        n_jobs: int = 1,
+    ) -> None:
+        self.tune, self.rho, self.lam, self.screen, self.priors = tune, rho, lam, screen, priors
+        self.n_folds, self.seed, self.n_jobs = n_folds, seed, n_jobs
+
+
+class QuadroClassifier(_Discriminant):
+    """`hdstat.Quadro`, for two features or more."""
+
+    _model = "Quadro"
+
+    def __init__(
+        self,
+        *,
+        penalty: Any = None,
+        ratio: Any = None,
+        moments: str = "sample",
+        screen: Any = "auto",
+        priors: Any = None,
+        n_folds: int = 5,
+        seed: int = 0,
+        n_jobs: int = 1,
+    ) -> None:
+        self.penalty, self.ratio, self.moments = penalty, ratio, moments
+        self.screen, self.priors = screen, priors
+        self.n_folds, self.seed, self.n_jobs = n_folds, seed, n_jobs
+
+
+class _Covariance(EmpiricalCovariance):
+    """scikit-learn's base gives `score`, `mahalanobis` and `error_norm`."""
+
+    _model: str
+    store_precision = True
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Set ``results_``, ``location_``, ``covariance_`` and ``precision_``; `y` is ignored."""
+        X = validate_data(self, X, dtype=float, ensure_min_samples=2, ensure_min_features=2)
+        self.results_ = getattr(hd, self._model)(_named(self, X)).fit(**self.get_params())
+        self.location_ = X.mean(axis=0)
+        self.covariance_ = self.results_.covariance.to_numpy(copy=True)
+        self.precision_ = self.results_.precision.to_numpy(copy=True)
+        return self
+
+
+class GraphicalLassoCovariance(_Covariance):
+    """`hdstat.GraphicalLasso`."""
+
+    _model = "GraphicalLasso"
+
+    def __init__(
+        self,
+        alpha: float | str = "ebic",
+        *,
+        penalize_diagonal: bool = True,
+        standardize: bool | None = None,
+        gamma: float = 0.5,
+        n_folds: int = 5,
+        seed: int = 0,
+        n_jobs: int = 1,
+    ) -> None:
+        self.alpha, self.penalize_diagonal = alpha, penalize_diagonal
+        self.standardize, self.gamma = standardize, gamma
+        self.n_folds, self.seed, self.n_jobs = n_folds, seed, n_jobs
+
+
+class POETCovariance(_Covariance):
+    """`hdstat.POET`."""
+
+    _model = "POET"
+
+    def __init__(
+        self, n_factors: int | None = None, threshold: float | None = None, rule: str = "soft"
+    ) -> None:
+        self.n_factors, self.threshold, self.rule = n_factors, threshold, rule
