@@ -23,7 +23,7 @@ from hdstat.profiles.likelihood import Likelihood
 
 BEAM = hd.FreeFreeBeam(length=1250, width=115, thickness=95)
 KINDS = ["independent", "ar1", "gaussian"]
-MISSED = []
+MISSED, REMARKS = [], []
 
 
 def show(*cells, header=False):
@@ -62,7 +62,11 @@ def one_run(design, methods, spoil, seed):
     models = {kind: build(data, kind) for kind in {kind for kind, _ in methods}}
     rows = []
     for kind, method in methods:
-        fit = apply(method, models[kind], truth)
+        try:
+            fit = apply(method, models[kind], truth)
+        except hd.InputError:  # a modulus of the wrong sign counts as a miss, and has no error
+            rows.append({"coverage": 0, "plain": 0, "refused": 1, "converged": 1})
+            continue
         lower, upper = fit.modulus_conf_int()
         found = len(set(fit.shifts) & set(truth))
         rows.append(
@@ -76,6 +80,7 @@ def one_run(design, methods, spoil, seed):
                 "tp": found,
                 "fp": len(fit.shifts) - found + (fit.baseline and "select" in method),
                 "right": getattr(fit, "correlation", "") == design.get("correlation", KINDS[0]),
+                "refused": 0,
                 "converged": fit.converged,
             }
         )
@@ -87,6 +92,11 @@ def simulate(design, methods, n_seeds, n_jobs, spoil=None):
     runs = run_tasks(partial(one_run, design, methods, spoil), range(n_seeds), n_jobs=n_jobs)
     frames = [pd.DataFrame(rows).astype(float) for rows in zip(*runs, strict=True)]
     require(all(frame["converged"].all() for frame in frames), f"convergence in {design}")
+    for frame, method in zip(frames, methods, strict=True):
+        if frame["refused"].any():
+            REMARKS.append(
+                f"{method} gave no modulus {frame['refused'].sum():.0f} times in {design}."
+            )
     return frames
 
 
@@ -335,7 +345,8 @@ def main():
     for name in options.studies:
         print(f"\n## {name}\n\n{STUDIES[name].__doc__}")
         STUDIES[name](options.n_jobs)
-    print("\n" + "\n".join(f"MISSED: {what}" for what in MISSED) if MISSED else "\nAll limits met.")
+    verdict = [f"MISSED: {what}" for what in MISSED] or ["All limits met."]
+    print("", *REMARKS, *verdict, sep="\n")
     sys.exit(bool(MISSED))
 
 

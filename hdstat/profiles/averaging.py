@@ -56,6 +56,14 @@ class _Evidence(NamedTuple):
     df: int
 
 
+class _Weights(NamedTuple):
+    """The sets' log probabilities; the overdispersion, and the score of the sets that decide it."""
+
+    logs: np.ndarray
+    phi: float
+    score: np.ndarray
+
+
 class _Steps:
     """The differences between successive level means, in units of their noise."""
 
@@ -117,9 +125,9 @@ def average(
             kept, chance = _thin(_merit(weighed, sizes), rng)
             sets, log_stands_for = sets[kept], log_stands_for[kept] - np.log(chance)
     sums = Sums(shapes, 1 / noise)
-    capped, free = (_mixture(sets, *found, sums, baseline) for found in weighed)
+    capped, free = (_mixture(sets, found, sums, baseline) for found in weighed)
     crowded = free.probabilities[1:].sum() > caps[0] + 0.5
-    return Average(capped, free if crowded else None, weighed[0][1], sampled)
+    return Average(capped, free if crowded else None, weighed[0].phi, sampled)
 
 
 def _extend(sets: np.ndarray, values: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
@@ -141,19 +149,21 @@ def _log_prior(length: int, n_steps: int, cap: int) -> np.ndarray:
 
 def _weigh(
     evidence: _Evidence, priors: list[np.ndarray], log_stands_for: np.ndarray
-) -> list[tuple[np.ndarray, float]]:
-    """Return, under each prior, the sets' log probabilities and the overdispersion."""
+) -> list[_Weights]:
+    """Weigh the sets under each prior."""
     across_volume, across, along_volume, along, df = evidence
     inflation = np.maximum(across / df, 1)
     misfit = across_volume + across / inflation + df * np.log(inflation)
     least, found, likelihoods = misfit.min(axis=0), [], {}
     for prior in priors:
-        best = np.argmax(prior - least / 2)
+        score = prior - least / 2
+        best = score.argmax()
         phi = float(inflation[misfit[:, best].argmin(), best])
         if phi not in likelihoods:
             likelihoods[phi] = _log_sum(across_volume + across / phi)
             likelihoods[phi] += _log_sum(along_volume + along / phi)
-        found.append((_normalise(prior + likelihoods[phi] + log_stands_for), phi))
+        logs = prior + likelihoods[phi] + log_stands_for
+        found.append(_Weights(logs - _log_sum(-2 * logs), phi, score))
     return found
 
 
@@ -163,20 +173,18 @@ def _log_sum(deviance: np.ndarray) -> np.ndarray:
     return np.log(np.exp(np.maximum(least - deviance, -100) / 2).sum(axis=0)) - least / 2
 
 
-def _normalise(log_weights: np.ndarray) -> np.ndarray:
-    return log_weights - _log_sum(-2 * log_weights)
-
-
-def _merit(weighed: list[tuple[np.ndarray, float]], sizes: np.ndarray) -> np.ndarray:
+def _merit(weighed: list[_Weights], sizes: np.ndarray) -> np.ndarray:
     """Say how much each set deserves to survive, with room for what later levels may reveal."""
-    capped, free = (_FLATTENING * log_weights for log_weights, _ in weighed)
+    capped, free = (_FLATTENING * found.logs for found in weighed)
     # The best sets of each size stay in the race: the cap may yet favour those with few shifts,
     # and another slope those with many.
     best = np.full(sizes.max() + 1, -np.inf)
     np.maximum.at(best, sizes, free)
     among_equals = np.exp(free - best[sizes])
     among_equals /= np.bincount(sizes, among_equals)[sizes] * len(best)
-    return 2 * special.softmax(capped) + special.softmax(free) + among_equals
+    # The set that decides the overdispersion may have no weight of its own.
+    deciding = sum(special.softmax(_FLATTENING * found.score) for found in weighed) / 4
+    return 2 * special.softmax(capped) + special.softmax(free) + among_equals + deciding
 
 
 def _thin(merit: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -192,11 +200,9 @@ def _thin(merit: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.n
     return kept, chance[kept]
 
 
-def _mixture(
-    sets: np.ndarray, log_weights: np.ndarray, phi: float, sums: Sums, baseline: bool
-) -> Mixture:
+def _mixture(sets: np.ndarray, found: _Weights, sums: Sums, baseline: bool) -> Mixture:
     """Keep the sets that matter and that identify the slope. There may be none."""
-    weights = np.exp(log_weights)
+    weights, phi = np.exp(found.logs), found.phi
     likely = weights > _NEGLIGIBLE
     cuts = np.column_stack([np.full(np.count_nonzero(likely), baseline), sets[likely]])
     slopes, precision, _ = sums.regress(cuts)

@@ -103,6 +103,16 @@ def test_sampled_sets_agree_with_all_sets(scale, baseline, monkeypatch):
     assert_allclose(sampled.probabilities, exact.probabilities, atol=0.03)
 
 
+def test_sampling_at_its_first_use():
+    likelihood = independent_likelihood(
+        simulate(n_levels=19, shifts=[4, 8, 10, 14, 15, 16], seed=2)
+    )
+    inputs = likelihood.statistics(()).shapes, likelihood.mean_variances, 30, True
+    sampled, exact = (averaging.average(*inputs, np.random.default_rng(0), n) for n in (17, 18))
+    assert sampled.overdispersion == approx(exact.overdispersion)
+    assert_allclose(sampled.mixture.probabilities, exact.mixture.probabilities, atol=2e-3)
+
+
 def test_thinning_is_unbiased(monkeypatch):
     monkeypatch.setattr(averaging, "_SURVIVORS", 5)
     merit, total = 0.7 ** np.arange(12), np.zeros(12)
