@@ -12,17 +12,44 @@ import numpy as np
 
 from hdstat.core.jit import kernel
 
-_PIVOT = 1e-9  # smaller rates are rounding, given that S has a unit diagonal
+_PIVOT = 1e-9  # rates below this share of a step's length are rounding
 
 
 @kernel
-def _mix(matrix: np.ndarray, rows: np.ndarray, x: np.ndarray, k: int, out: np.ndarray) -> None:
+def _direction(
+    S: np.ndarray,
+    inverse: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    k: int,
+    size: int,
+    want: np.ndarray,
+    x: np.ndarray,
+    out: np.ndarray,
+) -> float:
+    """Set the first `k` of `size` weights so that ``out = x @ S[rows]`` is `want` in `columns`.
+
+    A second pass corrects for the rounding that `inverse` has gathered. Return the size below
+    which an entry is rounding.
+    """
     for i in range(len(out)):
-        out[i] = 0.0
+        out[i] = x[k] * S[rows[k], i] if size > k else 0.0
+    error = np.empty(k)
     for a in range(k):
-        row, weight = rows[a], x[a]
-        for i in range(len(out)):
-            out[i] += weight * matrix[row, i]
+        x[a] = 0.0
+    length = 1.0
+    for _ in range(2):
+        for e in range(k):
+            error[e] = want[e] - out[columns[e]]
+        for a in range(k):
+            row, weight = rows[a], 0.0
+            for e in range(k):
+                weight += inverse[a, e] * error[e]
+            x[a] += weight
+            length = max(length, abs(x[a]))
+            for i in range(len(out)):
+                out[i] += weight * S[row, i]
+    return _PIVOT * length
 
 
 @kernel
@@ -53,7 +80,7 @@ def dantzig_path(
     p = len(c)
     tight, support = np.empty(p + 1, np.int64), np.empty(p + 1, np.int64)
     b, db, u, du = np.zeros(p + 1), np.zeros(p + 1), np.zeros(p + 1), np.zeros(p + 1)
-    left, right = np.zeros(p + 1), np.zeros(p + 1)
+    left, right, want = np.zeros(p + 1), np.zeros(p + 1), np.zeros(p + 1)
     side, sign = np.zeros(p), np.zeros(p)  # of each tight constraint and each non-zero coefficient
     residual, dr, dual, dd = c.copy(), np.zeros(p), np.zeros(p), np.zeros(p)
     t, k, done = bounds[0] + 1.0, 0, 0
@@ -61,20 +88,17 @@ def dantzig_path(
         t = max(t, abs(c[i]) + 1.0)
     for _ in range(1000 + 50 * p):
         # The primal step: how far can t fall?
-        for a in range(k):
-            total = 0.0
-            for e in range(k):
-                total += B[a, e] * side[tight[e]]
-            db[a] = total
-        _mix(S, support, db, k, dr)
+        for e in range(k):
+            want[e] = side[tight[e]]
+        tiny = _direction(S, B, support, tight, k, k, want, db, dr)
         step, leaving, new_row, new_side = math.inf, -1, -1, 0.0
         for a in range(k):
-            if db[a] * sign[support[a]] < -_PIVOT and abs(b[a] / db[a]) < step:
+            if db[a] * sign[support[a]] < -tiny and abs(b[a] / db[a]) < step:
                 step, leaving = abs(b[a] / db[a]), a
         for i in range(p):
             for s in (1.0, -1.0):
                 rate, room = 1 - s * dr[i], max(t - s * residual[i], 0.0)
-                if side[i] == 0 and rate > _PIVOT and room < step * rate:
+                if side[i] == 0 and rate > tiny and room < step * rate:
                     step, leaving, new_row, new_side = room / rate, -1, i, s
         while done < len(bounds) and bounds[done] >= t - step - 1e-12:
             for a in range(k):
@@ -89,28 +113,25 @@ def dantzig_path(
             residual[i] -= step * dr[i]
 
         # The dual step: which constraint slackens, or which coefficient enters?
+        for a in range(k):
+            want[a] = 0.0
         if leaving >= 0:
-            for e in range(k):
-                right[e] = B[leaving, e]
-            direction = -sign[support[leaving]]
+            want[leaving] = direction = -sign[support[leaving]]
             sign[support[leaving]] = 0.0
         else:
-            for e in range(k):
-                left[e] = S[new_row, support[e]]
-            _mix(B, np.arange(k), left, k, right[:k])
             direction = -new_side
             tight[k], u[k], du[k], side[new_row] = new_row, 0.0, new_side, new_side
-        for e in range(k):
-            du[e] = direction * right[e]
         size = k + (leaving < 0)
-        _mix(S, tight, du, size, dd)
+        tiny = _direction(S, B.T, tight, support, k, size, want, du, dd)
+        for e in range(k):
+            right[e] = direction * du[e]
         step, slack, entering = math.inf, -1, -1
         for e in range(k):
-            if du[e] * side[tight[e]] < -_PIVOT and abs(u[e] / du[e]) < step:
+            if du[e] * side[tight[e]] < -tiny and abs(u[e] / du[e]) < step:
                 step, slack = abs(u[e] / du[e]), e
         for j in range(p):
             room = max(1 - math.copysign(1.0, dd[j]) * dual[j], 0.0)
-            if sign[j] == 0 and abs(dd[j]) > _PIVOT and room < step * abs(dd[j]):
+            if sign[j] == 0 and abs(dd[j]) > tiny and room < step * abs(dd[j]):
                 step, slack, entering = room / abs(dd[j]), -1, j
         if step == math.inf:
             break

@@ -13,13 +13,14 @@ import numpy as np
 from hdstat.core.jit import kernel
 
 _PANEL = 8  # columns of W that are written together: one cache line
+_SLIGHT = 16  # times the tolerance
 
 
 @kernel
 def _newton_step(
     gram: np.ndarray, k: int, slope: np.ndarray, beta: np.ndarray, penalty: np.ndarray
-) -> None:
-    """Move towards the minimum with today's signs, until a coefficient reaches zero."""
+) -> bool:
+    """Move towards the minimum at the present signs; return whether a zero stopped the move."""
     support, step = np.empty(k, np.int64), np.empty(k)
     factor = np.empty((k, k))
     m = 0
@@ -52,6 +53,20 @@ def _newton_step(
         beta[a] += move
         for c in range(k):
             slope[c] -= move * gram[a, c]
+    return first >= 0
+
+
+@kernel
+def _descend(beta: np.ndarray, a: int, slope: float, curvature: float, penalty: float) -> float:
+    """Minimise over one coordinate, and return its move."""
+    old = beta[a]
+    move = (slope - math.copysign(penalty, old)) * (1 / curvature)
+    if (old + move) * old > 0:  # the usual case, kept short because the next coordinate waits
+        beta[a] = old + move
+        return move
+    pull = slope + curvature * old
+    beta[a] = math.copysign(max(abs(pull) - penalty, 0.0), pull) * (1 / curvature)
+    return beta[a] - old
 
 
 @kernel
@@ -72,19 +87,18 @@ def quadratic_lasso(
     due = 10 + k // 3
     for done in range(max_passes):
         largest = 0.0
-        for a in range(k):
-            pull = slope[a] + gram[a, a] * beta[a]
-            new = math.copysign(max(abs(pull) - penalty[a], 0.0), pull) / gram[a, a]
-            move = new - beta[a]
-            if move != 0:
-                beta[a] = new
-                largest = max(largest, move * move * gram[a, a])
-                for b in range(k):
-                    slope[b] -= move * gram[a, b]
+        for a in range(0, k, 2):  # two coordinates share one pass over the slope
+            b = min(a + 1, k - 1)
+            u = _descend(beta, a, slope[a], gram[a, a], penalty[a])
+            v = _descend(beta, b, slope[b] - u * gram[a, b], gram[b, b], penalty[b])
+            largest = max(largest, u * u * gram[a, a], v * v * gram[b, b])
+            for i in range(k if u != 0 or v != 0 else 0):
+                slope[i] -= u * gram[a, i] + v * gram[b, i]
         if largest <= tol * tol:
             return True
         if done == due:  # descent crawls where G is ill-conditioned
-            _newton_step(gram, k, slope, beta, penalty)
+            while _newton_step(gram, k, slope, beta, penalty):
+                pass
             due += 2 + k // 12
     return False
 
@@ -111,16 +125,35 @@ def _combine(
 
 
 @kernel
-def _admit(excess: np.ndarray, floor: float, rows: np.ndarray, beta: np.ndarray, k: int) -> int:
-    """Append the rows whose `excess` is largest, about doubling the set; return its new size."""
+def _violators(
+    target: np.ndarray,
+    column: np.ndarray,
+    unit: np.ndarray,
+    rho: float,
+    floor: float,
+    excess: np.ndarray,
+    rows: np.ndarray,
+    k: int,
+) -> tuple[int, float]:
+    """Append to `rows` the worst entries outside their bounds, about doubling the `k` there.
+
+    Return the new count, and the largest violation.
+    """
+    n_over = 0
+    for i in range(len(column)):
+        excess[i] = (abs(target[i] - column[i]) - rho) * unit[i]
+    for a in range(k):
+        excess[rows[a]] = 0.0
+    for i in range(len(column)):
+        n_over += excess[i] > floor
     end, top = k, floor
-    for i in range(len(excess)):
-        if excess[i] > floor:
-            rows[end] = i
-            end += 1
-            top = max(top, excess[i])
+    for i in range(len(column) if n_over else 0):
+        rows[end] = i
+        end += excess[i] > floor
+    for a in range(k, end):
+        top = max(top, excess[rows[a]])
     for _ in range(12):
-        if end - k <= 12 + k:
+        if end - k <= 24 + k:
             break
         floor += 0.15 * (top - floor)
         kept = k
@@ -128,9 +161,64 @@ def _admit(excess: np.ndarray, floor: float, rows: np.ndarray, beta: np.ndarray,
             rows[kept] = rows[a]
             kept += excess[rows[a]] >= floor
         end = kept
-    for a in range(k, end):
-        beta[a] = 0.0
-    return end
+    return end, top
+
+
+@kernel
+def _solve_active(
+    target: np.ndarray,
+    W: np.ndarray,
+    rows: np.ndarray,
+    beta: np.ndarray,
+    k: int,
+    penalty: np.ndarray,
+    gram: np.ndarray,
+    slope: np.ndarray,
+    floor: float,
+) -> int:
+    """Solve the lasso in `k` of the `rows`; keep those that are not zero, and count them."""
+    for a in range(0, k, 2):  # two rows share each look-up of an index
+        other = min(a + 1, k - 1)
+        first, second = rows[a], rows[other]
+        for b in range(k):
+            i = rows[b]
+            gram[a, b], gram[other, b] = W[first, i], W[second, i]
+    for a in range(k):
+        total = 0.0
+        for b in range(k):
+            total += gram[a, b] * beta[b]
+        slope[a] = target[rows[a]] - total
+    quadratic_lasso(gram, k, slope, beta, penalty, floor, 1000)
+    kept = 0
+    for a in range(k):
+        rows[kept], beta[kept] = rows[a], beta[a]
+        kept += beta[a] != 0
+    return kept
+
+
+@kernel
+def _refresh(W: np.ndarray, rows: np.ndarray, start: int, stop: int, j: int) -> None:
+    """Bring some rows up to date with the columns of the panel before `j`."""
+    for a in range(start, stop):
+        for i in range(np.uint64(j - j % _PANEL), np.uint64(j)):
+            W[rows[a], i] = W[i, rows[a]]
+
+
+@kernel
+def _store(W: np.ndarray, j: int, column: np.ndarray, unit: np.ndarray) -> float:
+    """Write row `j`, and its panel's columns once it is complete; return the squared change."""
+    p, first = len(W), j - j % _PANEL
+    for i in range(first, j):
+        W[j, i], W[i, j] = W[i, j], column[i]
+    change = 0.0
+    for i in range(p):
+        change += ((column[i] - W[j, i]) * unit[i]) ** 2
+        W[j, i] = column[i]
+    if j + 1 == min(first + _PANEL, p):
+        for r in range(p):
+            for i in range(np.uint64(first), np.uint64(j + 1)):
+                W[r, i] = W[i, r]
+    return change * unit[j] ** 2
 
 
 @kernel
@@ -157,56 +245,32 @@ def sweep(
         unit[i], penalty[i] = 1 / math.sqrt(W[i, i]), rho
     change = 0.0
     for j in range(p):
-        first = j - j % _PANEL
-        rows, beta, k = index[j], value[j], count[j]
+        target, rows, beta, k = S[j], index[j], value[j], count[j]
         floor = tol / unit[j]
+        _refresh(W, rows, np.int64(0), k, j)
         for _ in range(100):
-            for a in range(k):
-                r = rows[a]
-                for i in range(first, j):  # this panel's columns are not written yet
-                    W[r, i] = W[i, r]
-            for a in range(k):
-                r, total = rows[a], 0.0
-                for b in range(k):
-                    gram[a, b] = W[r, rows[b]]
-                for b in range(k):
-                    total += gram[a, b] * beta[b]
-                slope[a] = S[j, r] - total
-            quadratic_lasso(gram, k, slope, beta, penalty, floor, 1000)
-            size, k = k, 0
-            for a in range(size):
-                rows[k], beta[k] = rows[a], beta[a]
-                k += beta[a] != 0
+            k = _solve_active(target, W, rows, beta, k, penalty, gram, slope, floor)
             _combine(W, rows, beta, k, column)
-            for i in range(p):
-                excess[i] = (abs(S[j, i] - column[i]) - rho) * unit[i]
-            excess[j] = 0.0
-            for a in range(k):
-                excess[rows[a]] = 0.0
-            n_over = 0
-            for i in range(p):
-                n_over += excess[i] > floor
-            if n_over == 0:
+            column[j] = target[j]
+            old = k
+            k, top = _violators(target, column, unit, rho, floor, excess, rows, k)
+            _refresh(W, rows, old, k, j)
+            for a in range(old, k):
+                beta[a] = 0.0
+            if top <= _SLIGHT * floor:
+                # One step each for slight violators costs far less than another solve.
+                for a in range(old, k):
+                    r = rows[a]
+                    step = _descend(beta, a, target[r] - column[r], W[r, r], rho)
+                    for i in range(p):
+                        column[i] += step * W[r, i]
                 break
-            k = _admit(excess, floor, rows, beta, k)
         count[j], column[j], schur[j] = k, W[j, j], W[j, j]
         for a in range(k):
             schur[j] -= beta[a] * column[rows[a]]
         if not schur[j] > 0:
             return math.nan
-        for i in range(first, j):
-            W[j, i] = W[i, j]
-        total = 0.0
-        for i in range(p):
-            total += ((column[i] - W[j, i]) * unit[i]) ** 2
-            W[j, i] = column[i]
-        change += total * unit[j] ** 2
-        for i in range(first, j):
-            W[i, j] = column[i]
-        if j + 1 == min(first + _PANEL, p):
-            for r in range(p):
-                for i in range(np.uint64(first), np.uint64(j + 1)):
-                    W[r, i] = W[i, r]
+        change += _store(W, j, column, unit)
     return change
 
 

@@ -120,12 +120,11 @@ def _warm_covariance(S: np.ndarray, rho: float, start: Solution) -> np.ndarray |
     return W if between or math.isfinite(log_determinant(W)) else None
 
 
-def _cold_covariance(S: np.ndarray, rho: float, diagonal: np.ndarray) -> np.ndarray:
-    """Return a feasible, positive definite start."""
+def _start_cold(S: np.ndarray, rho: float, diagonal: np.ndarray, W: np.ndarray) -> None:
+    """Fill W with a feasible, positive definite start."""
     free = np.array_equal(diagonal, S.diagonal())
-    W = S * (1 - rho / max(largest_penalty(S), rho)) if free else S.copy()
+    np.multiply(S, 1 - rho / max(largest_penalty(S), rho) if free else 1.0, out=W)
     np.fill_diagonal(W, diagonal)
-    return W
 
 
 def _solve_block(
@@ -138,29 +137,34 @@ def _solve_block(
 ) -> tuple[np.ndarray, np.ndarray, float, int]:
     """Return the precision, the dual point, the gap and the number of sweeps."""
     p = len(S)
-    W = _cold_covariance(S, rho, diagonal) if warm is None or warm[0] is None else warm[0]
+    # Few large allocations get huge pages; many small ones can cost more than a sparse fit.
+    (W, values, indices), (C, U) = np.empty((3, p, p)), np.empty((2, p, p))
     count, schur = np.zeros(p, np.int64), diagonal.copy()
-    lassos = count, np.empty((p, p), np.uint32), np.empty((p, p))
+    lassos = count, indices.view(np.uint32), values
+    if warm is None or warm[0] is None:
+        _start_cold(S, rho, diagonal, W)
+    else:
+        W = warm[0]
     if warm is not None:
         kernels.read_lassos(warm[1], *lassos)
-    C, U, gap = np.diag(1 / diagonal), np.empty((p, p)), math.inf
     # Lassos are solved only as well as the next sweep deserves, and well within W's margin.
-    inner = ceiling = 0.03 * min(rho / diagonal.max(), 0.3)
+    inner = ceiling = 0.04 * min(rho / diagonal.max(), 0.3)
     gap_per_change, sweeps = 0.05, 0
     for sweeps in progress(range(1, max_sweeps + 1), "Graphical lasso"):
         change = kernels.sweep(S, W, rho, *lassos, schur, U, inner)
         if math.isnan(change):  # rough lassos cost W its definiteness
             if ceiling < 1e-15:
                 break
-            W, count[:], schur[:] = _cold_covariance(S, rho, diagonal), 0, diagonal
+            _start_cold(S, rho, diagonal, W)
+            count[:] = 0
             inner = ceiling = ceiling / 100
             continue
         if gap_per_change * change <= tol * p or sweeps == max_sweeps:
-            C[:] = 0
+            C.fill(0)
             kernels.assemble(*lassos, schur, C)
             gap = kernels.certify(S, W, C, rho, U)
             if gap <= tol * p or sweeps == max_sweeps:
                 return C, U, gap, sweeps
             gap_per_change = min(gap, 1.0) / max(change, 1e-300) / 2
-        inner = max(min(inner / 2, 0.1 * math.sqrt(change) / p), 1e-15)
+        inner = max(min(inner / 2, 0.08 * math.sqrt(change) / p), 1e-15)
     return np.diag(1 / diagonal), W, math.inf, sweeps

@@ -201,7 +201,7 @@ class GraphicalLasso:
         scale = automatic if standardize is None else standardize
         settings = Settings(penalize_diagonal, scale, tol, max_iter)
         S, sd = settings.scaled(self._S)
-        grid = self._grid(S, alphas if tuned else [alpha], settings, "alphas" if tuned else "alpha")
+        grid = self._grid(S, alphas if tuned else check_number("alpha", alpha, 0), settings)
         tuning = None
         if tuned:
             if check_choice("alpha", alpha, ("ebic", "cv")) == "ebic":
@@ -239,7 +239,7 @@ class GraphicalLasso:
         scale = alphas is None if standardize is None else standardize
         settings = Settings(penalize_diagonal, scale, tol, max_iter)
         S, sd = settings.scaled(self._S)
-        grid, gamma = self._grid(S, alphas, settings, "alphas"), check_number("gamma", gamma, 0)
+        grid, gamma = self._grid(S, alphas, settings), check_number("gamma", gamma, 0)
         check_memory(2 * len(grid) * S.size, f"A path of {len(grid):,} fits", "Give fewer alphas.")
         solutions = progress(settings.walk(S, grid), "Path", len(grid))
         fits = [self._results(found, sd, settings, gamma, None) for found in solutions]
@@ -249,7 +249,7 @@ class GraphicalLasso:
             ).warn()
         return GraphicalLassoPath(fits)
 
-    def _grid(self, S: np.ndarray, alphas: Any, settings: Settings, name: str) -> list[float]:
+    def _grid(self, S: np.ndarray, alphas: Any, settings: Settings) -> list[float]:
         """Return checked penalties in falling order."""
         if not settings.penalize_diagonal and not S.diagonal().all():
             constant = [self.names[j] for j in np.flatnonzero(S.diagonal() == 0)]
@@ -263,7 +263,7 @@ class GraphicalLasso:
             count = round(8 * math.log(1 / lowest))
             return ((largest_penalty(S) or 1.0) * np.geomspace(1, lowest, count)).tolist()
         values = np.ravel(np.array(alphas, dtype=object)).tolist()
-        grid = sorted({check_number(name, value, 0) for value in values}, reverse=True)
+        grid = sorted({check_number("Each of alphas", value, 0) for value in values}, reverse=True)
         if not grid:
             raise InputError("alphas is empty. Give at least one penalty.")
         if grid[-1] == 0 and log_determinant(S - np.diag(1e-10 * S.diagonal())) == -math.inf:

@@ -11,9 +11,11 @@ from numba.extending import intrinsic
 from hdstat.core.jit import kernel
 
 
-@intrinsic
-def _popcount(_context: Any, _word: Any) -> Any:
+def _count_bits(_context: Any, _word: Any) -> Any:
     return types.int64(types.uint64), lambda _c, builder, _s, words: builder.ctpop(words[0])
+
+
+_popcount: Any = intrinsic(_count_bits)
 
 
 @kernel

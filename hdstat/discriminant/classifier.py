@@ -110,7 +110,7 @@ class Classifier(Model):
         folds = stratified_folds(self._X, self._y, n_folds, seed)
         search = Search(method, self._X, self._y, folds, by, n_jobs)
         rule = search.rule
-        if not rule.usable and rule.n_terms:
+        if rule.stand_in:
             raise InputError(f"No rule exists at the penalties given. {remedy}".strip())
         message = (
             "" if rule.converged else "Use larger penalties, or raise max_iter if there is one."

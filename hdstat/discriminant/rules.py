@@ -22,7 +22,9 @@ class Rule:
     pairs, products : ndarray
         Two rows of column positions, and the coefficient of each pair's product.
     usable : bool
-        False if tuning must pass it over: it is empty, or stands in for one beyond a path's end.
+        False if tuning must pass it over, because it is empty or a `stand_in`.
+    stand_in : bool
+        Whether its point of the grid lies beyond the end of a path.
     converged : bool
     iterations : int
     ebic : float
@@ -35,6 +37,7 @@ class Rule:
     pairs: np.ndarray = field(default_factory=lambda: np.empty((2, 0), np.intp))
     products: np.ndarray = field(default_factory=lambda: np.empty(0))
     usable: bool = True
+    stand_in: bool = False
     converged: bool = True
     iterations: int = 0
     ebic: float = math.nan
@@ -150,7 +153,7 @@ class Method:
 
     def padded(self, path: list[Rule], width: int) -> list[Rule]:
         """Let the last rule of a path that ended early stand in for the rest of the last axis."""
-        last = replace(path[-1], usable=False) if path else self.empty(width)
+        last = replace(path[-1] if path else self.empty(width), usable=False, stand_in=True)
         return path + [last] * (self.shape[-1] - len(path))
 
     def finish(self, Z: np.ndarray, y: np.ndarray, rule: Rule, at: int) -> Rule:

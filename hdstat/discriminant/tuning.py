@@ -81,7 +81,8 @@ class Search:
 
     def _finish(self) -> tuple[int, Rule]:
         """Refine the best rule that refining leaves as it was when tuning judged it."""
-        Z, drifted = self.whole.features(self.X), []
+        Z = self.whole.features(self.X)
+        drifted: list[tuple[int, Rule]] = []
         for at in self._ranking(()).tolist():
             rough = self.whole.rules[at]
             rule = self.method.finish(Z, self.y, rough, at) if Z.size else rough

@@ -1,0 +1,213 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import hdstat as hd
+
+REFERENCE = Path(__file__).parent / "reference"
+CASES = json.loads((REFERENCE / "cases.json").read_text())["glasso"]
+
+
+def chain(n=300, p=12, seed=0):
+    """Rows whose graph joins each column to the next."""
+    return hd.datasets.simulate_classes("ar1", n, p, zeros=1, seed=seed).drop(columns="label")
+
+
+def factor_rows(n, p, seed, noise=1.0):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(n, 2)) @ rng.normal(size=(2, p)) + noise * rng.normal(size=(n, p))
+
+
+def assert_certified(result, X, penalize_diagonal=True):
+    """Recompute the duality gap with determinants."""
+    S, C, U = np.cov(X.T, bias=True), result.precision.to_numpy(), result.covariance.to_numpy()
+    bounds = result.alpha * (1 - np.eye(len(C)) * (not penalize_diagonal))
+    assert (np.abs(U - S) <= bounds + 1e-12 * np.abs(S).max()).all()
+    logdets = sum(2 * np.log(np.linalg.cholesky(M).diagonal()).sum() for M in (C, U))
+    gap = np.sum(C * S + bounds * np.abs(C)) - logdets - len(C)
+    rounding = 1e-14 * np.abs(C * S).sum() + 1e-11
+    assert -rounding <= gap <= result.duality_gap + rounding
+    assert result.duality_gap >= 0 and np.array_equal(C, C.T)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda c: f"{c['input']}-{c['rho']}")
+def test_against_r(case):
+    X = pd.read_csv(REFERENCE / case["input"])
+    result = hd.GraphicalLasso(X).fit(case["rho"], case["penalize_diagonal"])
+    expected = np.array(case["precision"])
+    assert abs(result.objective - case["objective"]) < 1e-7 * X.shape[1]
+    assert_allclose(result.precision, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
+    assert result.n_edges == case["edges"] == len(result.edges)
+    assert_certified(result, X.to_numpy(), case["penalize_diagonal"])
+
+
+@given(
+    st.integers(3, 40),
+    st.integers(2, 45),
+    st.sampled_from([0.01, 0.1, 0.5, 2.0]),
+    st.booleans(),
+    st.sampled_from([1e-2, 1e-5, 1e-12]),
+)
+def test_the_stated_gap_bounds_the_true_one(n, p, alpha, diagonal, tol):
+    X = factor_rows(n, p, n * p)
+    result = hd.GraphicalLasso(X).fit(alpha, diagonal, tol=tol)
+    assert result.converged and result.duality_gap <= tol * p
+    assert_certified(result, X, diagonal)
+
+
+@pytest.mark.parametrize("diagonal", [True, False])
+@pytest.mark.parametrize("kind", ["nearly singular", "tiny penalty", "mixed units", "copies"])
+def test_ill_conditioned_input_converges(kind, diagonal):
+    X, alpha = {
+        "nearly singular": (factor_rows(60, 20, 1, noise=1e-4), 1e-3),
+        "tiny penalty": (factor_rows(10, 25, 2), 1e-4),
+        "mixed units": (factor_rows(30, 20, 3) * np.geomspace(1e-3, 1e3, 20), 0.1),
+        "copies": (np.tile(factor_rows(30, 6, 4), 3), 0.01),
+    }[kind]
+    result = hd.GraphicalLasso(X).fit(alpha, diagonal)
+    assert result.converged
+    assert_certified(result, X, diagonal)
+
+
+def test_separate_blocks_and_a_path_across_their_merging():
+    rng = np.random.default_rng(0)
+    X = np.hstack([factor_rows(200, size, size) for size in (50, 30, 25, 3, 2)])
+    X = rng.permutation(np.hstack([X, rng.normal(size=(200, 20))]), axis=1)
+    X /= X.std(axis=0)
+    path = hd.GraphicalLasso(X).fit_path([0.1, 0.9, 0.3, 0.5])
+    assert path.alphas.tolist() == [0.9, 0.5, 0.3, 0.1]
+    assert path.table["n_edges"].is_monotonic_increasing
+    for fit in path:
+        assert_certified(fit, X)
+        assert_allclose(fit.precision, hd.GraphicalLasso(X).fit(fit.alpha).precision, atol=1e-5)
+
+
+def test_no_penalty_gives_the_inverse():
+    X = chain()
+    assert_allclose(hd.GraphicalLasso(X).fit(0).precision, np.linalg.inv(X.cov(ddof=0)), atol=1e-10)
+    with pytest.raises(hd.InputError, match="singular"):
+        hd.GraphicalLasso(X.head(5)).fit(0)
+
+
+def test_likelihood_and_ebic():
+    X = chain() * np.arange(1, 13)
+    result = hd.GraphicalLasso(X).fit(0.2, standardize=True, gamma=0.3)
+    llf = stats.multivariate_normal(X.mean(), np.linalg.inv(result.precision)).logpdf(X).sum()
+    edges = result.n_edges
+    assert_allclose(result.llf, llf)
+    assert_allclose(result.ebic, -2 * llf + (24 + edges) * np.log(300) + 1.2 * edges * np.log(12))
+
+
+def test_ebic_finds_the_chain_and_cv_predicts():
+    X, new = chain(n=400, p=30), chain(n=4000, p=30, seed=1)
+    model = hd.GraphicalLasso(X)
+    by_ebic, by_cv = model.fit(), model.fit("cv")
+    assert (np.diag(by_ebic.precision, 1) > 0).all() and by_ebic.n_edges < by_cv.n_edges
+    assert by_ebic.alpha == model.fit_path().table["ebic"].idxmin()
+
+    def loss(C):
+        return np.sum(np.asarray(C) * new.cov().to_numpy()) - np.linalg.slogdet(C)[1]
+
+    assert loss(by_cv.precision) < min(loss(by_ebic.precision), loss(np.linalg.inv(X.cov())))
+
+
+@pytest.mark.parametrize("alpha", ["ebic", "cv"])
+def test_tuned_fit_ignores_order_origin_and_units(alpha):
+    X, units = chain(), np.geomspace(1e-5, 1e5, 12)
+    plain = hd.GraphicalLasso(X).fit(alpha)
+    moved = hd.GraphicalLasso(((X + 100) * units).sample(frac=1, random_state=0)).fit(alpha)
+    assert_allclose(moved.precision * np.outer(units, units), plain.precision, atol=1e-8)
+    again = hd.GraphicalLasso(X).fit(plain.alpha, standardize=True)
+    assert_allclose(again.precision, plain.precision)
+
+
+def test_workers_give_the_same_answer():
+    import joblib
+
+    with joblib.parallel_config("threading"):
+        shared = hd.GraphicalLasso(chain()).fit("cv", n_jobs=2)
+    pd.testing.assert_frame_equal(shared.tuning, hd.GraphicalLasso(chain()).fit("cv").tuning)
+
+
+def test_containers_formulas_and_missing_values():
+    X = chain()
+    expected = hd.GraphicalLasso(X.iloc[1:]).fit(0.1).precision
+    holed = X.assign(x2=X["x2"].mask(X.index == 0))
+    for model in (
+        hd.GraphicalLasso(holed.convert_dtypes()),
+        hd.GraphicalLasso(pl.from_pandas(holed)),
+        hd.GraphicalLasso(holed.to_numpy()),
+        hd.GraphicalLasso.from_formula("~ . - id", holed.assign(id=X.index)),
+    ):
+        result = pickle.loads(pickle.dumps(model.fit(0.1)))
+        pd.testing.assert_frame_equal(result.precision, expected)
+        assert result.summary().facts["Rows dropped (missing)"] == 1
+    shuffled = X.iloc[1:].cov(ddof=0).iloc[::-1]
+    assert_allclose(hd.GraphicalLasso.from_covariance(shuffled).fit(0.1).precision, expected)
+
+
+def test_an_indefinite_kendall_matrix_is_refused_until_repaired():
+    R = np.sin(np.pi / 2 * hd.covariance.kendall_tau(factor_rows(12, 30, 0)))
+    with pytest.raises(hd.InputError, match=r"not positive semidefinite.*nearest_psd"):
+        hd.GraphicalLasso.from_covariance(R)
+    for method in ("clip", "sup"):
+        repaired = hd.covariance.nearest_psd(R, method)
+        assert hd.GraphicalLasso.from_covariance(repaired).fit(0.05).converged
+
+
+def test_constant_column():
+    model = hd.GraphicalLasso(chain().assign(flat=0.1))
+    for result in (model.fit(0.1), model.fit("cv")):
+        assert np.count_nonzero(result.precision["flat"]) == 1 and "'flat'" in str(result.summary())
+    with pytest.raises(hd.InputError, match="'flat'"):
+        model.fit(0.1, penalize_diagonal=False)
+
+
+def test_an_unfinished_fit_warns_once():
+    with pytest.warns(hd.ConvergenceWarning, match="max_iter") as caught:
+        result = hd.GraphicalLasso(factor_rows(20, 30, 0)).fit(0.05, max_iter=2)
+    assert len(caught) == 1 and not result.converged
+    assert result.summary().facts["Converged"] == "NO"
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda X: hd.GraphicalLasso(X).fit(-1), "alpha"),
+        (lambda X: hd.GraphicalLasso(X).fit("aic"), "'ebic', 'cv'"),
+        (lambda X: hd.GraphicalLasso(X).fit([0.1, 0.2]), "alpha"),
+        (lambda X: hd.GraphicalLasso(X).fit_path([]), "empty"),
+        (lambda X: hd.GraphicalLasso(X.head(1)), "2 complete rows"),
+        (lambda X: hd.GraphicalLasso(X.assign(x3=np.inf)), r"'x3'.*infinite"),
+        (lambda X: hd.GraphicalLasso(X.astype({"x3": str})), r"'x3'.*text"),
+        (lambda X: hd.GraphicalLasso(np.zeros((2, 150_000))), "GB"),
+        (lambda X: hd.GraphicalLasso.from_covariance(X), "square"),
+        (lambda X: hd.GraphicalLasso.from_covariance(np.triu(X.cov())), "not symmetric"),
+        (lambda X: hd.GraphicalLasso.from_covariance(X.cov()).fit(), "nobs"),
+        (lambda X: hd.GraphicalLasso.from_covariance(X.cov(), 300).fit("cv"), "needs the rows"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(hd.InputError, match=message):
+        call(chain())
+
+
+def test_summary_and_plots_keep_users_text_as_text():
+    model = hd.GraphicalLasso(chain().rename(columns={"x1": r"<b>$\oops{$"}))
+    result = model.fit()
+    assert "&lt;b&gt;" in result.summary().as_html() and "<b>" not in result.summary().as_html()
+    assert max(map(len, str(result.summary()).splitlines())) <= 80
+    result.plot_diagnostics().canvas.draw()
+    model.fit_path().plot().figure.canvas.draw()
+    empty = model.fit(100.0)
+    assert empty.edges.empty and "0 of 66" in str(empty.summary())
+    empty.plot_diagnostics().canvas.draw()

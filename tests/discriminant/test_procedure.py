@@ -1,0 +1,202 @@
+"""What all classifiers share: screening, tuning, the error estimate, priors and input."""
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from sklearn import metrics
+
+import hdstat as hd
+from hdstat.discriminant import FAIR, GLDA, LPD, ROAD, Scout, SparseLogistic, compare_classifiers
+
+KINDS = [hd.SparseLDA, hd.Quadro, GLDA, FAIR, Scout, LPD, ROAD, SparseLogistic]
+
+
+def sample(n=(40, 25), p=20, design="both", seed=0):
+    frame = hd.datasets.simulate_classes(design, n, p, seed=seed)
+    return frame.pop("label"), frame
+
+
+@pytest.mark.parametrize("tune", ["cv", "ebic"])
+def test_held_out_scores_are_those_of_a_hand_written_nested_loop(tune):
+    y, X = sample(seed=3)
+    grid = [{"rho": rho, "lam": 0} for rho in (3.0, 0.2, 0.01)]
+    result = hd.SparseLDA(y, X, screen=8, priors="equal").fit(
+        tune, rho=[3.0, 0.2, 0.01], lam=0, n_folds=4
+    )
+    fold, positive = result.held_out["fold"], y == "B"
+
+    def fit(rows, point):
+        return hd.SparseLDA(y[rows], X[rows], screen=8, priors="equal").fit(**point)
+
+    def criterion(outer, point):
+        if tune == "ebic":
+            return fit(fold != outer, point).ebic
+        inner = [k for k in range(4) if k != outer]
+        scores = pd.concat(
+            [fit(~fold.isin([outer, k]), point).decision_function(X[fold == k]) for k in inner]
+        )
+        margin = scores.where(positive, -scores)
+        losses = (margin < 0, np.logaddexp(0, -margin))
+        return tuple(round(loss.groupby(y).mean().mean(), 10) for loss in losses)
+
+    for outer in range(4):
+        best = min(grid, key=lambda point: criterion(outer, point))
+        expected = fit(fold != outer, best).decision_function(X[fold == outer])
+        assert_allclose(result.held_out["score"][fold == outer], expected, atol=0.02)
+
+
+@pytest.mark.parametrize("kind", [hd.SparseLDA, hd.Quadro])
+def test_screening_noise_does_not_flatter_the_error(kind):
+    X, y = np.random.default_rng(0).normal(size=(60, 3000)), np.arange(60) % 2
+    result = kind(y, X, screen=15).fit()
+    screened_once = kind(y, X[:, [int(name[1:]) - 1 for name in result.screened]]).fit()
+    assert screened_once.error < 0.25 and result.error > 0.33
+    assert "not clearly better" in " ".join(result.summary().notes)
+    assert np.abs(result.predict_proba()[1] - 0.5).mean() < 0.15
+
+
+def test_screening_is_by_welch_t():
+    y, X = sample(p=60)
+    t = stats.ttest_ind(X[y == "A"], X[y == "B"], equal_var=False).statistic
+    assert set(GLDA(y, X, screen=12).fit().screened) == set(X.columns[np.argsort(-abs(t))[:12]])
+
+
+def test_held_out_measures():
+    y, X = sample()
+    result = GLDA(y, X).fit()
+    rows = result.held_out
+    assert rows["actual"].equals(y.rename("actual"))
+    assert_allclose(result.confusion, metrics.confusion_matrix(y, rows["predicted"]))
+    assert_allclose(result.error, np.mean(rows["predicted"] != y))
+    assert_allclose(result.auc, metrics.roc_auc_score(y, rows["score"]))
+    wilson = stats.binomtest(round(65 * result.error), 65).proportion_ci(0.9, "wilson")
+    assert_allclose(result.error_conf_int(0.1), wilson)
+    scores = rows.groupby("actual")["score"]
+    within = scores.var(ddof=0) @ scores.size() / 65
+    assert_allclose(result.rayleigh_quotient, np.ptp(scores.mean()) ** 2 / within)
+    balanced = GLDA(y, X, priors="equal").fit()
+    accuracy = metrics.balanced_accuracy_score(y, balanced.held_out["predicted"])
+    assert_allclose(balanced.error, 1 - accuracy)
+
+
+def test_calibration_improves_the_probabilities_and_changes_no_class():
+    (y, X), (labels, new) = sample(80, 1000, "variance"), sample(600, 1000, "variance", seed=1)
+    result = Scout(y, X, screen=40).fit()
+    calibrated, raw = result.predict_proba(new), result.predict_proba(new, calibrate=False)
+    assert metrics.log_loss(labels, calibrated) < metrics.log_loss(labels, raw)
+    assert calibrated.idxmax(axis=1).tolist() == result.predict(new).tolist()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("n", [(30, 30), (40, 20)])
+def test_origin_units_order_labels_and_redundant_columns_do_not_matter(kind, n):
+    (y, X), rng = sample(n, 70), np.random.default_rng(0)
+    plain = kind(y, X, screen=10).fit()
+    moved = (X + rng.normal(0, 100, 70)) * rng.choice([-1, 1], 70) * 10 ** rng.uniform(-6, 6, 70)
+    moved = moved.sample(frac=1, axis=1, random_state=0).sample(frac=1, random_state=0)
+    moved = moved.assign(flat=0.1, copy=3 - 2 * moved[plain.selected[0]])
+    result = kind(y.map({"A": "yes", "B": "no"}), moved, screen=10).fit()
+    assert result.penalties == plain.penalties and set(result.selected) == set(plain.selected)
+    assert_allclose(
+        -result.decision_function(moved).sort_index(), plain.decision_function(), atol=1e-4
+    )
+    assert (result.model.constant, result.model.aliased) == (["flat"], ["copy"])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_priors_move_the_cut_towards_the_least_error(kind):
+    (y, X), (labels, new) = sample(300, design="variance"), sample((3600, 400), 20, "variance", 1)
+    options = {"ratio": 1, "diagonal_weight": 1} if kind is hd.Quadro else {}
+    fits = [kind(y, X, screen=5, priors=p).fit(**options) for p in (None, {"B": 0.1, "A": 0.9})]
+    even, informed = (np.mean(fit.predict(new) != labels) for fit in fits)
+    assert informed < 0.11 and informed < even - 0.08
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_smallest_classes_and_a_perfect_separator(kind):
+    y, X = sample((9, 5), 20)
+    X = X.assign(rare=np.eye(14)[0], tell=(y == "B") * 1.0)
+    result = kind(y, X, screen=6).fit()
+    # A pseudo-inverse is blind to directions without within-class spread.
+    assert kind is GLDA or result.predict(X).tolist() == y.tolist()
+    assert np.isfinite(result.held_out["score"]).all()
+    assert np.isfinite(result.predict_proba()).all(axis=None)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_lone_column_that_is_constant_in_some_folds(kind):
+    result = kind(np.arange(12) % 2, np.eye(12)[0]).fit()
+    assert 0 <= result.error <= 1 and result.summary().facts["Columns screened in"] == "1 of 1"
+
+
+def test_predictions_keep_the_users_labels_and_index():
+    y, X = sample()
+    for labels in ([7, 3], [True, False], ["sick", "well"]):
+        result = GLDA(y.map(dict(zip("AB", labels, strict=True))), X).fit()
+        new = X.iloc[[0, 1, -1]].set_axis(list("pqq"))
+        assert result.predict(new).dtype == pd.Series(labels).dtype
+        assert list(result.predict_proba(new)) == sorted(labels)
+        new.iloc[1, 0] = np.nan
+        assert result.predict(new).isna().tolist() == [False, True, False]
+        assert result.predict(new).index.tolist() == list("pqq") and result.predict(X.head(0)).empty
+
+
+@pytest.mark.parametrize("kind", [hd.SparseLDA, hd.Quadro])
+def test_workers_give_the_same_answer(kind):
+    model = kind(*sample(), screen=6)
+    with joblib.parallel_config("threading"):
+        shared = model.fit(n_jobs=2).held_out
+    pd.testing.assert_frame_equal(shared, model.fit().held_out, check_exact=True)
+    assert not model.fit(seed=1).held_out["fold"].equals(shared["fold"])
+
+
+def test_comparison_uses_the_same_folds():
+    data = hd.datasets.simulate_classes("covariance", 120, 20)
+    table = compare_classifiers("label ~ .", data, screen=10, n_folds=3)
+    assert len(table) == 9 and table["error"].idxmin() in ("Quadro", "Logistic (products)")
+    assert table["se_vs_best"].min() == 0
+    alone = FAIR.from_formula("label ~ .", data, screen=10).fit(n_folds=3)
+    assert table.loc["FAIR", "error"] == alone.error
+    reseeded = alone.model.fit(seed=5)
+    assert reseeded.auc != alone.auc
+    assert hd.compare(alone, reseeded)["auc"].tolist() == [alone.auc] * 2
+    with pytest.raises(hd.InputError, match="same rows"):
+        hd.compare(alone, FAIR.from_formula("label ~ .", data.iloc[1:]).fit())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda y, X: hd.SparseLDA(y.mask(y.index < 9, "C"), X), r"two classes.*'A', 'B', 'C'"),
+        (lambda y, X: hd.Quadro(y[:43], X[:43]), "'B' of 'label' has only 3"),
+        (lambda y, X: hd.SparseLDA(y, (y == "A") * 1.0), "constant within each class"),
+        (lambda y, X: hd.SparseLDA(y, X * 0), "No predictor varies"),
+        (lambda y, X: hd.SparseLDA(y, X, screen=0), "screen"),
+        (lambda y, X: hd.SparseLDA(y, X, priors=[0.5, 0.6]), "sum to 1"),
+        (lambda y, X: hd.SparseLDA(y, X, priors=[0, 1]), "priors"),
+        (lambda y, X: hd.SparseLDA(y, X, priors=0.3), "each of 'A', 'B'"),
+        (lambda y, X: hd.SparseLDA(y, X, priors={"A": 0.5, "b": 0.5}), "classes are 'A', 'B'"),
+        (lambda y, X: hd.SparseLDA(y, X).fit("aic"), "tune"),
+        (lambda y, X: hd.SparseLDA(y, X).fit(rho=0), "rho"),
+        (lambda y, X: hd.SparseLDA(y, X).fit(lam=[]), "lam is empty"),
+        (lambda y, X: hd.SparseLDA(y, X).fit(n_folds=2), "n_folds"),
+        (lambda y, X: hd.Quadro(y, X).fit(kurtosis=-1), "kurtosis"),
+        (lambda y, X: hd.Quadro(y, X).fit(moments="huber"), "moments"),
+        (lambda y, X: GLDA(y, X).fit().plot_tuning(), "not tuned"),
+        (lambda y, X: compare_classifiers("y ~ .", X.assign(y=y), ["SVM"]), "'SparseLDA'"),
+        (lambda y, X: hd.datasets.simulate_classes("both", p=5), "p must"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(hd.InputError, match=message):
+        call(*sample())
+
+
+@pytest.mark.parametrize("kind", [hd.SparseLDA, hd.Quadro])
+def test_an_oversized_problem_is_refused_with_the_way_out(kind):
+    X = np.random.default_rng(0).normal(size=(10, 100_000))
+    with pytest.raises(hd.InputError, match=r"GB.*screen="):
+        kind(np.arange(10) % 2, X, screen=None).fit()
