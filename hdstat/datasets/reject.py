@@ -158,7 +158,8 @@ def simulate_ledger(
         "low_rate" (4% rejected); "hard_cutoff" (the known style is hardly ever accepted); or
         "credit" (one application for each account).
     control_share : float
-        The share of accounts in group B, whose purchases are all accepted.
+        The share of accounts in group B, whose purchases are all accepted. At 0 the columns
+        in_group_b and would_reject are left out.
     truth : bool
         Whether to add true_fraud, true_intent and true_first, which no analyst has.
     world : int
@@ -192,6 +193,5 @@ def simulate_ledger(
     rows_each = _PURCHASES * (1 + 0.9 * market.reject_rate * (1 - share)) if market.repeat else 1
     rng = np.random.default_rng([place, check_count("seed", seed, 0), 1])
     frame = _play(setting, round(n_rows / rows_each), share, rng)
-    if check_flag("truth", truth):
-        return frame
-    return frame.drop(columns=["true_fraud", "true_intent", "true_first"])
+    hidden = [] if check_flag("truth", truth) else ["true_fraud", "true_intent", "true_first"]
+    return frame.drop(columns=hidden + ([] if share else ["in_group_b", "would_reject"]))

@@ -8,13 +8,14 @@ import numpy as np
 
 from hdstat.solvers import newton
 
-RIDGE = 0.1  # on whitened columns: it matters only where a slice is separated
-LOOSE = 0.01
+RIDGE = 1e-4  # on whitened columns: it matters only where a slice is separated
+LOOSE = 1e-3
 
 _CELLS_IN_CACHE = 2**16
 _MOST_STEPS = 12
-# A step that starts within this Newton decrement ends within about a tenth of it.
-_LAST_STEP = 0.5
+# A step that starts within this Newton decrement ends within about a tenth of it. On fewer rows
+# than _MANY_ROWS, a single changed decision shows in the NPV, so the fits go further.
+_LAST_STEP, _MANY_ROWS = 0.5, 100_000
 
 
 def _sweep(
@@ -64,6 +65,7 @@ def fit_slices(Z: np.ndarray, y: np.ndarray, spans: np.ndarray, start: np.ndarra
     beta, curvature = start.copy(), np.zeros(len(Z), dtype=Z.dtype)
     active, last = np.arange(len(spans)), np.full(len(spans), np.inf)
     stalled: list[int] = []
+    enough = _LAST_STEP * np.clip(len(Z) / _MANY_ROWS, 0.02, 1) ** 2
     hessians, refresh = np.empty((len(spans), Z.shape[1], Z.shape[1])), True
     for _ in range(_MOST_STEPS):
         with np.errstate(over="ignore", under="ignore"):
@@ -78,7 +80,7 @@ def fit_slices(Z: np.ndarray, y: np.ndarray, spans: np.ndarray, start: np.ndarra
         stalled += active[~falling].tolist()
         refresh = bool(((decrement > 20) | (decrement > 0.2 * last[active]))[falling].any())
         last[active] = decrement
-        active = active[falling & (decrement > _LAST_STEP)]
+        active = active[falling & (decrement > enough)]
         if not len(active):
             break
     for cell in [*stalled, *active]:

@@ -92,7 +92,7 @@ class _Exporter:
             if name in self.woe:
                 term, values = self.woe[name]
                 seen = np.flatnonzero(values[:-2])
-                levels = _levels([term.levels[i] for i in seen])
+                levels = _levels([term.levels[i] for i in seen.tolist()])
                 at = self.add({"column": term.column, "levels": levels, "open": True})
                 return [_part([at], [], np.outer(beta, np.r_[values[seen], values[-2:]]))]
             if isinstance(self.encoder, TermEncoder) and name not in self.encoder.plain:

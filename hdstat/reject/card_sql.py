@@ -74,7 +74,8 @@ def _lookup(factors: Sequence[dict[str, Any]], weights: np.ndarray) -> str:
 
 
 def _term(term: dict[str, Any], factors: Sequence[dict[str, Any]], score: int) -> str:
-    pieces, masked = [], {}
+    pieces = []
+    masked: dict[str, None] = {}
     for part in term["parts"]:
         own = [factors[i] for i in part["factors"]]
         weight = _lookup(own, np.array(part["weights"][score], dtype=float))
@@ -91,18 +92,17 @@ def _reason(terms: Terms, rank: int) -> str:
     """Pick the term whose excess over its baseline has this rank, in the deciding score."""
     options = []
     for i, (name, baseline) in enumerate(zip(terms.names, terms.baselines, strict=True)):
-        each = [f"d.c{i}_{k + 1} - {sql_number(value)}" for k, value in enumerate(baseline)]
-        excess = f"CASE WHEN d.stage = 2 THEN {each[-1]} ELSE {each[0]} END"
-        excess = excess if each[1:] else each[0]
-        options.append(f"SELECT {i} AS place, {_literal(name)} AS term, {excess} AS excess")
+        each = [f"d.c{i}_{k} - {sql_number(v)} AS e{k}" for k, v in enumerate(baseline, 1)]
+        options.append(f"SELECT {i} AS place, {_literal(name)} AS term, {', '.join(each)}")
     if not options:
         return "NULL"
     while len(options) > 1:  # SQLite allows 500 terms in one compound SELECT
         groups = [options[i : i + 200] for i in range(0, len(options), 200)]
         options = [f"SELECT * FROM ({' UNION ALL '.join(group)}) AS u" for group in groups]
-    choice = f"FROM ({options[0]}) AS r WHERE excess > 0 ORDER BY excess DESC, place"
-    pick = f"SELECT term {choice} LIMIT 1 OFFSET {rank}"
-    return f"CASE WHEN d.reject = 1 AND d.stage > 0 THEN ({pick}) END"
+    excess = f"CASE WHEN d.stage = 2 THEN e{len(terms.intercepts)} ELSE e1 END"
+    ranked = f"SELECT place, term, {excess} AS excess FROM ({options[0]}) AS e"
+    pick = f"SELECT term FROM ({ranked}) AS r WHERE excess > 0 ORDER BY excess DESC, place"
+    return f"CASE WHEN d.reject = 1 AND d.stage > 0 THEN ({pick} LIMIT 1 OFFSET {rank}) END"
 
 
 def _decisions(terms: Terms) -> tuple[str, str, list[str]]:
@@ -155,9 +155,12 @@ def select(
     outputs.append(f"{base} - {slope} * score1 AS points")
     outputs += [f"{_reason(terms, rank)} AS reason{rank + 1}" for rank in range(reasons)]
     source, line = ".".join(map(identifier, table)), ",\n    "
+    carried = "*" if reasons else ", ".join([*(f"k{i}" for i in range(len(keep))), "amount"])
+    # Unless the scores are materialised, SQLite computes them afresh at each mention.
     return (
         f"WITH hdstat_terms AS (\n  SELECT\n    {line.join(inputs)}\n  FROM {source} AS t\n),\n"
-        f"hdstat_scores AS (\n  SELECT *,\n    {line.join(totals)}\n  FROM hdstat_terms\n),\n"
+        f"hdstat_scores AS MATERIALIZED (\n  SELECT {carried},\n    {line.join(totals)}\n"
+        f"  FROM hdstat_terms\n),\n"
         f"hdstat_decisions AS (\n  SELECT *,\n    {reject} AS reject,\n    {stage} AS stage\n"
         f"  FROM hdstat_scores\n)\nSELECT\n    {line.join(outputs)}\nFROM hdstat_decisions AS d"
     )

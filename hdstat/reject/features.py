@@ -101,8 +101,8 @@ def from_formula(
     design = replace(design, formula=formula) if isinstance(formula, str) else design
     if not lazy:
         at = [design.names.index(term.name) for term in woe]
-        batches = Parts([make_batch(book, design.sample.complete, design.X, min_amount, at)])
-        return Features(design, batches, woe, leaks)
+        batch = make_batch(book, design.sample.complete, design.X, min_amount, at)
+        return Features(design, Parts([batch]), woe, leaks)
     columns = [*roles.columns.values(), *used, *(term.column for term in woe)]
     job = without_rows(design), roles, woe, min_amount
     batches, _ = by_account(

@@ -130,7 +130,7 @@ def _meat(batch: Batch, stage: Stage) -> np.ndarray:
 
 def _curvature(batch: Batch, stage: Stage) -> tuple[np.ndarray, int]:
     weights, chance = stage.target(batch)[1], special.expit(batch.X @ stage.beta)
-    accounts = np.count_nonzero(np.bincount(batch.scored.account[weights > 0]))
+    accounts = int(np.count_nonzero(np.bincount(batch.scored.account[weights > 0])))
     return newton.gram(batch.X, weights * chance * (1 - chance)), accounts
 
 

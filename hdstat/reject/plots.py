@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from hdstat.core import plotting
 from hdstat.core.plotting import DATA, FIT, GUIDE, literal
@@ -31,6 +31,11 @@ def diagnostics(result: RejectResults) -> Figure:
     return plotting.panels([*first, partial(scores, result), partial(last, result)])
 
 
+def _percent(axis: Any) -> None:
+    axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(PercentFormatter(1))
+
+
 def _money(ax: Axes) -> None:
     if max(map(abs, ax.get_ylim())) > 1000:
         ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
@@ -45,7 +50,7 @@ def profit(result: RejectResults, ax: Axes | None, curve: Any = None) -> Axes:
     ax.plot(found.reject_rate, found.npv, "o", color=FIT, label="This model")
     old = result.model.ledger.reject_rate, found.incumbent_npv
     ax.plot(*old, "s", color=GUIDE, label="Current system, as earned")
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    _percent(ax.xaxis)
     _money(ax)
     return ax
 
@@ -59,7 +64,7 @@ def gains(result: RejectResults, ax: Axes | None, curve: Any = None) -> Axes:
     ax.plot(rate, rate, ":", color=GUIDE, label="At random")
     ax.axvline(result.evaluation.reject_rate, color=FIT, lw=1, label="Cut-off")
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+        _percent(axis)
     ax.legend(frameon=False)
     return ax
 

@@ -45,7 +45,7 @@ class StageResults(WaldResults, LikelihoodCriteria):
         self._stage, self._beta = stage, stage.beta
 
     @cached_property
-    def _cov(self) -> np.ndarray:  # type: ignore[override]
+    def _cov(self) -> np.ndarray:
         return clustered_cov(self.model._batches, self._stage)
 
     @property
@@ -368,7 +368,7 @@ class ExpectedLossResults(RejectResults):
         super().__init__(model, fit, "Expected-loss reject inference")
 
     @cached_property
-    def _cov(self) -> np.ndarray:  # type: ignore[override]
+    def _cov(self) -> np.ndarray:
         model = self.model
         return methods.expected_loss_cov(model._batches, self._fit, model.calibration.gamma)
 

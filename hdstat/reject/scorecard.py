@@ -59,7 +59,7 @@ class Scorecard(Scorer):
             np.array(document["intercepts"], dtype=float),
             [term["name"] for term in document["terms"]],
             np.array([term["baseline"] for term in document["terms"]], float).reshape(-1, scores),
-            Rule(*(float(rule[name]) for name in card_format.CUTOFFS), rule["margin"]),
+            Rule(**{k: float(rule[k]) for k in card_format.CUTOFFS}, margin=rule["margin"]),
             document["amount"]["column"],
             document["amount"]["minimum"],
             tuple(document["points"][name] for name in ("base", "odds", "double")),

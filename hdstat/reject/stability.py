@@ -43,6 +43,6 @@ def stability_index(
     seen = np.bincount(cells, minlength=count * size).reshape(count, size)
     used = (expected > 0) | seen.any(axis=0)
     # Half a row in each bin keeps the logarithm finite.
-    expected, seen = expected[used] + 0.5, seen[:, used] + 0.5
-    old, new = expected / expected.sum(), seen / seen.sum(axis=1, keepdims=True)
+    old, new = expected[used] + 0.5, seen[:, used] + 0.5
+    old, new = old / old.sum(), new / new.sum(axis=1, keepdims=True)
     return ((new - old) * np.log(new / old)).sum(axis=1)

@@ -165,7 +165,7 @@ def invert(hessian: np.ndarray) -> tuple[np.ndarray, bool]:
 def _runs_off(decrements: list[float], tol: float) -> bool:
     """Tell whether the optimum is at infinity, where each step gains 1/e of the one before."""
     last = np.array(decrements[-4:])
-    if len(last) < 4 or last[-1] > 1e4 * tol:
+    if len(last) < 4 or last[-1] > np.clip(1e-7, 100 * tol, 1e4 * tol):
         return False
     return bool(((last[1:] > 0.25 * last[:-1]) & (last[1:] < 0.5 * last[:-1])).all())
 
