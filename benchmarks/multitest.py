@@ -1,10 +1,14 @@
 """Time hd.PFA and hd.POET beside the peers, from the data to the q-values.
 
-Usage: python benchmarks/multitest.py [WORKLOAD ...] [--rscript PATH] [--no-peers]
+Usage: python benchmarks/multitest.py [WORKLOAD ...] [--peers-python PATH] [--rscript PATH]
+                                      [--no-peers]
 
-R peers: limma, sva and jsonlite. sva finds hidden factors, and limma then tests given them. limma
-alone and scipy's t test ignore the factors: they show the cost of the simpler, weaker analysis.
-Discoveries are at an FDR of 0.10, in one simulated data set. Absent peers are reported as such.
+Python peers: pip install poet-estimator scipy pandas
+R peers: limma, sva and jsonlite. Absent peers are reported as such.
+
+sva finds hidden factors, and limma then tests given them. limma alone and scipy's t test ignore
+the factors: they show the cost of the simpler, weaker analysis. An answer is the number of true /
+false discoveries at an FDR of 0.10, or the norm of a covariance. Memory includes the data itself.
 """
 
 import argparse
@@ -29,7 +33,8 @@ class Workload(NamedTuple):
     missing: float = 0.0
 
 
-EVERY_PEER = ("sva", "limma", "scipy")
+IN_R = ("sva", "limma")
+EVERY_PEER = (*IN_R, "scipy")
 WORKLOADS = {
     "small": Workload(100, 1000, peers=EVERY_PEER),
     "small_poet": Workload(100, 1000, "plug-in POET"),
@@ -38,7 +43,8 @@ WORKLOADS = {
     "missing": Workload(100, 20_000, peers=("limma",), missing=0.03),
     "genome": Workload(100, 500_000, peers=("limma", "scipy")),
     "marginal": Workload(1000, 20_000, "marginal"),
-    "covariance": Workload(100, 1000, "POET"),
+    "covariance": Workload(100, 1000, "POET, k = 3, C = 0.5", ("poet-estimator",)),
+    "covariance_default": Workload(100, 1000, "POET"),
     "covariance_wide": Workload(100, 6000, "POET"),
 }
 
@@ -65,19 +71,25 @@ def read(file):
 
 
 def contender(name, job, group, values):
-    """Return the call that gives one package's q-values, or nothing for a covariance."""
+    """Return the call that gives one package's q-values, or its covariance matrix."""
     if name == "scipy":
         from scipy import stats
 
         return lambda: stats.false_discovery_control(
             stats.ttest_ind(values[group == 1], values[group == 0]).pvalue
         )
+    if name == "poet-estimator":
+        from poet.poet import POET
+
+        return lambda: POET(values.T.copy(), 3, 0.5, "soft", "vad").SigmaY
     import hdstat as hd
 
     data = pd.DataFrame({"group": np.where(group, "treated", "control")})
     frame = pd.DataFrame(values, columns=[f"g{j}" for j in range(values.shape[1])], copy=False)
     if job == "POET":
-        return lambda: hd.POET(frame).fit() and None
+        return lambda: hd.POET(frame).fit().covariance
+    if job.startswith("POET"):
+        return lambda: hd.POET(frame).fit(3, 0.5).covariance
     if job == "marginal":
         return lambda: hd.PFA.from_marginal(group, frame).fit().qvalues
     method = "poet" if job == "plug-in POET" else None
@@ -87,26 +99,22 @@ def contender(name, job, group, values):
 def run(name, work, file):
     group, true, values = read(file)
     call = contender(name, work.job, group, values)
-    call()
-    tracemalloc.start()
-    call()
-    memory = 1 + tracemalloc.get_traced_memory()[1] / values.nbytes
-    tracemalloc.stop()
+    memory = np.nan
+    if name == "hdstat":
+        call()
+        tracemalloc.start()
+        call()
+        memory = 1 + tracemalloc.get_traced_memory()[1] / values.nbytes
+        tracemalloc.stop()
 
     def answers():
-        q = call()
-        marked = np.zeros_like(true) if q is None else np.asarray(q) <= 0.1
-        return {
-            "true": int(marked[true].sum()),
-            "false": int(marked[~true].sum()),
-            "memory": memory,
-        }
+        found = np.asarray(call())
+        if found.ndim == 2:
+            return {"answer": f"norm {np.linalg.norm(found):.6f}", "memory": memory}
+        marked = found <= 0.1
+        return {"answer": f"{marked[true].sum()} / {marked[~true].sum()}", "memory": memory}
 
     measure(answers, name)
-
-
-def found(record):
-    return f"{record['true']:,} / {record['false']:,}"
 
 
 def compare(name, file, options):
@@ -116,20 +124,20 @@ def compare(name, file, options):
     if "failed" in ours:
         sys.exit(f"{name}: {ours['failed']}")
     own = [name, f"{work.n:,} x {work.p:,}", f"{ours['seconds']:.3g}", f"{ours['memory']:.1f}"]
-    own.append("" if work.job == "POET" else found(ours))
+    own.append(ours["answer"])
     peers = () if options.no_peers else work.peers
     if not peers:
         show(*own, *[""] * 4)
     for peer in peers:
         python = [options.peers_python, __file__, name, "--run", peer, file]
         theirs = launch(
-            python if peer == "scipy" else [options.rscript, HERE / "multitest_peers.R", peer, file]
+            [options.rscript, HERE / "multitest_peers.R", peer, file] if peer in IN_R else python
         )
         if "failed" in theirs:
             show(*own, peer, theirs["failed"], "", "")
         else:
             times = f"{theirs['seconds']:.3g}", f"{theirs['seconds'] / ours['seconds']:.1f}"
-            show(*own, f"{peer} {theirs['version']}", *times, found(theirs))
+            show(*own, f"{peer} {theirs['version']}", *times, theirs["answer"])
 
 
 def main():
@@ -145,8 +153,8 @@ def main():
     if options.run:
         return run(options.run[0], WORKLOADS[options.workloads[0]], options.run[1])
     print(machine(), "\n")
-    ours = "Workload", "n x p", "hdstat, s", "Memory over data's", "True / false"
-    show(*ours, "Peer", "Peer, s", "Ratio", "Peer's true / false", header=True)
+    ours = "Workload", "n x p", "hdstat, s", "Peak memory / data", "Answer"
+    show(*ours, "Peer", "Peer, s", "Ratio", "Peer's answer", header=True)
     with tempfile.TemporaryDirectory() as folder:
         for name in options.workloads:
             compare(name, Path(folder) / "data.bin", options)

@@ -17,7 +17,7 @@ test <- function() {
     if (found$n.sv > 0) design <- cbind(design, found$sv)
   }
   marked <- p.adjust(eBayes(lmFit(expression, design))$p.value[, 2], "BH") <= 0.1
-  list(true = sum(marked & true), false = sum(marked & !true))
+  list(answer = paste(sum(marked & true), "/", sum(marked & !true)))
 }
 set.seed(0)
 measure(test, args[1])

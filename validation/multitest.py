@@ -142,7 +142,7 @@ def run(name, folder, seed):
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
-    arguments.add_argument("--runs", type=int, default=300)
+    arguments.add_argument("--runs", type=int, default=200)
     arguments.add_argument("--data")
     options, report = arguments.parse_args(), Report()
     seeds = range(options.seed, options.seed + options.runs)

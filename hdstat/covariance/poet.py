@@ -175,6 +175,7 @@ class POETResults(Results):
     """
 
     model: POET
+    _glance = ("n_factors", "threshold", "rule", "density", "is_positive_definite")
 
     def __init__(
         self,
@@ -274,6 +275,12 @@ class POETResults(Results):
             )
         lower = linalg.lapack.dpotri(root, lower=True, overwrite_c=True)[0]
         return self._frame(lower + np.tril(lower, -1).T)
+
+    def tidy(self) -> pd.DataFrame:
+        """Return a row for each column: its term, loadings and residual variance."""
+        table = self.loadings.add_prefix("loading_").rename_axis(columns=None)
+        table["residual_variance"] = self.residual_covariance.diagonal()
+        return table.reset_index(names="term")
 
     def summary(self) -> Summary:
         """Summarise the factors and the sparse part.

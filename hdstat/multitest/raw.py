@@ -133,7 +133,7 @@ class ManyResponses:
         found = plain = (earlier and earlier.plain) or decompose(spectrum, count(spectrum))
         if groups is None or options.equal_variance or not needs_weights(plain, groups, weights):
             groups = None
-        elif earlier and earlier.balanced and np.array_equal(earlier.groups, groups):
+        elif earlier and earlier.balanced and np.all(earlier.groups == groups):
             found = earlier.balanced
         else:
             found = balance(plain, groups, count)

@@ -57,6 +57,7 @@ class PFAResults(Results):
     """
 
     model: PFA
+    _glance = ("n_tests", "n_factors", "pi0", "null_spread")
 
     def __init__(self, model: PFA, options: Options, earlier: Outcome | None = None) -> None:
         self._options, self._outcome = options, model._source.fit(options, earlier)
@@ -229,6 +230,12 @@ class PFAResults(Results):
         for series in (getattr(self, f"unadjusted_{name}") for name in names):
             columns[f"unadjusted_{series.name}"] = series.to_numpy()
         return pd.DataFrame(columns, self.model.feature_names, copy=False)
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return `summary_frame` as a plain table, with the features in the column term."""
+        names = {"t": "statistic", "unadjusted_t": "unadjusted_statistic"}
+        table = self.summary_frame(alpha).rename(columns=names)
+        return table.set_axis(table.index.to_flat_index()).reset_index(names="term")
 
     def _ranked(self, among: np.ndarray, count: int | None = None) -> pd.DataFrame:
         # Sizes break the ties of p-values that underflow.

@@ -135,4 +135,8 @@ def test_summary_plots_and_pickle():
     assert max(map(len, str(copy.summary()).splitlines())) <= 80
     assert_allclose(copy.factors.cov(ddof=0), np.eye(copy.n_factors), atol=1e-12)
     assert_allclose(np.diag(copy.correlation), 1)
+    table = copy.tidy().set_index("term")
+    common = (table.filter(like="loading") ** 2).sum(axis=1)
+    assert_allclose(common + table["residual_variance"], np.diag(copy.covariance))
+    assert copy.glance()["n_factors"].item() == copy.n_factors
     copy.plot_diagnostics().canvas.draw()

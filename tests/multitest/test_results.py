@@ -17,6 +17,8 @@ def test_tables():
     for adjusted, q in ((True, RESULT.qvalues), (False, RESULT.unadjusted_qvalues)):
         assert set(RESULT.discoveries(0.1, adjusted=adjusted).index) == set(q.index[q <= 0.1])
     assert RESULT.discoveries(0).empty
+    assert_allclose(RESULT.tidy().set_index("term")["statistic"][Y.columns], RESULT.tvalues)
+    assert RESULT.glance()[["nobs", "n_tests", "n_factors"]].to_numpy().tolist() == [[50, 400, 3]]
 
 
 @pytest.mark.parametrize("method", ["by", "storey"])
