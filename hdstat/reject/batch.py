@@ -35,9 +35,6 @@ class Batch:
     codes: np.ndarray
     key: np.ndarray
 
-    def __sizeof__(self) -> int:
-        return self.book.__sizeof__() + self.X.nbytes + self.codes.nbytes + self.key.nbytes
-
     @property
     def scored(self) -> Book:
         """The rows of `X`."""

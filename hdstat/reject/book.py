@@ -55,9 +55,6 @@ class Book:
     def __getitem__(self, rows: Any) -> Book:
         return Book(**{name: values[rows] for name, values in vars(self).items()})
 
-    def __sizeof__(self) -> int:  # tells Dask when to spill
-        return sum(values.nbytes for values in vars(self).values())
-
     @property
     def rejected(self) -> np.ndarray:
         """Whether the row was in fact rejected."""

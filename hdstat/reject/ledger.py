@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,6 @@ from hdstat.reject.reading import (
     FLAGS,
     Roles,
     by_account,
-    frames,
     read_book,
     read_window,
     two_labels,
@@ -139,7 +138,7 @@ class Ledger:
                 if sum(sizes)
                 else "The data has no rows."
             )
-        if self._books.lazy:  # a model reads the columns again; the workers need the room
+        if self._books.lazy:  # a model reads the columns again, so free the scratch files
             del self._books
 
     def __len__(self) -> int:
@@ -151,10 +150,8 @@ class Ledger:
 
     def _whole_accounts(self, data: Any, *extra: str) -> Parts[Any]:
         columns = [*self._roles.columns.values(), *extra]
-        if not is_dask(data):
-            return frames(data, columns)
-        roles = self._roles
-        return by_account(data, columns, roles, lambda f: f, _FrameKeys(roles), self._shuffled)[0]
+        keys = partial(_frame_keys, roles=self._roles)
+        return by_account(data, columns, self._roles, lambda f: f, keys, self._shuffled)[0]
 
     def _by_row(self, describe: Any) -> Any:
         if not is_dask(self.data):
@@ -162,7 +159,7 @@ class Ledger:
         import dask.dataframe as dd
 
         parts = self._whole_accounts(self.data).map(describe, self._roles)
-        return dd.from_delayed(parts.items, meta=describe(self.data._meta, self._roles))
+        return dd.from_delayed(parts.delayed(), meta=describe(self.data._meta, self._roles))
 
     @cached_property
     def segments(self) -> pd.Series:
@@ -350,14 +347,8 @@ def _survey(part: tuple[Book, int]) -> tuple[np.ndarray, int]:
     return census(part[0]), part[1]
 
 
-class _FrameKeys:
-    __name__ = "account_keys"
-
-    def __init__(self, roles: Roles) -> None:
-        self.roles = roles
-
-    def __call__(self, frame: Any) -> np.ndarray:
-        return read_book(frame, self.roles).key
+def _frame_keys(frame: Any, roles: Roles) -> np.ndarray:
+    return read_book(frame, roles).key
 
 
 def _spread(frame: Any, book: Book, values: np.ndarray, name: str, fill: Any) -> pd.Series:

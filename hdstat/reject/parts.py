@@ -10,6 +10,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from hdstat.reject.shelf import Shelved
+
 T = TypeVar("T")
 U = TypeVar("U")
 
@@ -21,54 +23,54 @@ def is_dask(data: Any) -> bool:
     return hasattr(data, "__dask_graph__") and hasattr(data, "npartitions")
 
 
-class _Call:
-    """A function and its arguments, which Dask must ship as they are and not look into."""
+class _Steps:
+    """Functions and their arguments, which Dask runs as one task and must not look into."""
 
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        self.function, self.args = function, args
+    def __init__(self, *steps: tuple[Callable[..., Any], tuple[Any, ...]]) -> None:
+        self.steps = steps
 
-
-def _apply(call: _Call, part: Any) -> Any:
-    return call.function(part, *call.args)
+    def __call__(self, part: Any) -> Any:
+        part = part.load() if isinstance(part, Shelved) else part
+        for function, args in self.steps:
+            part = function(part, *args)
+        return part
 
 
 class Parts(Generic[T]):
-    """Values in memory, or if `lazy` Dask's delayed values."""
+    """Values in memory, or if `lazy` Dask's delayed values with the `steps` still to apply."""
 
-    def __init__(self, items: Sequence[Any], lazy: bool = False) -> None:
-        self.items, self.lazy = list(items), lazy
+    def __init__(
+        self, items: Sequence[Any], lazy: bool = False, steps: _Steps | None = None
+    ) -> None:
+        self.items, self.lazy, self._steps = list(items), lazy, steps or _Steps()
 
     def map(self, function: Callable[..., U], *args: Any) -> Parts[U]:
         """Apply ``function(part, *args)`` to each part, and leave the results where they are."""
-        if not self.lazy:
-            return Parts([function(item, *args) for item in self.items])
+        if self.lazy:
+            return Parts(self.items, True, _Steps(*self._steps.steps, (function, args)))
+        return Parts([function(item, *args) for item in self.items])
+
+    def delayed(self) -> list[Any]:
+        """Return lazy parts as Dask's delayed values."""
         from dask import delayed
 
-        call, apply = delayed(_Call(function, args)), delayed(_apply, name=function.__name__)
-        return Parts([apply(call, item) for item in self.items], lazy=True)
+        task = delayed(self._steps, name="hdstat", pure=False)
+        return [task(item) for item in self.items]
 
     def gather(self, function: Callable[..., U], *args: Any) -> list[U]:
         """Bring ``function(part, *args)`` of each part to this process, in order."""
-        items = self.map(function, *args).items
-        return list(sys.modules["dask"].compute(*items)) if self.lazy else items
+        found = self.map(function, *args)
+        return list(sys.modules["dask"].compute(*found.delayed())) if self.lazy else found.items
 
     def total(self, function: Callable[..., U], *args: Any) -> U:
         """Add up ``function(part, *args)`` in order, so that scheduling cannot change the sum."""
         return reduce(add, self.gather(function, *args))
 
     def keep(self) -> Parts[T]:
-        """Hold the parts for several passes.
-
-        A cluster's workers spill to disk and recompute what they lose. Dask's local schedulers
-        would keep everything in memory, so there each pass reads the source again.
-        """
-        if not (self.lazy and "distributed" in sys.modules):
+        """Hold lazy parts on the workers' disks. A cluster recomputes those that it loses."""
+        if not self.lazy:
             return self
-        try:
-            client = sys.modules["distributed"].default_client()
-        except ValueError:
-            return self
-        return Parts(client.persist(self.items), lazy=True)
+        return Parts(sys.modules["dask"].persist(*self.map(Shelved).delayed()), lazy=True)
 
 
 def _sketch(ordered: np.ndarray) -> tuple[int, np.ndarray]:

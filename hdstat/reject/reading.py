@@ -88,7 +88,7 @@ def by_account(
         found = np.sort(np.concatenate(parts.map(keys).gather(pd.unique)))
         if (found[1:] != found[:-1]).all():
             return parts, False
-        del parts  # frees the workers' memory
+        del parts  # frees the scratch files
     return build(frames(data, columns, account)).keep(), True
 
 
