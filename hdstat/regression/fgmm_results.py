@@ -165,5 +165,7 @@ class FGMMResults(SparseResults, WaldResults):
         """Plot the residuals, and their correlations with selected and with other columns."""
         from hdstat.regression import plots
 
-        drawn = [self.plot_residuals, partial(plots.normality, self), self.plot_correlations]
-        return plots.panels([*drawn, partial(plots.left_out_correlations, self)])
+        normal, left_out = (
+            partial(plot, self) for plot in (plots.normality, plots.left_out_correlations)
+        )
+        return plots.panels([self.plot_residuals, normal, self.plot_correlations, left_out])

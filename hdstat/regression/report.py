@@ -11,7 +11,6 @@ import pandas as pd
 from hdstat.core.errors import listing
 from hdstat.core.results import aliased_note
 from hdstat.core.summary import MAX_ROWS, Summary, SummaryTable, format_pvalue
-from hdstat.regression.refit import is_perfect
 
 if TYPE_CHECKING:
     from hdstat.regression.base import SparseModel
@@ -61,9 +60,12 @@ def _fit_facts(result: SparseResults) -> dict[str, Any]:
 
 
 def _perfect_note(result: SparseResults) -> str:
-    y = result.model.endog
-    exact = result.model.family == "gaussian" and is_perfect(y - result._eta, y)
-    return "The fit is exact, so standard errors and checks mean nothing." if exact else ""
+    exact = result.model.family == "gaussian" and result.rsquared > 1 - 1e-12
+    return (
+        "The fit is exact to six digits or more; tests on its residual may mean nothing."
+        if exact
+        else ""
+    )
 
 
 def _title(model: PenalizedGLM) -> str:

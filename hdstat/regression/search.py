@@ -194,7 +194,7 @@ class _Search:
             if len(pool) < 3:
                 continue
             products = self._products(i, pool)
-            checkable = products.any(axis=0)
+            checkable = np.asarray(products.any(axis=0))
             if checkable[0] and checkable.sum() >= 3:
                 pvalue = pooled_pvalue(products[:, checkable])
                 if pvalue < GROUP_LEVEL:

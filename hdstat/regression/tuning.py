@@ -97,4 +97,4 @@ def cross_validate(
     shares = np.bincount(folds, weights) / weights.sum()
     mean = shares @ errors
     se = np.sqrt(shares @ (errors - mean) ** 2 / (len(tasks) - 1))
-    return Curve(mean, se, converged.all(axis=0))
+    return Curve(mean, se, np.asarray(converged.all(axis=0)))

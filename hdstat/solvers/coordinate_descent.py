@@ -128,61 +128,70 @@ def _assess(work: Working, alpha: float, pieces: np.ndarray, ridge: float) -> tu
         if b == 0:
             worst = max(worst, abs(g) - own * pieces[0, 1])
             continue
-        last = _piece(abs(b), own, pieces)
-        slope = own * pieces[last, 1] + (pieces[last, 2] + own * ridge) * abs(b)
+        size = abs(b)
+        last = _piece(size, own, pieces)
+        slope = own * pieces[last, 1] + (pieces[last, 2] + own * ridge) * size
         worst = max(worst, abs((g if b > 0 else -g) - slope))
         total += own * ridge * b * b / 2
         for k in range(last + 1):
-            low, high = own * pieces[k, 0], abs(b) if k == last else own * pieces[k + 1, 0]
+            low, high = own * pieces[k, 0], size if k == last else own * pieces[k + 1, 0]
             total += (high - low) * (own * pieces[k, 1] + pieces[k, 2] * (high + low) / 2)
     return worst, total
 
 
 @kernel
-def _newton_step(
-    work: Working, alpha: float, pieces: np.ndarray, ridge: float, stiffness: float
-) -> None:
-    """Solve for the nonzero coefficients at once, as far as the first kink in their penalties."""
+def _conjugate(
+    work: Working, alpha: float, pieces: np.ndarray, ridge: float, stiffness: float, tol: float
+) -> int:
+    """Move the nonzero coefficients together, each as far as the next kink in its penalty.
+
+    Up to there the objective is quadratic, and conjugate gradients are not slowed, as sweeps
+    are, by correlated columns. Returns their steps; each costs as much as a sweep.
+    """
     size, beta, gram, gradient = work.size[0], work.beta, work.gram, work.gradient
-    active, count = np.empty(size, np.int64), 0
+    state = np.zeros((7, size))
+    force, bend, inverse, low = state[0], state[1], state[2], state[3]
+    high, way, image = state[4], state[5], state[6]
     for a in range(size):
-        if beta[a] != 0:
-            active[count] = a
-            count += 1
-    root, step = np.empty((count, count)), np.empty(count)
-    for r in range(count):
-        a = active[r]
-        own = alpha * work.factors[a]
-        k = _piece(abs(beta[a]), own, pieces)
-        bend = pieces[k, 2] + own * ridge
-        for c in range(r + 1):
-            value = stiffness * gram[a, active[c]]
-            if c == r:  # The jitter lets the step run along a direction of exact collinearity.
-                value += bend + 1e-12 * value
-            for i in range(c):
-                value -= root[r, i] * root[c, i]
-            if c == r and value <= 0:
-                return
-            root[r, c] = math.sqrt(value) if c == r else value / root[c, c]
-        value = gradient[a] - math.copysign(own * pieces[k, 1], beta[a]) - bend * beta[a]
-        for i in range(r):
-            value -= root[r, i] * step[i]
-        step[r] = value / root[r, r]
-    length, blocked, kink = 1.0, -1, 0.0
-    for r in range(count - 1, -1, -1):
-        step[r] /= root[r, r]
-        for i in range(r):
-            step[i] -= root[r, i] * step[r]
-        b, own = beta[active[r]], alpha * work.factors[active[r]]
-        if own > 0 and step[r] != 0:
-            edge = own * pieces[_piece(abs(b), own, pieces) + (b * step[r] > 0), 0]
-            if abs(edge - abs(b)) < length * abs(step[r]):
-                length, blocked, kink = abs((edge - abs(b)) / step[r]), r, math.copysign(edge, b)
-    for r in range(count):
-        a = active[r]
-        beta[a] = kink if r == blocked else beta[a] + length * step[r]
-        for c in range(size):
-            gradient[c] -= stiffness * length * step[r] * gram[a, c]
+        own, b = alpha * work.factors[a], beta[a]
+        if b != 0 and gram[a, a] > 0:
+            k = _piece(abs(b), own, pieces)
+            bend[a], inverse[a] = pieces[k, 2] + own * ridge, 1 / gram[a, a]
+            force[a] = gradient[a] - math.copysign(own * pieces[k, 1], b) - bend[a] * b
+            near, far = own * pieces[k, 0], own * pieces[k + 1, 0]
+            near, far = (near, far) if own > 0 else (-math.inf, math.inf)
+            low[a], high[a] = (near, far) if b > 0 else (-far, -near)
+    before, count = math.inf, 0
+    while count < 4 * size + 50:
+        now = largest = curvature = 0.0
+        for a in range(size):
+            now, image[a] = now + force[a] * force[a] * inverse[a], 0.0
+            largest = max(largest, abs(force[a]) if inverse[a] else 0.0)
+        if largest <= tol:
+            break
+        for a in range(size):
+            way[a] = force[a] * inverse[a] + now / before * way[a]
+            scaled = stiffness * way[a]
+            for c in range(size if scaled else 0):
+                image[c] += scaled * gram[a, c]
+        for a in range(size):
+            curvature += way[a] * (image[a] + bend[a] * way[a])
+        length, blocked = now / curvature if curvature > 0 else math.inf, -1
+        for a in range(size):
+            room = high[a] - beta[a] if way[a] > 0 else beta[a] - low[a]
+            if way[a] != 0 and room < length * abs(way[a]):
+                length, blocked = room / abs(way[a]), a
+        if length == math.inf:
+            break
+        for a in range(size):
+            beta[a] += length * way[a]
+            gradient[a] -= length * image[a]
+            force[a] -= length * (image[a] + bend[a] * way[a])
+        before, count = now, count + 1
+        if blocked >= 0:  # It waits at its kink for the next sweep, and the others start afresh.
+            beta[blocked] = high[blocked] if way[blocked] > 0 else low[blocked]
+            inverse[blocked], before = 0.0, math.inf
+    return count
 
 
 @kernel
@@ -192,32 +201,31 @@ def _descend(
     """Minimise the quadratic with Hessian ``stiffness * gram`` plus the penalty; count sweeps."""
     size, beta, gram, gradient = work.size[0], work.beta, work.gram, work.gradient
     pieces, ridge, factors = problem.pieces, problem.ridge, work.factors
-    since = 0
-    for sweep in range(budget):
-        largest, active = 0.0, 0
+    sweeps, steepest = 0, 0.0
+    for k in range(len(pieces)):
+        steepest = max(steepest, pieces[k, 2])
+    while sweeps < budget:
+        largest, sweeps = 0.0, sweeps + 1
         for a in range(size):
             own, old = alpha * factors[a], beta[a]
             curvature = stiffness * gram[a, a]
             if (old == 0 and abs(gradient[a]) <= own * pieces[0, 1]) or curvature <= 0:
                 continue
-            pull = gradient[a] + curvature * old
+            pull, curvature = gradient[a] + curvature * old, curvature + own * ridge
             start = abs(old) if old * pull > 0 else 0.0
-            new = _downhill(start, abs(pull), curvature + own * ridge, own, pieces)
+            new = _downhill(start, abs(pull), curvature, own, pieces)
             new = math.copysign(new, pull) if new else 0.0
-            change, active = stiffness * (new - old), active + 1
-            moved = abs(new - old) * (curvature + own * ridge)
+            change, moved = stiffness * (new - old), abs(new - old) * (curvature + steepest)
             if new != 0 and moved < tol / 2:  # not worth a pass over the gradients
                 continue
             beta[a], largest = new, max(largest, moved)
             for c in range(size):
                 gradient[c] -= change * gram[a, c]
         if largest <= tol:
-            return sweep + 1
-        since += 1
-        if since > 3 + active // 8:  # The sweeps have now cost as much as a factorisation.
-            _newton_step(work, alpha, pieces, ridge, stiffness)
-            since = 0
-    return budget
+            break
+        if sweeps > 2:
+            sweeps += _conjugate(work, alpha, pieces, ridge, stiffness, tol / 2)
+    return sweeps
 
 
 @kernel
@@ -377,41 +385,18 @@ def _logistic_step(
 
 
 @kernel
-def _solve(
-    work: Working, screen: Screen, problem: Problem, alpha: float, tol: float, limits: np.ndarray
-) -> tuple[int, int, float]:
-    """Solve at one `alpha`; return the status, the sweeps and the binomial's loss."""
-    pieces, ridge, budget, floor = problem.pieces, problem.ridge, int(limits[0]), limits[1]
-    loss, sweeps, steps, checks = 0.0, 0, 0, 0
-    if problem.binomial:
-        loss = _evaluate(work, problem)
-    else:
-        for a in range(work.size[0]):
-            total = work.target[a]
-            for c in range(work.size[0]):
-                total -= work.gram[a, c] * work.beta[c]
-            work.gradient[a] = total
-    while True:
-        worst, penalty = _assess(work, alpha, pieces, ridge)
-        if problem.binomial and loss < floor:
-            return SATURATED, sweeps, loss
-        # One early look outside saves polishing a solution that lacks a column.
-        if (worst <= tol or steps == 1) and screen.users.sum():
-            if not problem.binomial:
-                _evaluate(work, problem)
-            if not _check_outside(work, screen, problem, alpha * pieces[0, 1], tol, checks == 0):
-                return FULL, sweeps, loss
-            worst, checks = _assess(work, alpha, pieces, ridge)[0], checks + 1
-        if worst <= tol or sweeps >= budget:
-            return CONVERGED if worst <= tol else EXHAUSTED, sweeps, loss
-        if problem.binomial:
-            inner = max(tol / 3, worst / 30)
-            loss, used = _logistic_step(work, problem, alpha, loss + penalty, inner, budget)
-            work.debt[0] += steps >= 2
-        else:
-            inner = max(tol / 2, worst / 30 if steps == 0 else 0.0)
-            used = _descend(work, alpha, problem, 1.0, inner, budget - sweeps)
-        sweeps, steps = sweeps + used, steps + 1
+def _warm_start(work: Working, betas: np.ndarray, k: int, reach: float) -> None:
+    """Extend the move that led to step k by `reach`, and renew the least-squares gradient."""
+    size = work.size[0]
+    for a in range(size if reach else 0):
+        last = betas[k - 1, a]
+        guess = last + reach * (last - betas[k - 2, a])
+        work.beta[a] = guess if guess * last > 0 else 0.0
+    for a in range(size):
+        total = work.target[a]
+        for c in range(size):
+            total -= work.gram[a, c] * work.beta[c]
+        work.gradient[a] = total
 
 
 @kernel
@@ -420,7 +405,8 @@ def follow(
     screen: Screen,
     problem: Problem,
     plan: np.ndarray,
-    limits: np.ndarray,
+    budget: int,
+    floor: float,
     betas: np.ndarray,
     record: np.ndarray,
     first: int,
@@ -428,23 +414,41 @@ def follow(
 ) -> int:
     """Solve steps `first` to `stop` of a path; return the first that was not solved.
 
-    A row of `plan` holds alpha, the tolerance, and how far to extend the last move for a start.
-    `limits` holds the most sweeps and the least loss. A row of `record` gets the status, the
-    sweeps, the loss and the penalty.
+    A row of `plan` holds alpha, the tolerance and the warm start's reach. A step may take
+    `budget` sweeps, and is saturated if a binomial's loss falls below `floor`. A row of `record`
+    gets the status, the sweeps, the loss and the penalty.
     """
+    pieces, ridge, binomial = problem.pieces, problem.ridge, problem.binomial
     for k in range(first, stop):
-        if plan[k, 2]:
-            for a in range(work.size[0]):
-                last = betas[k - 1, a]
-                guess = last + plan[k, 2] * (last - betas[k - 2, a])
-                work.beta[a] = guess if guess * last > 0 else 0.0
-        status, sweeps, loss = _solve(work, screen, problem, plan[k, 0], plan[k, 1], limits)
+        alpha, tol, sweeps, steps, fresh = plan[k, 0], plan[k, 1], 0, 0, np.bool_(True)
+        _warm_start(work, betas, k, plan[k, 2])
+        loss = _evaluate(work, problem) if binomial else math.inf
+        while loss >= floor:
+            worst, penalty = _assess(work, alpha, pieces, ridge)
+            # One early look outside saves polishing a solution that lacks a column.
+            if (worst <= tol or steps == 1) and screen.users.sum():
+                if not binomial:
+                    _evaluate(work, problem)
+                if not _check_outside(work, screen, problem, alpha * pieces[0, 1], tol, fresh):
+                    record[k, 0] = FULL
+                    return k
+                worst, fresh = _assess(work, alpha, pieces, ridge)[0], np.bool_(False)
+            if worst <= tol or sweeps >= budget:
+                break
+            inner = max(tol / 2, worst / 30 if binomial or steps == 0 else 0.0)
+            if binomial:
+                loss, used = _logistic_step(work, problem, alpha, loss + penalty, inner, budget)
+                work.debt[0] += (steps >= 2) * (1 + used * work.size[0] // (4 * len(problem.y)))
+            else:
+                used = _descend(work, alpha, problem, 1.0, inner, budget - sweeps)
+            sweeps, steps = sweeps + used, steps + 1
+        if loss < floor:
+            record[k, 0] = SATURATED
+            return k
+        change = 0.0  # of a least-squares loss, from its value at zero
         for a in range(work.size[0]):
             betas[k, a] = work.beta[a]
-            if not problem.binomial:  # the change from the loss at zero
-                loss -= work.beta[a] * (work.target[a] + work.gradient[a]) / 2
-        record[k, 0], record[k, 1], record[k, 2] = status, record[k, 1] + sweeps, loss
-        record[k, 3] = _assess(work, plan[k, 0], problem.pieces, problem.ridge)[1]
-        if status >= SATURATED:
-            return k
+            change -= work.beta[a] * (work.target[a] + work.gradient[a]) / 2
+        record[k, 0], record[k, 1] = CONVERGED if worst <= tol else EXHAUSTED, sweeps
+        record[k, 2], record[k, 3] = loss if binomial else change, penalty
     return stop

@@ -172,7 +172,7 @@ class _Solver:
             if binomial
             else weights @ (y - level) ** 2 / 2
         )
-        self.convex, self.n_candidates = penalty.convex, np.count_nonzero(usable)
+        self.convex, self.n_candidates = penalty.convex, int(usable.sum())
         self.problem = cd.Problem(
             columns,
             y - self.offset,
@@ -278,7 +278,7 @@ class _Solver:
         self, alphas: np.ndarray, tol: float, max_iter: int, floor: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the members' coefficients and the kernel's record, up to any saturation."""
-        plan, limits = self._plan(alphas, tol), np.array([max_iter, floor * self.null_loss])
+        plan, limits = self._plan(alphas, tol), (max_iter, floor * self.null_loss)
         betas, record = np.zeros((len(plan), len(self.work.beta))), np.zeros((len(plan), 4))
         stride = max(1, int(_WORK_PER_CALL / max(self.problem.columns.size, 1)))
         starts = range(0, len(plan), stride)
@@ -286,10 +286,13 @@ class _Solver:
             stop = min(k + stride, len(plan))
             while (
                 k := cd.follow(
-                    self.work, self.screen, self.problem, plan, limits, betas, record, k, stop
+                    self.work, self.screen, self.problem, plan, *limits, betas, record, k, stop
                 )
             ) < stop:
                 if record[k, 0] == cd.SATURATED:
+                    # A step that ran out of sweeps on the way there was already diverging.
+                    lost = (record[:, 0] == cd.EXHAUSTED) & (record[:, 2] < self.null_loss / 4)
+                    k -= int(k > 0 and lost[k - 1])
                     return betas[:k], record[:k]
                 self._enlarge()
                 betas = np.hstack(

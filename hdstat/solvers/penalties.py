@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,7 @@ class Penalty:
     name : str
     pieces : sequence of (knot, level, bend)
         Knots rise from 0. The first level is positive: it is what sets coefficients to zero.
+        The slope may jump down but not up, and the last bend is 0.
     ridge : float
 
     Examples
@@ -34,16 +36,15 @@ class Penalty:
     """
 
     name: str
-    pieces: tuple[tuple[float, float, float], ...]
+    pieces: Sequence[tuple[float, float, float]]
     ridge: float = 0.0
 
     def __post_init__(self) -> None:
         table = np.array(self.pieces, dtype=float)
-        shaped = table.ndim == 2 and table.shape[1] == 3 and np.isfinite(table).all()
-        if not (shaped and table[0, 0] == 0 < table[0, 1] and (np.diff(table[:, 0]) > 0).all()):
+        if not (table.ndim == 2 and table.shape[1] == 3 and _is_slope(*table.T)):
             raise InputError(
-                "pieces must be rows of (knot, level, bend), with knots that rise from 0 and a "
-                "positive first level."
+                "pieces must be rows of (knot, level, bend) whose knots rise from 0. The slope "
+                "must start above 0, never jump up or turn negative, and end without a bend."
             )
         check_number("ridge", self.ridge, 0)
         object.__setattr__(self, "pieces", tuple(map(tuple, table.tolist())))
@@ -51,9 +52,8 @@ class Penalty:
     @property
     def convex(self) -> bool:
         """Whether the slope never falls, so that every local minimum is global."""
-        steps = zip(self.pieces, self.pieces[1:], strict=False)
-        rises = all(a1 + b1 * knot >= a0 + b0 * knot for (_, a0, b0), (knot, a1, b1) in steps)
-        return rises and all(bend >= 0 for _, _, bend in self.pieces)
+        knots, levels, bends = np.array(self.pieces).T
+        return bool((bends >= 0).all() and (_jumps(knots, levels, bends) > -1e-12).all())
 
     def slope(self, size: np.ndarray, alpha: float) -> np.ndarray:
         """Return P' at each `size`; at 0, the slope from the right."""
@@ -70,6 +70,20 @@ class Penalty:
         high = np.clip(size[..., None], low, np.append(low[1:], np.inf))
         areas = (high - low) * (alpha * levels + bends * (high + low) / 2)
         return areas.sum(axis=-1) + alpha * self.ridge * size**2 / 2
+
+
+def _jumps(knots: np.ndarray, levels: np.ndarray, bends: np.ndarray) -> np.ndarray:
+    return np.diff(levels) + np.diff(bends) * knots[1:]
+
+
+def _is_slope(knots: np.ndarray, levels: np.ndarray, bends: np.ndarray) -> bool:
+    return bool(
+        np.isfinite([knots, levels, bends]).all()
+        and knots[0] == 0 == bends[-1] < levels[0]
+        and (np.diff(knots) > 0).all()
+        and (levels + bends * knots > -1e-12).all()
+        and (_jumps(knots, levels, bends) < 1e-9).all()
+    )
 
 
 def lasso() -> Penalty:

@@ -1,0 +1,67 @@
+"""The four statistics against scipy, and their null distribution by simulation."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import hdstat as hd
+
+simulate = hd.datasets.simulate_endogenous
+
+
+def run(data, **options):
+    return hd.FGMM.from_formula("y ~ .", data).fit().test_exogeneity(**{"n_boot": 99} | options)
+
+
+def test_statistics():
+    data = simulate(80, 40, 0)
+    test = run(data)
+    X = sm.add_constant(data[test.selected])
+    left = data.drop(columns=test.selected).apply(lambda column: sm.OLS(column, X).fit().resid)
+    r = left.drop(columns="y").corrwith(left["y"])
+    pd.testing.assert_series_equal(test.correlations, r)
+    t = r * np.sqrt(80 - X.shape[1])
+    expected = {
+        "ks": stats.kstest(t, "norm").statistic,
+        "cvm": stats.cramervonmises(t, "norm").statistic / len(t),
+        "moment": (t**2).mean(),
+        "max": t.abs().max(),
+    }
+    pd.testing.assert_series_equal(test.statistics, pd.Series(expected))
+    assert run(data, power=4).statistics["moment"] == pytest.approx((t**4).mean())
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_size_with_strongly_dependent_columns(split):
+    designs = (
+        simulate(100, 60, 0, beta=(4, -3), columns="factor", seed=seed) for seed in range(100)
+    )
+    pvalues = pd.DataFrame(
+        [run(data, split=split, seed=i).pvalues for i, data in enumerate(designs)]
+    )
+    assert (pvalues <= 0.05).mean().max() <= 0.12  # the 99.8% point of a true 0.05
+    assert pvalues.mean().between(0.38, 0.62).all()
+
+
+@pytest.mark.parametrize("form", ["product", "additive"])
+def test_power(form):
+    assert run(simulate(form=form)).pvalues["moment"] == 0.01
+
+
+def test_same_answer_from_any_fit_order_and_workers():
+    data = simulate(80, 40, 0)
+    expected = run(data, n_boot=600).pvalues
+    lasso = hd.PenalizedGLM.from_formula("y ~ .", data[::-1] * 7).fit(0.1)
+    pd.testing.assert_series_equal(lasso.test_exogeneity(n_boot=600, n_jobs=2).pvalues, expected)
+    assert not run(data, n_boot=600, seed=1).pvalues.equals(expected)
+
+
+def test_histogram_and_summary():
+    test = run(simulate())
+    ax = test.plot()
+    assert ax.patches[0].get_data().values.sum() == 295
+    assert_allclose(ax.lines[0].get_ydata().sum(), 295, rtol=0.01)
+    assert "rejects at 5%" in repr(test) and "default search" in repr(test)

@@ -1,0 +1,173 @@
+"""Tuning, refits and results of the penalised model."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+
+import hdstat as hd
+
+TRUE = ["x1", "x2", "x3", "x4", "x5"]
+
+
+def linear(n=120, p=30, **options):
+    return hd.datasets.simulate_endogenous(n, p, 0, **options)
+
+
+def classes(n=200, p=12):
+    data = linear(n, p, beta=(1.5, -1, 1))
+    return data.assign(y=1 * (data["y"] + np.random.default_rng(5).logistic(size=n) > 0))
+
+
+def model(data, *args, **options):
+    return hd.PenalizedGLM.from_formula("y ~ .", data, *args, **options)
+
+
+def textbook(data, family, weights=None):
+    X = sm.add_constant(data.drop(columns="y"))
+    if family == "gaussian":
+        return sm.WLS(data["y"], X, 1.0 if weights is None else weights).fit()
+    return sm.GLM(data["y"], X, sm.families.Binomial(), var_weights=weights).fit(tol=1e-12)
+
+
+@pytest.mark.parametrize("penalty", ["lasso", "elastic_net", "scad", "mcp"])
+@pytest.mark.parametrize(("family", "make"), [("gaussian", linear), ("binomial", classes)])
+def test_no_penalty_gives_the_ordinary_fit(penalty, family, make):
+    data = make()
+    weights = 1.0 + np.arange(len(data)) % 3
+    result, expected = (
+        model(data, penalty, family, weights=weights).fit(0),
+        textbook(data, family, weights),
+    )
+    assert_allclose(result.params, expected.params, atol=1e-8)
+    assert_allclose(result.fittedvalues, expected.fittedvalues, atol=1e-8)
+    assert_allclose(result.aic, -2 * result.llf + 2 * len(expected.params))
+    if family == "gaussian":
+        assert_allclose([result.llf, result.rsquared], [expected.llf, expected.rsquared])
+    else:
+        assert_allclose(-2 * result.llf, expected.deviance)
+
+
+@pytest.mark.parametrize(("family", "make"), [("gaussian", linear), ("binomial", classes)])
+def test_refit_is_the_ordinary_fit_of_the_selected_terms(family, make):
+    data = make()
+    weights = 1.0 + np.arange(len(data)) % 2
+    result = model(data, family=family, weights=weights).fit("bic")
+    expected = textbook(data[["y", *result.selected]], family, weights)
+    assert 0 < len(result.selected) < data.shape[1] - 1
+    for name in ("params", "bse", "pvalues"):
+        assert_allclose(getattr(result.refit, name), getattr(expected, name), rtol=1e-5)
+    assert_allclose(result.refit.predict(data), expected.fittedvalues, atol=1e-7)
+    text = str(result.summary())
+    assert all(f"\n{name} " in text for name in result.selected) and "ignore the selection" in text
+
+
+def test_intercept_is_not_shrunk_and_sets_the_largest_alpha():
+    data = classes().query("y == 1 or x12 > 0.5")
+    path = model(data, family="binomial").fit_path()
+    share = data["y"].mean()
+    assert path.params.iloc[0, 0] == pytest.approx(np.log(share / (1 - share)))
+    assert path.table["n_selected"].iloc[0] == 0 < path.table["n_selected"].iloc[1]
+
+
+def test_arrays_match_the_formula_and_add_no_intercept():
+    data = linear().assign(y=lambda d: d["y"] + 10)
+    X, expected = data.drop(columns="y").to_numpy(), model(data).fit()
+    result = hd.PenalizedGLM(data["y"], np.column_stack([X, np.full(len(X), 2.0)])).fit()
+    assert_allclose(np.roll(result.params, 1), expected.params * ([0.5] + [1] * 30), atol=1e-9)
+    bare = hd.PenalizedGLM(data["y"], X).fit(100)
+    assert len(bare.params) == 30 and not bare.predict(X).any()
+
+
+@pytest.mark.parametrize(("name", "cost"), [("bic", np.log(120)), ("ric", 2 * np.log(30))])
+def test_criteria_choose_their_minimum(name, cost):
+    data = linear()
+    path = model(data).fit_path()
+    mse = (path.predict(data).sub(data["y"], axis=0) ** 2).mean()
+    scores = np.log(mse) + cost * (path.params != 0).sum(axis=1) / 120
+    result = model(data).fit(name)
+    assert result.alpha == scores.idxmin()
+    assert_allclose(result.tuning["score"], scores, atol=1e-9)
+    assert result.criteria[f"{name}_per_obs"] == pytest.approx(scores.min())
+    assert getattr(result, name) == pytest.approx(120 * (scores.min() + 1 + np.log(2 * np.pi)))
+
+
+def test_bic_does_not_follow_the_path_to_interpolation():
+    assert len(model(linear(40, 500, beta=(1,))).fit("bic").selected) <= 20
+
+
+def test_tuning_goes_on_while_the_error_falls():
+    data = linear(100, 150, beta=(40, 1))
+    assert "x2" not in model(data).fit(model(data).fit_path().alphas[-1]).selected
+    assert "x2" in model(data).fit(n_folds=4).selected
+
+
+def test_folds_do_not_depend_on_workers_or_order_but_on_the_seed():
+    data = linear(60, 80)
+    result = model(data).fit(n_folds=3, tol=1e-10)
+    pd.testing.assert_frame_equal(
+        model(data).fit(n_folds=3, tol=1e-10, n_jobs=2).tuning, result.tuning
+    )
+    shuffled = model(data.iloc[::-1, ::-1]).fit(n_folds=3, tol=1e-10)
+    assert_allclose(shuffled.tuning["score"], result.tuning["score"], rtol=1e-4)
+    other = model(data).fit(n_folds=3, seed=1)
+    assert abs(other.tuning["score"].iloc[50] - result.tuning["score"].iloc[50]) > 0.01
+
+
+def test_given_folds_follow_their_labels_past_dropped_rows():
+    data = linear().assign(x7=lambda d: d["x7"].mask(d.index == 3))
+    folds = pd.Series(np.array(list("abcd"))[np.arange(120) % 4])
+    result = model(data).fit(folds=folds[::-1])
+    expected = model(data.drop(index=3)).fit(folds=folds.drop(index=3).to_numpy())
+    pd.testing.assert_frame_equal(result.tuning, expected.tuning)
+
+
+@pytest.mark.parametrize("penalty", ["lasso", "elastic_net", "scad", "mcp"])
+def test_units_of_the_response(penalty):
+    data = linear()
+    scaled = model(data.assign(y=data["y"] * 1e-6 + 1), penalty).fit("bic")
+    assert_allclose(scaled.params[1:] * 1e6, model(data, penalty).fit("bic").params[1:], atol=1e-5)
+
+
+def test_unpenalized_factor_stays_in():
+    data = linear().assign(site=np.array(list("abc"))[np.arange(120) % 3])
+    result = model(data, unpenalized="site").fit(1e3)
+    assert result.selected == ["site[T.b]", "site[T.c]"]
+    assert_allclose(result.fittedvalues, data.groupby("site")["y"].transform("mean"))
+
+
+def test_a_fit_out_of_sweeps_says_at_which_alphas():
+    with pytest.warns(hd.ConvergenceWarning, match=r"alpha = \d.*max_iter") as caught:
+        result = model(linear(), "mcp").fit(max_iter=1)
+    assert len(caught) == 1 and not result.converged and "did not converge" in str(result.summary())
+    assert not result.path.table["converged"].all()
+
+
+def test_a_users_own_penalty():
+    capped = hd.regression.Penalty("capped lasso", [(0, 1, 0), (1, 0, 0)])
+    result = model(linear(), capped).fit("ric")
+    assert result.selected == TRUE
+    assert_allclose(result.params[result.refit.params.index], result.refit.params, atol=1e-6)
+
+
+def test_path_results():
+    data = linear()
+    path = pickle.loads(pickle.dumps(model(data).fit_path([0.1, 1, 0.5])))
+    assert path.params.index.tolist() == [1, 0.5, 0.1] and path.params.shape == (3, 31)
+    result = model(data).fit(0.5)
+    assert_allclose(path.predict()[0.5], result.predict(), atol=1e-5)
+    assert path.tidy().query("alpha == 0.5")["term"].tolist() == result.tidy()["term"].tolist()
+    assert result.glance()["alpha"].item() == 0.5
+    assert max(map(len, str(path.summary()).splitlines())) <= 80
+    path.plot_diagnostics().canvas.draw()
+
+
+def test_plots_mark_the_chosen_alpha():
+    result = model(linear()).fit(rule="1se")
+    assert result.plot_path().lines[-1].get_xdata()[0] == result.alpha
+    curve, least, chosen = result.plot_cv().lines
+    assert_allclose(curve.get_ydata(), result.tuning["score"])
+    assert least.get_xdata()[0] == result.tuning["score"].idxmin() < chosen.get_xdata()[0]

@@ -1,0 +1,146 @@
+"""Optimality conditions along whole paths, from dense algebra and textbook slopes."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.integrate import quad
+from scipy.special import expit
+
+from hdstat import InputError
+from hdstat.solvers.path import solve_path
+from hdstat.solvers.penalties import Penalty, elastic_net, lasso, mcp, scad
+
+# Each penalty, with its slope at t, given alpha and the unit of the ridge.
+PENALTIES = {
+    "lasso": (lasso(), lambda t, a, unit: a + 0 * t),
+    "net": (elastic_net(0.2), lambda t, a, unit: a * (0.2 + 0.8 * t / unit)),
+    "scad": (scad(), lambda t, a, unit: np.minimum(a, np.maximum(3.7 * a - t, 0) / 2.7)),
+    "mcp": (mcp(), lambda t, a, unit: np.maximum(a - t / 3, 0)),
+    "new": (
+        Penalty("ramp", [(0, 1, 0), (2, 0, 0.5), (3, 1.5, 0)]),
+        lambda t, a, unit: np.clip(t / 2, a, 1.5 * a),
+    ),
+}
+
+
+def problem(n, p, family, shared=0.3, seed=0):
+    rng = np.random.default_rng(seed)
+    X = np.sqrt(1 - shared) * rng.standard_normal((n, p))
+    X += np.sqrt(shared) * rng.standard_normal((n, 1))
+    signal = X[:, :4] @ [1.5, -1, 1, 0.5][: min(p, 4)]
+    y = signal + rng.logistic(size=n)
+    X = X * 10 ** rng.uniform(-2, 2, p) + rng.normal(0, 3, p)
+    return X, 1.0 * (y > 0) if family == "binomial" else y
+
+
+def violation(path, X, y, slope, family, weights=None, factors=1.0, intercept=True):
+    """Return the largest violation at any alpha, over the spread of y."""
+    w = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
+    sd = np.sqrt(w @ (X - w @ X) ** 2)
+    spread = np.sqrt(w @ (y - (w @ y if intercept else 0.5 * (family == "binomial"))) ** 2)
+    eta = path.dense() @ X.T + path.intercepts[:, None]
+    E = w * (y - (expit(eta) if family == "binomial" else eta))
+    G, B = E @ (X - intercept * w @ X) / sd, path.dense() * sd
+    S = slope(np.abs(B), path.alphas[:, None] * factors, spread if family == "gaussian" else 1)
+    worst = np.where(B == 0, np.abs(G) - S, np.abs(G - np.sign(B) * S)).max()
+    return max(worst, intercept * np.abs(E.sum(axis=1)).max()) / spread
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+@pytest.mark.parametrize("name", PENALTIES)
+@pytest.mark.parametrize(
+    ("n", "p", "shared"),
+    [(40, 900, 0.3), (100, 90, 0.3), (4500, 12, 0.3), (80, 150, 0.99), (30, 1, 0)],
+)
+def test_every_step_is_stationary(n, p, shared, name, family):
+    X, y = problem(n, p, family, shared)
+    penalty, slope = PENALTIES[name]
+    path = solve_path(X, y, penalty, family=family)
+    assert path.converged.all() and path.coef[-1].any() and not path.coef[0].any()
+    assert len(path.alphas) == 100 or (path.saturated and family == "binomial")
+    assert violation(path, X, y, slope, family) < 1.01e-7
+
+
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from(list(PENALTIES)),
+    st.sampled_from(["gaussian", "binomial"]),
+    st.sampled_from([8, 70, 300]),
+    st.booleans(),
+)
+def test_weights_factors_and_no_intercept(seed, name, family, p, intercept):
+    X, y = problem(90, p, family, seed=seed)
+    X -= (not intercept) * 0.9 * X.mean(axis=0)
+    rng, (penalty, slope) = np.random.default_rng(seed), PENALTIES[name]
+    options = {
+        "weights": rng.integers(0, 4, 90) * 1.0,
+        "factors": np.append(0, rng.uniform(0.5, 2, p - 1)),
+        "intercept": intercept,
+    }
+    path = solve_path(X, y, penalty, family=family, n_alphas=15, **options)
+    assert path.converged.all() and path.dense()[:, 0].all()
+    assert violation(path, X, y, slope, family, **options) < 1.01e-7
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_whole_weights_are_repeated_rows(family):
+    X, y = problem(60, 100, family)
+    counts = np.arange(60) % 3
+    weighted = solve_path(X, y, lasso(), family=family, weights=1.0 * counts)
+    repeated = solve_path(X.repeat(counts, axis=0), y.repeat(counts), lasso(), family=family)
+    assert_allclose(weighted.linear_predictor(X), repeated.linear_predictor(X), atol=1e-4)
+    assert_allclose(weighted.objective, repeated.objective, rtol=1e-9)
+
+
+def test_working_set_grows_past_the_rows():
+    X, y = problem(30, 1200, "gaussian")
+    path = solve_path(X, y, elastic_net(0.02))
+    assert len(path.columns) > 200 and path.converged.all()
+    assert (
+        violation(path, X, y, lambda t, a, unit: a * (0.02 + 0.98 * t / unit), "gaussian") < 1.01e-7
+    )
+
+
+def test_lasso_is_followed_to_interpolation():
+    X, y = problem(40, 200, "gaussian")
+    path = solve_path(X, y, lasso(), min_ratio=1e-5)
+    assert path.converged.all() and np.count_nonzero(path.coef[-1]) == 39
+    assert violation(path, X, y, PENALTIES["lasso"][1], "gaussian") < 1.01e-7
+
+
+@pytest.mark.parametrize("name", ["lasso", "mcp"])
+def test_nearly_collinear_spectra(name):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((80, 600)).cumsum(axis=1).cumsum(axis=1)
+    y = (X[:, 100] - X[:, 120]) / 100 + rng.normal(0, 0.1, 80)
+    path = solve_path(X, y, PENALTIES[name][0], min_ratio=1e-4)
+    assert path.converged.all()
+    assert violation(path, X, y, PENALTIES[name][1], "gaussian") < 1.01e-7
+
+
+def test_one_alpha_is_reached_along_the_path():
+    X, y = problem(50, 300, "gaussian")
+    path = solve_path(X, y, mcp())
+    assert_allclose(
+        solve_path(X, y, mcp(), path.alphas[[80]]).dense()[0], path.dense()[80], atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("name", PENALTIES)
+def test_penalty_value_is_the_integral_of_its_slope(name):
+    (penalty, slope), sizes = PENALTIES[name], np.array([0, 0.2, 0.9, 1.7, 4])
+    assert_allclose(penalty.slope(sizes, 0.5), slope(sizes, 0.5, 1), atol=1e-15)
+    areas = [quad(slope, 0, t, (0.5, 1), points=[0.5, 1, 1.5, 1.85])[0] for t in sizes]
+    assert_allclose(penalty.value(sizes, 0.5), areas, atol=1e-9)
+    assert penalty.convex == (name not in ("scad", "mcp"))
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [[], [(1, 1, 0)], [(0, 1, 1)], [(0, 1, 0), (0, 1, 0)], [(0, 1, 0), (1, 2, 0)], [(0, 1)]],
+)
+def test_malformed_penalty(pieces):
+    with pytest.raises(InputError, match="pieces"):
+        Penalty("odd", pieces)
