@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hdstat.core.columns import Factor, Grouping, read_factor
 from hdstat.core.design import Design
@@ -46,10 +48,18 @@ def read_contrast(contrast: Any, design: Design) -> Contrast:
         if contrast.isidentifier():
             known = dict.fromkeys([*design.encoder.term_columns, *names])
             raise InputError(f"The design has no term {contrast!r}. {suggestion(contrast, known)}")
+    if isinstance(contrast, Mapping | pd.Series):  # patsy would read the values as null values
+        contrast = _by_name(dict(contrast), names)
     rows, null, labels = read_hypothesis(contrast, names)
     if len(rows) > 1:
         raise InputError(f"contrast holds {len(rows)} hypotheses. Test one at a time.")
     return Contrast(rows[0], float(null[0]), labels[0].removesuffix(" = 0"))
+
+
+def _by_name(weights: dict[Any, Any], names: list[str]) -> list[Any]:
+    for name in weights.keys() - set(names):
+        raise InputError(f"The design has no coefficient {name!r}. {suggestion(str(name), names)}")
+    return [weights.get(name, 0) for name in names]
 
 
 def _only_term(design: Design) -> str:

@@ -118,19 +118,22 @@ class Decomposition:
         return self.spectrum.regression
 
 
-def decompose(spectrum: Spectrum, k: int) -> Decomposition:
-    """Take `k` factors from a spectrum, and measure the noise that they leave."""
+def decompose(spectrum: Spectrum, k: int, refill: bool = True) -> Decomposition:
+    """Take `k` factors from a spectrum, and measure the noise that they leave.
+
+    Missing values are predicted from the design, and with `refill` from the factors too.
+    """
     regression, features = spectrum.regression, spectrum.regression.features
     n, p = features.values.shape
     scores = spectrum.vectors[:, :k]
-    for _ in range(_REFILLS if k and len(features.incomplete) else 0):
+    for _ in range(_REFILLS if refill and k and len(features.incomplete) else 0):
         scores = regression.components(scores, spectrum.usable)[1][:, :k]
     scores = np.ascontiguousarray(scores)
     leading = scores[:, :_NOISE_COMPONENTS].copy()
     df = regression.df - leading.shape[1]
     fits, loadings = Fits.empty(regression), np.empty((k, p))
     squares, observed, cubes = np.zeros(n), np.zeros(n), 0.0
-    for block in regression.blocks(scores, spectrum.usable):
+    for block in regression.blocks(scores if refill else regression.no_scores, spectrum.usable):
         fits.store(block)
         found = loadings[:, block.where] = scores.T @ block.residuals
         noise = block.residuals

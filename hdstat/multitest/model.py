@@ -201,7 +201,8 @@ class PFA(Model):
         contrast : str, tuple or vector, optional
             What to test: a term (``"age"``, or ``"group"`` if it has two levels), two levels
             (``("group", "treated", "control")``), an expression in the coefficients
-            (``"dose[T.high] - dose[T.low]"``), or weights on them. A lone term needs no naming.
+            (``"dose[T.high] - dose[T.low]"``), or weights on them, in order or by name.
+            A lone term needs no naming.
         alternative : {"two-sided", "greater", "less"}
         fdr_method : {"bh", "by", "storey"}
             How q-values are computed; see `hdstat.multitest.qvalues`.

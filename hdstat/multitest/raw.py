@@ -130,7 +130,8 @@ class ManyResponses:
         else:
             (raw, spectrum), groups = self._plug_in_inputs(raw, options), None
         count = partial(_count_factors, rule=rule, options=options)
-        found = plain = (earlier and earlier.plain) or decompose(spectrum, count(spectrum))
+        refill = method == "corrected"  # a plug-in's statistics know nothing of the factors
+        found = plain = (earlier and earlier.plain) or decompose(spectrum, count(spectrum), refill)
         if groups is None or options.equal_variance or not needs_weights(plain, groups, weights):
             groups = None
         elif earlier and earlier.balanced and np.all(earlier.groups == groups):
@@ -179,7 +180,8 @@ def _plug_in(
 ) -> Adjustment:
     loadings, values = np.asfortranarray(found.loadings[tested]), found.spectrum.values
     if options.method == "poet":
-        unit = found.regression.residual_matrix(found.scores, found.fits.usable)[:, tested]
+        regression = found.regression
+        unit = regression.residual_matrix(regression.no_scores, found.fits.usable)[:, tested]
         threshold = USUAL_CONSTANT if options.threshold is None else options.threshold
         columns = unit * found.fits.length[tested]
         loadings, leading = textbook.poet_loadings(columns, loadings.shape[1], threshold)

@@ -111,6 +111,7 @@ def test_sample_without_values_is_dropped():
         ("~ group + age + batch", ("group", "treated", "control")),
         ("~ group + age + batch", [0, 1, 0, 0, 0]),
         ("~ 0 + group + age + batch", "group"),
+        ("~ 0 + group + age + batch", {"group[treated]": 1, "group[control]": -1}),
         ("~ 0 + group + age + batch", "group[treated] - group[control]"),
         ("~ C(group, Sum) + age + batch", "group"),
         ("~ factor(group) + age + batch", "factor(group)"),

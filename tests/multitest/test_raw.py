@@ -158,6 +158,14 @@ def test_marginal_slopes():
     assert_allclose(same.tvalues, result.tvalues, atol=1e-8)
 
 
+def test_marginal_plug_in_fills_missing_genotypes_with_their_mean():
+    rng = np.random.default_rng(0)
+    y, G = rng.standard_normal(50), pd.DataFrame(rng.binomial(2, 0.3, (50, 120)))
+    G = G.mask(rng.random(G.shape) < 0.05)
+    holed, filled = (hd.PFA.from_marginal(y, g).fit(5, noise_sd=1) for g in (G, G.fillna(G.mean())))
+    assert_allclose(holed.tvalues, filled.tvalues, atol=1e-8)
+
+
 def test_marginal_regression_of_two_classes():
     samples, Y, _ = simulate_expression(40, 200)
     expected = fit(samples, Y).tvalues
