@@ -88,7 +88,8 @@ class ModulusResults(WaldResults):
         if self._limits(0.05)[1] >= 0:
             raise InputError(
                 f"{slope}: the modulus has the wrong sign and is not identified, because the "
-                "profiles do not measurably bend with the force. Use a wider range of forces."
+                "profiles do not measurably bend with the force, apart from any shifts. Use a "
+                "wider range of forces, or fewer shifts."
             )
         raise InputError(
             f"{slope}, so the modulus would be negative, which is the wrong sign: the profiles "
