@@ -57,8 +57,8 @@ class _World:
         self.styles = styles / np.sqrt((styles**2).sum(axis=1))[:, None]
         blend = np.identity(width) + rng.normal(0, 0.5 / width**0.5, (width, width))
         self.blend = blend / np.sqrt((blend**2).sum(axis=0))
-        self.trust = np.array([market.familiar_distance, market.private])
-        self.trust /= np.linalg.norm(self.trust)
+        evidence = np.array([market.familiar_distance, market.private])
+        self.trust = evidence / np.linalg.norm(evidence)
         # The old system is the linear score that best recovers what it wishes it could see.
         purchases = self.purchases(_PILOT_ACCOUNTS, rng)
         behaviour, x, rest = self.attempt(purchases, np.arange(len(purchases["account"])), rng)

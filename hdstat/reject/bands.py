@@ -8,7 +8,7 @@ import numpy as np
 
 from hdstat.solvers import newton
 
-RIDGE = 1e-4  # on whitened columns: it matters only where a slice is separated
+RIDGE = 1e-4  # on whitened columns, too small to move a decision
 LOOSE = 1e-3
 
 _CELLS_IN_CACHE = 2**16
@@ -50,10 +50,19 @@ def _hessians(Z: np.ndarray, spans: np.ndarray, curvature: np.ndarray) -> np.nda
     pieces = [newton.gram(Z[a:b], curvature[a:b]) for a, b in pairwise(edges.tolist())]
     running = np.cumsum([0 * pieces[0], *pieces], axis=0)
     start, stop = np.searchsorted(edges, spans).T
-    return running[stop] - running[start] + RIDGE * np.eye(Z.shape[1])
+    return running[stop] - running[start]
 
 
-def fit_slices(Z: np.ndarray, y: np.ndarray, spans: np.ndarray, start: np.ndarray) -> np.ndarray:
+def ridge_for(Z: np.ndarray, y: np.ndarray) -> float:
+    """Return the unit ridge that a final fit would fall back on if a level has no fraud here."""
+    events = Z[y > 0].astype(float)
+    spread = np.linalg.eigvalsh(events.T @ events)
+    return 1.0 if spread[0] < 1e-10 * spread[-1] else RIDGE
+
+
+def fit_slices(
+    Z: np.ndarray, y: np.ndarray, spans: np.ndarray, start: np.ndarray, ridge: float
+) -> np.ndarray:
     """Fit ``Z[a:b]`` to ``y[a:b]`` for each row (a, b) of `spans`, from the rows of `start`.
 
     All slices take Newton steps together, through products of matrices. One that stalls gets a
@@ -71,8 +80,8 @@ def fit_slices(Z: np.ndarray, y: np.ndarray, spans: np.ndarray, start: np.ndarra
         with np.errstate(over="ignore", under="ignore"):
             expected = _sweep(Z, spans[active], beta[active], curvature if refresh else None)
         if refresh:
-            hessians[active] = _hessians(Z, spans[active], curvature)
-        gradient = expected - observed[active] + RIDGE * beta[active]
+            hessians[active] = _hessians(Z, spans[active], curvature) + ridge * np.eye(Z.shape[1])
+        gradient = expected - observed[active] + ridge * beta[active]
         step = np.linalg.solve(hessians[active], gradient[:, :, None])[:, :, 0]
         decrement = (step * gradient).sum(axis=1)
         falling = decrement < last[active]
@@ -86,6 +95,6 @@ def fit_slices(Z: np.ndarray, y: np.ndarray, spans: np.ndarray, start: np.ndarra
     for cell in [*stalled, *active]:
         rows = slice(*spans[cell])
         beta[cell] = newton.fit_glm(
-            Z[rows], y[rows], ridge=RIDGE, start=start[cell], tol=LOOSE
+            Z[rows], y[rows], ridge=ridge, start=start[cell], tol=LOOSE
         ).beta
     return beta

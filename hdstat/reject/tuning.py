@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from hdstat.core.resampling import run_tasks
-from hdstat.reject.bands import LOOSE, RIDGE, fit_slices
+from hdstat.reject.bands import LOOSE, fit_slices, ridge_for
 from hdstat.reject.batch import Batch
 from hdstat.reject.book import AB, AG, Book
 from hdstat.reject.calibration import Calibration
@@ -128,15 +128,16 @@ def _second_stages(
     found = np.full_like(previous, np.nan)
     if cells.any():
         Z, spans = split.train.Z[ranked.order[usable]], np.column_stack([start[cells], stop[cells]])
-        guess = previous[cells]
+        fewest = slice(*spans[events[cells].argmin()])
+        guess, ridge = previous[cells], ridge_for(Z[fewest], y[fewest])
         known = ~np.isnan(guess[:, 0])
         if not known.any():
             rows = slice(spans.min(), spans.max())
-            guess[:] = newton.fit_glm(Z[rows], y[rows], ridge=RIDGE, tol=LOOSE).beta
+            guess[:] = newton.fit_glm(Z[rows], y[rows], ridge=ridge, tol=LOOSE).beta
         elif not known.all():
             nearest = np.abs(spans[~known, None] - spans[known]).sum(axis=2).argmin(axis=1)
             guess[~known] = guess[known][nearest]
-        found[cells] = fit_slices(Z, y, spans, guess)
+        found[cells] = fit_slices(Z, y, spans, guess, ridge)
     return found
 
 
@@ -168,10 +169,10 @@ def _surfaces(weights: np.ndarray, split: Split, p1: np.ndarray, p2: np.ndarray)
     rows, Z = split.train.book[: len(split.train.Z)], split.train.Z
     y, beta = (~rows.good).astype(Z.dtype), None
     second = np.full((len(p1), len(p2), Z.shape[1]), np.nan)
-    found = []
+    found, ridge = [], ridge_for(Z, y)
     for weight in weights:
         each = np.where(rows.segment == AB, weight, 1).astype(Z.dtype)
-        beta = newton.fit_glm(Z, y, weights=each, ridge=RIDGE, start=beta, tol=LOOSE).beta
+        beta = newton.fit_glm(Z, y, weights=each, ridge=ridge, start=beta, tol=LOOSE).beta
         ranked = split.train.cut(beta, split.rate, p1, p2)
         second = _second_stages(split, ranked, (p1 < 1)[:, None], second)
         found.append(_validate(split, split.valid.cut(beta, split.rate, p1, p2), second, p1 == 1))

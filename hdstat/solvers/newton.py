@@ -224,7 +224,7 @@ def minimize(
             trial = penalised(beta - step, hessian)
             if trial.value <= at.value + precision * (1 + abs(at.value)):
                 break
-            step = step / 2
+            step = step / (2 if trial.value < at.value + 10 * abs(at.value) else 8)
         else:
             return Optimum(beta, at.value, iteration, False, False, singular)
         beta, at = beta - step, trial
@@ -240,7 +240,10 @@ def pilot_fit(
     offset: np.ndarray | None = None,
 ) -> np.ndarray:
     """Fit a sample of the rows roughly, to start from. A ridge keeps a separated sample finite."""
-    ridge = X.var(axis=0) * (1.0 if weights is None else weights.mean())
+    # The fourth moment over the second is 1 for a dummy however rare, whose variance is tiny.
+    squares = (X - X.mean(axis=0, dtype=float)) ** 2
+    ridge = np.einsum("ij,ij->j", squares, squares) / np.maximum(squares.sum(axis=0), 1e-300)
+    ridge *= 1.0 if weights is None else weights.mean()
     return fit_glm(X, y, family, weights=weights, offset=offset, ridge=ridge, tol=10).beta
 
 

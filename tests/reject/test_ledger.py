@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import hdstat as hd
+from hdstat.datasets.reject import _SCENARIOS
 from tests.reject.cases import CONTROL, REFERENCE, ROLES, annotated, ledger_of, purchases
 
 CASES = json.loads((REFERENCE / "cases.json").read_text())["cases"]
@@ -240,3 +241,10 @@ def test_simulator():
     ledger = ledger_of(frame, **CONTROL)
     assert ledger.reject_rate == pytest.approx(0.08, abs=0.01)
     assert (ledger.first_attempts == frame["true_first"]).mean() > 0.998
+
+
+@pytest.mark.parametrize("scenario", _SCENARIOS)
+def test_the_old_system_of_every_scenario_rejects_fraud_more_often(scenario):
+    frame = hd.datasets.simulate_ledger(4000, 3, scenario, truth=True)
+    rates = frame.groupby("true_fraud")["would_reject"].mean()
+    assert rates[True] > 1.5 * rates[False]

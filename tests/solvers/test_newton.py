@@ -117,3 +117,16 @@ def test_negative_curvature_still_descends():
 
     assert_allclose(minimize(double_well, np.array([0.1, -0.2])).beta, [0.5**0.5, -(0.5**0.5)])
     assert invert(np.diag([1.0, -1.0]))[1]
+
+
+def test_rare_dummies_do_not_spoil_the_start(monkeypatch):
+    X, y, _, rng = problem(50_000, 3)
+    X = np.column_stack([X, rng.integers(0, 1000, len(y))[:, None] == np.arange(20)])
+    passes = []
+
+    def counted(rows, *args, **options):
+        passes.append(len(rows))
+        return glm_sums(rows, *args, **options)
+
+    monkeypatch.setattr("hdstat.solvers.newton.glm_sums", counted)
+    assert fit_glm(X, y).converged and passes.count(len(y)) <= 8
