@@ -77,12 +77,19 @@ class ExternalInstruments:
         )
 
     def matrix(self, design: Design, roles: Roles) -> np.ndarray | None:
-        """Return an instrument for each usable column, or None if none was given."""
+        """Return an instrument for each usable column, or None if all are their own."""
         if not self._keys:
             return None
         W = design.X.copy(order="F")
         for j, key in zip(self._targets(design, roles), self._keys, strict=True):
             W[:, j] = as_numbers(design.sample.columns[key], key)
+        if np.array_equal(W, design.X):
+            if len(self._keys) >= len(design.names) - roles.centred:
+                return None  # Every column is its own instrument, as by default.
+            raise InputError(
+                f"The instruments {listing(self._labels or self._keys)} are columns of the model "
+                "themselves. Pair them by name, as in {'price': 'tax'}, which keeps them out of '.'."
+            )
         W = W[:, roles.usable]
         if (flat := np.ptp(W, axis=0) == 0).any():
             names = [design.names[j] for j in roles.usable[flat]]

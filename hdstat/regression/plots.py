@@ -46,6 +46,8 @@ def path(result: PathResults, chosen: float | None, ax: Axes | None) -> Axes:
     if chosen:
         ax.axvline(chosen, color=GUIDE, ls="--", lw=1)
     if len(order):
+        low, high = ax.get_ylim()
+        ax.set_ylim(low, high + 0.25 * (high - low))  # room for the legend
         ax.legend(fontsize="x-small", ncols=2, loc="upper left", framealpha=0.6)
     return ax
 

@@ -173,6 +173,7 @@ def test_summary_stays_short_with_many_columns(name):
         (lambda: fgmm().fit().smoothed_params, "smoothed"),
         (lambda: fgmm(DATA[["y", *TRUE]]).fit().test_exogeneity(), "Every column"),
         (lambda: fgmm(DATA, {"z": "x9"}), "no column of the model"),
+        (lambda: fgmm(DATA, DATA[["x9", "x10"]]), "columns of the model themselves"),
         (lambda: fgmm(DATA, ["x9", "x10"]), "2 instruments for 10 columns"),
         (lambda: fgmm(DATA, {"x1": np.ones(100)}), "constant"),
         (
