@@ -96,4 +96,5 @@ def load(name: str) -> pd.DataFrame:
     with as_file(files("hdstat._data") / fields["file"]) as path:
         frame = pd.read_csv(path, index_col=fields.get("index"))
     # Numbered labels are factors in R, and must not enter a formula as numbers.
-    return frame.astype(dict.fromkeys(fields.get("factors", ()), "category"))
+    frame = frame.astype(dict.fromkeys(fields.get("factors", ()), "category"))
+    return frame.copy()  # joins the columns into blocks; pandas warns of thousands of loose ones
