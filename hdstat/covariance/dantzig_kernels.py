@@ -30,7 +30,7 @@ def _direction(
     """Set the first `k` of `size` weights so that ``out = x @ S[rows]`` is `want` in `columns`.
 
     A second pass corrects for the rounding that `inverse` has gathered. Return the size below
-    which an entry is rounding.
+    which an entry is rounding, or infinity if `inverse` is past correcting.
     """
     for i in range(len(out)):
         out[i] = x[k] * S[rows[k], i] if size > k else 0.0
@@ -39,6 +39,7 @@ def _direction(
         x[a] = 0.0
     length = 1.0
     for _ in range(2):
+        moved = 0.0
         for e in range(k):
             error[e] = want[e] - out[columns[e]]
         for a in range(k):
@@ -46,10 +47,10 @@ def _direction(
             for e in range(k):
                 weight += inverse[a, e] * error[e]
             x[a] += weight
-            length = max(length, abs(x[a]))
+            length, moved = max(length, abs(x[a])), max(moved, abs(weight))
             for i in range(len(out)):
                 out[i] += weight * S[row, i]
-    return _PIVOT * length
+    return _PIVOT * length if moved < 1e-4 * length else math.inf
 
 
 @kernel
@@ -75,7 +76,7 @@ def dantzig_path(
     """Write a solution for each of the falling `bounds` into the zeroed rows of `path`.
 
     Return how many were reached: below the last of them nothing is feasible, or the basis
-    outgrows the square workspace `B`.
+    is singular to rounding. `B` is workspace, at least p + 2 square.
     """
     p = len(c)
     tight, support = np.empty(p + 1, np.int64), np.empty(p + 1, np.int64)
@@ -91,6 +92,8 @@ def dantzig_path(
         for e in range(k):
             want[e] = side[tight[e]]
         tiny = _direction(S, B, support, tight, k, k, want, db, dr)
+        if tiny == math.inf:
+            break
         step, leaving, new_row, new_side = math.inf, -1, -1, 0.0
         for a in range(k):
             if db[a] * sign[support[a]] < -tiny and abs(b[a] / db[a]) < step:
@@ -104,7 +107,7 @@ def dantzig_path(
             for a in range(k):
                 path[done, support[a]] = b[a] + (t - bounds[done]) * db[a]
             done += 1
-        if done == len(bounds) or k + 1 == len(B):
+        if done == len(bounds):
             break
         t -= step
         for a in range(k):
@@ -116,15 +119,18 @@ def dantzig_path(
         for a in range(k):
             want[a] = 0.0
         if leaving >= 0:
-            want[leaving] = direction = -sign[support[leaving]]
+            want[leaving] = -sign[support[leaving]]
             sign[support[leaving]] = 0.0
         else:
-            direction = -new_side
             tight[k], u[k], du[k], side[new_row] = new_row, 0.0, new_side, new_side
         size = k + (leaving < 0)
         tiny = _direction(S, B.T, tight, support, k, size, want, du, dd)
+        # B is updated from its own entries: mixing in the corrected du would amplify its errors.
         for e in range(k):
-            right[e] = direction * du[e]
+            right[e] = B[leaving, e] if leaving >= 0 else 0.0
+        for a in range(k if leaving < 0 else 0):
+            for e in range(k):
+                right[e] += S[new_row, support[a]] * B[a, e]
         step, slack, entering = math.inf, -1, -1
         for e in range(k):
             if du[e] * side[tight[e]] < -tiny and abs(u[e] / du[e]) < step:
@@ -154,7 +160,9 @@ def dantzig_path(
             _exchange(B, k, left, right, left[leaving], leaving, -1)
             support[leaving], b[leaving] = entering, 0.0
         elif entering >= 0:
-            pivot = -dd[entering] * new_side
+            pivot = -S[new_row, entering]
+            for a in range(k):
+                pivot += S[new_row, support[a]] * left[a]
             _exchange(B, k, left, right, pivot, k, k)
             B[k, k], support[k], b[k] = -1 / pivot, entering, 0.0
             k += 1

@@ -12,7 +12,7 @@ from scipy import linalg
 from hdstat.core.progress import progress
 from hdstat.covariance import glasso_kernels as kernels
 
-_SMALLEST_BLOCK = 48  # smaller components are solved together, to save calls
+_SMALLEST_BLOCK = 64  # smaller components are solved together, to save calls
 
 
 def log_determinant(matrix: np.ndarray) -> float:
@@ -79,7 +79,7 @@ def solve(
         return Solution(S, rho, C, U, gap, 0, gap <= tol * p)
     diagonal = S.diagonal() + rho * penalize_diagonal
     warm = None if start is None else (_warm_covariance(S, rho, start), start.precision)
-    blocks = _blocks(S, rho)
+    blocks = _blocks(S, rho) if p > _SMALLEST_BLOCK else [np.arange(p)]
     if blocks and len(blocks[0]) == p:
         C, U, gap, sweeps = _solve_block(S, rho, diagonal, warm, tol, max_sweeps)
     else:

@@ -68,6 +68,8 @@ class GraphicalLassoResults(Results, LikelihoodCriteria):
         self._solution, self._sd, self._settings, self._gamma = solution, sd, settings, gamma
         self.alpha, self.standardized = solution.rho, settings.standardize
         self.duality_gap, self.tuning = solution.gap, tuning
+        likelihood = () if model.nobs is None else ("llf", "aic", "bic", "ebic")
+        self._glance = ("alpha", "n_edges", "duality_gap", *likelihood)
 
     @property
     def nobs(self) -> Any:
@@ -135,6 +137,12 @@ class GraphicalLassoResults(Results, LikelihoodCriteria):
         """Foygel and Drton's (2010) extended BIC, ``bic + 4 gamma n_edges log p``."""
         return self.bic + 4 * self._gamma * self.n_edges * math.log(len(self._sd))
 
+    def tidy(self) -> pd.DataFrame:
+        """Return a row for each edge, whose estimate is the partial correlation."""
+        edges = self.edges.rename(columns={"partial_correlation": "estimate"})
+        edges.insert(0, "term", edges["first"] + " -- " + edges["second"])
+        return edges
+
     def summary(self) -> Summary:
         """Summarise the fit, with its strongest edges.
 
@@ -142,7 +150,7 @@ class GraphicalLassoResults(Results, LikelihoodCriteria):
         -------
         Summary
         """
-        p, edges = len(self._sd), self.edges
+        p, edges = len(self._sd), self.tidy()
         facts: dict[str, Any] = {
             "Variables": p,
             "Edges": f"{len(edges):,} of {p * (p - 1) // 2:,}",
@@ -155,8 +163,7 @@ class GraphicalLassoResults(Results, LikelihoodCriteria):
             facts["Chosen by"] = "EBIC" if "ebic" in self.tuning else "cross-validation"
         if self.nobs is not None:
             facts |= {"Log-likelihood": f"{self.llf:.2f}", "EBIC": f"{self.ebic:.2f}"}
-        edges.index = pd.Index(edges["first"] + " -- " + edges["second"], dtype=object)
-        shown = edges[["partial_correlation"]].set_axis(["partial correlation"], axis=1)
+        shown = pd.DataFrame({"partial correlation": edges["estimate"].array}, edges["term"].array)
         tables = [SummaryTable("Strongest edges", shown, max_rows=15)] if len(edges) else []
         return self._summary("Graphical lasso", facts, tables, self._notes())
 

@@ -48,6 +48,8 @@ class ClassifierResults(Results):
         The values that tuning chose, as `fit` takes them.
     """
 
+    _glance: tuple[str, ...] = ("error", "auc", "rayleigh_quotient")
+
     def __init__(self, model: Classifier, record: FitRecord, search: Search) -> None:
         super().__init__(model, record)
         self._search, self._rule, self._features = search, search.rule, search.whole.features
@@ -102,6 +104,10 @@ class ClassifierResults(Results):
         """The score's non-zero coefficients on standardised columns, the largest first."""
         values = self._terms["standardized"].iloc[1:].rename(None)
         return values[values != 0].sort_values(key=np.abs, ascending=False, kind="stable")
+
+    def tidy(self) -> pd.DataFrame:
+        """Return a row for each term, with its coefficient as it stands and standardised."""
+        return self._terms.rename_axis("term").reset_index()
 
     @property
     def interactions(self) -> pd.DataFrame:
@@ -332,6 +338,8 @@ class ClassifierResults(Results):
 class SparseLDAResults(ClassifierResults):
     """A fitted sparse LDA or Scout. It has everything of `ClassifierResults`."""
 
+    _glance = (*ClassifierResults._glance, "ebic")
+
     @property
     def precision(self) -> pd.DataFrame:
         """The `screened` columns' inverse within-class covariance, in the data's units."""
@@ -377,6 +385,8 @@ class SparseLDAResults(ClassifierResults):
 
 class QuadroResults(ClassifierResults):
     """A fitted QUADRO or ROAD. It has everything of `ClassifierResults`."""
+
+    _glance = (*ClassifierResults._glance, "kurtosis", "threshold")
 
     @property
     def kurtosis(self) -> float:

@@ -92,14 +92,20 @@ class SparseLDAMethod(Method):
         """Fit the grid, as exactly as a comparison of its points needs."""
         pooled = Pooled.of(Z, y)
         problem, graph, found = Problem(pooled, self.penalize_diagonal), None, []
+        # Once C has absorbed the whole difference, it does so at any larger lam or smaller rho.
+        collapse, collapsed = math.inf, replace(self.empty(Z.shape[1]), detail=0 * pooled.half)
         for rho in self.axes["rho"]:
             graph = problem.graph(problem.S, rho, graph, 1e-6)
             fit, top = Estimate(pooled.half, 0.0, graph), problem.largest_lam(graph.precision)
             for share in self.axes["lam"]:
-                if share and fit.delta.any():  # once it is zero, larger penalties leave it so
+                if 0 < share < collapse:
                     fit = problem.alternate(fit, share * top, 2e-3, 50)
+                    collapse = collapse if fit.delta.any() else share
                 # The grid keeps only delta: its precision matrices would fill the memory.
-                found.append(replace(self._rule(pooled, fit), detail=fit.delta))
+                alive = share < collapse
+                found.append(
+                    replace(self._rule(pooled, fit), detail=fit.delta) if alive else collapsed
+                )
         return found
 
     def finish(self, Z: np.ndarray, y: np.ndarray, rule: Rule, at: int) -> Rule:

@@ -41,6 +41,18 @@ def test_path_through_exact_ties(target):
         assert_path_is_optimal(S, target)
 
 
+def test_long_paths_that_end_at_the_rank_stay_feasible():
+    """Hundreds of pivots near a singular basis once let rounding grow without bound."""
+    genes = hd.datasets.load("Golub").iloc[:, 1:].to_numpy()
+    for start in range(0, 3000, 100):
+        S, target = np.corrcoef(genes[:27, start : start + 200].T), genes[30, start : start + 200]
+        bounds = np.abs(target).max() * np.geomspace(1, 0.1, 200)
+        path = least_l1_path(S, target, bounds)
+        assert (np.abs(path @ S - target).max(axis=1) <= bounds[: len(path)] + 1e-8).all()
+        assert 1 < len(path) < len(bounds)
+    assert by_highs(S, target, bounds[len(path)]) is None
+
+
 def test_clime_against_highs():
     S = hd.datasets.simulate_classes("ar2", 60, 10, zeros=1).iloc[:, 1:].cov()
     columns = np.array([by_highs(S.to_numpy(), unit, 0.15) for unit in np.eye(10)])

@@ -206,6 +206,8 @@ def test_summary_and_plots_keep_users_text_as_text():
     result = model.fit()
     assert "&lt;b&gt;" in result.summary().as_html() and "<b>" not in result.summary().as_html()
     assert max(map(len, str(result.summary()).splitlines())) <= 80
+    assert result.glance().loc[0, "n_edges"] == len(result.tidy())
+    assert "llf" not in hd.GraphicalLasso.from_covariance(np.eye(2)).fit(0.1).glance()
     result.plot_diagnostics().canvas.draw()
     model.fit_path().plot().figure.canvas.draw()
     empty = model.fit(100.0)

@@ -72,6 +72,8 @@ def test_held_out_measures():
     assert_allclose(result.confusion, metrics.confusion_matrix(y, rows["predicted"]))
     assert_allclose(result.error, np.mean(rows["predicted"] != y))
     assert_allclose(result.auc, metrics.roc_auc_score(y, rows["score"]))
+    assert result.glance().loc[0, "error"] == result.error
+    assert result.tidy().set_index("term")["estimate"].to_dict() == result.params.to_dict()
     wilson = stats.binomtest(round(65 * result.error), 65).proportion_ci(0.9, "wilson")
     assert_allclose(result.error_conf_int(0.1), wilson)
     scores = rows.groupby("actual")["score"]
