@@ -26,6 +26,8 @@ def is_dask(data: Any) -> bool:
 class _Steps:
     """Functions and their arguments, which Dask runs as one task and must not look into."""
 
+    __name__ = "hdstat"  # for the dashboard
+
     def __init__(self, *steps: tuple[Callable[..., Any], tuple[Any, ...]]) -> None:
         self.steps = steps
 
@@ -54,7 +56,7 @@ class Parts(Generic[T]):
         """Return lazy parts as Dask's delayed values."""
         from dask import delayed
 
-        task = delayed(self._steps, name="hdstat", pure=False)
+        task = delayed(self._steps, pure=False)
         return [task(item) for item in self.items]
 
     def gather(self, function: Callable[..., U], *args: Any) -> list[U]:
