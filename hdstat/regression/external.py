@@ -88,7 +88,7 @@ class ExternalInstruments:
                 return None  # Every column is its own instrument, as by default.
             raise InputError(
                 f"The instruments {listing(self._labels or self._keys)} are columns of the model "
-                "themselves. Pair them by name, as in {'price': 'tax'}, which keeps them out of '.'."
+                "themselves. Pair them by name, as in {'price': 'tax'}, so that '.' omits them."
             )
         W = W[:, roles.usable]
         if (flat := np.ptp(W, axis=0) == 0).any():

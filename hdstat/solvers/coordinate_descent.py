@@ -420,7 +420,7 @@ def follow(
     """
     pieces, ridge, binomial = problem.pieces, problem.ridge, problem.binomial
     for k in range(first, stop):
-        alpha, tol, sweeps, steps, fresh = plan[k, 0], plan[k, 1], 0, 0, np.bool_(True)
+        alpha, tol, sweeps, steps, looks = plan[k, 0], plan[k, 1], 0, 0, 0
         _warm_start(work, betas, k, plan[k, 2])
         loss = _evaluate(work, problem) if binomial else math.inf
         while loss >= floor:
@@ -429,10 +429,10 @@ def follow(
             if (worst <= tol or steps == 1) and screen.users.sum():
                 if not binomial:
                     _evaluate(work, problem)
-                if not _check_outside(work, screen, problem, alpha * pieces[0, 1], tol, fresh):
+                if not _check_outside(work, screen, problem, alpha * pieces[0, 1], tol, not looks):
                     record[k, 0] = FULL
                     return k
-                worst, fresh = _assess(work, alpha, pieces, ridge)[0], np.bool_(False)
+                worst, looks = _assess(work, alpha, pieces, ridge)[0], looks + 1
             if worst <= tol or sweeps >= budget:
                 break
             inner = max(tol / 2, worst / 30 if binomial or steps == 0 else 0.0)
