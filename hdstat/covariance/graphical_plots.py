@@ -36,6 +36,8 @@ def pattern(
         interpolation="nearest",
     )
     ax.figure.colorbar(image, ax=ax, label=legend, shrink=0.85)
+    if not matrix.any():
+        ax.text(0.5, 0.5, "No edges", ha="center", color=GUIDE, transform=ax.transAxes)
     if few:
         labels = [literal(name, 16) for name in names]
         ax.set_xticks(range(1, p + 1), labels, rotation=90, fontsize=6)
