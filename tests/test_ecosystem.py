@@ -1,7 +1,9 @@
 """Working with scikit-learn, statsmodels and notebooks."""
 
+import joblib
 import numpy as np
 import pytest
+from dask.distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.covariance import GraphicalLasso
 from sklearn.linear_model import Lasso
@@ -67,3 +69,23 @@ def test_adapters_give_scikit_learns_numbers():
 def test_adapters_give_the_models_predictions():
     result = hd.SparseLDA(LABELS, X).fit()
     assert_array_equal(adapters.SparseLDAClassifier().fit(X, LABELS).predict(X), result.predict(X))
+
+
+def test_resampling_runs_unchanged_on_dask():
+    data = hd.datasets.load("sleepstudy")
+    mixed = hd.MixedModel.from_formula("Reaction ~ Days + (1 | Subject)", data).fit()
+    jobs = [
+        lambda n_jobs: mixed.bootstrap(40, n_jobs=n_jobs).draws,
+        lambda n_jobs: hd.PenalizedGLM(Y, X).fit(n_jobs=n_jobs).tuning,
+        lambda n_jobs: hd.SparseLDA(LABELS, X).fit(n_jobs=n_jobs).tuning,
+    ]
+    alone = [job(1) for job in jobs]
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with (
+        LocalCluster(n_workers=2, **options) as cluster,
+        Client(cluster) as client,
+        joblib.parallel_config(backend="dask"),
+    ):
+        for job, expected in zip(jobs, alone, strict=True):
+            assert job(2).equals(expected)
+        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 3

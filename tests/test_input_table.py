@@ -1,7 +1,9 @@
 """Every row of the input table in docs/input.md, against every model."""
 
 import importlib
+import io
 import pickle
+import re
 from functools import cache
 from pathlib import Path
 
@@ -11,8 +13,10 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from statsmodels.iolib.summary2 import summary_col
 
 import hdstat as hd
+from hdstat.core.results import WaldResults
 
 FORMULA = "y ~ x + z + f"
 SPECIMENS = {
@@ -210,3 +214,50 @@ def test_users_text_stays_text(model):
     assert "<b>" not in result.summary().as_html() and "&lt;b&gt;" in result.summary().as_html()
     assert r"\oops" not in result.summary().as_latex()
     result.plot_diagnostics().canvas.draw()
+
+
+def test_tables_for_other_tools(model):
+    result = clean(model.name)
+    tidy, glance = result.tidy(), result.glance()
+    assert {"term", "estimate"} <= set(tidy) and tidy.index.equals(pd.RangeIndex(len(tidy)))
+    assert len(glance) == 1 and glance.loc[0, "nobs"] == result.nobs
+    assert result._repr_html_().count("<table>") > 1
+    if isinstance(result, WaldResults):
+        assert f"{result.params.iloc[-1]:.4f}" in summary_col([result]).as_text()
+
+
+def with_blank_rows(text, blank):
+    return "\n".join(line + blank * (i % 40 == 7) for i, line in enumerate(text.splitlines()))
+
+
+SAVED = {
+    "semicolons": lambda d: d.to_csv(index=False, sep=";", decimal=","),
+    "decimal commas": lambda d: d.to_csv(index=False, decimal=","),
+    "title rows": lambda d: "Study 7" + "," * (d.shape[1] - 1) + "\n\n" + d.to_csv(index=False),
+    "bare title": lambda d: "Study 7\n" + d.to_csv(index=False),
+    "empty rows": lambda d: with_blank_rows(d.to_csv(index=False), "\n" + "," * (d.shape[1] - 1)),
+    "spaces in cells": lambda d: (
+        ",".join(d) + "\n" + d.to_csv(index=False, header=False).replace(",", " , ")
+    ),
+    "spaces in names": lambda d: d.to_csv(index=False).replace(",", ", "),
+    "repeated header": lambda d: with_blank_rows(d.to_csv(index=False), "\n" + ",".join(d)),
+}
+
+
+@pytest.mark.parametrize("kind", SAVED)
+def test_files_as_people_save_them(model, kind):
+    frame = pd.read_csv(io.StringIO(SAVED[kind](model.data())))
+    try:
+        result = model.fit(FORMULA, frame)
+    except hd.InputError as error:
+        assert kind != "empty rows" and re.search("as text|no column|but it holds", str(error))
+    else:
+        assert_same(model, result)
+
+
+def test_letter_case_in_two_classes(model):
+    labels = np.array(["no", "yes", "No", "YES"])
+    frame = model.data()
+    frame["y"] = (frame["y"] + 2 * (frame.index % 4 == 0)).map(dict(enumerate(labels)))
+    with pytest.raises(hd.InputError, match="spelling"):
+        model.fit(FORMULA, frame)

@@ -20,7 +20,7 @@ WITH_EXAMPLES = [
     for name in MODULES
     if ">>>" in Path(importlib.util.find_spec(name).origin).read_text("utf-8")
 ]
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
 def python(*arguments):

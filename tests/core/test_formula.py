@@ -1,6 +1,8 @@
 """Formulas against patsy itself, R's stored values, and arbitrary text."""
 
 import pickle
+import subprocess
+import sys
 
 import formulaic
 import numpy as np
@@ -225,3 +227,31 @@ def test_reference_level_as_text():
 def test_labels_that_floats_would_merge():
     with pytest.raises(hd.InputError, match="as text"):
         design("y ~ C(k)", DATA.assign(k=DATA["k"] + 10**17))
+
+
+OVERSIZED = """
+import resource, numpy as np, pandas as pd, hdstat as hd
+from hdstat.core.design import formula_design
+resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+data = pd.DataFrame(np.eye(30)).add_prefix("v").assign(y=1.0, a=pd.Categorical(range(30)))
+for right in [
+    "v1 + " * 500_000 + "v2",
+    "(" * 100_000 + "v1" + ")" * 100_000,
+    "v1:" * 20_000 + "v2",
+    "I(" + "v1 + " * 20_000 + "v2)",
+    ".^30",
+    ":".join(f"C(a, levels=range({k}))" for k in range(30, 40)),
+    "poly(v1, 10**9)",
+]:
+    try:
+        formula_design("y ~ " + right, data, {})
+    except hd.InputError:
+        print("refused")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's resource limits")
+def test_oversized_formulas_are_refused_under_a_cap_on_memory_and_time():
+    done = subprocess.run([sys.executable, "-c", OVERSIZED], capture_output=True, text=True)
+    assert done.stdout.split() == ["refused"] * 7, done.stderr[-500:]

@@ -23,16 +23,19 @@ def fit(formula, frame):
     else:
         formula, others = type(formula)("y ~ x"), []
     position, level = [name.strip('`Q(")') for name in others] if len(others) == 2 else "zf"
-    position = position if position in frame.columns else "weight"
-    z = pd.to_numeric(pd.Series(list(frame[position])))
-    low, span = z.min(), z.max() - z.min()
+    position, ends = "weight" if "wieght" in str(formula) else position, []
+
+    def shape(at):
+        ends[:] = ends or [at.min(), at.max()]  # the first call brings the whole grid
+        return np.sin(np.pi * (at - ends[0]) / (ends[1] - ends[0]))
+
     return hd.ProfileModel.from_formula(
         formula,
         frame,
         position=position,
         level=level,
         replicate="scan",
-        shape=lambda at: np.sin(np.pi * (at - low) / span),
+        shape=shape,
     ).fit()
 
 

@@ -1,0 +1,20 @@
+"""Build the manual from the repository's root: sphinx-build -W -c docs . docs/_build."""
+
+import hdstat
+
+project, release = "hdstat", hdstat.__version__
+author = "the hdstat developers"
+copyright = f"2027, {author}"
+
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+# The root is the source folder, so that links between pages work in the repository too.
+include_patterns = ["*.md", "docs/*.md", "docs/api/*.rst", "vignettes/*.md", "data/LICENSE.md"]
+exclude_patterns = ["README.md"]  # index.md includes it
+myst_heading_anchors = 3
+nb_execution_mode, nb_execution_raise_on_error, nb_execution_timeout = "force", True, 300
+
+autodoc_default_options = {"members": True, "inherited-members": "tuple, ValueError, UserWarning"}
+autodoc_member_order, autodoc_typehints = "groupwise", "none"
+napoleon_use_ivar = True
+
+html_theme, html_title = "furo", "hdstat"
