@@ -53,15 +53,25 @@ def _hessians(Z: np.ndarray, spans: np.ndarray, curvature: np.ndarray) -> np.nda
     return running[stop] - running[start]
 
 
-def ridge_for(Z: np.ndarray, y: np.ndarray) -> float:
-    """Return the unit ridge that a final fit would fall back on if a level has no fraud here."""
-    events = Z[y > 0].astype(float)
-    spread = np.linalg.eigvalsh(events.T @ events)
+def ridge_for(frauds: np.ndarray) -> float:
+    """Return the unit ridge that a final fit would fall back on if some level has no fraud."""
+    rows = frauds.astype(float)
+    spread = np.linalg.eigvalsh(rows.T @ rows)
     return 1.0 if spread[0] < 1e-10 * spread[-1] else RIDGE
 
 
+def slice_ridges(Z: np.ndarray, y: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Return `ridge_for` each slice. Usually the rows that they all share settle it."""
+    events = np.flatnonzero(y)
+    frauds, ends = Z[events], np.searchsorted(events, spans)
+    shared = frauds[ends[:, 0].max() : ends[:, 1].min()]
+    if len(shared) and ridge_for(shared) == RIDGE:
+        return np.full(len(spans), RIDGE)
+    return np.array([ridge_for(frauds[a:b]) for a, b in ends])
+
+
 def fit_slices(
-    Z: np.ndarray, y: np.ndarray, spans: np.ndarray, start: np.ndarray, ridge: float
+    Z: np.ndarray, y: np.ndarray, spans: np.ndarray, start: np.ndarray, ridge: np.ndarray
 ) -> np.ndarray:
     """Fit ``Z[a:b]`` to ``y[a:b]`` for each row (a, b) of `spans`, from the rows of `start`.
 
@@ -80,8 +90,9 @@ def fit_slices(
         with np.errstate(over="ignore", under="ignore"):
             expected = _sweep(Z, spans[active], beta[active], curvature if refresh else None)
         if refresh:
-            hessians[active] = _hessians(Z, spans[active], curvature) + ridge * np.eye(Z.shape[1])
-        gradient = expected - observed[active] + ridge * beta[active]
+            hessians[active] = _hessians(Z, spans[active], curvature)
+            hessians[active] += ridge[active, None, None] * np.eye(Z.shape[1])
+        gradient = expected - observed[active] + ridge[active, None] * beta[active]
         step = np.linalg.solve(hessians[active], gradient[:, :, None])[:, :, 0]
         decrement = (step * gradient).sum(axis=1)
         falling = decrement < last[active]
@@ -95,6 +106,6 @@ def fit_slices(
     for cell in [*stalled, *active]:
         rows = slice(*spans[cell])
         beta[cell] = newton.fit_glm(
-            Z[rows], y[rows], ridge=ridge, start=start[cell], tol=LOOSE
+            Z[rows], y[rows], ridge=ridge[cell], start=start[cell], tol=LOOSE
         ).beta
     return beta

@@ -50,7 +50,7 @@ class Batch:
 
 def scored_rows(book: Book, size: int, min_amount: float) -> np.ndarray:
     """Return a column that is missing wherever a row of the frame is not to be scored."""
-    marks = np.full(size, np.nan)
+    marks = np.full(size, np.nan, dtype=np.float32)
     marks[book.row[(book.segment != MIXED) & (book.amount >= min_amount)]] = 0.0
     return marks
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,9 +10,9 @@ import numpy as np
 from scipy import linalg
 
 from hdstat.core.resampling import run_tasks
-from hdstat.reject.bands import LOOSE, fit_slices, ridge_for
+from hdstat.reject.bands import LOOSE, fit_slices, ridge_for, slice_ridges
 from hdstat.reject.batch import Batch
-from hdstat.reject.book import AB, AG, Book
+from hdstat.reject.book import AB, AG, RG
 from hdstat.reject.calibration import Calibration
 from hdstat.reject.evaluation import unit_values, units
 from hdstat.reject.logistic import EVENTS_PER_PARAMETER
@@ -25,23 +25,24 @@ GRIDS = {
 }
 
 _PUBLISHED_START = (0.4, 0.55)
-_BLOCK = 8192
+_BLOCK = 4096
 
 
 @dataclass(frozen=True)
 class _Side:
-    """The training or the validation accounts, with the scored rows whitened."""
+    """The training or the validation accounts: all their rows, and in `Z` the scored ones."""
 
     Z: np.ndarray
-    book: Book
+    first: np.ndarray
+    segment: np.ndarray
 
     def cut(self, beta: np.ndarray, rate: float, p1: np.ndarray, p2: np.ndarray) -> _Ranked:
         """Sort the scored rows, and find where each p1 and p2 ends the band."""
         score = self.Z @ beta.astype(self.Z.dtype)
         order = np.argsort(score)
         score = score[order]
-        marks = np.r_[-np.inf, score[self.book.first[order]], np.inf]
-        scored, base = len(marks) - 2, int(self.book.first.sum())
+        marks = np.r_[-np.inf, score[self.first[order]], np.inf]
+        scored, base = len(marks) - 2, int(self.first.sum())
         tops = [marks[max(scored + 1 - quota(share * rate, base), 0)] for share in p1]
         bottoms = [marks[quota(share, scored) + 1] if share else -np.inf for share in p2]
         return _Ranked(order, np.searchsorted(score, bottoms), np.searchsorted(score, tops))
@@ -54,15 +55,26 @@ class _Ranked:
     stops: np.ndarray
 
 
+def _side(batch: Batch, keep: np.ndarray, whiten: np.ndarray) -> _Side:
+    X, scored = batch.X, keep[: len(batch.X)]
+    Z, done = np.empty((scored.sum(), X.shape[1]), dtype=np.float32), 0
+    for i in range(0, len(X), _BLOCK):
+        block = X[i : i + _BLOCK].T.compress(scored[i : i + _BLOCK], axis=1).T @ whiten
+        Z[done : done + len(block)] = block
+        done += len(block)
+    return _Side(Z, batch.book.first[keep], batch.book.segment[keep])
+
+
 @dataclass(frozen=True)
 class Split:
     """Training and validation rows, and what a validation row's unit loses if it is rejected."""
 
     train: _Side
-    valid: _Side
+    valid: Callable[[], _Side]  # built at each use, so that it adds nothing to the peak of memory
     rate: float
     value: np.ndarray
     unit: np.ndarray
+    usable: bool  # there is enough fraud to train on, and something to reject in validation
 
     @classmethod
     def of(
@@ -75,23 +87,12 @@ class Split:
         # Uncorrelated columns of unit size make single precision safe.
         root = linalg.cholesky(moments / np.outer(scale, scale) + 1e-12 * np.eye(len(scale)))
         whiten = linalg.solve_triangular(root, np.eye(len(scale))) / scale[:, None]
-        sides = []
-        for keep in (~held, held):
-            Z, done = np.empty((keep[: len(X)].sum(), X.shape[1]), dtype=np.float32), 0
-            for i in range(0, len(X), _BLOCK):
-                block = X[i : i + _BLOCK][keep[: len(X)][i : i + _BLOCK]] @ whiten
-                Z[done : done + len(block)] = block
-                done += len(block)
-            sides.append(_Side(Z, batch.book[keep]))
-        book = sides[1].book
-        return cls(sides[0], sides[1], rate, unit_values(book, margin, calibration), units(book)[0])
-
-    @property
-    def usable(self) -> bool:
-        """Whether there is enough fraud to train on, and something to reject in validation."""
-        good = self.train.book.good[: len(self.train.Z)]
-        enough = min(good.sum(), (~good).sum()) >= EVENTS_PER_PARAMETER * self.train.Z.shape[1]
-        return bool(enough and len(self.valid.Z) and quota(self.rate, self.valid.book.first.sum()))
+        book, valid = batch.book[held], partial(_side, batch, held, whiten)
+        worth = unit_values(book, margin, calibration), units(book)[0]
+        good = batch.scored.good[~held[: len(X)]]
+        enough = min(good.sum(), (~good).sum()) >= EVENTS_PER_PARAMETER * X.shape[1]
+        usable = bool(enough and held[: len(X)].any() and quota(rate, book.first.sum()))
+        return cls(_side(batch, ~held, whiten), valid, rate, *worth, usable)
 
 
 class _Criterion:
@@ -117,7 +118,7 @@ def _second_stages(
     split: Split, ranked: _Ranked, wanted: np.ndarray, previous: np.ndarray
 ) -> np.ndarray:
     """Return the coefficients of each wanted (p1, p2) that has enough frauds, else NaN."""
-    segment = split.train.book.segment[ranked.order]
+    segment = split.train.segment[ranked.order]
     usable = (segment == AG) | (segment == AB)
     y, before = (segment[usable] == AB).astype(np.float32), np.r_[0, np.cumsum(usable)]
     start, stop = np.broadcast_arrays(before[ranked.starts], before[ranked.stops, None])
@@ -128,12 +129,11 @@ def _second_stages(
     found = np.full_like(previous, np.nan)
     if cells.any():
         Z, spans = split.train.Z[ranked.order[usable]], np.column_stack([start[cells], stop[cells]])
-        fewest = slice(*spans[events[cells].argmin()])
-        guess, ridge = previous[cells], ridge_for(Z[fewest], y[fewest])
+        guess, ridge = previous[cells], slice_ridges(Z, y, spans)
         known = ~np.isnan(guess[:, 0])
         if not known.any():
             rows = slice(spans.min(), spans.max())
-            guess[:] = newton.fit_glm(Z[rows], y[rows], ridge=ridge, tol=LOOSE).beta
+            guess[:] = newton.fit_glm(Z[rows], y[rows], ridge=ridge.max(), tol=LOOSE).beta
         elif not known.all():
             nearest = np.abs(spans[~known, None] - spans[known]).sum(axis=2).argmin(axis=1)
             guess[~known] = guess[known][nearest]
@@ -141,14 +141,19 @@ def _second_stages(
     return found
 
 
-def _validate(split: Split, ranked: _Ranked, second: np.ndarray, alone: np.ndarray) -> np.ndarray:
+def _validate(
+    split: Split, beta: np.ndarray, second: np.ndarray, p1: np.ndarray, p2: np.ndarray
+) -> np.ndarray:
     """Return each cell's NPV when it rejects the same number of validation first attempts."""
-    valid, criterion = split.valid, _Criterion(split, ranked.order)
-    Z, first = valid.Z[ranked.order], valid.book.first[ranked.order]
+    valid = split.valid()
+    ranked, base = valid.cut(beta, split.rate, p1, p2), valid.first.sum()
+    Z, first = valid.Z[ranked.order], valid.first[ranked.order]
+    del valid
+    criterion = _Criterion(split, ranked.order)
     retrial = np.where(first, 0, -np.inf).astype(Z.dtype)
     ahead, everyone = np.r_[np.cumsum(first[::-1])[::-1], 0], np.arange(len(Z))
-    count, npv = quota(split.rate, valid.book.first.sum()), np.full(second.shape[:2], np.nan)
-    for i in np.flatnonzero(alone):
+    count, npv = quota(split.rate, base), np.full(second.shape[:2], np.nan)
+    for i in np.flatnonzero(p1 == 1):
         npv[i] = criterion(everyone[ranked.stops[i] :])
     for j, start in enumerate(ranked.starts):
         cells = np.flatnonzero(~np.isnan(second[:, j, 0]))
@@ -166,16 +171,16 @@ def _validate(split: Split, ranked: _Ranked, second: np.ndarray, alone: np.ndarr
 
 def _surfaces(weights: np.ndarray, split: Split, p1: np.ndarray, p2: np.ndarray) -> np.ndarray:
     """Return the NPV by weight, p1 and p2. Each weight starts from the fits of the last."""
-    rows, Z = split.train.book[: len(split.train.Z)], split.train.Z
-    y, beta = (~rows.good).astype(Z.dtype), None
+    segment, Z = split.train.segment[: len(split.train.Z)], split.train.Z
+    y, beta = ((segment != AG) & (segment != RG)).astype(Z.dtype), None
     second = np.full((len(p1), len(p2), Z.shape[1]), np.nan)
-    found, ridge = [], ridge_for(Z, y)
+    found, ridge = [], ridge_for(Z[y > 0])
     for weight in weights:
-        each = np.where(rows.segment == AB, weight, 1).astype(Z.dtype)
+        each = np.where(segment == AB, weight, 1).astype(Z.dtype)
         beta = newton.fit_glm(Z, y, weights=each, ridge=ridge, start=beta, tol=LOOSE).beta
         ranked = split.train.cut(beta, split.rate, p1, p2)
         second = _second_stages(split, ranked, (p1 < 1)[:, None], second)
-        found.append(_validate(split, split.valid.cut(beta, split.rate, p1, p2), second, p1 == 1))
+        found.append(_validate(split, beta, second, p1, p2))
     return np.array(found)
 
 

@@ -1,3 +1,5 @@
+import pickle
+
 import dask
 import dask.dataframe as dd
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import hdstat as hd
 from hdstat.reject.parts import Parts, largest
+from hdstat.reject.shelf import Shelved
 from tests.reject.cases import CONTROL, ROLES, SETTINGS, ledger_of, purchases
 
 FORMULA = "fraud ~ x2 + x3 + x4 + x5 + log(amount) + shop + woe(device)"
@@ -125,3 +128,14 @@ def test_order_statistics_over_parts_are_exact(sizes, distinct):
     wanted = np.r_[np.inf, np.sort(np.concatenate(parts))[::-1], -np.inf]
     ranks = np.r_[0, rng.integers(0, len(wanted), 30), len(wanted) - 2, len(wanted) - 1]
     assert np.array_equal(largest(Parts(parts), lambda _: ranks), wanted[ranks])
+
+
+def test_a_shelved_part_travels_by_value_and_leaves_no_file(tmp_path):
+    matrix = np.asfortranarray(np.arange(12.0).reshape(4, 3))
+    with dask.config.set({"temporary-directory": str(tmp_path)}):
+        first = Shelved({"X": matrix, "none": matrix[:0]})
+        message = pickle.dumps(first)
+        del first
+        assert not list(tmp_path.iterdir())
+        assert np.array_equal(pickle.loads(message).load()["X"], matrix)
+    assert not list(tmp_path.iterdir())
