@@ -135,7 +135,7 @@ class TermEncoder:
         else:
             first = int(terms.intercept)
             self.names = ["Intercept"] * first + list(plain)
-            self._plain_at: Any = slice(first, None)
+            self._plain_at: Any = np.arange(first, len(self.names))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # patsy's objects refuse pickle, so they are rebuilt from the columns that they saw.
@@ -250,7 +250,7 @@ class TermEncoder:
         elif self.terms.intercept:
             matrix[:, 0] = 1.0
         if self.plain:
-            matrix[:, self._plain_at] = sample.numbers(self.plain)
+            sample.copy_numbers(self.plain, matrix, np.asarray(self._plain_at))
         return matrix
 
 

@@ -230,7 +230,7 @@ class Sample:
     labels : dict
         Columns read as labels.
     block, block_names
-        Numeric columns that were read in bulk.
+        Numeric columns that were read in bulk; `block` still has the incomplete rows.
     """
 
     complete: np.ndarray
@@ -242,12 +242,17 @@ class Sample:
     def __len__(self) -> int:
         return int(np.count_nonzero(self.complete))
 
-    def numbers(self, names: Sequence[str]) -> np.ndarray:
-        """Return numeric columns as one matrix, which may be a view."""
-        if self.block is not None and names == self.block_names:
-            return self.block
-        columns = [as_numbers(self.columns[name], name) for name in names]
-        return columns[0][:, None] if len(columns) == 1 else np.array(columns).T
+    def copy_numbers(self, names: Sequence[str], matrix: np.ndarray, at: np.ndarray) -> None:
+        """Write numeric columns into the columns `at` of `matrix`."""
+        if self.block is None or names != self.block_names:
+            for name, j in zip(names, at, strict=True):
+                matrix[:, j] = as_numbers(self.columns[name], name)
+            return
+        step = max(1, 2**18 // len(self.block))  # a few columns at a time need no second matrix
+        for start in range(0, len(names), step):
+            part = self.block[:, start : start + step]
+            part = part if len(part) == len(matrix) else part[self.complete]
+            matrix[:, at[start : start + step]] = part
 
 
 def read_sample(
@@ -279,10 +284,9 @@ def read_sample(
     if n == 0 and not allow_empty:
         raise _no_rows(len(table), gaps)
     if n < len(table):
-        block = block[complete]
         values = {name: column[complete] for name, column in values.items()}
         factors = {name: factor[complete] for name, factor in factors.items()}
-    if not all_finite and (infinite := np.isinf(block).any(axis=0)).any():
+    if not all_finite and (infinite := np.isinf(block)[complete].any(axis=0)).any():
         raise _infinite(block_names[int(infinite.argmax())])
     for name, column in values.items():
         if isinstance(column, Factor):

@@ -3,6 +3,7 @@ from .bundled import info as info
 from .bundled import load as load
 from .bundled import names as names
 from .discriminant import simulate_classes as simulate_classes
+from .multitest import SimulatedExpression as SimulatedExpression
 from .multitest import simulate_expression as simulate_expression
 from .profiles import simulate_profiles as simulate_profiles
 from .regression import simulate_endogenous as simulate_endogenous
