@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/discriminant.py [WORKLOAD ...]
 
-No other package fits these two models, so there are limits in place of peers. A workload that
+We know of no peer for these two models, so there are limits instead. A workload that
 ends in "summary" also runs the nested cross-validation behind the error estimate.
 """
 
