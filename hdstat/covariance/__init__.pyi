@@ -4,6 +4,7 @@ from .graphical_results import GraphicalLassoPath as GraphicalLassoPath
 from .graphical_results import GraphicalLassoResults as GraphicalLassoResults
 from .kendall import kendall_tau as kendall_tau
 from .poet import POET as POET
+from .poet import POETResults as POETResults
 from .projection import nearest_psd as nearest_psd
 from .robust import catoni_mean as catoni_mean
 from .robust import catoni_variance as catoni_variance
