@@ -2,8 +2,9 @@
 
 Usage: python validation/discriminant_simulation.py [STUDY ...] [--replicates N] [--n-jobs N]
 
-Studies: lda, quadro (each design can be named too), population, estimate. It needs scikit-learn,
-whose shrinkage LDA is the outside comparator, and exits with 1 if a limit is missed.
+Studies: lda, quadro (each design can be named too), population, and on request estimate, which
+sets the reported error beside that on new rows. It needs scikit-learn, whose shrinkage LDA is the
+outside comparator, and exits with 1 if a limit is missed.
 """
 
 import argparse
@@ -167,7 +168,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     studies = ["lda", "quadro", "population", "estimate"]
-    parser.add_argument("studies", nargs="*", default=studies)
+    parser.add_argument("studies", nargs="*", default=studies[:3])
     parser.add_argument("--replicates", type=int, default=50)
     parser.add_argument("--n-jobs", type=int, default=1)
     options = parser.parse_args()

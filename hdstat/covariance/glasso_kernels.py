@@ -197,7 +197,7 @@ def _solve_active(
 
 
 @kernel
-def _refresh(W: np.ndarray, rows: np.ndarray, start: int, stop: int, j: int) -> None:
+def _refresh(W: np.ndarray, rows: np.ndarray, start: int | np.int64, stop: int, j: int) -> None:
     """Bring some rows up to date with the columns of the panel before `j`."""
     for a in range(start, stop):
         for i in range(np.uint64(j - j % _PANEL), np.uint64(j)):
