@@ -98,6 +98,7 @@ class Table:
             self._repeated = {name for name, n in Counter(self.names).items() if n > 1}
         self.index: pd.Index = pd.RangeIndex(len(data)) if self.polars else data.index
         self._read: dict[str, Column] = {}
+        self._matrix: np.ndarray | None = None  # the data, if it came as a wide numeric array
 
     @classmethod
     def from_matrix(cls, values: Any, name: str, names: Sequence[str] | None = None) -> Table:
@@ -119,6 +120,8 @@ class Table:
         names = names or [f"x{j + 1}" for j in range(array.shape[1])]
         table = cls(pd.DataFrame(array, columns=pd.Index(names, dtype=object), copy=False))
         table.labelled = False
+        if array.dtype.kind in "fiu" and len(names) > _MANY_COLUMNS:
+            table._matrix = np.broadcast_to(array, array.shape)  # a read-only view
         return table
 
     def __len__(self) -> int:
@@ -187,6 +190,8 @@ class Table:
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:
         """Return columns as one float matrix, with NaN where missing. It may be a view."""
+        if self._matrix is not None and tuple(names) == self.names:
+            return self._matrix.astype(float, copy=False)
         if len(names) > _MANY_COLUMNS and len(self.numeric(names)) == len(names):
             if self.polars:
                 return self.data[list(names)].to_numpy().astype(float, copy=False)
@@ -252,7 +257,9 @@ class Sample:
         for start in range(0, len(names), step):
             part = self.block[:, start : start + step]
             part = part if len(part) == len(matrix) else part[self.complete]
-            matrix[:, at[start : start + step]] = part
+            first, last = at[start], at[start : start + step][-1]
+            adjacent = last - first + 1 == part.shape[1]  # `at` rises; slices copy faster
+            matrix[:, slice(first, last + 1) if adjacent else at[start : start + step]] = part
 
 
 def read_sample(
