@@ -12,9 +12,10 @@ include_patterns = ["*.md", "docs/*.md", "docs/api/*.rst", "vignettes/*.md", "da
 exclude_patterns = ["README.md"]  # index.md includes it
 myst_heading_anchors = 3
 nb_execution_mode, nb_execution_raise_on_error, nb_execution_timeout = "force", True, 300
+nb_execution_in_temp = True  # vignettes write files
 
 autodoc_default_options = {"members": True, "inherited-members": "tuple, ValueError, UserWarning"}
 autodoc_member_order, autodoc_typehints = "groupwise", "none"
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
 
 html_theme, html_title = "furo", "hdstat"
