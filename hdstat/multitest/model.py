@@ -34,8 +34,8 @@ class PFA(Model):
     z : vector
         Normal statistics, on any scale, whose mean is zero under the hypothesis. Missing ones
         are left out.
-    cov : matrix, (loadings, diagonal) or POETResults
-        Their covariance. The pair stands for ``loadings @ loadings.T + diag(diagonal)``, which
+    cov : matrix, pair of arrays or POETResults
+        Their covariance. The pair ``(B, d)`` stands for ``B @ B.T + diag(d)``, which
         is never formed. pandas objects are matched to `z` by label.
 
     Examples

@@ -190,9 +190,8 @@ class PFAResults(Results):
         Values well above 1 mean many true effects, or dependence that the factors missed.
         """
         adjusted = self._found.adjusted
-        return float(
-            pd.Series(np.abs(adjusted.values) / upper_quantile(0.25, adjusted.df)).median()
-        )
+        sizes = pd.Series(np.abs(adjusted.values) / upper_quantile(0.25, adjusted.df))
+        return float(sizes.dropna().median())
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return two-sided intervals for `params`, each by itself.

@@ -25,10 +25,11 @@ def _marks(values: Any, inside: np.ndarray, outside: np.ndarray) -> bool:
     """Tell whether all rows `inside` share one value, or a gap, that is rare `outside`."""
     if min(len(inside), len(outside)) < _FEWEST:
         return False
+    column = pd.Series(values, copy=False)
     try:
-        if len(pd.unique(values.take(inside[:200]))) > 1:  # most columns end here
+        if column.take(inside[:200]).nunique(dropna=False) > 1:  # most columns end here
             return False
-        codes = pd.factorize(values)[0]
+        codes = column.factorize()[0]
     except TypeError:
         return False
     value = codes[inside[0]]

@@ -62,7 +62,7 @@ def test_a_cluster_gives_the_fit_in_memory(tmp_path):
                 kind.from_formula(FORMULA, x, **SETTINGS).fit(**settings) for x in (lazy, eager)
             ]
             assert_same_fit(*fits, frame)
-        decided = fits[0].decide(data).compute(scheduler="sync")
+    decided = fits[0].decide(data).compute(scheduler="sync")
     pd.testing.assert_series_equal(decided, fits[1].decide(frame), check_index_type=False)
 
 
