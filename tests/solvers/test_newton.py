@@ -39,7 +39,7 @@ def test_families_against_statsmodels(family):
 def test_many_blocks_against_scikit_learn(order):
     X, y, _, rng = problem(60_000, 20)
     weights = np.where(rng.random(len(y)) < 0.02, 14.0, 1.0)
-    peer = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12, fit_intercept=False)
+    peer = LogisticRegression(C=1e20, solver="newton-cholesky", tol=1e-12, fit_intercept=False)
     found = fit_glm(np.asarray(X, order=order), y, weights=weights)
     assert_allclose(found.beta, peer.fit(X, y, weights).coef_[0], atol=1e-8)
 
