@@ -4,12 +4,14 @@ Each contender runs in a fresh process on one thread. Its first call is discarde
 takes over five seconds, and the figure is the median CPU time of the later calls.
 """
 
+import argparse
 import json
 import os
 import platform
 import shutil
 import statistics
 import subprocess
+import sys
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -20,6 +22,17 @@ ONE_THREAD = dict.fromkeys(
     + ["POLARS_MAX_THREADS"],
     "1",
 )
+
+
+def command_line(description, workloads):
+    """Return a parser with the options that the families' benchmarks share."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("workloads", nargs="*", default=workloads)
+    parser.add_argument("--peers-python", default=sys.executable)
+    parser.add_argument("--no-peers", action="store_true")
+    return parser
 
 
 def peak_megabytes():

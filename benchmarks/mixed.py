@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import mixed_data as data
 import pandas as pd
-from harness import HERE, launch, machine, measure, show
+from harness import HERE, command_line, launch, machine, measure, show
 
 
 class Workload(NamedTuple):
@@ -188,12 +188,7 @@ def compare(name, file, options):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    parser.add_argument("--peers-python", default=sys.executable)
-    parser.add_argument("--no-peers", action="store_true")
+    parser = command_line(__doc__, list(WORKLOADS))
     parser.add_argument("--run", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.run:

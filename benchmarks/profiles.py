@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
-from harness import HERE, launch, machine, measure, show
+from harness import HERE, command_line, launch, machine, measure, show
 
 SHIFTS = [3, 12]
 MIXED = "deflection ~ bending + cell + (1 | group) + (1 | scan)"
@@ -126,12 +126,7 @@ def compare(name, file, options):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    parser.add_argument("--peers-python", default=sys.executable)
-    parser.add_argument("--no-peers", action="store_true")
+    parser = command_line(__doc__, list(WORKLOADS))
     parser.add_argument("--run", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.run:

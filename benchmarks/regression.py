@@ -23,7 +23,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
-from harness import HERE, launch, machine, measure, show
+from harness import HERE, command_line, launch, machine, measure, show
 
 SIZES = {"small": (200, 300), "wide": (90, 47_292), "large": (1000, 10_000), "tall": (50_000, 200)}
 PEERS = {
@@ -208,13 +208,8 @@ def compare(name, folder, options):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("workloads", nargs="*", default=[""])
-    parser.add_argument("--peers-python", default=sys.executable)
+    parser = command_line(__doc__, [""])
     parser.add_argument("--adelie-python", default=sys.executable)
-    parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--limit", type=float, default=90, help="seconds for each contender")
     parser.add_argument("--run", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()

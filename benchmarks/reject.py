@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import launch, machine, measure, show
+from harness import command_line, launch, machine, measure, show
 
 FEATURES = [f"x{j + 1}" for j in range(56)]
 PEERS = ("scikit-learn", "glum")
@@ -126,12 +126,7 @@ def report(options, file):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    parser.add_argument("--peers-python", default=sys.executable)
-    parser.add_argument("--no-peers", action="store_true")
+    parser = command_line(__doc__, list(WORKLOADS))
     parser.add_argument("--run", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.run:
