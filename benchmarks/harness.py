@@ -81,7 +81,9 @@ def launch(command, limit=90):
     except subprocess.TimeoutExpired:
         return {"failed": f"unfinished at {limit} s"}
     if done.returncode:
-        return {"failed": (done.stderr.strip().splitlines() or ["killed"])[-1][:60]}
+        missing = "ModuleNotFound" in done.stderr or "there is no package" in done.stderr
+        reason = (done.stderr.strip().splitlines() or ["killed"])[-1][:60]
+        return {"failed": "not installed" if missing else reason, "missing": missing}
     return json.loads(done.stdout.strip().splitlines()[-1])
 
 

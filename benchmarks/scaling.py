@@ -1,16 +1,17 @@
 """Time every model through every interface, at three sizes, beside its fastest peer.
 
-Usage: python benchmarks/scaling.py [WORD ...] [--peers-python PATH ...] [--no-peers] [--limit S]
+Usage: python benchmarks/scaling.py [WORD ...] [--peers-python PATH ...] [--peers-r PATH ...]
 
 WORDs choose the jobs whose name or family holds one. Each peer runs in the first of the given
-Pythons that has it; R peers need Rscript on PATH, with data.table and jsonlite. The output ends
-with the gaps, worst first, and the exit status is 1 if an answer disagrees with its peer's.
+Pythons or Rscripts that has it; R needs data.table and jsonlite too. The output ends with the
+gaps, worst first, and the exit status is 1 if an answer disagrees with a peer's.
 """
 
 import argparse
 import importlib
 import json
 import os
+import pickle
 import statistics
 import sys
 import tempfile
@@ -43,11 +44,12 @@ def one_round(job, frame):
         return value
 
     result = timed("formula", lambda: job.fit(frame))
-    timed("summary", lambda: str(result.summary()))
+    if hasattr(result, "summary"):  # a function returns plain arrays
+        timed("summary", lambda: str(result.summary()))
+        timed("plots", lambda: result.plot_diagnostics().canvas.draw())
+        plt.close("all")
     if job.predict:
         timed("predict", lambda: job.predict(result, frame))
-    timed("plots", lambda: result.plot_diagnostics().canvas.draw())
-    plt.close("all")
     if job.resample:
         timed("resampling", lambda: job.resample(result, frame))
     answer, result = [float(value) for value in job.answer(result, frame)], None
@@ -69,70 +71,78 @@ def run_ours(job, label):
     print(json.dumps(medians | {"megabytes": peak_megabytes(), "answer": answer}))
 
 
-def run_peer(job, file):
+def run_peer(peer, file):
     warnings.simplefilter("ignore")
-    frame = pd.read_csv(file)
-    measure(lambda: {"answer": [float(value) for value in job.peer.call(frame)]}, job.peer.package)
+    frame = pd.DataFrame(pickle.loads(Path(file).read_bytes()))
+    measure(lambda: {"answer": [float(value) for value in peer.call(frame)]}, peer.package)
 
 
-def peer_result(job, label, options):
+def peer_result(job, peer, frame, options):
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / "data.csv"
-        job.make(job.sizes[label]).to_csv(file, index=False)
-        if isinstance(job.peer.call, str):
-            command = ["Rscript", HERE / "scaling_peer.R", job.peer.package, file, job.peer.call]
-            return launch(command, options.limit)
-        for python in options.peers_python:
-            found = launch([python, __file__, "--peer", job.name, file], options.limit)
-            if "ModuleNotFound" not in found.get("failed", ""):
+        file = Path(folder) / "data"
+        if isinstance(peer.call, str):
+            frame.to_csv(file, index=False)
+            arguments = [HERE / "scaling_peer.R", peer.package, file, peer.call]
+            programs = options.peers_r
+        else:
+            # Plain arrays, since the peer's pandas may be another version.
+            file.write_bytes(pickle.dumps({name: frame[name].to_numpy() for name in frame}))
+            arguments = [__file__, "--peer", job.name, job.peers.index(peer), file]
+            programs = options.peers_python
+        for program in programs:
+            found = launch([program, *arguments], options.limit)
+            if not found.get("missing"):
                 break
         return found
 
 
+def race(job, label, ours, peers, options):
+    """Time the peers. Return the fastest's cells and ratio, and whether all answers agree.
+
+    A peer that fails, or takes three times as long as the fastest, leaves `peers`, and so is
+    spared the next size.
+    """
+    frame = job.make(job.sizes[label])
+    found = [(peer, peer_result(job, peer, frame, options)) for peer in peers]
+    done = sorted((pair for pair in found if "seconds" in pair[1]), key=lambda p: p[1]["seconds"])
+    if not done:
+        peers.clear()
+        return [found[0][0].package, found[0][1]["failed"], ""], None, True
+    best, theirs = done[0]
+    limit = max(3 * theirs["seconds"], 0.5)
+    peers[:] = [peer for peer, result in done if result["seconds"] < limit]
+    wrong = [p.package for p, result in done if not p.agree(ours["answer"], result["answer"])]
+    ratio = theirs["seconds"] / ours["formula"]
+    verdict = f"{ratio:.1f}" + "".join(f", DISAGREES with {name}" for name in wrong)
+    cells = [f"{best.package} {theirs['version']}", brief(theirs["seconds"]), verdict]
+    return cells, ratio, not wrong
+
+
+def brief(seconds):
+    return f"{float(f'{seconds:.2g}'):g}"
+
+
 def compare(job, options, gaps):
     """Print a job's rows, and add its shortfalls to `gaps`; return whether all answers agree."""
-    rows, agreed, theirs = [], True, {}
+    rows, agreed, peers = [], True, [] if options.no_peers else job.peers
     for label in job.sizes:
         ours = launch([sys.executable, __file__, "--ours", job.name, label], 1800)
         if "failed" in ours:
             sys.exit(f"{job.name}, {label}: {ours['failed']}")
         rows.append(ours)
-        peer = ["", "", ""]
-        if job.peer and not options.no_peers:
-            # A peer that gave up on one size is spared the next.
-            theirs = (
-                {"failed": "not run"} if "failed" in theirs else peer_result(job, label, options)
-            )
-            peer = [job.peer.package, theirs.get("failed"), ""]
-        if "seconds" in theirs:
-            ratio, same = (
-                theirs["seconds"] / ours["formula"],
-                job.peer.agree(ours["answer"], theirs["answer"]),
-            )
-            agreed &= same
-            peer = [
-                f"{job.peer.package} {theirs['version']}",
-                f"{theirs['seconds']:.2g}",
-                f"{ratio:.1f}" + ("" if same else " DISAGREES"),
-            ]
-            gaps.append((2 / ratio, f"{job.name}, {label}: {ratio:.1f} times {job.peer.package}"))
-        cells = [f"{ours[name]:.2g}" if name in ours else "" for name in INTERFACES]
-        show(
-            job.name if len(rows) == 1 else "",
-            label,
-            *(cell.replace("e+0", "e") for cell in cells),
-            f"{ours['megabytes']:.0f}",
-            *peer,
-        )
+        cells, ratio, same = ["", "", ""], None, True
+        if peers:
+            cells, ratio, same = race(job, label, ours, peers, options)
+        agreed &= same
+        if ratio:
+            gaps.append((2 / ratio, f"{job.name}, {label}: {ratio:.1f} times {cells[0]}"))
+        times = [brief(ours[name]) if name in ours else "" for name in INTERFACES]
+        show(job.name if len(rows) == 1 else "", label, *times, f"{ours['megabytes']:.0f}", *cells)
     for name in INTERFACES if job.linear else ():
         if name in ours:
             growth = ours[name] / rows[-2][name]
-            gaps.append(
-                (
-                    growth / 15,
-                    f"{job.name}, {name}: {growth:.0f} times the time for ten times the data",
-                )
-            )
+            text = f"{job.name}, {name}: {growth:.0f} times the time for ten times the data"
+            gaps.append((growth / 15, text))
     return agreed
 
 
@@ -142,15 +152,17 @@ def main():
     )
     parser.add_argument("words", nargs="*", default=[""])
     parser.add_argument("--peers-python", nargs="+", default=[sys.executable])
+    parser.add_argument("--peers-r", nargs="+", default=["Rscript"])
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--limit", type=int, default=30, help="seconds before a peer is stopped")
     parser.add_argument("--ours", nargs=2, help=argparse.SUPPRESS)
-    parser.add_argument("--peer", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--peer", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.ours:
         return run_ours(JOBS[options.ours[0]][1], options.ours[1])
     if options.peer:
-        return run_peer(JOBS[options.peer[0]][1], options.peer[1])
+        name, position, file = options.peer
+        return run_peer(JOBS[name][1].peers[int(position)], file)
     print(machine(), "\n")
     show("Job", "Size", *INTERFACES, "Peak MB", "Peer", "Peer, s", "Ratio", header=True)
     chosen = [

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 
 class Peer(NamedTuple):
-    """The fastest other package for a job.
+    """Another package for a job.
 
     `call` fits the frame and returns numbers to compare with the job's `answer`. It is a Python
     function, or R code in which the frame is ``d``. `agree` takes our numbers and the peer's.
@@ -37,6 +37,8 @@ class Job(NamedTuple):
         Take the Results and the frame.
     answer : callable
         Takes the Results and the frame, and returns numbers.
+    peer : Peer or list of Peer
+        Of several, the fastest is shown.
     linear : bool
         Whether the work is linear in the size.
     """
@@ -49,8 +51,13 @@ class Job(NamedTuple):
     arrays: Callable | None = None
     predict: Callable | None = None
     resample: Callable | None = None
-    peer: Peer | None = None
+    peer: Peer | list[Peer] | None = None
     linear: bool = True
+
+    @property
+    def peers(self):
+        """The peers, in a new list."""
+        return [self.peer] if isinstance(self.peer, Peer) else list(self.peer or [])
 
 
 def within(tolerance):
