@@ -18,6 +18,7 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import hdstat as hd
+from hdstat.discriminant.quadro import RATIOS
 
 __all__ = [
     "FGMMRegressor",
@@ -191,6 +192,11 @@ class _Discriminant(_Classifier):
             priors = [priors.get(label) for label in self.classes_]
         return getattr(hd, self._model)(y, X, screen=screen, priors=priors).fit(**options)
 
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return the score, which is above zero for the second of ``classes_``."""
+        new = self._new(X)
+        return self.results_.decision_function(new).to_numpy(copy=True)
+
 
 class SparseLDAClassifier(_Discriminant):
     """`hdstat.SparseLDA`, for two features or more."""
@@ -201,15 +207,16 @@ class SparseLDAClassifier(_Discriminant):
         self,
         tune: str = "cv",
         *,
-        rho: Any = None,
-        lam: Any = None,
+        precision_alpha: float | None = None,
+        mean_alpha: float | None = None,
         screen: Any = "auto",
         priors: Any = None,
         n_folds: int = 5,
         seed: int = 0,
         n_jobs: int = 1,
     ) -> None:
-        self.tune, self.rho, self.lam, self.screen, self.priors = tune, rho, lam, screen, priors
+        self.tune, self.precision_alpha, self.mean_alpha = tune, precision_alpha, mean_alpha
+        self.screen, self.priors = screen, priors
         self.n_folds, self.seed, self.n_jobs = n_folds, seed, n_jobs
 
 
@@ -220,9 +227,9 @@ class QuadroClassifier(_Discriminant):
 
     def __init__(
         self,
+        alpha: float | str = "cv",
         *,
-        penalty: Any = None,
-        ratio: Any = None,
+        ratio: Any = RATIOS,
         moments: str = "sample",
         screen: Any = "auto",
         priors: Any = None,
@@ -230,7 +237,7 @@ class QuadroClassifier(_Discriminant):
         seed: int = 0,
         n_jobs: int = 1,
     ) -> None:
-        self.penalty, self.ratio, self.moments = penalty, ratio, moments
+        self.alpha, self.ratio, self.moments = alpha, ratio, moments
         self.screen, self.priors = screen, priors
         self.n_folds, self.seed, self.n_jobs = n_folds, seed, n_jobs
 

@@ -61,9 +61,11 @@ def table(folder, study, n_jobs):
     row("200 genes, arrays standardised", *mistakes(by_row(train), by_row(test), 200, n_jobs))
     if study != "leukemia":
         return True
-    fixed = hd.SparseLDA(*train, screen=200).fit(rho=0.8, lam=0)
+    fixed = hd.SparseLDA(*train, screen=200).fit(precision_alpha=0.8, mean_alpha=0)
     errors = int(np.sum(fixed.predict(test[1]) != test[0]))
-    print(f"\nAt rho = 0.8 and lam = 0: {errors} errors; the limit is {FIXED_LIMIT}.\n")
+    print(
+        f"\nAt precision_alpha=0.8 and mean_alpha=0: {errors} errors; the limit is {FIXED_LIMIT}.\n"
+    )
     return errors <= FIXED_LIMIT
 
 

@@ -2,6 +2,11 @@
 
 Column j of W is ``W @ beta``, where beta solves a lasso in the other columns. The lassos'
 solutions are kept between sweeps as `count`, `index` and `value`, a row for each column.
+
+`quadratic_lasso` is not the descent of `hdstat.solvers`, which follows one long path on columns of
+data, for any penalty and family. Here a sweep solves p small lassos of a few microseconds each,
+from a Gram matrix that may be singular, so it takes two coordinates at a time and ends with exact
+Newton steps. Sparse LDA and QUADRO, which also have a Gram matrix and no columns, use it too.
 """
 
 from __future__ import annotations
@@ -108,20 +113,20 @@ def _combine(
     matrix: np.ndarray, rows: np.ndarray, weights: np.ndarray, k: int, out: np.ndarray
 ) -> None:
     """Set `out` to a weighted sum of `k` rows, four to a pass."""
-    p = len(out)
+    p, odd = len(out), k % 4
+    # The first pass takes the odd rows, with row 0 at no weight in the empty places.
+    r0, w0 = (rows[0], weights[0]) if odd > 0 else (np.uint32(0), 0.0)
+    r1, w1 = (rows[1], weights[1]) if odd > 1 else (np.uint32(0), 0.0)
+    r2, w2 = (rows[2], weights[2]) if odd > 2 else (np.uint32(0), 0.0)
     for i in range(p):
-        out[i] = 0.0
-    for a in range(0, k - 3, 4):
+        out[i] = w0 * matrix[r0, i] + w1 * matrix[r1, i] + w2 * matrix[r2, i]
+    for a in range(odd, k, 4):
         r0, r1, r2, r3 = rows[a], rows[a + 1], rows[a + 2], rows[a + 3]
         w0, w1, w2, w3 = weights[a], weights[a + 1], weights[a + 2], weights[a + 3]
         for i in range(p):
             out[i] += (w0 * matrix[r0, i] + w1 * matrix[r1, i]) + (
                 w2 * matrix[r2, i] + w3 * matrix[r3, i]
             )
-    for a in range(k - k % 4, k):
-        r0, w0 = rows[a], weights[a]
-        for i in range(p):
-            out[i] += w0 * matrix[r0, i]
 
 
 @kernel
@@ -142,10 +147,10 @@ def _violators(
     n_over = 0
     for i in range(len(column)):
         excess[i] = (abs(target[i] - column[i]) - rho) * unit[i]
-    for a in range(k):
-        excess[rows[a]] = 0.0
-    for i in range(len(column)):
         n_over += excess[i] > floor
+    for a in range(k):
+        n_over -= excess[rows[a]] > floor
+        excess[rows[a]] = 0.0
     end, top = k, floor
     for i in range(len(column) if n_over else 0):
         rows[end] = i
@@ -300,14 +305,15 @@ def read_lassos(C: np.ndarray, count: np.ndarray, index: np.ndarray, value: np.n
 
 
 @kernel
-def certify(S: np.ndarray, W: np.ndarray, C: np.ndarray, rho: float, U: np.ndarray) -> float:
-    """Fill `U` with a dual feasible point near W; return an upper bound on the duality gap.
+def certify(
+    S: np.ndarray, W: np.ndarray, C: np.ndarray, rho: float, U: np.ndarray, E: np.ndarray
+) -> float:
+    """Fill `U` with a dual feasible point near W, on its bound wherever C is not zero.
 
-    U lies on the boundary wherever C is not zero, so the gap is the sum of ``x - log(1 + x)``
-    over the eigenvalues x of ``CU - I``. A Frobenius norm bounds that without a factorisation.
+    `E` receives ``CU - I``. Return its squared Frobenius norm, on the scale of correlations.
     """
     p = len(S)
-    unit, weights, row = np.empty(p), np.empty(p), np.empty(p)
+    unit, weights = np.empty(p), np.empty(p)
     rows = np.empty(p, np.uint32)
     for j in range(p):
         for i in range(p):
@@ -322,13 +328,14 @@ def certify(S: np.ndarray, W: np.ndarray, C: np.ndarray, rho: float, U: np.ndarr
             k += C[j, i] != 0
         for a in range(k):
             weights[a] = C[j, rows[a]]
+        row = E[j]
         _combine(U, rows, weights, k, row)
         row[j] -= 1.0
         total = 0.0
         for i in range(p):
             total += (row[i] * unit[i]) ** 2
         squares += total * W[j, j]
-    return squares / (2 * (1 - math.sqrt(squares))) if squares < 1 else math.inf
+    return squares
 
 
 @kernel

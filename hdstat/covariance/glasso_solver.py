@@ -11,6 +11,7 @@ from scipy import linalg
 
 from hdstat.core.progress import progress
 from hdstat.covariance import glasso_kernels as kernels
+from hdstat.covariance.matrices import blank
 
 _SMALLEST_BLOCK = 64  # smaller components are solved together, to save calls
 
@@ -53,9 +54,9 @@ class Solution:
 
 def largest_penalty(S: np.ndarray) -> float:
     """Return the smallest penalty that leaves no edge."""
-    sizes = np.abs(S)
-    np.fill_diagonal(sizes, 0)
-    return float(sizes.max())
+    p = len(S)
+    off_diagonal = S.ravel()[1:].reshape(p - 1, p + 1)[:, :p]  # a view
+    return float(max(off_diagonal.max(initial=0), -off_diagonal.min(initial=0)))
 
 
 def solve(
@@ -75,7 +76,7 @@ def solve(
     if rho == 0:
         C = linalg.cho_solve(linalg.cho_factor(S), np.eye(p))
         C, U = np.ascontiguousarray((C + C.T) / 2), np.empty((p, p))
-        gap = kernels.certify(S, S, C, rho, U)
+        gap = _duality_gap(S, S, C, rho, U, np.empty((p, p)), tol * p)
         return Solution(S, rho, C, U, gap, 0, gap <= tol * p)
     diagonal = S.diagonal() + rho * penalize_diagonal
     warm = None if start is None else (_warm_covariance(S, rho, start), start.precision)
@@ -122,9 +123,34 @@ def _warm_covariance(S: np.ndarray, rho: float, start: Solution) -> np.ndarray |
 
 def _start_cold(S: np.ndarray, rho: float, diagonal: np.ndarray, W: np.ndarray) -> None:
     """Fill W with a feasible, positive definite start."""
-    free = np.array_equal(diagonal, S.diagonal())
-    np.multiply(S, 1 - rho / max(largest_penalty(S), rho) if free else 1.0, out=W)
+    np.multiply(S, 1 - rho / max(largest_penalty(S), rho), out=W)
     np.fill_diagonal(W, diagonal)
+
+
+def _duality_gap(
+    S: np.ndarray,
+    W: np.ndarray,
+    C: np.ndarray,
+    rho: float,
+    U: np.ndarray,
+    E: np.ndarray,
+    goal: float,
+) -> float:
+    """Fill `U` with a dual point near W, and bound the gap, sharply only if `goal` needs that.
+
+    The gap is the sum of ``x - log(1 + x)`` over the eigenvalues x of ``E = CU - I``. Their squares
+    sum to at most E's squared norm, and, as they are real, to exactly the trace of its square.
+    """
+
+    def bound(squares: float) -> float:
+        return squares / (2 * (1 - math.sqrt(squares))) if squares < 1 else math.inf
+
+    norm = kernels.certify(S, W, C, rho, U, E)
+    if bound(norm) <= goal:
+        return bound(norm)
+    gap = bound(min(abs(float(np.einsum("ij,ji", E, E))) + 1e-12 * norm, norm))
+    definite = norm < 1 or (gap < math.inf and log_determinant(C) > -math.inf)
+    return gap if definite else math.inf
 
 
 def _solve_block(
@@ -137,8 +163,7 @@ def _solve_block(
 ) -> tuple[np.ndarray, np.ndarray, float, int]:
     """Return the precision, the dual point, the gap and the number of sweeps."""
     p = len(S)
-    # Few large allocations get huge pages; many small ones can cost more than a sparse fit.
-    (W, values, indices), (C, U) = np.empty((3, p, p)), np.empty((2, p, p))
+    (W, E, values, indices), (C, U) = blank(4, p, p), blank(2, p, p)
     count, schur = np.zeros(p, np.int64), diagonal.copy()
     lassos = count, indices.view(np.uint32), values
     if warm is None or warm[0] is None:
@@ -148,7 +173,7 @@ def _solve_block(
     if warm is not None:
         kernels.read_lassos(warm[1], *lassos)
     # Lassos are solved only as well as the next sweep deserves, and well within W's margin.
-    inner = ceiling = 0.04 * min(rho / diagonal.max(), 0.3)
+    inner = ceiling = 0.1 * min(rho / diagonal.max(), 0.3)
     gap_per_change, sweeps = 0.05, 0
     for sweeps in progress(range(1, max_sweeps + 1), "Graphical lasso"):
         change = kernels.sweep(S, W, rho, *lassos, schur, U, inner)
@@ -162,9 +187,9 @@ def _solve_block(
         if gap_per_change * change <= tol * p or sweeps == max_sweeps:
             C.fill(0)
             kernels.assemble(*lassos, schur, C)
-            gap = kernels.certify(S, W, C, rho, U)
+            gap = _duality_gap(S, W, C, rho, U, E, tol * p)
             if gap <= tol * p or sweeps == max_sweeps:
                 return C, U, gap, sweeps
-            gap_per_change = min(gap, 1.0) / max(change, 1e-300) / 2
-        inner = max(min(inner / 2, 0.08 * math.sqrt(change) / p), 1e-15)
+            gap_per_change = min(gap, 1.0) / max(change, inner**2) / 2
+        inner = max(min(inner / 2, 0.16 * math.sqrt(change) / p), 1e-15)
     return np.diag(1 / diagonal), W, math.inf, sweeps

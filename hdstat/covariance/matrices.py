@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from hdstat.core.checks import check_memory
 from hdstat.core.design import Design, array_design
 from hdstat.core.errors import InputError, listing
 from hdstat.core.table import Table
+
+_HUGE_PAGE = 2**18  # doubles
 
 
 def read_data(X: Any, n_squares: int = 0) -> Design:
@@ -62,6 +65,20 @@ def like_input(source: Any, values: np.ndarray, names: Sequence[str]) -> Any:
     return pd.DataFrame(values, labels, labels, copy=False)
 
 
+def blank(*shape: int) -> np.ndarray:
+    """Return an empty array that, unless it is small, starts and ends on a huge page's edge.
+
+    Linux then maps it in a few faults. In small pages, the first touch of a p x p matrix takes
+    longer than a sweep over it.
+    """
+    size = math.prod(shape)
+    if size < _HUGE_PAGE // 4:
+        return np.empty(shape)
+    room = np.empty((2 + size // _HUGE_PAGE) * _HUGE_PAGE)
+    start = -room.ctypes.data // room.itemsize % _HUGE_PAGE
+    return room[start : start + size].reshape(shape)
+
+
 def deviations(X: np.ndarray) -> np.ndarray:
     """Return the columns less their means, with exact zeros in a constant column."""
     shifted = X - X[0]
@@ -73,4 +90,4 @@ def sample_covariance(X: np.ndarray) -> np.ndarray:
     """Return the covariance about the column means, with divisor n."""
     scaled = deviations(X)
     scaled /= np.sqrt(len(X))
-    return scaled.T @ scaled
+    return np.matmul(scaled.T, scaled, out=blank(X.shape[1], X.shape[1]))

@@ -56,7 +56,7 @@ class LPDMethod(Method):
 
     def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
         """Follow the path until no direction is feasible."""
-        pooled, shares = Pooled.of(Z, y), np.array(self.axes["penalty"])
+        pooled, shares = Pooled.of(Z, y), np.array(self.axes["alpha"])
         S, gap = pooled.covariance(), 2 * pooled.half
         np.fill_diagonal(S, np.maximum(S.diagonal(), _FLOOR))
         path = []
@@ -82,7 +82,7 @@ class LogisticMethod(Method):
 
     def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
         """Follow the path, on the columns and perhaps all their squares and products."""
-        d, shares = Z.shape[1], np.array(self.axes["penalty"])
+        d, shares = Z.shape[1], np.array(self.axes["alpha"])
         pairs = np.array(np.triu_indices(d if self.products else 0))
         columns = np.vstack([Z.T, Z.T[pairs[0]] * Z.T[pairs[1]]]).T
         weights = row_weights(y, self.prior)

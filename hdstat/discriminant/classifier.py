@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from hdstat.core.checks import check_count, check_memory, check_number
+from hdstat.core.checks import check_choice, check_count, check_memory, check_number
 from hdstat.core.design import Design, array_design, formula_design
 from hdstat.core.errors import InputError, listing, warn
 from hdstat.core.model import Model
@@ -111,10 +111,8 @@ class Classifier(Model):
         search = Search(method, self._X, self._y, folds, by, n_jobs)
         rule = search.rule
         if rule.stand_in:
-            raise InputError(f"No rule exists at the penalties given. {remedy}".strip())
-        message = (
-            "" if rule.converged else "Use larger penalties, or raise max_iter if there is one."
-        )
+            raise InputError(f"No rule exists at so small an alpha. {remedy}".strip())
+        message = "" if rule.converged else "Use a larger alpha, or raise max_iter if there is one."
         record = FitRecord(rule.converged, rule.iterations, message=message)
         record.warn()
         if rule.converged and not rule.n_terms:
@@ -151,17 +149,38 @@ def _read_priors(priors: Any, classes: list[Any], counts: np.ndarray) -> pd.Seri
     return pd.Series(values / values.sum(), classes, name="prior")
 
 
-def axis(
+def axis(name: str, values: Any, high: float = np.inf, *, from_zero: bool = False) -> list[float]:
+    """Read a number or several as an axis of a grid. It falls, unless it may start `from_zero`."""
+    values = np.ravel(np.array(values, dtype=object)).tolist()
+    if not values:
+        raise InputError(f"{name} is empty. Give at least one value, or leave it out.")
+    checked = {check_number(name, value, 0, high, strict=not from_zero) for value in values}
+    return sorted(checked, reverse=not from_zero)
+
+
+def alpha_axis(
     name: str,
-    given: Any,
+    alpha: float | None,
+    alphas: Any,
     default: Sequence[float],
     high: float = np.inf,
     *,
     from_zero: bool = False,
-) -> list[float]:
-    """Read a number or several as an axis of a grid. It falls, unless it may start `from_zero`."""
-    values = default if given is None else np.ravel(np.array(given, dtype=object)).tolist()
-    if not values:
-        raise InputError(f"{name} is empty. Give a number, several to choose from, or None.")
-    checked = {check_number(name, value, 0, high, strict=not from_zero) for value in values}
-    return sorted(checked, reverse=not from_zero)
+) -> dict[str, list[float]]:
+    """Read a penalty's strength `name`, or the grid of its plural, as a named axis."""
+    if alpha is None:
+        values = default if alphas is None else alphas
+        return {name: axis(f"{name}s", values, high, from_zero=from_zero)}
+    if alphas is not None or np.ndim(alpha):
+        raise InputError(f"Give one {name}, or {name}s to choose from.")
+    return {name: axis(name, alpha, high, from_zero=from_zero)}
+
+
+def only_alpha_axis(
+    alpha: float | str, alphas: Any, default: Sequence[float], high: float = np.inf
+) -> dict[str, list[float]]:
+    """Read `alpha`, which is a number or "cv", and `alphas`."""
+    if isinstance(alpha, str):
+        check_choice("alpha, unless it is a number,", alpha, ("cv",))
+        return alpha_axis("alpha", None, alphas, default, high)
+    return alpha_axis("alpha", alpha, alphas, default, high)

@@ -11,13 +11,13 @@ import numpy as np
 
 from hdstat.core.checks import check_flag, check_memory
 from hdstat.discriminant import baselines, quadro, sparse_lda
-from hdstat.discriminant.classifier import Classifier, axis
+from hdstat.discriminant.classifier import Classifier, only_alpha_axis
 from hdstat.discriminant.model import linear_screen, read_moments
 from hdstat.discriminant.results import ClassifierResults, QuadroResults, SparseLDAResults
 
 
-def _penalties(given: Any) -> dict[str, list[float]]:
-    return {"penalty": axis("penalty", given, np.geomspace(0.95, 0.005, 25).tolist(), 1)}
+def _shares(alpha: float | str, alphas: Any) -> dict[str, list[float]]:
+    return only_alpha_axis(alpha, alphas, np.geomspace(0.95, 0.005, 25).tolist(), 1)
 
 
 class GLDA(Classifier):
@@ -59,7 +59,7 @@ class FAIR(Classifier):
 
 
 class Scout(Classifier):
-    """LDA with the graphical lasso's precision: `hd.SparseLDA` at ``lam=0``.
+    """LDA with the graphical lasso's precision: `hd.SparseLDA` at ``mean_alpha=0``.
 
     From Witten and Tibshirani (2009).
 
@@ -72,12 +72,18 @@ class Scout(Classifier):
     """
 
     def fit(
-        self, *, rho: Any = None, n_folds: int = 5, seed: int = 0, n_jobs: int = 1
+        self,
+        alpha: float | str = "cv",
+        *,
+        alphas: Any = None,
+        n_folds: int = 5,
+        seed: int = 0,
+        n_jobs: int = 1,
     ) -> SparseLDAResults:
-        """Choose `rho` by cross-validated error. Arguments are as in `SparseLDA.fit`."""
+        """Fit the rule. `alpha` is the ``precision_alpha`` of `SparseLDA.fit`, or "cv"."""
         n = len(self._y)
         size = self._size(linear_screen(n), 16)
-        axes = {"rho": axis("rho", rho, sparse_lda.default_rhos(n, size)), "lam": [0.0]}
+        axes = only_alpha_axis(alpha, alphas, sparse_lda.default_rhos(n, size))
         method = sparse_lda.ScoutMethod(size, self._prior, axes)
         return SparseLDAResults(*self._search(method, "cv", n_folds, seed, n_jobs))
 
@@ -96,14 +102,18 @@ class LPD(Classifier):
     """
 
     def fit(
-        self, *, penalty: Any = None, n_folds: int = 5, seed: int = 0, n_jobs: int = 1
+        self,
+        alpha: float | str = "cv",
+        *,
+        alphas: Any = None,
+        n_folds: int = 5,
+        seed: int = 0,
+        n_jobs: int = 1,
     ) -> ClassifierResults:
-        """Choose the bound, as a share `penalty` of the largest mean difference."""
+        """Fit the rule. `alpha` is the bound as a share of the largest mean difference, or "cv"."""
         size = self._size(linear_screen(len(self._y)), 3)
-        method = baselines.LPDMethod(size, self._prior, _penalties(penalty))
-        return ClassifierResults(
-            *self._search(method, "cv", n_folds, seed, n_jobs, "Raise penalty.")
-        )
+        method = baselines.LPDMethod(size, self._prior, _shares(alpha, alphas))
+        return ClassifierResults(*self._search(method, "cv", n_folds, seed, n_jobs, "Raise alpha."))
 
 
 class ROAD(Classifier):
@@ -121,26 +131,27 @@ class ROAD(Classifier):
 
     def fit(
         self,
+        alpha: float | str = "cv",
         *,
-        penalty: Any = None,
+        alphas: Any = None,
         moments: str = "sample",
         n_folds: int = 5,
         seed: int = 0,
         n_jobs: int = 1,
     ) -> QuadroResults:
-        """Choose `penalty` by cross-validated error. Arguments are as in `Quadro.fit`."""
+        """Fit the rule. Arguments are as in `Quadro.fit`."""
         n = len(self._y)
         size = self._size(linear_screen(n), 20)
         # At n - 2 terms the classes are separated, and only the ridge would bound the score.
         method = quadro.RoadMethod(
             size,
             self._prior,
-            _penalties(penalty),
+            _shares(alpha, alphas),
             read_moments(moments, self._y, size),
             kurtosis=0.0,
             max_terms=n - 3,
         )
-        return QuadroResults(*self._search(method, "cv", n_folds, seed, n_jobs, "Raise penalty."))
+        return QuadroResults(*self._search(method, "cv", n_folds, seed, n_jobs, "Raise alpha."))
 
 
 class SparseLogistic(Classifier):
@@ -159,14 +170,15 @@ class SparseLogistic(Classifier):
 
     def fit(
         self,
+        alpha: float | str = "cv",
         *,
+        alphas: Any = None,
         products: bool = False,
-        penalty: Any = None,
         n_folds: int = 5,
         seed: int = 0,
         n_jobs: int = 1,
     ) -> ClassifierResults:
-        """Choose `penalty`, a share of the least one that leaves no term, by its error.
+        """Fit the rule. `alpha` is a share of the least penalty that leaves no term, or "cv".
 
         With `products`, every square and product of the screened columns is a candidate too.
         """
@@ -176,7 +188,5 @@ class SparseLogistic(Classifier):
             f"A table of all products of {size:,} columns",
             "Use a smaller screen=, or hd.Quadro, which never forms them.",
         )
-        method = baselines.LogisticMethod(size, self._prior, _penalties(penalty), products)
-        return ClassifierResults(
-            *self._search(method, "cv", n_folds, seed, n_jobs, "Raise penalty.")
-        )
+        method = baselines.LogisticMethod(size, self._prior, _shares(alpha, alphas), products)
+        return ClassifierResults(*self._search(method, "cv", n_folds, seed, n_jobs, "Raise alpha."))

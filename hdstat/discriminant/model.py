@@ -11,7 +11,7 @@ from hdstat.core.errors import InputError
 from hdstat.covariance.projection import METHODS
 from hdstat.covariance.robust import warn_if_few
 from hdstat.discriminant import quadro, sparse_lda
-from hdstat.discriminant.classifier import Classifier, axis
+from hdstat.discriminant.classifier import Classifier, alpha_axis, axis, only_alpha_axis
 from hdstat.discriminant.results import QuadroResults, SparseLDAResults
 
 
@@ -27,8 +27,9 @@ class SparseLDA(Classifier):
               + \lambda |\delta|_1
 
     The class means lie :math:`\pm\delta` from their midpoint, and :math:`S_\delta` is the mean
-    outer product of the residuals from them (Zhang 2015, chapter 2). Columns are screened by
-    Welch's t and standardised first. Most users start at `from_formula`.
+    outer product of the residuals from them (Zhang 2015, chapter 2). `precision_alpha` is
+    :math:`\rho`, and `mean_alpha` sets :math:`\lambda`. Columns are screened by Welch's t and
+    standardised first. Most users start at `from_formula`.
 
     Parameters
     ----------
@@ -52,8 +53,10 @@ class SparseLDA(Classifier):
         self,
         tune: str = "cv",
         *,
-        rho: Any = None,
-        lam: Any = None,
+        precision_alpha: float | None = None,
+        mean_alpha: float | None = None,
+        precision_alphas: Any = None,
+        mean_alphas: Any = None,
         penalize_diagonal: bool = True,
         gamma: Any = 0.5,
         n_folds: int = 5,
@@ -68,10 +71,12 @@ class SparseLDA(Classifier):
         tune : {"cv", "ebic"}
             The least cross-validated error, with ties broken by deviance, or the least EBIC,
             which is quicker but classifies worse when the signal is weak.
-        rho : float or sequence, optional
-            The precision's penalty, or those to choose from.
-        lam : float or sequence, optional
-            The mean difference's penalty, as a share of the least one that makes it zero.
+        precision_alpha : float, optional
+            The strength of the precision's penalty, as in `GraphicalLasso`. By default it is tuned.
+        mean_alpha : float, optional
+            That of the mean difference's, as a share of the least that makes it zero.
+        precision_alphas, mean_alphas : sequence of float, optional
+            The values to choose from.
         penalize_diagonal : bool
         gamma : float or pair
             EBIC's weights on the number of supports of the mean difference, and of graphs.
@@ -89,10 +94,9 @@ class SparseLDA(Classifier):
         if np.shape(gamma) not in ((), (2,)):
             raise InputError(f"gamma must be a number or a pair of numbers, not {gamma!r:.60}.")
         first, second = (check_number("gamma", g, 0) for g in np.broadcast_to(gamma, 2).tolist())
-        axes = {
-            "rho": axis("rho", rho, sparse_lda.default_rhos(n, size)),
-            "lam": axis("lam", lam, sparse_lda.LAMS, 1, from_zero=True),
-        }
+        rhos, shares = sparse_lda.default_rhos(n, size), sparse_lda.MEAN_ALPHAS
+        axes = alpha_axis("precision_alpha", precision_alpha, precision_alphas, rhos)
+        axes |= alpha_axis("mean_alpha", mean_alpha, mean_alphas, shares, 1, from_zero=True)
         method = sparse_lda.SparseLDAMethod(
             size,
             self._prior,
@@ -102,7 +106,7 @@ class SparseLDA(Classifier):
             check_count("max_iter", max_iter),
         )
         by = check_choice("tune", tune, ("cv", "ebic"))
-        remedy = "The mean difference is zero; lower lam or raise rho."
+        remedy = "The mean difference is zero; lower mean_alpha or raise precision_alpha."
         return SparseLDAResults(*self._search(method, by, n_folds, seed, n_jobs, remedy))
 
 
@@ -137,10 +141,11 @@ class Quadro(Classifier):
 
     def fit(
         self,
+        alpha: float | str = "cv",
         *,
-        penalty: Any = None,
-        ratio: Any = None,
-        diagonal_weight: Any = None,
+        alphas: Any = None,
+        ratio: Any = quadro.RATIOS,
+        diagonal_weight: Any = quadro.DIAGONAL_WEIGHTS,
         moments: str = "sample",
         projection: str = "clip",
         kurtosis: float | str = "marginal",
@@ -153,11 +158,13 @@ class Quadro(Classifier):
 
         Parameters
         ----------
-        penalty : float or sequence, optional
-            A share of the least penalty that leaves no term, or those to choose from.
-        ratio : float or sequence, optional
-            The penalty of a product over that of a linear term.
-        diagonal_weight : float or sequence, optional
+        alpha : float or "cv"
+            The penalty's strength, as a share of the least that leaves no term.
+        alphas : sequence of float, optional
+            The shares to choose from.
+        ratio : float or sequence
+            The penalty of a product over that of a linear term, or the values to choose from.
+        diagonal_weight : float or sequence
             The penalty of a square over that of a product.
         moments : {"sample", "robust"}
             "robust" uses Catoni's means and variances and Kendall's tau.
@@ -181,9 +188,9 @@ class Quadro(Classifier):
         else:
             kurtosis = check_number("kurtosis", kurtosis, 0)
         axes = {
-            "ratio": axis("ratio", ratio, quadro.RATIOS),
-            "diagonal_weight": axis("diagonal_weight", diagonal_weight, quadro.DIAGONAL_WEIGHTS),
-            "penalty": axis("penalty", penalty, quadro.default_penalties(n), 1),
+            "ratio": axis("ratio", ratio),
+            "diagonal_weight": axis("diagonal_weight", diagonal_weight),
+            **only_alpha_axis(alpha, alphas, quadro.default_alphas(n), 1),
         }
         method = quadro.QuadroMethod(
             size,
@@ -196,7 +203,7 @@ class Quadro(Classifier):
             if max_terms is None
             else check_count("max_terms", max_terms),
         )
-        remedy = "Raise penalty or max_terms."
+        remedy = "Raise alpha or max_terms."
         return QuadroResults(*self._search(method, "cv", n_folds, seed, n_jobs, remedy))
 
 

@@ -61,7 +61,7 @@ def tuning(result: ClassifierResults, ax: Axes | None) -> Axes:
     if not outer:
         ax = plotting.axes(ax, "Tuning", inner, legend)
         ax.plot(steps, values, "o-", ms=3, color=DATA)
-        ax.axvline(result.penalties[inner], color=FIT, lw=1, label="chosen")
+        ax.axvline(result.chosen[inner], color=FIT, lw=1, label="chosen")
         if min(steps) > 0:
             ax.set_xscale("log")
             ax.xaxis.set_major_formatter("{x:g}")

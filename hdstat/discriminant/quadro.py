@@ -16,12 +16,12 @@ from hdstat.discriminant.rayleigh import RayleighProblem, Score, threshold
 from hdstat.discriminant.rules import Method, Rule
 from hdstat.discriminant.screening import varies
 
-RATIOS = [4.0, 1.0, 0.5, 0.25, 0.125]
-DIAGONAL_WEIGHTS = [1.0, 0.5]
+RATIOS = (4.0, 1.0, 0.5, 0.25, 0.125)
+DIAGONAL_WEIGHTS = (1.0, 0.5)
 _RIDGE = 1e-6  # keeps the problem bounded when a column is constant within the classes
 
 
-def default_penalties(n: int) -> list[float]:
+def default_alphas(n: int) -> list[float]:
     """Return ten shares of the largest penalty, which reach lower as rows become plentiful."""
     return np.geomspace(0.9, 0.05 * min(1, math.sqrt(100 / n)), 10).tolist()
 
@@ -87,7 +87,7 @@ def rule_of(problem: RayleighProblem, score: Score) -> Rule:
 
 @dataclass(frozen=True)
 class QuadroMethod(Method):
-    """QUADRO on a grid of `ratio`, `diagonal_weight` and falling `penalty`."""
+    """QUADRO on a grid of `ratio`, `diagonal_weight` and falling `alpha`."""
 
     moments: str = "sample"
     projection: str = "clip"
@@ -116,7 +116,7 @@ class QuadroMethod(Method):
 
     def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
         """Follow a path for each weighting; beyond a path's end its last rule stands in."""
-        problem, shares, found = self.problem(Z, y), self.axes["penalty"], []
+        problem, shares, found = self.problem(Z, y), self.axes["alpha"], []
         ratios, diagonals = (
             self.axes.get("ratio", [math.inf]),
             self.axes.get("diagonal_weight", [1]),

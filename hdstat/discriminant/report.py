@@ -21,9 +21,7 @@ _TUNED_BY = {"cv": "cross-validated error", "ebic": "EBIC"}
 def facts(result: ClassifierResults) -> dict[str, Any]:
     """Return the single values at the top."""
     search, (low, high) = result._search, result.error_conf_int()
-    found: dict[str, Any] = {}
-    if result.penalties:
-        found["Penalties"] = ", ".join(f"{k} {v:.3g}" for k, v in result.penalties.items())
+    found: dict[str, Any] = {name: f"{value:.3g}" for name, value in result.chosen.items()}
     if search.by:
         found["Chosen by"] = _TUNED_BY[search.by]
     found["Prior of positive class"] = f"{search.method.prior:.3g}"

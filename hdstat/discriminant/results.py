@@ -44,7 +44,7 @@ class ClassifierResults(Results):
     ----------
     classes : list
         The two labels, the positive one last.
-    penalties : dict
+    chosen : dict
         The values that tuning chose, as `fit` takes them.
     """
 
@@ -54,7 +54,7 @@ class ClassifierResults(Results):
         super().__init__(model, record)
         self._search, self._rule, self._features = search, search.rule, search.whole.features
         self._names = model._names[self._features.columns]
-        self.classes, self.penalties = model.design.classes, search.method.point(search.chosen)
+        self.classes, self.chosen = model.design.classes, search.method.point(search.chosen)
 
     @property
     def screened(self) -> list[str]:

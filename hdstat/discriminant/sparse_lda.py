@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from hdstat.covariance.glasso_kernels import quadratic_lasso
 from hdstat.covariance.glasso_solver import Solution, solve
 from hdstat.discriminant.rules import Method, Pooled, Rule
 
-LAMS = [0.0, 0.05, 0.1, 0.2, 0.35]
+MEAN_ALPHAS = [0.0, 0.05, 0.1, 0.2, 0.35]
 
 
 def default_rhos(n: int, p: int) -> list[float]:
@@ -80,7 +81,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class SparseLDAMethod(Method):
-    """Sparse LDA on a grid of falling `rho` and rising `lam`, a share of its largest value."""
+    """Sparse LDA on a grid of falling `rho` and rising shares of the largest `lam`."""
 
     penalize_diagonal: bool = True
     gamma: tuple[float, float] = (0.5, 0.5)
@@ -88,16 +89,21 @@ class SparseLDAMethod(Method):
 
     title = "Sparse linear discriminant analysis"
 
+    @property
+    def _grid(self) -> tuple[list[float], list[float]]:
+        return self.axes["precision_alpha"], self.axes["mean_alpha"]
+
     def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
         """Fit the grid, as exactly as a comparison of its points needs."""
         pooled = Pooled.of(Z, y)
         problem, graph, found = Problem(pooled, self.penalize_diagonal), None, []
         # Once C has absorbed the whole difference, it does so at any larger lam or smaller rho.
         collapse, collapsed = math.inf, replace(self.empty(Z.shape[1]), detail=0 * pooled.half)
-        for rho in self.axes["rho"]:
+        rhos, shares = self._grid
+        for rho in rhos:
             graph = problem.graph(problem.S, rho, graph, 1e-6)
             fit, top = Estimate(pooled.half, 0.0, graph), problem.largest_lam(graph.precision)
-            for share in self.axes["lam"]:
+            for share in shares:
                 if 0 < share < collapse:
                     fit = problem.alternate(fit, share * top, 2e-3, 50)
                     collapse = collapse if fit.delta.any() else share
@@ -110,12 +116,12 @@ class SparseLDAMethod(Method):
 
     def finish(self, Z: np.ndarray, y: np.ndarray, rule: Rule, at: int) -> Rule:
         """Take the chosen point on to full accuracy."""
-        pooled, point = Pooled.of(Z, y), self.point(at)
+        pooled, (rho, share) = Pooled.of(Z, y), list(product(*self._grid))[at]
         problem = Problem(pooled, self.penalize_diagonal)
-        graph = problem.graph(problem.S, point["rho"], None, 1e-12)
+        graph = problem.graph(problem.S, rho, None, 1e-12)
         fit = Estimate(pooled.half, 0.0, graph, 1, graph.converged)
-        if point["lam"]:
-            lam = point["lam"] * problem.largest_lam(graph.precision)
+        if share:
+            lam = share * problem.largest_lam(graph.precision)
             graph = problem.graph(problem.scatter(rule.detail), graph.rho, graph, 1e-8)
             fit = problem.alternate(Estimate(rule.detail, lam, graph), lam, 1e-6, self.max_iter)
         return self._rule(pooled, fit)
@@ -139,3 +145,7 @@ class ScoutMethod(SparseLDAMethod):
     """Sparse LDA with no penalty on the mean difference."""
 
     title = "Scout: LDA with a sparse precision matrix"
+
+    @property
+    def _grid(self) -> tuple[list[float], list[float]]:
+        return self.axes["alpha"], [0.0]

@@ -18,12 +18,12 @@ def specimen(kind, **options):
 
 
 SPECIMENS = [
-    specimen(hd.SparseLDA, rho=[0.4, 0.05], lam=[0, 0.2]),
-    specimen(hd.Quadro, ratio=[0.5, 2], diagonal_weight=1, penalty=[0.5, 0.1]),
+    specimen(hd.SparseLDA, precision_alphas=[0.4, 0.05], mean_alphas=[0, 0.2]),
+    specimen(hd.Quadro, ratio=[0.5, 2], diagonal_weight=1, alphas=[0.5, 0.1]),
     specimen(hd.discriminant.GLDA),
     specimen(hd.discriminant.FAIR),
-    specimen(hd.discriminant.Scout, rho=[0.4, 0.05]),
-    specimen(hd.discriminant.LPD, penalty=[0.5, 0.1]),
-    specimen(hd.discriminant.ROAD, penalty=[0.5, 0.1]),
-    specimen(hd.discriminant.SparseLogistic, products=True, penalty=[0.5, 0.1]),
+    specimen(hd.discriminant.Scout, alphas=[0.4, 0.05]),
+    specimen(hd.discriminant.LPD, alphas=[0.5, 0.1]),
+    specimen(hd.discriminant.ROAD, alphas=[0.5, 0.1]),
+    specimen(hd.discriminant.SparseLogistic, products=True, alphas=[0.5, 0.1]),
 ]

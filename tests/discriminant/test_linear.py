@@ -46,7 +46,9 @@ def test_scatter_is_the_mean_outer_product_of_the_residuals():
 @pytest.mark.parametrize("diagonal", [True, False])
 def test_sparse_lda_is_where_plain_alternation_ends(diagonal):
     y, X = sample()
-    result = hd.SparseLDA(y, X).fit(rho=0.1, lam=0.2, penalize_diagonal=diagonal, gamma=(0.3, 0.7))
+    result = hd.SparseLDA(y, X).fit(
+        precision_alpha=0.1, mean_alpha=0.2, penalize_diagonal=diagonal, gamma=(0.3, 0.7)
+    )
     half, weight = moments(y, X)[0] / 2, 4 * 0.7 * 0.3
     delta, lam = half, None
     for _ in range(40):
@@ -71,18 +73,24 @@ def test_sparse_lda_is_where_plain_alternation_ends(diagonal):
 def test_a_collapsed_mean_difference_warns_and_is_never_chosen():
     model = hd.SparseLDA(*sample())
     with pytest.warns(UserWarning, match="mean difference is zero"):
-        empty = model.fit(rho=0.01, lam=0.95)
+        empty = model.fit(precision_alpha=0.01, mean_alpha=0.95)
     assert not empty.selected and not empty.predict().any()
     assert_allclose(empty.predict_proba()[True], 0.3)
     assert "empty" in str(empty.summary())
     empty.plot_diagnostics().canvas.draw()
     for tune in ("cv", "ebic"):
-        assert model.fit(tune, rho=0.01, lam=[0, 0.95]).penalties["lam"] == 0
+        assert (
+            model.fit(tune, precision_alpha=0.01, mean_alphas=[0, 0.95]).chosen["mean_alpha"] == 0
+        )
 
 
 def test_an_unfinished_fit_warns_once():
     with pytest.warns(hd.ConvergenceWarning, match="max_iter") as caught:
-        assert not hd.SparseLDA(*sample()).fit(rho=0.1, lam=0.2, max_iter=1).converged
+        assert (
+            not hd.SparseLDA(*sample())
+            .fit(precision_alpha=0.1, mean_alpha=0.2, max_iter=1)
+            .converged
+        )
     assert len(caught) == 1
 
 
@@ -92,12 +100,12 @@ def test_one_divisor_everywhere():
     expected = LinearDiscriminantAnalysis(solver="lsqr").fit(X, y).decision_function(X)
     for result in (
         GLDA(y, X).fit(),
-        Scout(y, X).fit(rho=1e-9),
-        hd.SparseLDA(y, X).fit(rho=1e-9, lam=0),
-        LPD(y, X).fit(penalty=1e-9),
+        Scout(y, X).fit(alpha=1e-9),
+        hd.SparseLDA(y, X).fit(precision_alpha=1e-9, mean_alpha=0),
+        LPD(y, X).fit(alpha=1e-9),
     ):
         assert_allclose(result.decision_function(), expected, atol=1e-5)
-    road = ROAD(y, X).fit(penalty=1e-9)
+    road = ROAD(y, X).fit(alpha=1e-9)
     assert_allclose(slopes(road), slopes(GLDA(y, X).fit()), atol=1e-3)
 
 
@@ -128,12 +136,12 @@ def test_lpd_solves_its_programme_and_passes_over_infeasible_bounds():
     gap, S = moments(y, X)
     result = LPD(y, X).fit()
     assert 0 < result.tuning["usable"].sum() < len(result.tuning)
-    bound = result.penalties["penalty"] * np.abs(gap).max()
+    bound = result.chosen["alpha"] * np.abs(gap).max()
     x = optimize.linprog(np.ones(120), np.block([[S, -S], [-S, S]]), np.r_[gap, -gap] + bound).x
     direction = slopes(result) / np.abs(slopes(result)).sum()
     assert_allclose(direction, (x[:60] - x[60:]) / x.sum(), atol=1e-8)
-    with pytest.raises(hd.InputError, match="Raise penalty"):
-        LPD(y, X).fit(penalty=1e-4)
+    with pytest.raises(hd.InputError, match="Raise alpha"):
+        LPD(y, X).fit(alpha=1e-4)
 
 
 @pytest.mark.parametrize("products", [False, True])
@@ -143,7 +151,7 @@ def test_sparse_logistic_against_scikit_learn(products):
     Z = stats.zscore(np.c_[X, X[:, i] * X[:, j]])
     alpha = 0.2 * np.abs(Z.T @ (y - y.mean())).max()
     other = LogisticRegression(C=1 / alpha, l1_ratio=1, solver="saga", tol=1e-9, max_iter=10**5)
-    result = SparseLogistic(y, X).fit(products=products, penalty=0.2)
+    result = SparseLogistic(y, X).fit(products=products, alpha=0.2)
     expected = other.fit(Z, y).predict_proba(Z)
     assert_allclose(result.predict_proba(calibrate=False), expected, atol=1e-5)
     assert result.interactions.empty != products

@@ -22,9 +22,9 @@ def sample(n=(40, 25), p=20, design="both", seed=0):
 @pytest.mark.parametrize("tune", ["cv", "ebic"])
 def test_held_out_scores_are_those_of_a_hand_written_nested_loop(tune):
     y, X = sample(seed=3)
-    grid = [{"rho": rho, "lam": 0} for rho in (3.0, 0.2, 0.01)]
+    grid = [{"precision_alpha": rho, "mean_alpha": 0} for rho in (3.0, 0.2, 0.01)]
     result = hd.SparseLDA(y, X, screen=8, priors="equal").fit(
-        tune, rho=[3.0, 0.2, 0.01], lam=0, n_folds=4
+        tune, precision_alphas=[3.0, 0.2, 0.01], mean_alpha=0, n_folds=4
     )
     fold, positive = result.held_out["fold"], y == "B"
 
@@ -101,7 +101,7 @@ def test_origin_units_order_labels_and_redundant_columns_do_not_matter(kind, n):
     moved = moved.sample(frac=1, axis=1, random_state=0).sample(frac=1, random_state=0)
     moved = moved.assign(flat=0.1, copy=3 - 2 * moved[plain.selected[0]])
     result = kind(y.map({"A": "yes", "B": "no"}), moved, screen=10).fit()
-    assert result.penalties == plain.penalties and set(result.selected) == set(plain.selected)
+    assert result.chosen == plain.chosen and set(result.selected) == set(plain.selected)
     assert_allclose(
         -result.decision_function(moved).sort_index(), plain.decision_function(), atol=1e-4
     )
@@ -182,8 +182,8 @@ def test_comparison_uses_the_same_folds():
         (lambda y, X: hd.SparseLDA(y, X, priors=0.3), "each of 'A', 'B'"),
         (lambda y, X: hd.SparseLDA(y, X, priors={"A": 0.5, "b": 0.5}), "classes are 'A', 'B'"),
         (lambda y, X: hd.SparseLDA(y, X).fit("aic"), "tune"),
-        (lambda y, X: hd.SparseLDA(y, X).fit(rho=0), "rho"),
-        (lambda y, X: hd.SparseLDA(y, X).fit(lam=[]), "lam is empty"),
+        (lambda y, X: hd.SparseLDA(y, X).fit(precision_alpha=0), "precision_alpha"),
+        (lambda y, X: hd.SparseLDA(y, X).fit(mean_alphas=[]), "mean_alphas is empty"),
         (lambda y, X: hd.SparseLDA(y, X).fit(n_folds=2), "n_folds"),
         (lambda y, X: hd.Quadro(y, X).fit(kurtosis=-1), "kurtosis"),
         (lambda y, X: hd.Quadro(y, X).fit(moments="huber"), "moments"),

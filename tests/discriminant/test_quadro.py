@@ -177,4 +177,4 @@ def test_a_path_ends_at_max_terms():
     result = model.fit(ratio=1, max_terms=15)
     assert len(result.standardized_params) <= 15 and not result.tuning["usable"].all()
     with pytest.raises(hd.InputError, match="max_terms"):
-        model.fit(penalty=0.05, ratio=1, diagonal_weight=1, max_terms=15)
+        model.fit(alpha=0.05, ratio=1, diagonal_weight=1, max_terms=15)
