@@ -79,7 +79,17 @@ def triangle(matrix: np.ndarray) -> np.ndarray:
     """Return the square R of a QR decomposition, padded with zero rows if there are few."""
     n, p = matrix.shape
     step = max(2**15 // max(p, 1), 16 * p)
-    if n > step:  # blocks that fit the cache are several times faster, and need no large copy
+    if n > step and p:
+        # Cross-products are five times faster, and good to 12 digits if no column is near the rest.
+        whole = np.asarray(matrix, dtype=float)
+        products = np.dot(whole.T, whole)
+        r, failed = lapack.dpotrf(products)
+        if (
+            not failed
+            and ((lapack.dtrtri(r)[0] ** 2).sum(axis=1) * products.diagonal() < 1e4).all()
+        ):
+            return r
+        # Blocks that fit the cache are several times faster, and need no large copy.
         return triangle(np.vstack([triangle(matrix[i : i + step]) for i in range(0, n, step)]))
     r = np.zeros((p, p))
     if n and p:

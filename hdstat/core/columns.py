@@ -77,6 +77,11 @@ def read_factor(values: Any) -> Factor:
     """Read any pandas or numpy array as labels. Spaces around text do not count."""
     if type(values) is pd.arrays.NumpyExtensionArray:
         values = np.asarray(values)
+    if isinstance(values, np.ndarray) and values.dtype.kind == "i" and len(values):
+        low = int(values.min())
+        if int(values.max()) - low < 2**62:  # whole numbers need neither hashing nor tidying
+            codes, distinct = dense_codes(np.subtract(values, low, dtype=np.int64))
+            return Factor(codes, (distinct + low).tolist())
     declared = isinstance(values, pd.Categorical)
     if declared:
         codes, uniques = values.codes.astype(np.intp), values.categories

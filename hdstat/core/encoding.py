@@ -1,4 +1,4 @@
-"""Turn terms into a design matrix. patsy codes factors; plain numeric columns bypass it."""
+"""Turn terms into a design matrix. patsy picks the coding; plain numeric columns bypass it."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import patsy
+from patsy.builtins import C
 
 from hdstat.core.checks import check_memory
 from hdstat.core.columns import Column, Factor
@@ -77,13 +78,6 @@ class _Balanced(patsy.Treatment):
 
 
 _BALANCED = {"treatment": _Balanced, "sum": patsy.Sum}
-
-
-class _KeepRows(patsy.NAAction):
-    """Incomplete rows are gone before patsy sees them; its own search for them is slow."""
-
-    def __init__(self) -> None:
-        super().__init__(on_NA="raise", NA_types=[])
 
 
 def portable(namespace: Mapping[str, Any]) -> dict[str, Any]:
@@ -158,22 +152,18 @@ class TermEncoder:
             f"Most come from {widest!r}: merge its levels, or leave it out.",
         )
 
-    def _patsy_data(self, values: Mapping[str, Column], balanced: str | None) -> dict[str, Any]:
-        data: dict[str, Any] = dict(values)
-        for label, value in values.items():
-            if isinstance(value, Factor):
-                data[label] = value.to_pandas()
-                data[label].contrast = (
-                    _BALANCED[balanced] if balanced else self.variables[label].contrast
-                )
-        return data
-
     def _design_info(self, balanced: str | None) -> patsy.DesignInfo:
-        data = self._patsy_data({k: v.value for k, v in self.variables.items()}, balanced)
+        # patsy needs only the levels, and the widths of the numeric variables.
+        data = {
+            label: C([], _BALANCED[balanced] if balanced else v.contrast, v.levels)
+            if v.levels
+            else v.value[np.arange(1)]
+            for label, v in self.variables.items()
+        }
         terms = [patsy.Term(map(patsy.LookupFactor, term)) for term in self._coded]
         terms = [patsy.INTERCEPT] * self.terms.intercept + terms
         try:
-            return patsy.design_matrix_builders([terms], lambda: iter([data]), 0, _KeepRows())[0]
+            return patsy.design_matrix_builders([terms], lambda: iter([data]), 0)[0]
         except (patsy.PatsyError, AttributeError, TypeError, ValueError) as error:
             raise InputError(
                 f"The formula's factors cannot be coded: {error}. Write contrasts as C(f, Sum)."
@@ -245,13 +235,36 @@ class TermEncoder:
         matrix = np.empty((len(sample), len(self.names)), order="F")
         if self._coded:
             info = self._design_info(balanced) if balanced else self._info
-            data = self._patsy_data(values, balanced)
-            matrix[:, self._coded_at] = patsy.build_design_matrices([info], data, _KeepRows())[0]
+            for term, span in info.term_slices.items():
+                start = self._coded_at[span.start]
+                for piece in info.term_codings[term]:
+                    _fill(matrix.T[start : start + piece.num_columns], piece, values)
+                    start += piece.num_columns
         elif self.terms.intercept:
             matrix[:, 0] = 1.0
         if self.plain:
             sample.copy_numbers(self.plain, matrix, np.asarray(self._plain_at))
         return matrix
+
+
+def _fill(out: np.ndarray, piece: patsy.SubtermInfo, values: Mapping[str, Column]) -> None:
+    """Write, as rows, the products of a piece's variables. patsy's own loop is ten times slower."""
+    parts = []
+    for factor in piece.factors:
+        value = values[factor.name()]
+        if not isinstance(value, Factor):
+            parts.append(value.reshape(len(value), -1).T)
+            continue
+        coding = np.ascontiguousarray(piece.contrast_matrices[factor].matrix.T, dtype=float)
+        if len(piece.factors) == 1:
+            coding.take(value.codes, axis=1, out=out, mode="clip")  # "raise" would buffer
+            return
+        parts.append(coding.take(value.codes, axis=1))
+    product = np.ones((1, out.shape[1]))
+    for part in parts[:-1]:  # the first variable varies fastest
+        product = (part[:, None] * product).reshape(-1, out.shape[1])
+    last = parts[-1] if parts else product
+    np.multiply(last[:, None], product, out=out.reshape(len(last), *product.shape))
 
 
 def plain_encoder(names: Sequence[str], intercept: bool = False) -> TermEncoder:

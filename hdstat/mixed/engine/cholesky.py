@@ -46,6 +46,11 @@ class Pattern:
         self.rows[start[:split]] = np.arange(split)
         kernels.fill(ends, earlier, split, work, start + 1, self.rows)
         self.where = self.locate(left, right)
+        # Solves run over the entries below the diagonal: most columns are too short for a loop.
+        column = np.arange(split).repeat(counts[:split])
+        below = np.flatnonzero(self.rows != column)
+        self.forward = np.array([self.rows[below], column[below], below], np.uintp).T.copy()
+        self.backward = self.forward[::-1].take([1, 0, 2], axis=1)
 
     def locate(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Return where each row's pairs of columns are stored. They must be in the pattern."""
@@ -88,16 +93,18 @@ class Cholesky:
         self._x, self.pivots = x, x[p.diagonal]
         if failed or not self.pivots.min() > 0:
             raise np.linalg.LinAlgError("the random effects' equations are not positive definite")
+        self._reciprocals = 1 / self.pivots[: p.split]
         if p.order:
             self.pivots[p.split :] **= 2
 
     def solve(self, b: np.ndarray) -> None:
         """Overwrite each row of `b` with its solution."""
         p = self.pattern
-        kernels.substitute(*self._sparse, b, 1 if p.order else 0)
+        kernels.sweep(p.forward, self._x, b)
+        b[:, : p.split] *= self._reciprocals
         if p.order:
             b[:, p.split :] = lapack.dpotrs(p.square(self._x), b[:, p.split :].T, lower=1)[0].T
-            kernels.substitute(*self._sparse, b, -1)
+        kernels.sweep(p.backward, self._x, b)
 
     def inverse(self) -> np.ndarray:
         """Return the inverse's entries wherever the factor has one."""

@@ -20,6 +20,7 @@ from hdstat.mixed.engine.sparse_kernels import rotate
 
 _WORTHWHILE = 1000  # fewer rows cost less to keep than to pool
 _LEAST_SAVING = 200  # rows, for one pattern
+_FEWEST = 24  # clusters; the smallest pattern that can be worth pooling has more
 _CHUNK = 8000  # rows that fit the cache together
 
 
@@ -48,13 +49,13 @@ def _pool_cells(rows: Rows) -> Rows:
     n_cells = cell.max() + 1
     if n_cells * min(width, 2) > 0.7 * len(rows) or n_cells * width > 2 * len(rows):
         return rows
-    top, rests = _rotate_cells(rows, cell, n_cells)
+    sizes = np.bincount(rows.stratum) if rows.stratum.any() else np.array([len(rows)])
+    top, rests = _rotate_cells(rows, cell, n_cells, sizes)
     member = np.empty(n_cells, dtype=np.intp)
     member[cell] = np.arange(len(rows))
-    used = np.flatnonzero(top[:, :width].any(axis=1))
-    top, cells = top[used].T, replace(rows, W=rows.W[:0], Z=rows.Z[:0])
+    used = np.flatnonzero(top.reshape(n_cells, width, top.shape[1]).diagonal(axis1=1, axis2=2))
+    top, cells = top.take(used, axis=0).T, replace(rows, W=rows.W[:0], Z=rows.Z[:0])
     parts = [replace(cells[member[used // max(width, 1)]], W=top[width:], Z=top[:width])]
-    sizes = np.bincount(rows.stratum)
     spare = sizes - np.bincount(parts[0].stratum, minlength=len(sizes))
     # What is left has no random effects. It goes to a level of its own, where Z is zero.
     nowhere = rows.groups.max(axis=1, keepdims=True) + 1
@@ -68,18 +69,17 @@ def _pool_cells(rows: Rows) -> Rows:
 
 
 def _rotate_cells(
-    rows: Rows, cell: np.ndarray, n_cells: int
+    rows: Rows, cell: np.ndarray, n_cells: int, sizes: np.ndarray
 ) -> tuple[np.ndarray, dict[int, list[np.ndarray]]]:
     """Return the cells' triangles of [Z W], and by stratum the triangles of what is left of W."""
     top = np.zeros((n_cells * len(rows.Z), len(rows.Z) + len(rows.W)))
     rests: dict[int, list[np.ndarray]] = {}
-    order = stable_order(rows.stratum) if rows.stratum.any() else None
-    ends = np.bincount(rows.stratum).cumsum()
-    for stratum, (start, stop) in enumerate(pairwise([0, *ends])):
+    order = stable_order(rows.stratum) if len(sizes) > 1 else None
+    for stratum, (start, stop) in enumerate(pairwise([0, *sizes.cumsum()])):
         for low in range(start, stop, _CHUNK):
-            index = np.arange(low, min(low + _CHUNK, stop))
-            index = index if order is None else order[index]
-            part = np.vstack([rows.Z.take(index, axis=1), rows.W.take(index, axis=1)])
+            chunk = slice(low, min(low + _CHUNK, stop))
+            index = chunk if order is None else order[chunk]
+            part = np.ascontiguousarray(np.vstack([rows.Z[:, index], rows.W[:, index]]))
             rotate(cell[index], len(rows.Z), part, top)
             rests.setdefault(stratum, []).append(triangle(part[len(rows.Z) :].T))
     return top, rests
@@ -88,6 +88,8 @@ def _rotate_cells(
 def _clusters(rows: Rows) -> np.ndarray | None:
     """Return the grouping that holds all the others and the series, if there is one."""
     candidates = [*rows.groups, rows.first.cumsum() - 1]
+    if rows.first.all() and len(rows.groups):  # a series of one row lies in any group
+        candidates.pop()
     outer = min(candidates, key=lambda codes: np.count_nonzero(np.bincount(codes)))
     return outer if all(c is outer or is_nested(c, outer) for c in candidates) else None
 
@@ -110,10 +112,17 @@ def _features(rows: Rows, cluster: np.ndarray, order: np.ndarray) -> np.ndarray:
     return np.stack(found or [np.zeros(len(rows))], axis=1, dtype=float)
 
 
+def _may_repeat(rows: Rows, cluster: np.ndarray) -> bool:
+    """Tell cheaply whether enough clusters could be alike: few are, at irregular times."""
+    totals = np.bincount(cluster, rows.Z.sum(axis=0) + rows.time).astype(np.float32)
+    totals.sort()
+    return len(totals) > _FEWEST and bool((totals[_FEWEST:] == totals[:-_FEWEST]).any())
+
+
 def _pool_clusters(rows: Rows) -> Rows:
     """Reduce independent clusters with the same covariance matrix to the rank of their data."""
     cluster = _clusters(rows)
-    if cluster is None:
+    if cluster is None or not _may_repeat(rows, cluster):
         return rows
     order = stable_order(cluster)
     features, kept, pooled = _features(rows, cluster, order), [], []

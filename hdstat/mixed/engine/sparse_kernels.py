@@ -58,10 +58,12 @@ def remove_moments(
     """Subtract the weighted sum over levels of u u'; ``steps[a]`` is the range of a's columns."""
     for k in range(row.shape[0]):
         r, c = row[k], column[k]
-        offset, total = steps[c, 0] - steps[r, 0], 0.0
+        first, second, step, total = steps[r, 0], steps[c, 0], steps[r, 2], 0.0
         for v in range(u.shape[0]):
-            for j in range(steps[r, 0], steps[r, 1], steps[r, 2]):
-                total += weights[v] * u[v, uintp(j)] * u[v, uintp(j + offset)]
+            own = 0.0
+            for j in range((steps[r, 1] - first + step - 1) // step if weights[v] else 0):
+                own += u[v, uintp(first + j * step)] * u[v, uintp(second + j * step)]
+            total += weights[v] * own
         out[r, c] -= total
         if r != c:
             out[c, r] -= total
@@ -171,19 +173,11 @@ def eliminate(start: ndarray, rows: ndarray, split: int, x: ndarray) -> None:
 
 
 @kernel
-def substitute(start: ndarray, rows: ndarray, split: int, x: ndarray, b: ndarray, way: int) -> None:
-    """For the sparse columns, apply to `b` the inverse of L D (`way` >= 0), then of L' (<= 0)."""
+def sweep(plan: ndarray, x: ndarray, b: ndarray) -> None:
+    """For each (to, source, at) in turn, take ``x[at]`` times entry `source` of b from `to`."""
     for c in range(b.shape[0]):
-        for j in range(split if way >= 0 else 0):
-            value = b[c, j]
-            for a in range(start[j] + 1, start[j + 1]):
-                b[c, uintp(rows[a])] -= x[a] * value
-            b[c, j] = value / x[start[j]]
-        for j in range(split - 1 if way <= 0 else -1, -1, -1):
-            value = b[c, j]
-            for a in range(start[j] + 1, start[j + 1]):
-                value -= x[a] * b[c, uintp(rows[a])]
-            b[c, j] = value
+        for k in range(plan.shape[0]):
+            b[c, plan[k, 0]] -= x[plan[k, 2]] * b[c, plan[k, 1]]
 
 
 @kernel
