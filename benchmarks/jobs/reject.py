@@ -1,5 +1,7 @@
 """Reject inference on shuffled ledgers with text ids, skewed accounts and correlated columns."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 
@@ -40,24 +42,25 @@ def selected(n):
     return frame.assign(bad=np.where(s, y > 0.5, np.nan))
 
 
-def reject_job(name, kind, terms, accounts=True, peer=None, **settings):
-    def book(frame):
-        import hdstat as hd
+def book(frame, accounts=True):
+    import hdstat as hd
 
-        roles = {"account": "account", "time": "time", "retry_window": 1 / 24} if accounts else {}
-        return hd.Ledger(frame, "fraud", "rejected", "amount", **roles)
+    roles = {"account": "account", "time": "time", "retry_window": 1 / 24} if accounts else {}
+    return hd.Ledger(frame, "fraud", "rejected", "amount", **roles)
 
+
+def reject_job(name, kind, terms, accounts=True, peer=None, contest=None, **settings):
     def fit(frame):
         import hdstat as hd
 
-        model = getattr(hd, kind).from_formula(f"fraud ~ {terms}", book(frame), margin=0.3)
-        return model.fit(**settings)
+        build = getattr(hd.reject, kind).from_formula
+        return build(f"fraud ~ {terms}", book(frame, accounts), margin=0.3).fit(**settings)
 
     def arrays(frame):
         import hdstat as hd
 
-        X = np.c_[np.ones(len(frame)), frame[FEATURES]]
-        return lambda: getattr(hd, kind)(book(frame), X, margin=0.3).fit(**settings)
+        X, build = np.c_[np.ones(len(frame)), frame[FEATURES]], getattr(hd.reject, kind)
+        return lambda: build(book(frame, accounts), X, margin=0.3).fit(**settings)
 
     return Job(
         f"{kind}, {name}",
@@ -67,20 +70,114 @@ def reject_job(name, kind, terms, accounts=True, peer=None, **settings):
         answer=lambda result, frame: result.params.iloc[1:],
         arrays=arrays,
         predict=lambda result, frame: result.score(frame),
-        resample=lambda result, frame: result.model.leaderboard(["accepted", "expected-loss"]),
+        resample=contest and (lambda result, frame: result.model.leaderboard(contest)),
         peer=peer,
     )
 
 
-def logistic(frame):
+def sklearn_logit():
     from sklearn.linear_model import LogisticRegression
 
-    model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-8)
+    return LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-8)
+
+
+def glum_logit():
+    from glum import GeneralizedLinearRegressor
+
+    return GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=1e-7)
+
+
+def logistic_peers(recipe):
+    """Give a recipe, which takes a maker of logistic models and the frame, to both packages."""
+    makers = {"scikit-learn": sklearn_logit, "glum": glum_logit}
+    return [
+        Peer(name, lambda frame, make=make: recipe(make, frame).coef_.ravel(), within(1e-5))
+        for name, make in makers.items()
+    ]
+
+
+def weighted(make, frame):
     weights = np.where(frame["fraud"] == 1, 14.0, 1.0)
-    return model.fit(frame[FEATURES], frame["fraud"].fillna(1), weights).coef_[0]
+    return make().fit(frame[FEATURES].to_numpy(), frame["fraud"].fillna(1), sample_weight=weights)
 
 
-def heckman_job(response, family, method):
+def augmented(make, frame):
+    X, seen = frame[FEATURES].to_numpy(), frame["rejected"].to_numpy() == 0
+    acceptance = make().fit(X, seen.astype(float))
+    odds = np.exp(-(X[seen] @ acceptance.coef_.ravel() + acceptance.intercept_))
+    return make().fit(X[seen], frame["fraud"][seen], sample_weight=np.minimum(1 + odds, 100))
+
+
+def evaluate(frame):
+    import hdstat as hd
+
+    stated = hd.Calibration(r=0.2, s=0.3, mean_amount_good=30, mean_amount_bad=60)
+    return book(frame).evaluate(frame["x0"] > 3, 0.3, stated)
+
+
+def evaluate_by_groupby(frame):
+    """Work out the adjusted NPV as a pandas user would. No account here has both outcomes."""
+    rows = frame[["time", "amount", "rejected", "fraud"]].assign(
+        account=frame["account"].factorize()[0], accept=frame["x0"] <= 3
+    )
+    rows = rows.sort_values(["account", "time"])
+    rows["fraud"] = rows.groupby("account")["fraud"].transform("max")
+    retrial = (rows["account"].diff() == 0) & (rows["time"].diff() <= 1 / 24)
+    intent = (~(retrial & (rows["rejected"].shift() == 1))).cumsum()
+    intents = rows.groupby(intent).agg({"accept": "max", "amount": "last", "fraud": "last"})
+    known = (intents["accept"] * intents["amount"] * (0.3 - intents["fraud"])).sum()
+    return [known + (rows["accept"] & rows["fraud"].isna()).sum() * (1.8 - 12.6)]
+
+
+@cache
+def scorecard():
+    import hdstat as hd
+
+    formula = f"fraud ~ {TERMS} + log(amount) + shop"
+    model = hd.reject.BaselineReject.from_formula(formula, book(ledger(5000), False), margin=0.3)
+    return hd.reject.Scorecard.from_json(model.fit().scorecard().to_json())
+
+
+@cache
+def pipeline():
+    from sklearn.compose import make_column_transformer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+
+    columns = make_column_transformer(
+        ("passthrough", FEATURES),
+        (FunctionTransformer(np.log), ["amount"]),
+        (OneHotEncoder(drop="first", sparse_output=False), ["shop"]),
+    )
+    frame = ledger(5000)
+    return make_pipeline(columns, sklearn_logit()).fit(frame, frame["fraud"].fillna(1))
+
+
+def gretl_heckit(two_step):
+    def call(frame):
+        import gretl
+
+        names, terms = [*FEATURES, "w", "s", "y"], " ".join(FEATURES)
+        columns = {"data_array": np.ascontiguousarray(frame[names], float), "varname": names}
+        data = gretl.get_data(columns | {"periodicity": 1, "obs_labels": list(range(len(frame)))})
+        model = gretl.heckit(f"y const {terms} ; s const w {terms}", data=data, two_step=two_step)
+        return np.ravel(model.fit().coeff)[: len(FEATURES) + 1]
+
+    return Peer("gretl4py", call, within(1e-5))
+
+
+def probit_then_ols(frame):
+    """Take the two steps with statsmodels, which leaves the standard errors uncorrected."""
+    import statsmodels.api as sm
+    from scipy.stats import norm
+
+    W, seen = np.c_[np.ones(len(frame)), frame[[*FEATURES, "w"]]], frame["s"].to_numpy() == 1
+    index = W[seen] @ sm.Probit(seen, W).fit(disp=0).params
+    X = np.c_[W[seen, :-1], norm.pdf(index) / norm.cdf(index)]
+    return sm.OLS(frame["y"].to_numpy()[seen], X).fit().params[:-1]
+
+
+def heckman_job(response, family, method, peer=None):
     def fit(frame):
         import hdstat as hd
 
@@ -101,17 +198,48 @@ def heckman_job(response, family, method):
         answer=lambda result, frame: result.params,
         arrays=arrays,
         predict=lambda result, frame: result.predict(frame, "selected"),
+        peer=peer,
     )
 
 
-ROWS = {"2,000 rows": 2000, "100,000 rows": 100_000, "1,000,000 rows": 1_000_000}
+ROWS = {"2,000 rows": 2000, "50,000 rows": 50_000, "500,000 rows": 500_000}
 MIXED_TERMS = f"{TERMS} + shop + woe(device)"
-SKLEARN = Peer("scikit-learn", logistic, within(1e-5))
+STEPS = [gretl_heckit(two_step=True), Peer("statsmodels", probit_then_ols, within(1e-5))]
 JOBS = [
-    reject_job("one stage, no accounts", "TwoStageReject", TERMS, False, SKLEARN, weight=14, p1=1),
+    Job(
+        "Ledger and evaluate",
+        ROWS,
+        ledger,
+        evaluate,
+        answer=lambda result, frame: [result.npv],
+        resample=lambda result, frame: result.difference(),
+        peer=Peer("pandas", evaluate_by_groupby, within(1e-4)),
+    ),
+    reject_job(
+        "one stage", "TwoStageReject", TERMS, False, logistic_peers(weighted), weight=14, p1=1
+    ),
     reject_job("tuned", "TwoStageReject", MIXED_TERMS),
-    reject_job("free rate", "ExpectedLossReject", MIXED_TERMS),
-    heckman_job("y", "gaussian", "two-step"),
-    heckman_job("y", "gaussian", "ml"),
+    reject_job("free rate", "ExpectedLossReject", MIXED_TERMS, contest=["expected-loss"]),
+    reject_job(
+        "augmentation",
+        "BaselineReject",
+        TERMS,
+        False,
+        logistic_peers(augmented),
+        method="augmentation",
+    ),
+    Job(
+        "Scorecard",
+        ROWS,
+        ledger,
+        lambda frame: scorecard().predict(frame),
+        answer=lambda result, frame: result[:1000],
+        predict=lambda result, frame: scorecard().score(frame),
+        peer=Peer(
+            "scikit-learn", lambda frame: pipeline().decision_function(frame)[:1000], within(1e-5)
+        ),
+    ),
+    heckman_job("y", "gaussian", "two-step", STEPS),
+    heckman_job("y", "gaussian", "ml", gretl_heckit(two_step=False)),
     heckman_job("bad", "probit", "ml"),
 ]

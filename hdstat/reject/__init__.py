@@ -5,7 +5,8 @@ from hdstat.reject.evaluation import Evaluation
 from hdstat.reject.heckman import Heckman
 from hdstat.reject.heckman_results import HeckmanResults, SelectionResults
 from hdstat.reject.ledger import Ledger
-from hdstat.reject.model import BaselineReject, ExpectedLossReject, RejectModel, TwoStageReject
+from hdstat.reject.ledger_model import RejectModel
+from hdstat.reject.model import BaselineReject, ExpectedLossReject, TwoStageReject
 from hdstat.reject.results import (
     BaselineResults,
     ExpectedLossResults,

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from hdstat.core.checks import independent_columns, triangle
-from hdstat.reject.book import MIXED, RU, Book, content_keys, draw, join_books
+from hdstat.reject.book import MIXED, RU, Book, content_keys, draw, join_books, tell_apart
 from hdstat.reject.parts import Parts
 from hdstat.reject.woe import WoeTerm
 
@@ -26,14 +27,19 @@ class Batch:
     X : ndarray
     codes : ndarray
         A column for each ``woe()`` term.
-    key : ndarray
-        The hash that splits the rows: the account's, or without accounts the content's.
+    content : ndarray or None
+        For rows without accounts, a hash of what they hold.
     """
 
     book: Book
     X: np.ndarray
     codes: np.ndarray
-    key: np.ndarray
+    content: np.ndarray | None = None
+
+    @cached_property
+    def key(self) -> np.ndarray:
+        """The hash that splits the rows: the account's, or without accounts the content's."""
+        return self.book.key if self.content is None else tell_apart(self.content)
 
     @property
     def scored(self) -> Book:
@@ -43,9 +49,8 @@ class Batch:
     def take(self, keep: np.ndarray) -> Batch:
         """Return the marked rows of `book`."""
         rows = np.flatnonzero(keep[: len(self.X)])
-        return Batch(
-            self.book[keep], self.X.T.take(rows, axis=1).T, self.codes[rows], self.key[keep]
-        )
+        content = None if self.content is None else self.content[keep]
+        return Batch(self.book[keep], self.X.T.take(rows, axis=1).T, self.codes[rows], content)
 
 
 def scored_rows(book: Book, size: int, min_amount: float) -> np.ndarray:
@@ -60,8 +65,9 @@ def make_batch(
 ) -> Batch:
     """Join a book to the matrix of its frame's `complete` rows, with codes in columns `woe`."""
     screened = (book.segment != MIXED) & (book.amount < min_amount)
-    book = book[np.r_[np.flatnonzero(complete[book.row]), np.flatnonzero(screened)]]
-    return Batch(book, X, X[:, list(woe)].astype(np.int32), book.key)
+    if len(X) < len(book):
+        book = book[np.r_[np.flatnonzero(complete[book.row]), np.flatnonzero(screened)]]
+    return Batch(book, X, X[:, list(woe)].astype(np.int32))
 
 
 def _moments(batch: Batch) -> tuple[int, np.ndarray, np.ndarray]:
@@ -86,8 +92,8 @@ def key_by_content(batch: Batch, mean: np.ndarray, variance: np.ndarray) -> Batc
     ):
         if spread:
             distance += (column - centre) ** 2 / spread
-    keys = content_keys(distance, batch.scored.segment)
-    return replace(batch, key=np.r_[keys, batch.key[len(keys) :]])
+    distance = np.r_[distance, batch.book.amount[len(distance) :]]
+    return replace(batch, content=content_keys(distance, batch.book.segment))
 
 
 def _triangle(batch: Batch, stride: int) -> np.ndarray:
@@ -119,11 +125,12 @@ def account_sample(batches: Parts[Batch], share: float, seed: int) -> Batch:
         return found[0]
     screened = np.concatenate([np.arange(len(item.book)) >= len(item.X) for item in found])
     order = np.argsort(screened, kind="stable")
+    contents = [item.content for item in found if item.content is not None]
     return Batch(
         join_books([item.book for item in found])[order],
         np.concatenate([item.X.T for item in found], axis=1).T,
         np.concatenate([item.codes for item in found]),
-        np.concatenate([item.key for item in found])[order],
+        np.concatenate(contents)[order] if contents else None,
     )
 
 

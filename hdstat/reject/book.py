@@ -27,7 +27,7 @@ class Book:
     account, intent : ndarray
         Numbers that hold within this book. Intents run in order of account and time.
     key : ndarray
-        The account's hash, which holds everywhere.
+        The account's hash, which holds everywhere. Without accounts, each row has its own.
     first : ndarray of bool
         Whether the row opens its intent.
     attempts, last_amount : ndarray
@@ -53,6 +53,8 @@ class Book:
         return len(self.row)
 
     def __getitem__(self, rows: Any) -> Book:
+        if not isinstance(rows, slice) and rows.dtype == bool:
+            rows = slice(None) if rows.all() else np.flatnonzero(rows)
         return Book(**{name: values[rows] for name, values in vars(self).items()})
 
     @property
@@ -93,13 +95,30 @@ def find_segments(account: np.ndarray, rejected: np.ndarray, fraud: np.ndarray) 
     return by_history[seen[0] + 2 * seen[1] + 4 * seen[2]][account]
 
 
+def stable_order(codes: np.ndarray) -> np.ndarray:
+    """Return the stable argsort of codes under 2**31. Sorting values is several times faster."""
+    return np.sort(codes.astype(np.int64) << 32 | np.arange(len(codes))) & (2**32 - 1)
+
+
+def _chronology(account: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """Order rows by account and time. Ties keep their order."""
+    step = np.diff(account)
+    if ((step > 0) | ((step == 0) & (time[1:] >= time[:-1]))).all():
+        return np.arange(len(account))
+    order = np.argsort(time)
+    later = np.diff(time[order], prepend=-np.inf) > 0
+    if not later.all():
+        rank = np.empty_like(order)
+        rank[order] = np.cumsum(later)
+        order = stable_order(rank)
+    return order[stable_order(account[order])]
+
+
 def find_intents(
     account: np.ndarray, time: np.ndarray, rejected: np.ndarray, amount: np.ndarray, window: float
 ) -> dict[str, np.ndarray]:
     """Return the fields of a `Book` that describe intents."""
-    step = np.diff(account)
-    in_order = ((step > 0) | ((step == 0) & (time[1:] >= time[:-1]))).all()
-    order = np.arange(len(account)) if in_order else np.lexsort((time, account))
+    order = _chronology(account, time)
     owner, when = account[order], time[order]
     # A gap of exactly one window must count in any unit of time.
     soon = np.diff(when) <= window + 1e-15 * (np.abs(when[1:]) + window)
@@ -126,15 +145,30 @@ def label_keys(labels: Sequence[Any]) -> np.ndarray:
     return pd.util.hash_array(values, categorize=False)
 
 
+def _sortable(values: np.ndarray, kinds: np.ndarray, spare: int) -> np.ndarray:
+    """Round non-negative floats by `spare` bits, and put a kind under 64 in the last six."""
+    return (values.view(np.uint64) + 2 ** (spare - 1)) >> spare << 6 | kinds.astype(np.uint64)
+
+
+def rank_keys(amount: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    """Give each row a key of its own, which does not depend on the rows' order."""
+    keys = np.empty(len(amount), dtype=np.uint64)
+    keys[np.argsort(_sortable(amount, kinds, 6))] = pd.util.hash_array(np.arange(len(amount)))
+    return keys
+
+
 def content_keys(values: np.ndarray, kinds: np.ndarray) -> np.ndarray:
-    """Hash rows that have no account by what they hold. Equal rows get different keys."""
-    # Dropping the last 22 bits hides the rounding that a change of order or units brings.
-    rounded = (values.astype(float).view(np.uint64) + 2**21) >> 22
-    content = pd.util.hash_array(rounded * 64 + kinds.astype(np.uint64))
-    order = np.argsort(values)
-    repeat = np.empty(len(values), dtype=np.uint64)
-    repeat[order] = pd.Series(content[order]).groupby(content[order], sort=False).cumcount()
-    return pd.util.hash_array(content + repeat)
+    """Hash rows by what they hold, but not by the rounding that other units would bring."""
+    return pd.util.hash_array(_sortable(values, kinds, 22))
+
+
+def tell_apart(key: np.ndarray) -> np.ndarray:
+    """Give rows of equal keys different ones."""
+    order, place = np.argsort(key), np.arange(len(key), dtype=np.uint64)
+    ordered, found = key[order], np.empty_like(key)
+    starts = np.maximum.accumulate(place * (ordered != np.roll(ordered, 1)))
+    found[order] = pd.util.hash_array(ordered + (place - starts))
+    return found
 
 
 def draw(key: np.ndarray, purpose: str, seed: int = 0) -> np.ndarray:

@@ -141,6 +141,12 @@ class Calibration:
     def _values(self) -> np.ndarray:
         return np.array([self.r, self.s, self.mean_amount_good, self.mean_amount_bad])
 
+    @property
+    def _means(self) -> tuple[float, float]:
+        """The mean amounts under other r and s. A class that is absent borrows the other's."""
+        good, bad = self.mean_amount_good, self.mean_amount_bad
+        return good if self.r or good else bad, bad if self.s or bad else good
+
     def _draws(self, n_boot: int, seed: int, n_jobs: int) -> np.ndarray:
         """Return resampled `_values`. What was stated or assumed stays fixed."""
         if self._census is None:
@@ -172,8 +178,9 @@ class Calibration:
 
     def _note(self) -> str:
         text = f"The good share of never-accepted (RU) intents, {self.gamma:.2f}, is "
-        if self.source == "control group":
-            return text + "estimated from the control group."
+        if self._census is not None and self.source == "control group":
+            flagged = self._census[:, ROWS, :MIXED, 1, 1].sum()
+            return text + f"estimated from the control group's {flagged:,.0f} flagged rows."
         return text + "an assumption; sensitivity() shows how much it matters."
 
     def summary(self, alpha: float = 0.05) -> Summary:

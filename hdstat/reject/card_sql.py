@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hdstat.core.errors import InputError
+from hdstat.core.errors import InputError, listing
 from hdstat.reject.expressions import OPERATIONS, columns_of, sql_number
 from hdstat.reject.scorer import Terms
 
@@ -150,10 +150,16 @@ def select(
         totals.append(f"CASE WHEN {live} THEN NULLIF({_sum(pieces)}, 'NaN') END AS score{k + 1}")
     reject, stage, extra = _decisions(terms)
     base, slope = map(sql_number, terms.scale)
-    outputs = [f"k{i} AS {identifier(name)}" for i, name in enumerate(keep)]
-    outputs += ["reject", "stage", *(f"score{k + 1}" for k in scores), *extra]
+    outputs = ["reject", "stage", *(f"score{k + 1}" for k in scores), *extra]
     outputs.append(f"{base} - {slope} * score1 AS points")
     outputs += [f"{_reason(terms, rank)} AS reason{rank + 1}" for rank in range(reasons)]
+    taken = {output.rpartition(" ")[2] for output in outputs}
+    if clashes := [name for name in keep if name.lower() in taken]:
+        raise InputError(
+            f"keep= has {listing(clashes)}, which the scorecard's own columns are named too. "
+            "Keep an id, and join on it."
+        )
+    outputs = [*(f"k{i} AS {identifier(name)}" for i, name in enumerate(keep)), *outputs]
     source, line = ".".join(map(identifier, table)), ",\n    "
     carried = "*" if reasons else ", ".join([*(f"k{i}" for i in range(len(keep))), "amount"])
     # Unless the scores are materialised, SQLite computes them afresh at each mention.

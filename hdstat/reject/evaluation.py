@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_number
+from hdstat.core.columns import dense_codes
 from hdstat.core.errors import InputError
 from hdstat.core.summary import Summary, SummaryTable
 from hdstat.reject.book import AB, AG, MIXED, RB, RG, RU, SEGMENTS, Book, cube
@@ -26,8 +27,8 @@ INCUMBENT_CAUTION = (
 
 def units(book: Book) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's unit of counting (its intent, or in RU itself), and a row of each."""
-    unit = np.where(book.segment == RU, -1 - np.arange(len(book)), book.intent)
-    unit, distinct = pd.factorize(unit)
+    own = book.intent.max(initial=0) + 1 + np.arange(len(book))
+    unit, distinct = dense_codes(np.where(book.segment == RU, own, book.intent))
     lead = np.empty(len(distinct), dtype=np.intp)
     lead[unit] = np.arange(len(unit))
     return unit, lead
@@ -151,7 +152,7 @@ class Evaluation:
     @property
     def slopes(self) -> pd.Series:
         """The change in `npv` for a unit change in r and in s, in which it is linear."""
-        means = self.calibration._values[2:]
+        means = self.calibration._means
         each = ru_value(np.array([[1, 0, *means], [0, 1, *means]]), self.margin)
         return pd.Series(self._by_new(_UNITS)[RU, 0] * each, ["r", "s"])
 
@@ -160,7 +161,7 @@ class Evaluation:
         return self._at(share * gamma, share * (1 - gamma))
 
     def _at(self, r: np.ndarray, s: np.ndarray) -> np.ndarray:
-        values = np.broadcast_arrays(r, s, *self.calibration._values[2:])
+        values = np.broadcast_arrays(r, s, *self.calibration._means)
         return self._npv(np.stack(values, axis=-1))
 
     def sensitivity(self, gamma: Any = None, *, r: Any = None, s: Any = None) -> pd.DataFrame:

@@ -9,7 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.checks import check_choice, check_count, independent_columns, triangle
+from hdstat.core.checks import (
+    check_choice,
+    check_count,
+    check_number,
+    independent_columns,
+    triangle,
+)
 from hdstat.core.columns import is_missing
 from hdstat.core.design import Design, Response, array_design, formula_design
 from hdstat.core.errors import InputError, warn
@@ -21,10 +27,10 @@ from hdstat.core.variables import caller_namespace
 from hdstat.reject import selection as numerics
 from hdstat.reject.heckman_results import HeckmanResults
 from hdstat.reject.leaks import has_dot, leaking_columns
-from hdstat.solvers import newton
 
 _RESPONSES: dict[str, Response] = {"gaussian": "numeric", "probit": "binary"}
 _EDGE = 0.9999
+_ALIAS_ROWS = 4000
 _USED = "rows in use"
 
 # Builds a design on the marked rows, or on all.
@@ -128,7 +134,8 @@ class Heckman(Model):
                     raise InputError(
                         f"{name!r} is missing wherever {design.response!r} is "
                         f"{design.classes[1]!r}. The selection's response must mark the rows with "
-                        "an outcome: reverse it, as in 'I(1 - rejected) ~ ...'."
+                        f"an outcome: reverse it, as in I({design.response} == "
+                        f"{design.classes[0]!r}) ~ ..."
                     )
 
         builders = builder(formula, kind, flag), builder(selection, "binary", [*outcome, *leaks])
@@ -137,15 +144,8 @@ class Heckman(Model):
     def _setup(self, design: Design, selection: Design, family: str, leaks: Any = ()) -> None:
         self.design, self.selection_design, self.family = design, selection, family
         self._leaks = [name for name in leaks if name not in selection.encoder.term_sources]
-        chosen, W = selection.y == 1, selection.X
-        inside, outside = (W.T.compress(rows, axis=1).T for rows in (chosen, ~chosen))
-        joint = triangle(np.column_stack([design.X, inside]))
-        p = design.X.shape[1]
-        self._kept = independent_columns(joint[:p, :p])
-        self._kept_selection = independent_columns(
-            triangle(np.vstack([joint[:, p:], triangle(outside)]))
-        )
-        self._excluded = bool(independent_columns(joint)[p:].any())
+        data = numerics.Sample.of(design.y, design.X, selection.X, selection.y == 1)
+        self._kept, self._kept_selection, self._excluded = _independent(data)
         if not (self._kept.any() and self._kept_selection.any()):
             raise InputError("Each equation needs an intercept or a column that is not zero.")
         if len(design.y) <= self._kept.sum() + 2:
@@ -153,11 +153,8 @@ class Heckman(Model):
                 f"Only {len(design.y)} selected rows are complete, too few for an outcome "
                 f"equation of {self._kept.sum()} columns with sigma and rho. Simplify it."
             )
-        self._data = numerics.Sample(
-            design.y,
-            _columns(design.X, self._kept),
-            *(_columns(part, self._kept_selection) for part in (inside, outside)),
-        )
+        kept = _columns(data.X, self._kept), _columns(data.columns, self._kept_selection)
+        self._data = numerics.Sample(data.y, *kept)
 
     @property
     def exog(self) -> np.ndarray:
@@ -181,7 +178,12 @@ class Heckman(Model):
         return list(dict.fromkeys(compress(names, ~np.r_[self._kept, self._kept_selection])))
 
     def fit(
-        self, method: str = "ml", *, cov_type: str = "hessian", max_iter: int = 200
+        self,
+        method: str = "ml",
+        *,
+        cov_type: str = "hessian",
+        start_rho: float | None = None,
+        max_iter: int = 200,
     ) -> HeckmanResults:
         """Estimate both equations.
 
@@ -193,6 +195,9 @@ class Heckman(Model):
         cov_type : {"hessian", "opg", "robust"}
             For maximum likelihood: the observed information, the outer product of the scores
             (BHHH), or the sandwich of the two.
+        start_rho : float, optional
+            Where maximum likelihood starts, to look for another peak. By default at the two-step
+            estimate, or in the probit family at 0.
         max_iter : int
 
         Returns
@@ -201,21 +206,19 @@ class Heckman(Model):
         """
         check_choice("cov_type", cov_type, ("hessian", "opg", "robust"))
         two_step = check_choice("method", method, ("ml", "two-step")) == "two-step"
-        if two_step and (self.family == "probit" or cov_type != "hessian"):
+        if two_step and (self.family == "probit" or cov_type != "hessian" or start_rho is not None):
             raise InputError(
-                "method='two-step' is for family='gaussian', and has its own covariance. Use "
-                "method='ml'."
+                "method='two-step' is for family='gaussian', has its own covariance, and needs "
+                "no start. Use method='ml'."
             )
         data, max_iter = self._data, check_count("max_iter", max_iter)
         found = numerics.selection_probit(data, max(max_iter, 100))
-        _check_separation(found, self.selection_design.response, "selection")
-        if self.family == "probit":
-            own = newton.fit_glm(data.X, data.y, "probit")
-            _check_separation(own, self.design.response, "outcome")
-            steps, start = None, np.r_[found.beta, own.beta, 0.0]
-        else:
-            steps = self._two_step(found.beta)
-            start = numerics.gaussian_start(steps)
+        _check_separation(found.separated, self.selection_design.response, "selection")
+        steps = self._two_step(found.beta) if self.family == "gaussian" else None
+        start, separated = numerics.starting_point(data, found.beta, steps)
+        _check_separation(separated, self.design.response, "outcome")
+        if start_rho is not None:
+            start[-1] = np.arctanh(check_number("start_rho", start_rho, -_EDGE, _EDGE))
         if not self._excluded:
             warn(
                 "Every selection variable is in the outcome equation too, so only the assumption "
@@ -224,16 +227,7 @@ class Heckman(Model):
             )
         if not two_step:
             found = numerics.maximum_likelihood(data, self.family, start, max_iter)
-        edge = not two_step and abs(np.tanh(found.beta[-1])) > _EDGE
-        message = "Raise max_iter, or simplify the formulas."
-        if edge:
-            message = (
-                f"The likelihood keeps rising as rho nears {np.sign(found.beta[-1]):.0f}, where "
-                "standard errors mean nothing. Add a stronger selection variable."
-            )
-        record = FitRecord(
-            found.converged and not edge, found.iterations, found.value, edge, message
-        )
+        record = _record(found, 0.0 if two_step else np.tanh(found.beta[-1]))
         record.warn()
         return HeckmanResults(self, record, steps if two_step and steps else found.beta, cov_type)
 
@@ -252,6 +246,18 @@ class Heckman(Model):
                 "Check that this class marks the rows with an outcome."
             )
         return steps
+
+
+def _independent(data: numerics.Sample) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Mark each equation's unaliased columns, and tell whether a selection column is excluded."""
+    p, width = data.X.shape[1], data.X.shape[1] + data.W.shape[1]
+    # A few rows usually settle it.
+    for step in dict.fromkeys([len(data.y) // max(_ALIAS_ROWS, 10 * width) + 1, 1]):
+        joint = independent_columns(triangle(np.column_stack([data.X[::step], data.W[::step]])))
+        own, excluded = independent_columns(triangle(data.columns[::step])), bool(joint[p:].any())
+        if joint[:p].all() and own.all() and excluded:
+            break
+    return joint[:p], own, excluded
 
 
 def _columns(matrix: np.ndarray, keep: np.ndarray) -> np.ndarray:
@@ -293,8 +299,18 @@ def _leaks(
     return leaking_columns(table, [(rows[flag.y == 1], rows[flag.y == 0])], skip)
 
 
-def _check_separation(found: newton.Optimum, response: str, equation: str) -> None:
-    if found.separated:
+def _record(found: numerics.Optimum, rho: float) -> FitRecord:
+    edge, message = bool(abs(rho) > _EDGE), "Raise max_iter, or simplify the formulas."
+    if edge:
+        message = (
+            f"The likelihood keeps rising as rho nears {np.sign(rho):.0f}, where standard errors "
+            "mean nothing. Add a stronger selection variable."
+        )
+    return FitRecord(found.converged and not edge, found.iterations, found.value, edge, message)
+
+
+def _check_separation(separated: bool, response: str, equation: str) -> None:
+    if separated:
         raise InputError(
             f"The {equation} equation predicts {response!r} perfectly in some rows (separation), "
             "so its coefficients are infinite. Remove the variable that does so, or merge the "

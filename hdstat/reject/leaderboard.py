@@ -18,14 +18,12 @@ from hdstat.reject.book import draw
 from hdstat.reject.calibration import Calibration
 from hdstat.reject.evaluation import Evaluation, ranking
 from hdstat.reject.logistic import OneClassError
-from hdstat.reject.methods import Fit, Task
-from hdstat.reject.model import BASELINES
+from hdstat.reject.methods import BASELINES, Fit, Task
 from hdstat.reject.parts import Parts
 from hdstat.reject.rule import Policy, Rule, judge
-from hdstat.solvers import newton
 
 if TYPE_CHECKING:
-    from hdstat.reject.model import RejectModel
+    from hdstat.reject.ledger_model import RejectModel
 
 METHODS = ("expected-loss", "two-stage", *BASELINES, "heckman", "bivariate-probit")
 
@@ -35,15 +33,15 @@ _HECKMAN_STEPS = 30
 def heckman_policy(batch: Batch, method: str) -> Policy:
     """Score by a selection model's outcome index, with the same columns in both equations."""
     rejected, p = batch.scored.rejected, batch.X.shape[1]
-    if not rejected.any():
-        raise OneClassError("no rejected rows")
-    X, y = batch.X[~rejected], batch.scored.fraud[~rejected].astype(float)
-    data = selection.Sample(y, X, X, batch.X[rejected])
+    y = batch.scored.fraud[~rejected].astype(float)
+    if not (rejected.any() and 0 < y.sum() < len(y)):
+        raise OneClassError("no rejected rows, or accepted rows of one class")
+    data = selection.Sample.of(y, batch.X[~rejected], batch.X, ~rejected)
     a = selection.selection_probit(data).beta
     if method == "heckman":
         theta = selection.two_step(data, a).theta
     else:
-        start = np.r_[a, newton.fit_glm(X, y, "probit").beta, 0.0]
+        start = selection.starting_point(data, a, None)[0]
         theta = selection.maximum_likelihood(data, "probit", start, _HECKMAN_STEPS).beta
     return Policy(theta[p : 2 * p, None], Rule())
 
@@ -63,11 +61,10 @@ class _Contest:
         return Task(Parts([batch]), batch.X.shape[1], self.rate)
 
     def _tuned(self, train: Batch) -> tuple[float, ...]:
-        held = draw(train.key, "validation", self.seed) < 0.3
+        held = draw(train.key, "validation", self.seed) < tuning.VALIDATION
         encoded = self.evidence.without(train, held)
         split = tuning.Split.of(encoded, held, self.rate, self.margin, self.calibration)
-        weights, p1, p2 = tuning.GRIDS["coarse"]
-        return tuning.tune(split, [weights, p1, p2[p2 <= 1 - self.rate]], "grid").best
+        return tuning.tune(split, tuning.grid_axes([None] * 3, "coarse", self.rate), "grid").best
 
     def _policy(self, name: str, train: Batch, test: Batch) -> Policy:
         task, p1, p2 = self._task(train), 1.0, 0.0
@@ -108,6 +105,8 @@ def leaderboard(
     """Build the table of `RejectModel.leaderboard`."""
     names = METHODS if names is None else [names] if isinstance(names, str) else names
     names = list(dict.fromkeys(check_choice("methods", name, METHODS) for name in names))
+    if not names:
+        raise InputError(f"methods is empty. Choose from {listing(METHODS, 8)}.")
     check_number("alpha", alpha, 0, 1, strict=True)
     check_count("n_boot", n_boot, 2, 100_000)
     folds = (draw(sample.key, "folds", seed) * check_count("n_folds", n_folds, 2, 100)).astype(int)

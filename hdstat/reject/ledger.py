@@ -23,6 +23,7 @@ from hdstat.reject.reading import (
     FLAGS,
     Roles,
     by_account,
+    is_earlier,
     read_book,
     read_window,
     two_labels,
@@ -208,15 +209,18 @@ class Ledger:
         """
         if "time" not in self._roles.columns:
             raise InputError("This ledger has no times. Build it with time=.")
+        data, name = self.data, self._roles.columns["time"]
         try:
-            cut = pd.Timestamp(time) if self._dates else time
-            early = self.data[self._roles.columns["time"]] < cut
+            early = is_earlier(data._meta_nonempty if is_dask(data) else data, name, time)
         except (TypeError, ValueError) as error:
             raise InputError(f"The ledger's times cannot be compared with {time!r}.") from error
-        polars = type(self.data).__module__.startswith("polars")
+        if is_dask(data):
+            data = data[data[[name]].map_partitions(is_earlier, name, time, meta=early.iloc[:0])]
+        else:
+            data = data.filter(early.to_numpy()) if Table(data).polars else data[early.to_numpy()]
         earlier = object.__new__(Ledger)
         earlier._classes, earlier._dates = self._classes, self._dates
-        earlier._open(self.data.filter(early) if polars else self.data[early], self._roles)
+        earlier._open(data, self._roles)
         return earlier
 
     def calibrate(self, gamma: float | None = None) -> Calibration:

@@ -12,6 +12,7 @@ from scipy import special
 from hdstat.core.errors import InputError
 from hdstat.core.results import FitRecord
 from hdstat.reject.batch import Batch, moments
+from hdstat.reject.book import stable_order
 from hdstat.reject.parts import Parts
 from hdstat.solvers import newton
 
@@ -104,7 +105,7 @@ def cluster_meat(
     account: np.ndarray, scores: Callable[[np.ndarray], np.ndarray], p: int
 ) -> np.ndarray:
     """Sum the outer products of the accounts' total scores, a few thousand rows at a time."""
-    order = np.argsort(account, kind="stable")
+    order = stable_order(account)
     starts = np.flatnonzero(np.diff(account[order], prepend=-1))
     meat = np.zeros((p, p))
     for i in range(0, len(starts), _CHUNK):

@@ -28,6 +28,8 @@ from hdstat.solvers import newton
 
 _Labels = tuple[np.ndarray, np.ndarray]
 
+BASELINES = ("accepted", "rejects-as-bad", "augmentation", "extrapolation")
+
 _LEAST_ACCEPTANCE = 0.01
 _BANDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 
@@ -156,8 +158,8 @@ def expected_loss(task: Task, margin: float, gamma: float, free: bool = False) -
     final = task.fit(partial(_imputed, beta=known.beta, shift=_shift(logits, weights, 1 - gamma)))
     if not free:
         return Fit(task.cut(final.beta, margin), [final], [known])
-    least = 1e-300  # "above zero", so that a free purchase is accepted
-    return Fit(Policy(final.beta[:, None], Rule(least, least, margin=margin)), [final], [known])
+    any_loss = Rule(rule.ANY_LOSS, rule.ANY_LOSS, margin=margin)
+    return Fit(Policy(final.beta[:, None], any_loss), [final], [known])
 
 
 def _label_spread(batch: Batch, final: Stage) -> np.ndarray:

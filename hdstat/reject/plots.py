@@ -81,7 +81,7 @@ def _outlines(ax: Axes, values: np.ndarray, groups: dict[str, tuple[np.ndarray, 
 def scores(result: RejectResults, ax: Axes | None) -> Axes:
     """Draw `RejectResults.plot_scores`."""
     ax = plotting.axes(ax, "Scores by account's outcome", "First score (log-odds)", "Density")
-    sample = result.model._sample(500_000, 0)
+    sample = result.model._sample()
     rows = sample.scored
     groups = {"Good": (rows.good, DATA), "Bad": (rows.fraud, FIT)}
     _outlines(ax, sample.X @ result._beta, groups | {"Never accepted": (rows.segment == RU, GUIDE)})

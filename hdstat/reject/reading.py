@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from hdstat.core.checks import check_number
 from hdstat.core.columns import Factor, as_numbers, check_one_spelling
 from hdstat.core.errors import InputError, listing
 from hdstat.core.table import Table
-from hdstat.reject.book import Book, content_keys, find_intents, find_segments, label_keys
+from hdstat.reject.book import Book, find_intents, find_segments, label_keys, rank_keys
 from hdstat.reject.parts import Parts, is_dask
 
 T = TypeVar("T")
@@ -71,6 +72,20 @@ def _untag(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.sort_values(_POSITION).drop(columns=[_KEY, _POSITION])
 
 
+def _numbered(parts: Parts[Any]) -> Parts[Any]:
+    """Give a Dask frame's rows positions, so that equal rows of two partitions stay apart."""
+    if not parts.lazy:
+        return parts
+    from dask import delayed
+
+    starts = np.cumsum([0, *parts.gather(len)]).tolist()
+    return Parts(list(map(delayed(_number), parts.items, starts)), lazy=True)
+
+
+def _number(frame: pd.DataFrame, start: int) -> pd.DataFrame:
+    return frame.assign(**{_POSITION: np.arange(start, start + len(frame))})
+
+
 def by_account(
     data: Any,
     columns: Sequence[str],
@@ -81,9 +96,11 @@ def by_account(
 ) -> tuple[Parts[T], bool]:
     """Build parts that hold whole accounts, and say whether that took a shuffle."""
     account = roles.columns.get("account")
+    if account is None:
+        return build(_numbered(frames(data, columns))).keep(), False
     if not shuffle:
         parts = build(frames(data, columns)).keep()
-        if account is None or len(parts.items) == 1:
+        if len(parts.items) == 1:
             return parts, False
         found = np.sort(np.concatenate(parts.map(keys).gather(pd.unique)))
         if (found[1:] != found[:-1]).all():
@@ -92,8 +109,21 @@ def by_account(
     return build(frames(data, columns, account)).keep(), True
 
 
+def _plain_flags(table: Table, name: str) -> np.ndarray | None:
+    """Return a column if numpy holds it as numbers or booleans, which need no hashing."""
+    values = table.array(name)
+    plain = type(values) is pd.arrays.NumpyExtensionArray and values.dtype.kind in "bfiu"
+    return np.asarray(values) if plain else None
+
+
 def _label_counts(frame: Any, name: str) -> Counter[Any]:
-    factor = Table(frame).factor(name)
+    table = Table(frame)
+    if (values := _plain_flags(table, name)) is not None:
+        kind = bool if values.dtype == bool else int
+        found = {kind(label): np.count_nonzero(values == label) for label in (0, 1)}
+        if sum(found.values()) == np.count_nonzero(values == values):
+            return +Counter(found)
+    factor = table.factor(name)
     counts = np.bincount(factor.codes + 1, minlength=len(factor.levels) + 1)[1:]
     return +Counter(dict(zip(factor.levels, counts.tolist(), strict=True)))
 
@@ -143,7 +173,8 @@ def read_window(window: Any, time: Any, name: str | None) -> float:
         )
     if isinstance(window, float) and window == math.inf:
         return window
-    span = isinstance(window, str | datetime.timedelta | np.timedelta64)
+    span = isinstance(window, datetime.timedelta | np.timedelta64)
+    span |= isinstance(window, str) and bool(re.search("[a-zA-Z:]", window))  # "60" is 60 ns
     if time.dtype.kind == "f":
         if window is None or span:
             raise InputError(
@@ -172,12 +203,23 @@ def read_time(table: Table, name: str) -> np.ndarray:
     return (time - origin) / np.timedelta64(1, "s")
 
 
+def is_earlier(frame: Any, name: str, time: Any) -> pd.Series:
+    """Mark the rows before `time`. A date without a zone is taken in the column's zone."""
+    table = Table(frame)
+    values: Any = table.column(name)
+    if values.dtype.kind == "M":
+        values, time = pd.DatetimeIndex(table.array(name)), pd.Timestamp(time)
+        if table.polars and (zone := getattr(frame.schema[name], "time_zone", None)):
+            values = values.tz_localize("UTC").tz_convert(zone)
+        time = time if time.tz else time.tz_localize(values.tz)
+    return pd.Series(values < time, table.index)
+
+
 def _flag(table: Table, roles: Roles, role: str) -> np.ndarray:
-    """Return a flag as 0, 1 or NaN."""
+    """Return a flag as 1 for yes and NaN where it is missing."""
     name = roles.columns[role]
-    if table.array(name).dtype.kind in "fiu" and roles.yes[role] == 1:
-        values = as_numbers(table.column(name), name)
-        return np.where(np.isnan(values), np.nan, values == 1)
+    if roles.yes[role] == 1 and (values := _plain_flags(table, name)) is not None:
+        return values.astype(float)
     factor = table.factor(name)
     return np.array([*(level == roles.yes[role] for level in factor.levels), np.nan])[factor.codes]
 
@@ -236,15 +278,17 @@ def read_book(frame: Any, roles: Roles) -> Book:
     labels = table.factor(names["account"]) if "account" in names else None
     row = np.flatnonzero(complete if labels is None else complete & (labels.codes >= 0))
     fraud, rejected, control, flagged = (
-        values[role][row] == 1 for role in ("outcome", "rejected", "control", "flagged")
+        (values[role] == 1)[row] for role in ("outcome", "rejected", "control", "flagged")
     )
     amounts, time = values["amount"][row], values["time"][row]
     account = (np.arange(len(row)) if labels is None else labels.codes[row]).astype(np.int32)
     segment = find_segments(account, rejected, fraud)
-    if labels is None:
-        key = content_keys(amounts, 4 * segment + 2 * flagged + control)
-    else:
+    if labels is not None:
         key = label_keys(labels.levels)[account]
+    elif _POSITION in table:
+        key = pd.util.hash_array(np.asarray(table.array(_POSITION))[row])
+    else:
+        key = rank_keys(amounts, 4 * segment + 2 * flagged + control)
     return Book(
         row=row.astype(np.int32),
         account=account,

@@ -9,28 +9,27 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from hdstat.core.checks import check_choice, check_number
 from hdstat.core.errors import InputError
 from hdstat.core.results import LikelihoodCriteria, WaldResults
 from hdstat.core.summary import Summary
-from hdstat.core.table import Table
 from hdstat.reject import methods, report, rule, scorecard
 from hdstat.reject.card_export import export_terms
 from hdstat.reject.evaluation import Evaluation, ranking
 from hdstat.reject.features import without_rows
 from hdstat.reject.logistic import Stage, clustered_cov
 from hdstat.reject.methods import Fit
-from hdstat.reject.reading import read_time
 from hdstat.reject.scorecard import Scorecard
 from hdstat.reject.scorer import ON_MISSING, FormulaScorer, Scorer, Terms, term_groups
-from hdstat.reject.stability import periods_of, stability_index
+from hdstat.reject.stability import stability_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from hdstat.reject.model import RejectModel
+    from hdstat.reject.ledger_model import RejectModel
     from hdstat.reject.tuning import Tuned
 
 
@@ -144,12 +143,26 @@ class RejectResults(StageResults):
         """Return decisions with their stage, scores, points and reasons. See `Scorecard.score`."""
         return self._scorer.score(new, amount, reasons=reasons)
 
-    def predict(self, new: Any) -> pd.Series:
+    def predict(self, new: Any = None) -> pd.Series:
         """Return the probability of fraud in the expected-loss model, and else the first score.
 
         That score is a log-odds that ranks rows. It is not the log-odds of fraud.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            By default the scored rows of the fit, or every row of a Dask ledger.
+
+        Returns
+        -------
+        Series
         """
-        return self._scorer.predict(new)
+        model = self.model
+        if new is not None or model._batches.lazy:
+            return self._scorer.predict(model.ledger.data if new is None else new)
+        score = model._deployed(model._batches.items[0]).X @ self._beta
+        calibrated = self._fit.policy.rule.margin is not None
+        return pd.Series(special.expit(score) if calibrated else score, model.design.index)
 
     def scorecard(
         self,
@@ -241,32 +254,7 @@ class RejectResults(StageResults):
         DataFrame
             By period: the scored rows, the share of them rejected, and the indices.
         """
-        model, scorer = self.model, self._formula_scorer
-        name = model.ledger._roles.columns.get("time")
-        if name is None:
-            raise InputError("This ledger has no times. Build it with time=.")
-        sample = model._sample(500_000, 0)
-        X, time, amount = sample.X, sample.scored.time, sample.scored.amount
-        if new is not None:
-            table = Table(new)
-            time, amount = read_time(table, name), scorer._amounts(table, None)
-            X, scored = scorer._features(table, (amount >= model.min_amount) & ~np.isnan(time))
-            X, time, amount = X[:, model._kept], time[scored], amount[scored]
-            if not len(X):
-                raise InputError("The new data has no complete row to score.")
-        period, labels = periods_of(time, periods, model.ledger._dates)
-        rows, policy = np.bincount(period, minlength=len(labels)), self._fit.policy
-        rejected = np.bincount(period, policy.rule.apply(X @ policy.beta, amount)[0], len(labels))
-        found = {"rows": rows, "rejected": rejected / np.maximum(rows, 1)}
-        term_of = scorer._term_of[model._kept]
-        spans = [("score", np.arange(len(term_of)))]
-        spans += [
-            (term, np.flatnonzero(term_of == i)) for i, term in enumerate(scorer._terms.names)
-        ]
-        for term, at in spans:
-            old, now = (M.T[at].T @ self._beta[at] for M in (sample.X, X))
-            found[f"psi {term}"] = stability_index(old, now, period, len(labels))
-        return pd.DataFrame(found, labels)[rows > 0]
+        return stability_table(self, periods, new)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Summarise each stage, the ledger's segments, and NPV against the current system.

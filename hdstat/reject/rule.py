@@ -17,6 +17,7 @@ from hdstat.reject.parts import Parts, largest
 
 # A cut-off lies this far below its row's score, so that no order of summation moves that row.
 _SLACK = 1e-9
+ANY_LOSS = 1e-300  # "above zero", so that a free purchase is accepted
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ def cutoffs(batches: Parts[Batch], policy: Policy, counts: Sequence[int]) -> lis
 def cut_once(batches: Parts[Batch], policy: Policy, count: int) -> Policy:
     """Set a one-score policy to reject `count` first attempts, and any that tie with the last."""
     (cutoff,) = cutoffs(batches, policy, [count])
+    if policy.rule.margin is not None and cutoff == 0:  # every amount of zero would tie
+        cutoff = ANY_LOSS
     return Policy(policy.beta, Rule(cutoff, cutoff, margin=policy.rule.margin))
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import linalg, special
@@ -28,12 +29,35 @@ _Rows = tuple[np.ndarray, list[np.ndarray], dict[tuple[int, int], np.ndarray]]
 
 @dataclass(frozen=True)
 class Sample:
-    """The selected rows' outcome columns `X` and selection columns `W`, and the others' `W`."""
+    """The selected rows' `y` and outcome columns `X`, and all rows' selection `columns`.
+
+    The selected rows come first.
+    """
 
     y: np.ndarray
     X: np.ndarray
-    W: np.ndarray
-    unselected: np.ndarray
+    columns: np.ndarray
+
+    @classmethod
+    def of(cls, y: np.ndarray, X: np.ndarray, W: np.ndarray, chosen: np.ndarray) -> Sample:
+        """Put the `chosen` rows of `W` first."""
+        order = np.r_[np.flatnonzero(chosen), np.flatnonzero(~chosen)]
+        return cls(y, X, W.T.take(order, axis=1).T)
+
+    @property
+    def W(self) -> np.ndarray:
+        """The selected rows' selection columns."""
+        return self.columns[: len(self.y)]
+
+    @property
+    def unselected(self) -> np.ndarray:
+        """The other rows' selection columns."""
+        return self.columns[len(self.y) :]
+
+    @property
+    def chosen(self) -> np.ndarray:
+        """The selection equation's response."""
+        return (np.arange(len(self.columns)) < len(self.y)).astype(float)
 
 
 def log_bivariate_normal(h: np.ndarray, k: np.ndarray, r: np.ndarray) -> np.ndarray:
@@ -145,23 +169,9 @@ def score_products(data: Sample, family: str, theta: np.ndarray) -> np.ndarray:
     return total
 
 
-def _selection_sums(data: Sample, a: np.ndarray, hessian: bool = True) -> Sums:
-    inside, outside = (
-        newton.glm_sums(W, np.full(len(W), y), a, "probit", hessian=hessian)
-        for W, y in ((data.W, 1.0), (data.unselected, 0.0))
-    )
-    return inside + outside
-
-
 def selection_probit(data: Sample, max_iter: int = 100) -> Optimum:
     """Fit the selection equation by itself."""
-    stride = 1 + min(len(data.W), len(data.unselected)) // max(2000, 40 * data.W.shape[1])
-    start = np.zeros(data.W.shape[1])
-    if stride > 1:
-        inside, outside = data.W[::stride], data.unselected[::stride]
-        y = np.repeat([1.0, 0.0], [len(inside), len(outside)])
-        start = newton.pilot_fit(np.vstack([inside, outside]), y, "probit")
-    return newton.minimize(lambda a, h: _selection_sums(data, a, h), start, max_iter=max_iter)
+    return newton.fit_glm(data.columns, data.chosen, "probit", max_iter=max_iter)
 
 
 @dataclass(frozen=True)
@@ -180,6 +190,7 @@ def two_step(data: Sample, a: np.ndarray) -> TwoStep:
     ratio = mills_ratio(index)
     root = triangle(np.column_stack([data.X, ratio, data.y]))
     unit = np.linalg.norm(root[:, :-1], axis=0)
+    unit[unit == 0] = 1
     b = linalg.lstsq(root[:-1, :-1] / unit, root[:-1, -1], cond=1e-9)[0] / unit
     sigma = math.sqrt(
         root[-1, -1] ** 2 / len(ratio) + (ratio * (ratio + index)).mean() * b[-1] ** 2
@@ -190,7 +201,8 @@ def two_step(data: Sample, a: np.ndarray) -> TwoStep:
 def two_step_cov(data: Sample, found: TwoStep) -> np.ndarray:
     """Return Heckman's covariance, which allows for unequal variances and the estimated ratio."""
     a = found.theta[: data.W.shape[1]]
-    first = newton.invert(_selection_sums(data, a).hessian)[0]  # type: ignore[arg-type]
+    information: Any = newton.glm_sums(data.columns, data.chosen, a, "probit").hessian
+    first = newton.invert(information)[0]
     index = data.W @ a
     ratio = mills_ratio(index)
     shrink, X = ratio * (ratio + index), np.column_stack([data.X, ratio])
@@ -206,6 +218,13 @@ def maximum_likelihood(data: Sample, family: str, start: np.ndarray, max_iter: i
     return newton.minimize(lambda t, h: likelihood(data, family, t, h), start, max_iter=max_iter)
 
 
-def gaussian_start(found: TwoStep) -> np.ndarray:
-    """Start from the two-step estimate, whose rho can lie outside -1 to 1."""
-    return np.r_[found.theta[:-1], math.log(found.sigma), np.arctanh(np.clip(found.rho, -0.9, 0.9))]
+def starting_point(data: Sample, a: np.ndarray, steps: TwoStep | None) -> tuple[np.ndarray, bool]:
+    """Start from the two-step estimate, or for two classes from separate probits.
+
+    The flag tells whether the outcome's probit is separated.
+    """
+    if steps is None:
+        own = newton.fit_glm(data.X, data.y, "probit")
+        return np.r_[a, own.beta, 0.0], own.separated
+    rho = np.clip(steps.rho, -0.9, 0.9)  # it can lie outside -1 to 1
+    return np.r_[steps.theta[:-1], math.log(steps.sigma), np.arctanh(rho)], False

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_count
 from hdstat.core.errors import InputError
+from hdstat.core.table import Table
+from hdstat.reject.reading import read_time
+
+if TYPE_CHECKING:
+    from hdstat.reject.results import RejectResults
 
 _BINS = 10
 _MOST_PERIODS = 1000
@@ -36,7 +41,11 @@ def stability_index(
 ) -> np.ndarray:
     """Compare each period's `values` with the reference, in the reference's deciles."""
     cuts = np.unique(np.quantile(reference, np.arange(1, _BINS) / _BINS, method="lower"))
-    cuts = cuts + 1e-9 * np.ptp(reference)  # a value that many rows share stays in one bin
+    # A value that many rows share gets a bin of its own, whichever side the other rows are on.
+    slack = 1e-9 * np.ptp(reference)
+    around = np.column_stack([cuts - slack, cuts + slack])
+    inside = np.diff(np.searchsorted(np.sort(reference), around))[:, 0]
+    cuts = np.sort(np.r_[around[inside > max(len(reference) / _BINS, 1), 0], around[:, 1]])
     size = len(cuts) + 1
     expected = np.bincount(np.searchsorted(cuts, reference), minlength=size)
     cells = period * size + np.searchsorted(cuts, values)
@@ -46,3 +55,31 @@ def stability_index(
     old, new = expected[used] + 0.5, seen[:, used] + 0.5
     old, new = old / old.sum(), new / new.sum(axis=1, keepdims=True)
     return ((new - old) * np.log(new / old)).sum(axis=1)
+
+
+def stability_table(result: RejectResults, periods: Any, new: Any) -> pd.DataFrame:
+    """Build the table of `RejectResults.stability`."""
+    model, scorer, policy = result.model, result._formula_scorer, result._fit.policy
+    name = model.ledger._roles.columns.get("time")
+    if name is None:
+        raise InputError("This ledger has no times. Build it with time=.")
+    sample = model._deployed(model._sample())
+    X, time, amount = sample.X, sample.scored.time, sample.scored.amount
+    if new is not None:
+        table = Table(new)
+        time, amount = read_time(table, name), scorer._amounts(table, None)
+        X, scored = scorer._features(table, (amount >= model.min_amount) & ~np.isnan(time))
+        X, time, amount = X[:, model._kept], time[scored], amount[scored]
+        if not len(X):
+            raise InputError("The new data has no complete row to score.")
+    period, labels = periods_of(time, periods, model.ledger._dates)
+    rows = np.bincount(period, minlength=len(labels))
+    rejected = np.bincount(period, policy.rule.apply(X @ policy.beta, amount)[0], len(labels))
+    found = {"rows": rows, "rejected": rejected / np.maximum(rows, 1)}
+    term_of = scorer._term_of[model._kept]
+    spans = [("score", np.arange(len(term_of)))]
+    spans += [(term, np.flatnonzero(term_of == i)) for i, term in enumerate(scorer._terms.names)]
+    for term, at in spans:
+        old, now = (M.T[at].T @ policy.beta[at, 0] for M in (sample.X, X))
+        found[f"psi {term}"] = stability_index(old, now, period, len(labels))
+    return pd.DataFrame(found, labels)[rows > 0]

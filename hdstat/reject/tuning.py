@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
+from hdstat.core.checks import check_choice, check_number
+from hdstat.core.errors import InputError
 from hdstat.core.resampling import run_tasks
 from hdstat.reject.bands import LOOSE, fit_slices, ridge_for, slice_ridges
 from hdstat.reject.batch import Batch
@@ -24,8 +27,25 @@ GRIDS = {
     "fine": (np.arange(1.0, 42), np.arange(21) / 20, np.arange(15) / 20),
 }
 
+VALIDATION = 0.3
+
 _PUBLISHED_START = (0.4, 0.55)
 _BLOCK = 4096
+_MOST_CELLS = 1_000_000
+
+
+def grid_axes(given: Sequence[Any], grid: str, rate: float) -> list[np.ndarray]:
+    """Return the weights, p1 and p2 to try: those `given`, or else the named grid's."""
+    limits = {"weight": (1, 1e6), "p1": (0, 1), "p2": (0, 1 - rate + 1e-12)}
+    defaults, axes = GRIDS[check_choice("grid", grid, GRIDS)], []
+    for (name, ends), values, usual in zip(limits.items(), given, defaults, strict=True):
+        values = usual[usual <= ends[1]] if values is None else values
+        axes.append(np.unique([check_number(name, v, *ends) for v in np.ravel(values).tolist()]))
+    if not 0 < np.prod([len(axis) for axis in axes], dtype=float) <= _MOST_CELLS:
+        raise InputError(f"weight, p1 and p2 must make a grid of 1 to {_MOST_CELLS:,} cells.")
+    if (axes[1] == 1).all():  # without a second stage p2 changes nothing
+        axes[2] = axes[2][:1]
+    return axes
 
 
 @dataclass(frozen=True)
