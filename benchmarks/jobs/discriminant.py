@@ -1,4 +1,4 @@
-"""Classifiers and the graphical lasso on simulated columns with factors, skew and mixed units."""
+"""Classifiers and covariance estimators on simulated columns with factors, skew and mixed units."""
 
 import numpy as np
 import pandas as pd
@@ -23,54 +23,181 @@ def classes(shape):
     return pd.concat([labels, X * 10 ** rng.uniform(-2, 2, shape[1])], axis=1)
 
 
-def classifier(name):
+WIDE = {"60 x 15": (60, 15), "150 x 2,000": (150, 2000), "150 x 20,000": (150, 20_000)}
+TALL = {"100 x 20": (100, 20), "5,000 x 20": (5000, 20), "50,000 x 20": (50_000, 20)}
+
+
+def classifier(model, sizes=WIDE, name=None, answer=None, peer=None):
     def kind():
         import hdstat as hd
 
-        return getattr(hd.discriminant, name)
+        return getattr(hd.discriminant, model)
 
     def arrays(frame):
         y, X = frame["label"].to_numpy(), frame.drop(columns="label").to_numpy()
         return lambda: kind()(y, X).fit()
 
     return Job(
-        name,
-        {"60 x 15": (60, 15), "150 x 2,000": (150, 2000), "150 x 20,000": (150, 20_000)},
+        name or model,
+        sizes,
         classes,
         lambda frame: kind().from_formula("label ~ .", frame).fit(),
-        answer=lambda result, frame: [result.error],
+        answer=answer or (lambda result, frame: [result.error]),
         arrays=arrays,
         predict=lambda result, frame: result.predict_proba(frame),
+        peer=peer,
     )
 
 
-def graph(frame):
-    import hdstat as hd
+def scikit_learn_lda(frame):
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-    return hd.GraphicalLasso(frame).fit(0.4, tol=1e-6)
-
-
-def graph_from_arrays(frame):
-    X = frame.to_numpy()
-    return lambda: graph(X)
+    X = frame.drop(columns="label")
+    fitted = LinearDiscriminantAnalysis(solver="lsqr").fit(X, frame["label"])
+    return fitted.decision_function(X.head(5).to_numpy())
 
 
-GLASSO_FAST = (
-    "{ S <- crossprod(scale(as.matrix(d), scale = FALSE)) / nrow(d); C <- glassoFast(S, 0.4)$wi; "
-    "(sum(C * S) + 0.4 * sum(abs(C)) - 2 * sum(log(diag(chol(C))))) / ncol(S) }"
-)
+def logistic_scores(result, frame):
+    """Return scores at the grid's sixth alpha: the folds, and so the choice, are not the peer's."""
+    return result.model.fit(result.tuning["alpha"][5]).decision_function()[:5]
 
-KINDS = ["SparseLDA", "Quadro", "Scout", "GLDA", "FAIR", "LPD", "ROAD", "SparseLogistic"]
+
+CV_GLMNET = """{
+    X <- as.matrix(d[-1]); y <- as.numeric(d$label == "control")
+    top <- glmnet(X, y, "binomial", nlambda = 3, lambda.min.ratio = 0.99)$lambda[1]
+    grid <- top * exp(seq(log(0.95), log(0.005), length.out = 25))
+    cv <- cv.glmnet(X, y, family = "binomial", lambda = grid, nfolds = 5, type.measure = "class")
+    predict(cv$glmnet.fit, X[1:5, ], s = grid[6])
+}"""
+
+
+def estimator(name, sizes, make, fit, answer, peer=None, linear=False):
+    """Describe a function of one matrix; `fit` takes the package and the matrix."""
+
+    def call(matrix):
+        import hdstat as hd
+
+        return fit(hd, matrix)
+
+    def arrays(frame):
+        X = frame.to_numpy()
+        return lambda: call(X)
+
+    return Job(name, sizes, make, call, answer, arrays, peer=peer, linear=linear)
+
+
+def widths(n, *counts):
+    return {f"{n:,} x {p:,}": (n, p) for p in counts}
+
+
+def heights(p, *counts):
+    return {f"{n:,} x {p:,}": (n, p) for n in counts}
+
+
+def rows(shape):
+    return columns(*shape)
+
+
+def correlations(shape):
+    return columns(*shape).corr()
+
+
+def indefinite(shape):
+    """Return correlations over the pairs of values that are left when a fifth go missing."""
+    X = columns(*shape)
+    return X.mask(np.random.default_rng(0).random(shape) < 0.2).corr()
+
+
+def mean_square(result, frame):
+    return [np.square(np.asarray(result)).mean()]
+
+
+GLASSO_FAST = """{
+    S <- crossprod(scale(as.matrix(d), scale = FALSE)) / nrow(d)
+    C <- glassoFast(S, 0.4)$wi
+    (sum(C * S) + 0.4 * sum(abs(C)) - 2 * sum(log(diag(chol(C))))) / ncol(S)
+}"""
+
+
+def statsmodels_clip(frame):
+    from statsmodels.stats.correlation_tools import corr_clipped
+
+    return mean_square(corr_clipped(frame.to_numpy()), frame)
+
+
 JOBS = [
-    *map(classifier, KINDS),
-    Job(
+    classifier("SparseLDA"),
+    classifier("Quadro"),
+    classifier("Quadro", TALL, "Quadro, many rows"),
+    *map(classifier, ["Scout", "FAIR", "LPD", "ROAD"]),
+    classifier(
+        "GLDA",
+        TALL,
+        answer=lambda result, frame: result.decision_function()[:5],
+        peer=Peer("scikit-learn", scikit_learn_lda, within(1e-5)),
+    ),
+    classifier(
+        "SparseLogistic", answer=logistic_scores, peer=Peer("glmnet", CV_GLMNET, within(5e-3))
+    ),
+    estimator(
         "GraphicalLasso",
-        {"20 columns": 20, "200 columns": 200, "2,000 columns": 2000},
-        lambda p: columns(150, p),
-        graph,
-        answer=lambda result, frame: [result.objective / frame.shape[1]],
-        arrays=graph_from_arrays,
-        peer=Peer("glassoFast", GLASSO_FAST, within(1e-5)),
-        linear=False,
+        widths(150, 20, 200, 2000),
+        rows,
+        lambda hd, X: hd.GraphicalLasso(X).fit(0.4, tol=1e-6),
+        lambda result, frame: [result.objective / frame.shape[1]],
+        Peer("glassoFast", GLASSO_FAST, within(1e-5)),
+    ),
+    estimator(
+        "GraphicalLasso, EBIC",
+        widths(150, 20, 100, 1000),
+        rows,
+        lambda hd, X: hd.GraphicalLasso(X).fit(),
+        lambda result, frame: [result.alpha],
+    ),
+    estimator(
+        "GraphicalLasso, CV",
+        widths(150, 10, 50, 500),
+        rows,
+        lambda hd, X: hd.GraphicalLasso(X).fit("cv"),
+        lambda result, frame: [result.alpha],
+    ),
+    estimator(
+        "kendall_tau",
+        heights(30, 100, 2000, 20_000),
+        lambda shape: rows(shape).round(2),
+        lambda hd, X: hd.covariance.kendall_tau(X),
+        mean_square,
+        Peer("pcaPP", "mean(cor.fk(as.matrix(d))^2)", within(1e-10)),
+        linear=True,
+    ),
+    estimator(
+        "robust_covariance",
+        widths(150, 20, 200, 2000),
+        rows,
+        lambda hd, X: hd.covariance.robust_covariance(X),
+        mean_square,
+    ),
+    estimator(
+        "catoni_variance",  # it calls catoni_mean twice
+        heights(50, 100, 10_000, 100_000),
+        rows,
+        lambda hd, X: hd.covariance.catoni_variance(X),
+        mean_square,
+        linear=True,
+    ),
+    estimator(
+        "nearest_psd",
+        widths(30, 20, 100, 1000),
+        indefinite,
+        lambda hd, S: hd.covariance.nearest_psd(S),
+        mean_square,
+        Peer("statsmodels", statsmodels_clip, within(1e-10)),
+    ),
+    estimator(
+        "clime",
+        widths(150, 20, 100, 1000),
+        correlations,
+        lambda hd, S: hd.covariance.clime(S, 0.3),
+        mean_square,
     ),
 ]

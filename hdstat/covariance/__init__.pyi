@@ -1,6 +1,6 @@
 from .constrained_l1 import clime as clime
 from .graphical_lasso import GraphicalLasso as GraphicalLasso
-from .graphical_results import GraphicalLassoPath as GraphicalLassoPath
+from .graphical_results import GraphicalLassoPathResults as GraphicalLassoPathResults
 from .graphical_results import GraphicalLassoResults as GraphicalLassoResults
 from .kendall import kendall_tau as kendall_tau
 from .poet import POET as POET

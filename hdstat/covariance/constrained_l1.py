@@ -20,7 +20,7 @@ def least_l1_path(S: np.ndarray, target: np.ndarray, bounds: np.ndarray) -> np.n
     """
     p = len(target)
     path = np.zeros((len(bounds), p))
-    return path[: dantzig_path(S, target, bounds, np.empty((p + 2, p + 2)), path)]
+    return path[: dantzig_path(S, target, np.ones(p), bounds, np.empty((p + 2, p + 2)), path)]
 
 
 def clime(covariance: Any, alpha: float) -> Any:
@@ -66,12 +66,17 @@ def clime(covariance: Any, alpha: float) -> Any:
 
 def clime_columns(S: np.ndarray, alpha: float) -> np.ndarray:
     """Return CLIME's columns as rows, up to the first that has no solution."""
-    p, size = len(S), np.abs(S).max() or 1.0
-    S, columns, work = S / size, np.zeros((p, p)), np.empty((p + 2, p + 2))
+    p = len(S)
+    # The same programme on the scale of correlations, where pivots can be told from rounding.
+    unit = 1 / np.sqrt(np.where(S.diagonal() > 0, S.diagonal(), np.abs(S).max() or 1.0))
+    R, weights = S * np.outer(unit, unit), unit / unit.min()
+    columns, work, bound = np.zeros((p, p)), np.empty((p + 2, p + 2)), np.array([alpha])
     for j in progress(range(p), "CLIME", p):
-        if not dantzig_path(S, np.eye(1, p, j)[0], np.array([alpha]), work, columns[j : j + 1]):
-            return columns[:j] / size
-    return columns / size
+        target = np.eye(1, p, j)[0] * weights
+        if not dantzig_path(R, target, weights, bound, work, columns[j : j + 1]):
+            columns = columns[:j]
+            break
+    return columns * (unit * unit.min())
 
 
 def smaller_of_pairs(matrix: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The path of ``min |b|_1`` subject to ``|S b - c|_inf <= t``, by the parametric simplex method.
+"""The path of ``min w'|b|`` subject to ``|S b - c| <= t w``, by the parametric simplex method.
 
 A basis pairs k tight constraints with k non-zero coefficients. As t falls, a coefficient reaches
 zero or a constraint becomes tight; a step of the dual variables then finds the basis that follows.
@@ -71,7 +71,7 @@ def _exchange(
 
 @kernel
 def dantzig_path(
-    S: np.ndarray, c: np.ndarray, bounds: np.ndarray, B: np.ndarray, path: np.ndarray
+    S: np.ndarray, c: np.ndarray, w: np.ndarray, bounds: np.ndarray, B: np.ndarray, path: np.ndarray
 ) -> int:
     """Write a solution for each of the falling `bounds` into the zeroed rows of `path`.
 
@@ -86,11 +86,11 @@ def dantzig_path(
     residual, dr, dual, dd = c.copy(), np.zeros(p), np.zeros(p), np.zeros(p)
     t, k, done = bounds[0] + 1.0, 0, 0
     for i in range(p):
-        t = max(t, abs(c[i]) + 1.0)
+        t = max(t, abs(c[i]) / w[i] + 1.0)
     for _ in range(1000 + 50 * p):
         # The primal step: how far can t fall?
         for e in range(k):
-            want[e] = side[tight[e]]
+            want[e] = side[tight[e]] * w[tight[e]]
         tiny = _direction(S, B, support, tight, k, k, want, db, dr)
         if tiny == math.inf:
             break
@@ -100,7 +100,7 @@ def dantzig_path(
                 step, leaving = abs(b[a] / db[a]), a
         for i in range(p):
             for s in (1.0, -1.0):
-                rate, room = 1 - s * dr[i], max(t - s * residual[i], 0.0)
+                rate, room = w[i] - s * dr[i], max(t * w[i] - s * residual[i], 0.0)
                 if side[i] == 0 and rate > tiny and room < step * rate:
                     step, leaving, new_row, new_side = room / rate, -1, i, s
         while done < len(bounds) and bounds[done] >= t - step - 1e-12:
@@ -136,7 +136,7 @@ def dantzig_path(
             if du[e] * side[tight[e]] < -tiny and abs(u[e] / du[e]) < step:
                 step, slack = abs(u[e] / du[e]), e
         for j in range(p):
-            room = max(1 - math.copysign(1.0, dd[j]) * dual[j], 0.0)
+            room = max(w[j] - math.copysign(1.0, dd[j]) * dual[j], 0.0)
             if sign[j] == 0 and abs(dd[j]) > tiny and room < step * abs(dd[j]):
                 step, slack, entering = room / abs(dd[j]), -1, j
         if step == math.inf:

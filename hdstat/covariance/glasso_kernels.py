@@ -197,7 +197,7 @@ def _solve_active(
     kept = 0
     for a in range(k):
         rows[kept], beta[kept] = rows[a], beta[a]
-        kept += beta[a] != 0
+        kept += beta[a] != 0 or penalty[a] == 0
     return kept
 
 
@@ -241,7 +241,7 @@ def sweep(
     """Update every column of W once; return the sum of squared changes in correlation.
 
     The result is NaN if W would stop being positive definite. `schur` receives each variable's
-    variance given the others, and `gram` is workspace.
+    variance given the others, and `gram` is workspace. If `rho` is 0 the graph stays as it is.
     """
     p = len(S)
     unit, penalty = np.empty(p), np.empty(p)
@@ -256,6 +256,8 @@ def sweep(
         for _ in range(100):
             k = _solve_active(target, W, rows, beta, k, penalty, gram, slope, floor)
             _combine(W, rows, beta, k, column)
+            if rho == 0:
+                break
             column[j] = target[j]
             old = k
             k, top = _violators(target, column, unit, rho, floor, excess, rows, k)

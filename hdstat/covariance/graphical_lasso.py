@@ -20,10 +20,10 @@ from hdstat.core.resampling import assign_folds, content_order, run_tasks
 from hdstat.core.results import FitRecord
 from hdstat.core.variables import caller_namespace
 from hdstat.covariance.glasso_solver import Solution, largest_penalty, log_determinant, solve
-from hdstat.covariance.graphical_results import GraphicalLassoPath, GraphicalLassoResults
+from hdstat.covariance.graphical_results import GraphicalLassoPathResults, GraphicalLassoResults
 from hdstat.covariance.matrices import check_size, read_data, read_symmetric, sample_covariance
 
-_SQUARES = 12  # p x p matrices alive at once
+_SQUARES = 14  # p x p matrices alive at once
 _PATIENCE = 4  # penalties past its best that a search by EBIC tries
 
 
@@ -222,7 +222,7 @@ class GraphicalLasso:
         gamma: float = 0.5,
         tol: float = 1e-12,
         max_iter: int = 1000,
-    ) -> GraphicalLassoPath:
+    ) -> GraphicalLassoPathResults:
         """Fit each of many penalties, from the largest down.
 
         Parameters
@@ -234,7 +234,7 @@ class GraphicalLasso:
 
         Returns
         -------
-        GraphicalLassoPath
+        GraphicalLassoPathResults
         """
         scale = alphas is None if standardize is None else standardize
         settings = Settings(penalize_diagonal, scale, tol, max_iter)
@@ -243,11 +243,9 @@ class GraphicalLasso:
         check_memory(2 * len(grid) * S.size, f"A path of {len(grid):,} fits", "Give fewer alphas.")
         solutions = progress(settings.walk(S, grid), "Path", len(grid))
         fits = [self._results(found, sd, settings, gamma, None) for found in solutions]
-        if failed := [fit.alpha for fit in fits if not fit.converged]:
-            FitRecord(
-                False, message=f"Raise max_iter, or omit the alphas {listing(failed)}."
-            ).warn()
-        return GraphicalLassoPath(fits)
+        path = GraphicalLassoPathResults(fits)
+        path.record.warn()
+        return path
 
     def _grid(self, S: np.ndarray, alphas: Any, settings: Settings) -> list[float]:
         """Return checked penalties in falling order."""
@@ -285,10 +283,13 @@ class GraphicalLasso:
         for found in progress(settings.rough().walk(S, grid), "EBIC", len(grid)):
             ebic = self._results(found, sd, settings, gamma, None).ebic
             rows.append((ebic, found.n_edges))
-            rising = np.diff([row[0] for row in rows[-_PATIENCE - 1 :]]) > 0
-            # Dense graphs cost the most to fit, so the search ends at n / 4 neighbours a node.
-            if automatic and rising.sum() == _PATIENCE and 8 * found.n_edges > len(S) * self.nobs:
+            # Dense graphs cost the most. To recover from here, they would have to explain an
+            # eighth more of every column's variance.
+            lost = ebic - min(rows)[0] > len(S) * self.nobs / 8
+            if automatic and lost and (ebic == math.inf or _rising([row[0] for row in rows])):
                 break
+        if min(rows)[0] == math.inf:
+            raise InputError("Each of alphas leaves too many edges for EBIC. Add larger ones.")
         return pd.DataFrame(rows, pd.Index(grid[: len(rows)], name="alpha"), ["ebic", "edges"])
 
     def _search_cv(
@@ -324,6 +325,10 @@ class GraphicalLasso:
 
     def __repr__(self) -> str:
         return f"<GraphicalLasso: {len(self.names):,} variables>"
+
+
+def _rising(values: list[float]) -> bool:
+    return len(values) > _PATIENCE and bool((np.diff(values[-_PATIENCE - 1 :]) > 0).all())
 
 
 def _held_out_losses(

@@ -62,7 +62,7 @@ def degrees(ax: Axes | None, precision: np.ndarray) -> Axes:
 
 
 def _penalty_axes(ax: Axes | None, title: str, ylabel: str) -> Axes:
-    ax = plotting.axes(ax, title, "Penalty (alpha)", ylabel)
+    ax = plotting.axes(ax, title, "alpha", ylabel)
     ax.set_xscale("log")
     ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.xaxis.set_major_formatter("{x:g}")
@@ -80,7 +80,7 @@ def criterion(ax: Axes | None, tuning: pd.DataFrame, chosen: float) -> Axes:
 
 
 def path(ax: Axes | None, alphas: np.ndarray, precisions: Sequence[np.ndarray]) -> Axes:
-    """Draw `GraphicalLassoPath.plot`."""
+    """Draw `GraphicalLassoPathResults.plot_path`."""
     ax = _penalty_axes(ax, "Path of the strongest edges", "Partial correlation")
     sizes = np.abs(np.triu(partial_correlations(precisions[-1]), 1)).ravel()
     top = np.argsort(-sizes)[: min(_MOST_LINES, np.count_nonzero(sizes))]

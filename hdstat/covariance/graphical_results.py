@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,9 @@ import pandas as pd
 
 from hdstat.core.errors import InputError, listing
 from hdstat.core.results import FitRecord, LikelihoodCriteria, Results
-from hdstat.core.summary import Summary, SummaryTable
+from hdstat.core.summary import Summary
+from hdstat.covariance import graphical_report as report
+from hdstat.covariance.glasso_refit import refit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,21 +27,41 @@ if TYPE_CHECKING:
 def partial_correlations(precision: np.ndarray) -> np.ndarray:
     """Return each pair's correlation given all other variables."""
     unit = 1 / np.sqrt(precision.diagonal())
-    partial = 0.0 - precision * np.outer(unit, unit)
-    np.fill_diagonal(partial, 1.0)
-    return partial
+    values = 0.0 - precision * np.outer(unit, unit)
+    np.fill_diagonal(values, 1.0)
+    return values
 
 
 def edge_table(precision: np.ndarray, names: Sequence[str]) -> pd.DataFrame:
     """List the pairs with a non-zero precision, from the strongest partial correlation down."""
     i, j = np.nonzero(np.triu(precision, 1))
-    partial = -precision[i, j] / np.sqrt(precision[i, i] * precision[j, j])
-    labels, order = np.array(names, dtype=object), np.argsort(-np.abs(partial), kind="stable")
-    columns = {"first": labels[i], "second": labels[j], "partial_correlation": partial}
+    strength = -precision[i, j] / np.sqrt(precision[i, i] * precision[j, j])
+    labels, order = np.array(names, dtype=object), np.argsort(-np.abs(strength), kind="stable")
+    columns = {"first": labels[i], "second": labels[j], "partial_correlation": strength}
     return pd.DataFrame({name: values[order] for name, values in columns.items()})
 
 
-class GraphicalLassoResults(Results, LikelihoodCriteria):
+def _plots() -> Any:
+    from hdstat.covariance import graphical_plots
+
+    return graphical_plots
+
+
+class _GraphResults(Results):
+    """Results of a model that may have been given a covariance and no rows."""
+
+    @property
+    def nobs(self) -> Any:
+        """The number of rows used, or None for a covariance that came without it."""
+        return self.model.nobs
+
+    @property
+    def n_dropped(self) -> int:
+        """The number of rows that were dropped for a missing value."""
+        return self.model.design.n_dropped if self.model.design else 0
+
+
+class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
     """A fitted graphical lasso. Its matrices are in the data's units.
 
     Attributes
@@ -70,16 +92,6 @@ class GraphicalLassoResults(Results, LikelihoodCriteria):
         self.duality_gap, self.tuning = solution.gap, tuning
         likelihood = () if model.nobs is None else ("llf", "aic", "bic", "ebic")
         self._glance = ("alpha", "n_edges", "duality_gap", *likelihood)
-
-    @property
-    def nobs(self) -> Any:
-        """The number of rows used, or None for a covariance that came without it."""
-        return self.model.nobs
-
-    @property
-    def n_dropped(self) -> int:
-        """The number of rows that were dropped for a missing value."""
-        return self.model.design.n_dropped if self.model.design else 0
 
     def _frame(self, values: np.ndarray, power: int = 0) -> pd.DataFrame:
         if power and self.standardized:
@@ -119,23 +131,50 @@ class GraphicalLassoResults(Results, LikelihoodCriteria):
         free = 0 if self._settings.penalize_diagonal else sizes.trace()
         return self._solution.loss() + self.alpha * float(sizes.sum() - free)
 
-    @cached_property
-    def llf(self) -> float:
-        """The normal log-likelihood at the estimate."""
+    def _log_likelihood(self, loss: float) -> float:
         if self.nobs is None:
             raise InputError("A likelihood needs the number of rows: pass nobs to from_covariance.")
         constant = len(self._sd) * math.log(2 * math.pi) + 2 * float(np.log(self._sd).sum())
-        return -self.nobs / 2 * (self._solution.loss() + constant)
+        return -self.nobs / 2 * (loss + constant)
+
+    @cached_property
+    def llf(self) -> float:
+        """The normal log-likelihood at the estimate."""
+        return self._log_likelihood(self._solution.loss())
 
     @property
     def n_params(self) -> int:
         """The number of means, variances and edges."""
         return 2 * len(self._sd) + self.n_edges
 
-    @property
+    def _refit(self, tol: float) -> tuple[np.ndarray, float] | None:
+        n, p = self.nobs or math.inf, len(self._sd)
+        # With few rows the likelihood of a dense graph has no maximum, or a meaningless one.
+        if n <= p and self.n_edges > max(n * p / 8, p):
+            return None
+        return refit(self._solution.S, self._solution.precision, tol)
+
+    @cached_property
+    def refit_precision(self) -> pd.DataFrame:
+        """The precision of largest likelihood with the same zeros, which nothing has shrunk."""
+        if (found := self._refit(1e-7 * len(self._sd))) is None:
+            raise InputError(
+                "The graph has too many edges to refit without a penalty. Raise alpha."
+            )
+        return self._frame(found[0], -1)
+
+    @cached_property
     def ebic(self) -> float:
-        """Foygel and Drton's (2010) extended BIC, ``bic + 4 gamma n_edges log p``."""
-        return self.bic + 4 * self._gamma * self.n_edges * math.log(len(self._sd))
+        """Foygel and Drton's (2010) extended BIC of the graph, to about 0.1.
+
+        It is BIC at `refit_precision`, plus ``4 gamma n_edges log p``, and is infinite if the graph
+        has too many edges to refit. The shrunk estimate's own likelihood would favour false edges,
+        because a smaller penalty also shrinks the true ones less.
+        """
+        found = self._refit(0.1 / self.nobs) if self.nobs else None
+        llf = self._log_likelihood(math.inf if found is None else found[1])
+        graphs = 4 * self._gamma * self.n_edges * math.log(len(self._sd))
+        return -2 * llf + self.n_params * math.log(self.nobs) + graphs
 
     def tidy(self) -> pd.DataFrame:
         """Return a row for each edge, whose estimate is the partial correlation."""
@@ -150,51 +189,21 @@ class GraphicalLassoResults(Results, LikelihoodCriteria):
         -------
         Summary
         """
-        p, edges = len(self._sd), self.tidy()
-        facts: dict[str, Any] = {
-            "Variables": p,
-            "Edges": f"{len(edges):,} of {p * (p - 1) // 2:,}",
-            "Penalty (alpha)": self.alpha,
-            "Penalty's scale": "correlation" if self.standardized else "covariance",
-            "Diagonal": "penalised" if self._settings.penalize_diagonal else "free",
-            "Duality gap, at most": self.duality_gap,
-        }
-        if self.tuning is not None:
-            facts["Chosen by"] = "EBIC" if "ebic" in self.tuning else "cross-validation"
-        if self.nobs is not None:
-            facts |= {"Log-likelihood": f"{self.llf:.2f}", "EBIC": f"{self.ebic:.2f}"}
-        shown = pd.DataFrame({"partial correlation": edges["estimate"].array}, edges["term"].array)
-        tables = [SummaryTable("Strongest edges", shown, max_rows=15)] if len(edges) else []
-        return self._summary("Graphical lasso", facts, tables, self._notes())
-
-    def _notes(self) -> list[str]:
-        notes = ["The penalty shrinks the partial correlations; they have no standard errors."]
-        variances = self._solution.S.diagonal()
-        if constant := [self.model.names[j] for j in np.flatnonzero(variances == 0)]:
-            notes.append(f"Constant, with a precision set by the penalty: {listing(constant)}.")
-        if self.tuning is not None and len(self.tuning) > 1 and self.alpha == self.tuning.index[-1]:
-            notes.append("The smallest penalty tried was the best; alphas= can offer smaller ones.")
-        return notes
+        return report.summary(self)
 
     def plot_pattern(self, ax: Axes | None = None) -> Axes:
         """Draw the partial correlations, with zeros left blank."""
-        from hdstat.covariance import graphical_plots
-
-        return graphical_plots.precision_pattern(ax, self._solution.precision, self.model.names)
+        return _plots().precision_pattern(ax, self._solution.precision, self.model.names)
 
     def plot_tuning(self, ax: Axes | None = None) -> Axes:
         """Draw the tuning criterion against the penalty."""
-        from hdstat.covariance import graphical_plots
-
         if self.tuning is None:
             raise InputError("This fit was not tuned. Fit with alpha='ebic' or alpha='cv'.")
-        return graphical_plots.criterion(ax, self.tuning, self.alpha)
+        return _plots().criterion(ax, self.tuning, self.alpha)
 
     def plot_degrees(self, ax: Axes | None = None) -> Axes:
         """Draw how many neighbours the variables have."""
-        from hdstat.covariance import graphical_plots
-
-        return graphical_plots.degrees(ax, self._solution.precision)
+        return _plots().degrees(ax, self._solution.precision)
 
     def plot_diagnostics(self) -> Figure:
         """Draw the pattern, the numbers of neighbours and, if there was any, the tuning."""
@@ -207,11 +216,20 @@ class GraphicalLassoResults(Results, LikelihoodCriteria):
         return f"<GraphicalLassoResults: {self.n_edges:,} edges; see .summary()>"
 
 
-class GraphicalLassoPath(Sequence[GraphicalLassoResults]):
-    """The fits for falling penalties, as a sequence of `GraphicalLassoResults`."""
+class GraphicalLassoPathResults(_GraphResults, Sequence[GraphicalLassoResults]):
+    """The fits at falling alphas, as a sequence of `GraphicalLassoResults`.
+
+    Attributes
+    ----------
+    alphas : ndarray
+    """
 
     def __init__(self, fits: list[GraphicalLassoResults]) -> None:
-        self._fits = fits
+        failed = [fit.alpha for fit in fits if not fit.converged]
+        message = f"Raise max_iter, or omit the alphas {listing(failed)}." if failed else ""
+        sweeps = sum(fit.record.iterations for fit in fits)
+        super().__init__(fits[0].model, FitRecord(not failed, sweeps, message=message))
+        self._fits, self.alphas = fits, np.array([fit.alpha for fit in fits])
 
     def __len__(self) -> int:
         return len(self._fits)
@@ -219,23 +237,34 @@ class GraphicalLassoPath(Sequence[GraphicalLassoResults]):
     def __getitem__(self, position: Any) -> Any:
         return self._fits[position]
 
-    @property
-    def alphas(self) -> np.ndarray:
-        """The penalties."""
-        return np.array([fit.alpha for fit in self])
-
     @cached_property
     def table(self) -> pd.DataFrame:
-        """For each penalty the edges, the duality gap and, given the number of rows, EBIC."""
-        names = ["n_edges", "duality_gap", "converged"] + ["llf", "ebic"] * bool(self[0].nobs)
+        """For each alpha the edges, the duality gap and, given the number of rows, EBIC."""
+        names = ["n_edges", *["llf", "ebic"] * bool(self.nobs), "duality_gap", "converged"]
         columns = {name: [getattr(fit, name) for fit in self] for name in names}
         return pd.DataFrame(columns, pd.Index(self.alphas, name="alpha"))
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the strongest partial correlations against the penalty."""
-        from hdstat.covariance import graphical_plots
+    def tidy(self) -> pd.DataFrame:
+        """Return a row for each edge at each alpha, whose estimate is the partial correlation."""
+        return pd.concat([fit.tidy().assign(alpha=fit.alpha) for fit in self], ignore_index=True)
 
-        return graphical_plots.path(ax, self.alphas, [fit._solution.precision for fit in self])
+    def summary(self) -> Summary:
+        """Summarise the path at a dozen of its alphas."""
+        return report.path_summary(self)
+
+    def plot_path(self, ax: Axes | None = None) -> Axes:
+        """Draw the strongest partial correlations against alpha."""
+        return _plots().path(ax, self.alphas, [fit._solution.precision for fit in self])
+
+    def plot_diagnostics(self) -> Figure:
+        """Draw the partial correlations and, given the number of rows, EBIC, against alpha."""
+        from hdstat.core.plotting import panels
+
+        if not self.nobs:
+            return panels([self.plot_path])
+        ebic = self.table[["ebic"]]
+        best = ebic["ebic"].idxmin()
+        return panels([self.plot_path, partial(_plots().criterion, tuning=ebic, chosen=best)])
 
     def __repr__(self) -> str:
-        return f"<GraphicalLassoPath: {len(self):,} penalties; see .table>"
+        return f"<GraphicalLassoPathResults: {len(self):,} alphas; see .summary()>"

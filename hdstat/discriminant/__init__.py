@@ -2,8 +2,9 @@
 
 from hdstat.discriminant.comparators import FAIR, GLDA, LPD, ROAD, Scout, SparseLogistic
 from hdstat.discriminant.comparison import compare_classifiers
+from hdstat.discriminant.method_results import QuadroResults, SparseLDAResults
 from hdstat.discriminant.model import Quadro, SparseLDA
-from hdstat.discriminant.results import ClassifierResults, QuadroResults, SparseLDAResults
+from hdstat.discriminant.results import ClassifierResults
 
 __all__ = [
     "FAIR",

@@ -23,11 +23,14 @@ class GLDAMethod(Method):
     title = "Generalised LDA"
 
     def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
-        """Fit the one rule, without forming the covariance."""
+        """Fit the one rule, from the smaller of the residuals' two Gram matrices."""
         pooled = Pooled.of(Z, y)
-        _, sizes, axes = linalg.svd(pooled.residuals, full_matrices=False)
-        keep = sizes > 1e-7 * sizes[0]
-        beta = axes[keep].T @ (axes[keep] @ (2 * pooled.half) / sizes[keep] ** 2)
+        R, gap = pooled.residuals, 2 * pooled.half
+        wide = R.shape[1] > len(R)
+        values, axes = linalg.eigh(R @ R.T if wide else R.T @ R)
+        keep = values > 1e-13 * max(values[-1], 1)
+        values, axes = values[keep], axes[:, keep]
+        beta = axes @ (R @ gap @ axes / values**2) @ R if wide else axes @ (gap @ axes / values)
         return [pooled.rule(beta, self.prior)]
 
 

@@ -84,7 +84,8 @@ class Classifier(Model):
         self.aliased = names[varying][~distinct].tolist()
         self._columns = np.flatnonzero(varying)[distinct]
         self._X, self._names = _take(design.X, self._columns), names[self._columns]
-        if not any(varies(self._X[rows]).any() for rows in (self._y, ~self._y)):
+        classes = self._y, ~self._y
+        if not any(varies(column[rows]) for column in self._X.T for rows in classes):
             raise InputError(
                 f"The predictors ({listing(self._names.tolist())}) are constant within each class "
                 f"of {design.response!r}, so there is no spread to estimate. Is one of them a "

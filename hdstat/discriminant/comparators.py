@@ -12,8 +12,9 @@ import numpy as np
 from hdstat.core.checks import check_flag, check_memory
 from hdstat.discriminant import baselines, quadro, sparse_lda
 from hdstat.discriminant.classifier import Classifier, only_alpha_axis
+from hdstat.discriminant.method_results import QuadroResults, SparseLDAResults
 from hdstat.discriminant.model import linear_screen, read_moments
-from hdstat.discriminant.results import ClassifierResults, QuadroResults, SparseLDAResults
+from hdstat.discriminant.results import ClassifierResults
 
 
 def _shares(alpha: float | str, alphas: Any) -> dict[str, list[float]]:

@@ -12,7 +12,7 @@ from hdstat.covariance.projection import METHODS
 from hdstat.covariance.robust import warn_if_few
 from hdstat.discriminant import quadro, sparse_lda
 from hdstat.discriminant.classifier import Classifier, alpha_axis, axis, only_alpha_axis
-from hdstat.discriminant.results import QuadroResults, SparseLDAResults
+from hdstat.discriminant.method_results import QuadroResults, SparseLDAResults
 
 
 def linear_screen(n: int) -> int:

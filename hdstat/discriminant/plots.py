@@ -11,7 +11,6 @@ from matplotlib.ticker import MaxNLocator
 from hdstat.core import plotting
 from hdstat.core.plotting import DATA, FIT, GUIDE, literal
 from hdstat.covariance.graphical_plots import MOST_LABELS, pattern
-from hdstat.covariance.graphical_plots import precision_pattern as precision_pattern
 
 if TYPE_CHECKING:
     from hdstat.discriminant.results import ClassifierResults

@@ -15,9 +15,9 @@ import numpy as np
 from scipy import special
 
 from hdstat.covariance.glasso_kernels import quadratic_lasso
-from hdstat.discriminant.rayleigh_kernels import add_gram
+from hdstat.discriminant.product_kernels import add_gram, add_sparse_product
 
-_TOLERANCE = 1e-9
+_TOLERANCE = 1e-7  # of the penalty
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,13 @@ class RayleighProblem:
     def slope(self, pairs: np.ndarray, coefficients: np.ndarray, squares: bool) -> np.ndarray:
         """Return the gradient of ``D - V/2`` in every term, or only in the linear ones."""
         used = np.flatnonzero(np.bincount(pairs.ravel(), minlength=self.d + 1))
-        omega = np.zeros((len(used), len(used)))
-        omega[tuple(np.searchsorted(used, pairs))] = coefficients / 2
-        omega += omega.T
+        where = np.searchsorted(used, pairs)
         columns = slice(None) if squares else slice(-1, None)
         slope = self.gap[:, columns].copy()
         for S, mean, share in zip(self.covs, self.means, self.shares, strict=True):
             rows = S[used]
-            mixed = omega @ rows
+            mixed = np.zeros_like(rows)
+            add_sparse_product(where, coefficients, rows, mixed)
             pull = 2 * share * (mean[used] @ mixed)
             left = np.vstack([2 * share * (1 + self.gamma) * mixed, mean, pull])
             slope -= left.T @ np.vstack([rows, pull, mean])[:, columns]
@@ -92,6 +91,7 @@ class RayleighProblem:
         top, converged = float(pull.max()), True
         for share in shares:
             s, solved = share * top, False
+            tol = _TOLERANCE * s
             while True:
                 pull[pairs[0], pairs[1] - first] = 0
                 over = np.flatnonzero(pull > s * (1 + 1e-7))
@@ -104,7 +104,7 @@ class RayleighProblem:
                 pairs, beta = np.hstack([pairs, [i, j + first]]), np.append(beta, 0.0 * over)
                 at, gram = tuple(pairs), self.gram(pairs, self.shares)
                 slope, penalty = self.gap[at] - gram @ beta, s * weights[at]
-                converged = quadratic_lasso(gram, len(beta), slope, beta, penalty, _TOLERANCE, 5000)
+                converged = quadratic_lasso(gram, len(beta), slope, beta, penalty, tol, 5000)
                 pairs, beta, solved = pairs.compress(beta != 0, axis=1), beta[beta != 0], True
                 if len(beta) > max_terms:
                     return

@@ -15,18 +15,18 @@ from hdstat.core.summary import SummaryTable
 if TYPE_CHECKING:
     from hdstat.discriminant.results import ClassifierResults
 
-_TUNED_BY = {"cv": "cross-validated error", "ebic": "EBIC"}
-
 
 def facts(result: ClassifierResults) -> dict[str, Any]:
     """Return the single values at the top."""
     search, (low, high) = result._search, result.error_conf_int()
-    found: dict[str, Any] = {name: f"{value:.3g}" for name, value in result.chosen.items()}
+    found: dict[str, Any] = {
+        name.replace("_", " ").capitalize(): f"{value:.3g}" for name, value in result.chosen.items()
+    }
     if search.by:
-        found["Chosen by"] = _TUNED_BY[search.by]
+        found["Chosen by"] = "EBIC" if search.by == "ebic" else f"{search.n_folds}-fold CV"
     found["Prior of positive class"] = f"{search.method.prior:.3g}"
     found["Columns screened in"] = f"{len(result.screened):,} of {search.X.shape[1]:,}"
-    found["Columns used"] = len(result.selected)
+    found["Selected"] = len(result.selected)
     return (
         found
         | result._facts()
@@ -50,7 +50,7 @@ def tables(result: ClassifierResults) -> list[SummaryTable]:
     found = [SummaryTable("Held-out rows", confusion, {"error": ".3f"})]
     if len(terms := result.standardized_params):
         title = "Largest terms of the score, on standardised columns"
-        found.append(SummaryTable(title, terms.to_frame("coefficient"), max_rows=12))
+        found.append(SummaryTable(title, terms.to_frame("coef"), max_rows=12))
     return found
 
 
@@ -72,6 +72,14 @@ def notes(result: ClassifierResults) -> list[str]:
             "The rule is not clearly better than always naming the likelier class, whose error "
             f"is {model.priors.min():.3f}."
         )
+        if model.priors.min() < 0.25:
+            found.append("To give the rarer class as much weight as the other, use priors='equal'.")
+    for name in ("alpha", "precision_alpha"):
+        tried = search.method.axes.get(name, [])
+        if len(tried) > 1 and result.chosen[name] == tried[-1]:
+            found.append(
+                f"The smallest {name} tried was the best; {name}s= can offer smaller ones."
+            )
     return found
 
 

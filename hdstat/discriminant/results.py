@@ -15,10 +15,10 @@ from hdstat.core.checks import check_flag, check_number
 from hdstat.core.errors import InputError
 from hdstat.core.results import FitRecord, Results
 from hdstat.core.summary import Summary
-from hdstat.covariance.graphical_results import edge_table
 from hdstat.discriminant import report
+from hdstat.discriminant.calibration import Calibration, calibrate_scores
 from hdstat.discriminant.rules import rayleigh_quotient, row_weights
-from hdstat.discriminant.tuning import Search, calibration_factor
+from hdstat.discriminant.tuning import Search
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -157,12 +157,10 @@ class ClassifierResults(Results):
         return labels.mask(scores.isna().to_numpy()) if scores.hasnans else labels
 
     @cached_property
-    def _log_odds_per_score(self) -> float:
+    def _calibration(self) -> Calibration:
         search = self._search
-        if not self._rule.n_terms:
-            return 1.0
         scores = search.out_of_fold()[0][:, search.chosen]
-        return calibration_factor(scores, search.y, search.method.prior)
+        return calibrate_scores(scores, search.y, search.method.prior)
 
     def predict_proba(self, new: Any = None, calibrate: bool = True) -> pd.DataFrame:
         """Return each row's probability of each class.
@@ -172,9 +170,9 @@ class ClassifierResults(Results):
         new : DataFrame or matrix, optional
             By default the fitted rows. A row with a missing value gets NaN.
         calibrate : bool
-            Whether to multiply the score by a factor fitted to out-of-fold scores, which changes
-            no prediction. Otherwise the score is taken as the log-odds, as the LDA and logistic
-            models have it; after screening, those are far too sure.
+            Whether to map the score to log-odds by a curve fitted to out-of-fold scores, which
+            changes no prediction. Otherwise the score is taken as the log-odds, as the LDA and
+            logistic models have it; after screening, those are far too sure.
 
         Returns
         -------
@@ -182,9 +180,11 @@ class ClassifierResults(Results):
             A column for each of `classes`.
         """
         scores = self.decision_function(new)
-        factor = self._log_odds_per_score if check_flag("calibrate", calibrate) else 1.0
-        log_odds = np.outer(scores, [-factor, factor])
-        return pd.DataFrame(special.expit(log_odds), scores.index, pd.Index(self.classes))
+        log_odds = scores.to_numpy()
+        if check_flag("calibrate", calibrate) and self._rule.n_terms:
+            log_odds = self._calibration(log_odds)
+        chances = special.expit(np.outer(log_odds, [-1, 1]))
+        return pd.DataFrame(chances, scores.index, pd.Index(self.classes))
 
     @property
     def held_out(self) -> pd.DataFrame:
@@ -333,78 +333,3 @@ class ClassifierResults(Results):
 
         tuning = [self.plot_tuning] if self._search.by else []
         return panels([self.plot_scores, self.plot_roc, *tuning, self.plot_pattern])
-
-
-class SparseLDAResults(ClassifierResults):
-    """A fitted sparse LDA or Scout. It has everything of `ClassifierResults`."""
-
-    _glance = (*ClassifierResults._glance, "ebic")
-
-    @property
-    def precision(self) -> pd.DataFrame:
-        """The `screened` columns' inverse within-class covariance, in the data's units."""
-        scale = self._features.scale
-        values = self._rule.detail.graph.precision / np.outer(scale, scale)
-        return pd.DataFrame(values, self.screened, self.screened)
-
-    @property
-    def mean_difference(self) -> pd.Series:
-        """The positive class's mean less the other's, shrunk, in the `screened` columns."""
-        return pd.Series(2 * self._rule.detail.delta * self._features.scale, self.screened)
-
-    @property
-    def shifted(self) -> list[str]:
-        """The columns whose `mean_difference` is not zero, the largest in spreads first.
-
-        `selected` also has their neighbours in the graph, which serve to cancel noise.
-        """
-        sizes = np.abs(self._rule.detail.delta)
-        return self._names[np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]].tolist()
-
-    @property
-    def edges(self) -> pd.DataFrame:
-        """The pairs with a non-zero `precision`, the strongest first."""
-        return edge_table(self._rule.detail.graph.precision, self.screened)
-
-    @property
-    def ebic(self) -> float:
-        """The extended BIC, on the standardised `screened` columns."""
-        return self._rule.ebic
-
-    def _facts(self) -> dict[str, Any]:
-        return {
-            "Means that differ": len(self.shifted),
-            "Edges": self._rule.detail.graph.n_edges,
-            "EBIC": f"{self.ebic:.2f}",
-        }
-
-    def plot_pattern(self, ax: Axes | None = None) -> Axes:
-        """Draw the partial correlations of `precision`, with zeros left blank."""
-        return _plots().precision_pattern(ax, self._rule.detail.graph.precision, self.screened)
-
-
-class QuadroResults(ClassifierResults):
-    """A fitted QUADRO or ROAD. It has everything of `ClassifierResults`."""
-
-    _glance = (*ClassifierResults._glance, "kurtosis", "threshold")
-
-    @property
-    def kurtosis(self) -> float:
-        """The kurtosis parameter that was used."""
-        return getattr(self._rule.detail, "kurtosis", math.nan)
-
-    @property
-    def threshold(self) -> float:
-        """Where the rule cuts: 0 at the other class's mean score, 1 at the positive class's."""
-        return getattr(self._rule.detail, "position", math.nan)
-
-    @property
-    def fitted_rayleigh_quotient(self) -> float:
-        """The quotient under the estimated moments, which the fit has made optimistic."""
-        return getattr(self._rule.detail, "quotient", 0.0)
-
-    def _facts(self) -> dict[str, Any]:
-        method: Any = self._search.method
-        kurtosis = {"Kurtosis": f"{self.kurtosis:.3f}"} if method.by_spread else {}
-        cut = {"Threshold, between means": f"{self.threshold:.3f}"}
-        return super()._facts() | {"Moments": method.moments} | kurtosis | cut

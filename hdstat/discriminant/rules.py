@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hdstat.covariance.matrices import deviations
+from hdstat.discriminant.product_kernels import add_products
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,9 @@ class Rule:
     def __call__(self, Z: np.ndarray) -> np.ndarray:
         """Return each row's score."""
         scores = Z @ self.linear + self.intercept
-        step = max(1, 2**20 // max(len(Z), 1))
-        for start in range(0, len(self.products), step):
-            i, j = self.pairs[:, start : start + step]
-            scores += (Z[:, i] * Z[:, j]) @ self.products[start : start + step]
+        if len(self.products):
+            columns, pairs = np.ascontiguousarray(Z.T), np.ascontiguousarray(self.pairs)
+            add_products(columns, pairs, self.products, scores)
         return scores
 
     @property
@@ -94,8 +93,11 @@ class Pooled:
     @classmethod
     def of(cls, Z: np.ndarray, y: np.ndarray) -> Pooled:
         """Summarise rows whose overall mean is zero."""
-        residuals = np.vstack([deviations(Z[y]), deviations(Z[~y])]) / math.sqrt(len(y))
-        return cls((Z[y].mean(axis=0) - Z[~y].mean(axis=0)) / 2, residuals, float(y.mean()))
+        means = np.array([y / np.count_nonzero(y), ~y / np.count_nonzero(~y)]) @ Z
+        residuals = (means.T @ np.array([y, ~y], dtype=float)).T
+        np.subtract(Z, residuals, out=residuals)
+        residuals /= math.sqrt(len(y))
+        return cls((means[0] - means[1]) / 2, residuals, float(y.mean()))
 
     def covariance(self) -> np.ndarray:
         """Return the within-class covariance, with divisor n."""

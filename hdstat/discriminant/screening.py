@@ -22,7 +22,10 @@ class Features:
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         """Return the standardised columns."""
-        return (X[:, self.columns] - self.center) / self.scale
+        Z = X[:, self.columns]
+        Z -= self.center
+        Z /= self.scale
+        return Z
 
 
 def varies(X: np.ndarray) -> np.ndarray:
@@ -78,4 +81,6 @@ def screen(X: np.ndarray, y: np.ndarray, count: int, by_spread: bool) -> Feature
         best = np.argsort(-evidence[columns].astype(np.float32), kind="stable")[:count]
         columns = columns[np.sort(best)]
     kept = X[:, columns]
-    return Features(columns, kept.mean(axis=0), kept.std(axis=0))
+    center = kept.mean(axis=0)
+    kept -= center
+    return Features(columns, center, np.sqrt(np.einsum("ij,ij->j", kept, kept) / len(X)))

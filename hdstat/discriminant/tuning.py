@@ -8,7 +8,6 @@ from functools import cached_property, partial
 from itertools import combinations
 
 import numpy as np
-from scipy import optimize, special
 
 from hdstat.core.resampling import assign_folds, content_order, run_tasks
 from hdstat.covariance.matrices import deviations
@@ -36,13 +35,14 @@ class Trial:
 
 
 def _trial(method: Method, X: np.ndarray, y: np.ndarray, held: np.ndarray) -> Trial:
-    train, labels = (X[~held], y[~held]) if held.any() else (X, y)
+    # Taking from the transpose keeps each column's values together.
+    train, labels = (X.T.compress(~held, axis=1).T, y[~held]) if held.any() else (X, y)
     features = screen(train, labels, method.screen, method.by_spread)
     if len(features.columns):
         rules = method.rules(features(train), labels)
     else:
         rules = [method.empty(0)] * math.prod(method.shape)
-    Z = features(X[held])
+    Z = features(X.T.compress(held, axis=1).T)
     return Trial(features, rules, np.column_stack([rule(Z) for rule in rules]))
 
 
@@ -147,22 +147,3 @@ class Search:
             best = self._ranking((fold,))[0]
             scores[self.folds == fold] = self._trials[fold,].scores[:, best]
         return scores
-
-
-def calibration_factor(scores: np.ndarray, y: np.ndarray, prior: float) -> float:
-    """Return the factor that turns held-out scores into log-odds, keeping their sign.
-
-    Platt's (1999) softened targets keep it finite when the scores separate the classes.
-    """
-    size = np.where(y, np.count_nonzero(y), np.count_nonzero(~y))
-    margin, pull = np.where(y, scores, -scores), row_weights(y, prior)
-
-    def slope(log_factor: float) -> float:
-        fitted = special.expit(math.exp(log_factor) * margin)
-        return float(pull @ (margin * (fitted - (size + 1) / (size + 2))))
-
-    typical = -math.log(float(np.abs(scores).mean()) or 1.0)
-    low, high = typical - 7, typical + 25
-    if slope(low) >= 0:  # the scores are no better than a coin
-        return math.exp(low)
-    return math.exp(optimize.brentq(slope, low, high) if slope(high) > 0 else high)

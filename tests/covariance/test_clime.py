@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
 import hdstat as hd
-from hdstat.covariance.constrained_l1 import least_l1_path
+from hdstat.covariance.constrained_l1 import clime_columns, least_l1_path
 
 
 def by_highs(S, target, bound):
@@ -62,6 +62,19 @@ def test_clime_against_highs():
     assert found.columns.equals(S.columns) and (found == 0).any(axis=None)
     assert_allclose(hd.covariance.clime(S * 1e-9, 0.15) * 1e-9, found)
     assert_allclose(hd.covariance.clime(S, 0), np.linalg.inv(S), atol=1e-9)
+
+
+@pytest.mark.parametrize("alpha", [0.3, 0.01])
+def test_clime_in_mixed_units(alpha):
+    R = hd.datasets.simulate_classes("ar2", 60, 10, zeros=1).iloc[:, 1:].corr().to_numpy()
+    w = np.geomspace(1e-3, 1e3, 10)  # one over each column's spread
+    S, rows = R / np.outer(w, w), np.block([[R, -R], [-R, R]])
+    found = clime_columns(S, alpha)
+    assert np.abs(found @ S - np.eye(10)).max() <= alpha * (1 + 1e-5)
+    for j, unit in enumerate(np.eye(10)):  # HiGHS too needs the programme rescaled
+        both = np.r_[w, w] / w[j]
+        least = linprog(both, rows, np.r_[unit, -unit] + alpha * both).fun * w[j] ** 2
+        assert_allclose(np.abs(found[j]).sum(), least, rtol=1e-6)
 
 
 def test_clime_names_a_column_without_a_solution():

@@ -102,9 +102,33 @@ def test_likelihood_and_ebic():
     X = chain() * np.arange(1, 13)
     result = hd.GraphicalLasso(X).fit(0.2, standardize=True, gamma=0.3)
     llf = stats.multivariate_normal(X.mean(), np.linalg.inv(result.precision)).logpdf(X).sum()
-    edges = result.n_edges
+    edges, C = result.n_edges, result.refit_precision
     assert_allclose(result.llf, llf)
-    assert_allclose(result.ebic, -2 * llf + (24 + edges) * np.log(300) + 1.2 * edges * np.log(12))
+    # The likelihood is largest where the fitted covariance matches the sample's on the graph.
+    graph, fitted, units = (result.precision != 0).to_numpy(), np.linalg.inv(C), X.std(ddof=0)
+    assert np.array_equal(C != 0, graph) and 11 <= edges < 66
+    assert np.abs((fitted - X.cov(ddof=0)) / np.outer(units, units)).to_numpy()[graph].max() < 1e-5
+    llf = stats.multivariate_normal(X.mean(), fitted).logpdf(X).sum()
+    expected = -2 * llf + (24 + edges) * np.log(300) + 1.2 * edges * np.log(12)
+    assert abs(result.ebic - expected) < 0.1
+
+
+@pytest.mark.parametrize("n", [400, 4000])
+def test_ebic_adds_few_false_edges_however_many_rows(n):
+    graph = hd.GraphicalLasso(chain(n, 30)).fit().precision.to_numpy() != 0
+    assert np.diag(graph, 1).all() and np.triu(graph, 2).sum() <= 3
+
+
+def test_ebic_with_copied_columns_and_few_rows():
+    X = factor_rows(15, 40, 0)
+    model = hd.GraphicalLasso(np.c_[X, 2 * X[:, 0]])
+    result, dense = model.fit(), model.fit(0.02)
+    assert set(result.edges.loc[0, ["first", "second"]]) == {"x1", "x41"}
+    assert np.isfinite(result.ebic) and dense.ebic == np.inf
+    with pytest.raises(hd.InputError, match="Raise alpha"):
+        _ = dense.refit_precision
+    with pytest.raises(hd.InputError, match="larger"):
+        model.fit(alphas=[0.02, 0.03])
 
 
 def test_ebic_finds_the_chain_and_cv_predicts():
@@ -209,7 +233,10 @@ def test_summary_and_plots_keep_users_text_as_text():
     assert result.glance().loc[0, "n_edges"] == len(result.tidy())
     assert "llf" not in hd.GraphicalLasso.from_covariance(np.eye(2)).fit(0.1).glance()
     result.plot_diagnostics().canvas.draw()
-    model.fit_path().plot().figure.canvas.draw()
+    for path in (model.fit_path(), hd.GraphicalLasso.from_covariance(chain().cov()).fit_path()):
+        path.plot_diagnostics().canvas.draw()
+        assert path.summary().facts["Alphas"] == len(path) and path.glance().loc[0, "converged"]
+        assert len(path.tidy()) == path.table["n_edges"].sum()
     empty = model.fit(100.0)
     assert empty.edges.empty and "0 of 66" in str(empty.summary())
     empty.plot_diagnostics().canvas.draw()

@@ -92,6 +92,28 @@ def test_calibration_improves_the_probabilities_and_changes_no_class():
     assert calibrated.idxmax(axis=1).tolist() == result.predict(new).tolist()
 
 
+def test_one_wild_value_does_not_flatten_the_probabilities():
+    (y, X), (labels, new) = sample(200, design="variance"), sample(2000, design="variance", seed=1)
+    clean = metrics.log_loss(labels, GLDA(y, X).fit().predict_proba(new))
+    X.loc[0, "x1"] = 1e4  # in class A, on the side of B
+    assert metrics.log_loss(labels, GLDA(y, X).fit().predict_proba(new)) < 1.2 * clean
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_chosen_values_repeat_the_fit(kind):
+    model = kind(*sample(), screen=5)
+    tuned = model.fit(n_folds=3)
+    again = model.fit(**tuned.chosen)
+    assert_allclose(again.decision_function(), tuned.decision_function(), atol=1e-3)
+
+
+def test_notes_point_to_a_longer_grid_and_to_equal_priors():
+    y, X = sample(200, design="variance")
+    assert "alphas= can" in ROAD(y, X).fit(alphas=[0.99, 0.3]).summary().notes[-1]
+    rare = GLDA(*sample((95, 6), design="covariance")).fit()
+    assert "priors='equal'" in rare.summary().notes[-1]
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("n", [(30, 30), (40, 20)])
 def test_origin_units_order_labels_and_redundant_columns_do_not_matter(kind, n):
@@ -185,6 +207,8 @@ def test_comparison_uses_the_same_folds():
         (lambda y, X: hd.SparseLDA(y, X).fit(precision_alpha=0), "precision_alpha"),
         (lambda y, X: hd.SparseLDA(y, X).fit(mean_alphas=[]), "mean_alphas is empty"),
         (lambda y, X: hd.SparseLDA(y, X).fit(n_folds=2), "n_folds"),
+        (lambda y, X: hd.Quadro(y, X).fit([0.5, 0.1]), "alphas to choose"),
+        (lambda y, X: hd.Quadro(y, X).fit("ebic"), "'cv'"),
         (lambda y, X: hd.Quadro(y, X).fit(kurtosis=-1), "kurtosis"),
         (lambda y, X: hd.Quadro(y, X).fit(moments="huber"), "moments"),
         (lambda y, X: GLDA(y, X).fit().plot_tuning(), "not tuned"),

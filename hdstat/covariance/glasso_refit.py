@@ -1,0 +1,45 @@
+"""The maximum likelihood estimate of a precision matrix whose zeros are given."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from hdstat.covariance import glasso_kernels as kernels
+from hdstat.covariance.glasso_solver import log_determinant
+from hdstat.covariance.matrices import blank
+
+_RIDGE = 1e-6  # keeps the likelihood finite when a column is copied
+_MAX_SWEEPS = 500
+
+
+def refit(S: np.ndarray, sparse: np.ndarray, tol: float) -> tuple[np.ndarray, float] | None:
+    """Minimise ``-log det C + tr(C S)`` with the zeros of `sparse`; return C and the minimum.
+
+    These are the graphical lasso's sweeps without a penalty. They end when the primal and dual
+    values agree within `tol`. The result is None if they never do.
+    """
+    p = len(S)
+    sd = np.sqrt(np.where(S.diagonal() > 0, S.diagonal(), 1))
+    R, W, values, indices, work = blank(5, p, p)
+    np.divide(S, sd, out=R)
+    R /= sd[:, None]
+    np.fill_diagonal(R, 1 + _RIDGE)
+    W[:] = R
+    count, schur = np.zeros(p, np.int64), np.ones(p)
+    lassos = count, indices.view(np.uint32), values
+    kernels.read_lassos(sparse * sd * sd[:, None], *lassos)
+    for _ in range(_MAX_SWEEPS):
+        before = np.log(schur)
+        # Each regression must be exact beside the variance that it leaves.
+        inner = min(1e-4, tol / p) * (schur.min() if before.any() else 1e-4)
+        if math.isnan(kernels.sweep(R, W, 0.0, *lassos, schur, work, inner)):
+            return None
+        if np.abs(np.log(schur) - before).sum() < tol:  # the cheap sign of the end
+            work.fill(0)
+            kernels.assemble(*lassos, schur, work)
+            loss = float(np.vdot(work, R)) - log_determinant(work)
+            if abs(loss - log_determinant(W) - p) < tol:
+                return work / np.outer(sd, sd), loss + 2 * float(np.log(sd).sum())
+    return None

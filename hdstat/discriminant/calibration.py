@@ -1,0 +1,47 @@
+"""From scores to log-odds, without changing any score's sign or rank."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from hdstat.discriminant.rules import row_weights
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The log-odds ``factor * asinh(score / reach)``.
+
+    They are nearly linear over the usual scores, and give little trust to far larger ones.
+    """
+
+    factor: float
+    reach: float
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        """Return the log-odds of the positive class."""
+        return self.factor * np.arcsinh(scores / self.reach)
+
+
+def calibrate_scores(scores: np.ndarray, y: np.ndarray, prior: float) -> Calibration:
+    """Fit the log-odds to held-out scores, by likelihood.
+
+    Platt's (1999) softened targets keep them finite when the scores separate the classes.
+    """
+    reach = float(np.quantile(np.abs(scores), 0.9) or np.abs(scores).max() or 1.0)
+    # Unclipped, one wild row on the wrong side would flatten every probability to a half.
+    margin = np.arcsinh(np.clip(np.where(y, scores, -scores) / reach, -2, 2))
+    size, pull = np.where(y, np.count_nonzero(y), np.count_nonzero(~y)), row_weights(y, prior)
+
+    def slope(log_factor: float) -> float:
+        fitted = special.expit(math.exp(log_factor) * margin)
+        return float(pull @ (margin * (fitted - (size + 1) / (size + 2))))
+
+    low, high = -7.0, 25.0
+    if slope(low) >= 0:  # the scores are no better than a coin
+        return Calibration(math.exp(low), reach)
+    log_factor = optimize.brentq(slope, low, high) if slope(high) > 0 else high
+    return Calibration(math.exp(log_factor), reach)
