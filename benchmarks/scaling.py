@@ -46,6 +46,7 @@ def one_round(job, frame):
     result = timed("formula", lambda: job.fit(frame))
     if hasattr(result, "summary"):  # a function returns plain arrays
         timed("summary", lambda: str(result.summary()))
+    if hasattr(result, "plot_diagnostics"):
         timed("plots", lambda: result.plot_diagnostics().canvas.draw())
         plt.close("all")
     if job.predict:
@@ -53,10 +54,11 @@ def one_round(job, frame):
     if job.resample:
         timed("resampling", lambda: job.resample(result, frame))
     answer, result = [float(value) for value in job.answer(result, frame)], None
-    other = polars.from_pandas(frame)
-    timed("polars", lambda: job.fit(other))
-    if job.arrays:
-        timed("arrays", job.arrays(frame))
+    if times["formula"] < 20:  # beyond that, reading the input is lost in the fit
+        other = polars.from_pandas(frame)
+        timed("polars", lambda: job.fit(other))
+        if job.arrays:
+            timed("arrays", job.arrays(frame))
     return times, answer
 
 

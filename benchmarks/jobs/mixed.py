@@ -36,6 +36,18 @@ def long_series(n):
     )
 
 
+def smooth_series(n):
+    """Simulate four irregularly timed series of smoothed noise, with some that is not."""
+    from scipy.ndimage import gaussian_filter1d
+
+    frame = long_series(n)
+    rng = np.random.default_rng(n)
+    fine = gaussian_filter1d(rng.standard_normal((4, 3 * n)), 15)
+    tick = 10 * frame["t"] + rng.integers(0, 10, len(frame))
+    y = frame["x"] + frame["g"] + 10 * fine[frame["g"], tick] + rng.normal(0, 0.6, len(frame))
+    return frame.assign(t=tick / 10, y=y)
+
+
 def many_levels(n):
     """Add a fixed factor of up to 300 levels."""
     frame = visits(n)
@@ -61,11 +73,11 @@ def ratings(raters):
     return pd.DataFrame({"y": y, "x": x, "g": g, "item": item})
 
 
-def job(name, sizes, make, formula, peer, structure=None, linear=True):
+def job(name, sizes, make, formula, peer, structure=None, linear=True, **options):
     def fit(frame):
         import hdstat as hd
 
-        correlation = structure and getattr(hd, structure)("g", "t")
+        correlation = structure and getattr(hd, structure)("g", "t", **options)
         return hd.MixedModel.from_formula(formula, frame, correlation=correlation).fit()
 
     def arrays(frame):
@@ -78,7 +90,7 @@ def job(name, sizes, make, formula, peer, structure=None, linear=True):
         Z = np.c_[np.ones(len(X)), frame["t"]] if "(t |" in formula else None
         y, correlation = (
             frame["y"].to_numpy(),
-            structure and getattr(hd, structure)(groups["g"], frame["t"].to_numpy()),
+            structure and getattr(hd, structure)(groups["g"], frame["t"].to_numpy(), **options),
         )
         return lambda: hd.MixedModel(y, X, groups, Z, correlation=correlation).fit()
 
@@ -127,6 +139,15 @@ JOBS = [
         "y ~ x + (1 | g)",
         in_r("nlme", "lme(y ~ x, d, ~ 1 | g, corAR1(form = ~ t | g))"),
         "AR1",
+    ),
+    job(
+        "four long Gaussian series",
+        {"400 rows": 400, "4,000 rows": 4000, "40,000 rows": 40_000},
+        smooth_series,
+        "y ~ x + (1 | g)",
+        in_r("nlme", "lme(y ~ x, d, ~ 1 | g, corGaus(form = ~ t | g, nugget = TRUE))"),
+        "Gaussian",
+        nugget=True,
     ),
     job(
         "a factor of 300 levels",

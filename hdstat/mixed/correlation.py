@@ -10,7 +10,7 @@ A structure derives from one of three bases, and says only what is its own:
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -292,6 +292,11 @@ class Gaussian(_Ranged, DistanceCorrelation):
     """
 
     title, reach = "Gaussian", 6.0
+
+    def starts(self, timing: Timing) -> list[list[float]]:  # noqa: D102
+        # The cost is quadratic in the range, so long series reach a long one only by search.
+        longest = timing.longest if timing.most_rows <= 1000 else min(timing.longest, 10.0)
+        return super().starts(replace(timing, longest=longest))
 
     def at(self, theta: np.ndarray, distance: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:  # noqa: D102
         scaled = (distance * math.exp(-theta[0])) ** 2

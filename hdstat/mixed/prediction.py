@@ -111,7 +111,8 @@ class Predictor:
             at = self.estimate.on_rows(groups) if len(space.spans) > 1 else self.at
             cols, z = at.system.columns(groups), z * known
             kernels.subtract(cols, z, at.normal.effects[:-1], loads)
-            kernels.spread(at.system.pattern.locate(cols, cols), z, at.factor.inverse(), product)
+            inverse = self._inverse if at is self.at else at.factor.inverse()
+            kernels.spread(at.system.pattern.locate(cols, cols), z, inverse, product)
         return loads.T, (product * z).sum(axis=0), unknown
 
     def noise(self, rng: np.random.Generator, count: int, new_effects: bool) -> np.ndarray:

@@ -354,7 +354,8 @@ class MixedResults(LikelihoodCriteria, WaldResults):
         if interval is None:
             return rows.series(mean) if rows else pd.Series(mean, self.model.design.index)
         loads, known, unknown = self._predictor.error(targets)
-        variance = self._estimate.sigma2 * (((loads @ self._inflation) * loads).sum(axis=1) + known)
+        inflated = loads @ self._inflation if self.df_method == "kenward-roger" else loads
+        variance = self._estimate.sigma2 * (np.einsum("ij,ij->i", inflated, loads) + known)
         if noisy:
             variance += self._estimate.sigma2 * unknown + prediction.residual_variance(
                 self._estimate, rows

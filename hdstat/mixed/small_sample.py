@@ -36,10 +36,15 @@ class Curvature:
         steps = self._steps()
         whiten = np.linalg.inv(at.mix[:-1, :-1])
         gradients, covs = np.zeros((k, k)), np.zeros((k, p, p))
-        # One-sided differences of second order stay feasible on the boundary.
+        # One-sided differences stay feasible on the boundary. With many groups the deviance is
+        # so nearly quadratic that those of first order are good to five digits.
+        space = at.system.space
+        ample = space.size == space.n_random and min(space.levels, default=0) >= 1000
+        weights = (1.0,) if ample and not optimum.held.any() else (2.0, -0.5)
         for j in progress(range(k), "Standard errors", k):
-            trials = [evaluate(at.system, at.point.theta + basis @ steps[j] * m) for m in (1, 2)]
-            for weight, trial in zip((2.0, -0.5), trials, strict=True):
+            thetas = [at.point.theta + basis @ steps[j] * (m + 1) for m in range(len(weights))]
+            trials = [evaluate(at.system, theta) for theta in thetas]
+            for weight, trial in zip(weights, trials, strict=True):
                 if trial and all(trials):
                     root = whiten @ trial.mix[:-1, :-1]
                     gradients[j] += weight * (trial.gradient - at.gradient) @ basis

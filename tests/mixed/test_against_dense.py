@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import hdstat as hd
-from hdstat.mixed.engine import pooling
+from hdstat.mixed.engine import band_blocks, cholesky, pooling
 from tests.mixed.dense import Dense, simulate
 
 SERIES = "subject:side"
@@ -203,6 +203,42 @@ def test_long_series_that_cross_many_levels(structure):
     frame = simulate(5, subjects=3, visits=60, keep=0.9)
     result = fit(frame, structure, "+ (1 | subject:phase) + (1 | rater)")
     assert_optimal(result, Dense(result, frame))
+
+
+def test_crossed_terms_in_minimum_degree_order(monkeypatch):
+    rng = np.random.default_rng(1)
+    frame = simulate(7, subjects=160, visits=2).assign(rater=lambda d: rng.integers(0, 170, len(d)))
+    frame["y"] += rng.standard_normal(170)[frame["rater"]]
+    new = frame.assign(rater=np.roll(frame["rater"], 1))
+    plain = fit(frame, "independent", "+ (x | subject) + (1 | rater)")
+    expected = plain.predict(new, interval="confidence")
+    monkeypatch.setattr(cholesky, "_WORTH_ORDERING", 0)
+    result = fit(frame, "independent", "+ (x | subject) + (1 | rater)")
+    assert 0 < result._estimate.system.pattern.order < plain._estimate.system.pattern.order
+    assert_optimal(result, Dense(result, frame))
+    assert_allclose(result.predict(new, interval="confidence"), expected, rtol=1e-5)
+    assert_allclose(result.random_effects_cov["rater"], plain.random_effects_cov["rater"], 1e-5)
+
+
+@pytest.mark.parametrize(("structure", "jitter"), [("gaussian", 0), ("gaussian nugget", 0.3)])
+def test_long_series_in_a_band(structure, jitter, monkeypatch):
+    frame = simulate(8, subjects=2, visits=110, keep=0.9, jitter=jitter)
+    found = []
+    for cost in (0, np.inf):
+        monkeypatch.setattr(band_blocks.Band, "cost", lambda self, widths, cost=cost: cost)
+        result = fit(frame, structure, "+ t:arm + (1 | rater)", variance_by="side")
+        found.append([result.df, result.resid_normalized, result.simulate(2)])
+        if not cost:
+            assert result._estimate.optimum.at.residual.blocks._reach < 50
+            assert_optimal(result, Dense(result, frame))
+    for banded, dense in zip(*found, strict=True):
+        assert_allclose(banded, dense, rtol=1e-4, atol=1e-5)
+
+
+def test_degrees_of_freedom_with_many_groups():
+    frame = simulate(9, subjects=1200, visits=2, keep=1.0)
+    result = hd.MixedModel.from_formula("y ~ t + (1 | subject)", frame).fit()
+    assert_allclose(result.df["t"], len(frame) - 1200 - 1, rtol=1e-5)  # the exact balanced test
 
 
 def test_a_new_structure_needs_no_solver():

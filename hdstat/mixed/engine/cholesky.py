@@ -10,20 +10,60 @@ import numpy as np
 from scipy.linalg import lapack
 
 from hdstat.core.checks import check_memory
+from hdstat.mixed.engine import ordering_kernels
 from hdstat.mixed.engine import sparse_kernels as kernels
 
 _NOTHING = np.empty(0, dtype=np.intp)
 _SMALL = 48  # below this order, a call to LAPACK costs more than it saves
+_WORTH_ORDERING = 300  # a smaller square costs less than a search for a better order
+_REMEDY = "Leave out a random term that is crossed with another, or with the series."
 _SPARSE_PENALTY = 30  # the cost of a sparse operation, in dense ones
 
 
 class Pattern:
-    """Where the factor has entries, if each row joins the columns in `left` and in `right`."""
+    """Where the factor has entries, if each row joins the columns in `left` and in `right`.
+
+    Attributes
+    ----------
+    split, order : int
+        How many columns are sparse, and how many dense.
+    dense : ndarray or slice
+        Which columns those are.
+    diagonal : ndarray
+        Where each column's pivot is stored.
+    """
 
     def __init__(self, left: np.ndarray, right: np.ndarray, size: int) -> None:
         self.left, self.right, self.size = left, right, size
-        remedy = "Leave out a random term that is crossed with another, or with the series."
-        check_memory(2 * left.size * len(right), "The random effects' design", remedy)
+        check_memory(2 * left.size * len(right), "The random effects' design", _REMEDY)
+        self._position, column = None, np.arange(size)
+        graph = self._analyse(left, right)
+        if self.order > _WORTH_ORDERING:
+            self._check_memory(self.order**2 / 2)  # no order would save more
+            column = self._reorder(*graph)
+            self._position = column.argsort()
+            self._analyse(self._position[left], self._position[right])
+        split, start = self.split, self.start
+        self.length = self.offset + self.order**2
+        self._check_memory(self.length)
+        self.diagonal = np.concatenate([start[:split], start[split + 1 :] + np.arange(split, size)])
+        self.dense: np.ndarray | slice = slice(split, None)
+        if self._position is not None:
+            self.diagonal, self.dense = self.diagonal[self._position], column[split:]
+        self.where = self.locate(left, right)
+        # Solves run over the entries below the diagonal: most columns are too short for a loop.
+        own = np.arange(split).repeat(start[1 : split + 1] - start[:split])
+        below = np.flatnonzero(self.rows != own)
+        plan = [column[self.rows[below]], column[own[below]], below]
+        self.forward = np.array(plan, np.uintp).T.copy()
+        self.backward = self.forward[::-1].take([1, 0, 2], axis=1)
+
+    def _check_memory(self, length: float) -> None:
+        check_memory(3 * length, f"The factor of {self.size:,} crossed random effects", _REMEDY)
+
+    def _analyse(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Lay out the factor for columns in this order; return each one's earlier neighbours."""
+        size = self.size
         counts = np.zeros(size, dtype=np.intp)
         kernels.link(left, right, counts, _NOTHING)
         ends = counts.cumsum()
@@ -32,28 +72,32 @@ class Pattern:
         work, counts = np.empty((size, 2), dtype=np.intp), np.ones(size, dtype=np.intp)
         kernels.fill(ends, earlier, size, work, counts, _NOTHING)
         self.split = split = _best_split(counts)
-        self.order = order = size - split
+        self.order = size - split
         self.start = start = np.zeros(size + 1, dtype=np.intp)
         counts[:split].cumsum(out=start[1 : split + 1])
         self.offset = int(start[split])
-        self.diagonal = start[:split]
-        if order:
-            start[split + 1 :] = self.offset - split + order * np.arange(order)
-            self.diagonal = np.r_[start[:split], start[split + 1 :] + np.arange(split, size)]
-        self.length = self.offset + order**2
-        check_memory(3 * self.length, f"The factor of {size:,} crossed random effects", remedy)
+        if self.order:
+            start[split + 1 :] = self.offset - split + self.order * np.arange(self.order)
+        self._check_memory(self.offset)
         self.rows = np.empty(self.offset, dtype=np.intp)
         self.rows[start[:split]] = np.arange(split)
         kernels.fill(ends, earlier, split, work, start + 1, self.rows)
-        self.where = self.locate(left, right)
-        # Solves run over the entries below the diagonal: most columns are too short for a loop.
-        column = np.arange(split).repeat(counts[:split])
-        below = np.flatnonzero(self.rows != column)
-        self.forward = np.array([self.rows[below], column[below], below], np.uintp).T.copy()
-        self.backward = self.forward[::-1].take([1, 0, 2], axis=1)
+        return ends, earlier
+
+    def _reorder(self, ends: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+        """Return the columns in an order that shrinks the dense square, whose cost is cubic."""
+        first = max(0, self.size - 3 * self.order)
+        count = self.size - first
+        bits = np.zeros((count, count // 64 + 1), np.uint64)
+        ordering_kernels.connect(ends, earlier, self.start, self.rows, first, bits)
+        degree, step = np.bitwise_count(bits).sum(axis=1, dtype=np.intp), np.full(count, count)
+        ordering_kernels.minimum_degree(bits, degree, step)
+        return np.concatenate([np.arange(first), first + np.lexsort((degree, step))])
 
     def locate(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Return where each row's pairs of columns are stored. They must be in the pattern."""
+        if self._position is not None:
+            left, right = self._position[left], self._position[right]
         where = np.empty((len(left), *right.shape), dtype=np.intp)
         kernels.locate(left, right, self.start, self.rows, self.split, where)
         return where
@@ -93,17 +137,18 @@ class Cholesky:
         self._x, self.pivots = x, x[p.diagonal]
         if failed or not self.pivots.min() > 0:
             raise np.linalg.LinAlgError("the random effects' equations are not positive definite")
-        self._reciprocals = 1 / self.pivots[: p.split]
-        if p.order:
-            self.pivots[p.split :] **= 2
+        self._reciprocals = 1 / self.pivots
+        if p.order:  # LAPACK's factor holds the pivots' roots, and its solve divides by them
+            self.pivots[p.dense] **= 2
+            self._reciprocals[p.dense] = 1.0
 
     def solve(self, b: np.ndarray) -> None:
         """Overwrite each row of `b` with its solution."""
         p = self.pattern
         kernels.sweep(p.forward, self._x, b)
-        b[:, : p.split] *= self._reciprocals
+        b *= self._reciprocals
         if p.order:
-            b[:, p.split :] = lapack.dpotrs(p.square(self._x), b[:, p.split :].T, lower=1)[0].T
+            b[:, p.dense] = lapack.dpotrs(p.square(self._x), b[:, p.dense].T, lower=1)[0].T
         kernels.sweep(p.backward, self._x, b)
 
     def inverse(self) -> np.ndarray:

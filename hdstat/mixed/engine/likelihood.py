@@ -139,7 +139,7 @@ class Evaluation:
         if space.spans:
             self._sd = np.sqrt(np.maximum(point.values, _FLOOR))
             root = point.vectors * self._sd
-            self._z = self._wide = np.dot(root.T, rows.Z)
+            self._z = self._wide = root.T @ rows.Z
             if wide := system.wide:
                 self._wide = (root[np.ix_(wide.origin, wide.origin)] * wide.together).T @ wide.Z
             self._kz = self.residual.solve(self._wide)
@@ -185,10 +185,8 @@ class Evaluation:
         """The orthonormal variables ``W mix``, absorbed. The last is the residual, at length 1."""
         (effects, rest, solved), mix = self._absorbed, self.mix.T
         del self._absorbed
-        mixed = np.dot(mix, rest)
-        return Absorbed(
-            np.dot(mix, effects), mixed, mixed if solved is rest else np.dot(mix, solved)
-        )
+        mixed = mix @ rest
+        return Absorbed(mix @ effects, mixed, mixed if solved is rest else mix @ solved)
 
     @cached_property
     def gradient(self) -> np.ndarray:
@@ -228,20 +226,16 @@ class Evaluation:
         return out
 
     @cached_property
-    def _working(self) -> tuple[np.ndarray, np.ndarray]:
-        variates = self.absorb(self.variates(self.normal.solved[-1]))
-        along = self.normal.inner(variates)
-        return self.system.dof * (variates.inner(variates) - np.dot(along.T, along)), -along[-1]
-
-    @property
     def information(self) -> np.ndarray:
         """The mean of the observed and expected second derivatives of the deviance."""
-        return self._working[0]
+        variates = self.absorb(self.variates(self.normal.solved[-1]))
+        along = self.normal.inner(variates)
+        return self.system.dof * (variates.inner(variates) - np.dot(along.T, along))
 
-    @property
+    @cached_property
     def rss_slope(self) -> np.ndarray:
         """The derivatives of the log of `rss`."""
-        return self._working[1]
+        return -np.dot(self.variates(self.normal.solved[-1]), self.normal.solved[-1])
 
 
 def evaluate(system: System, theta: np.ndarray) -> Evaluation | None:

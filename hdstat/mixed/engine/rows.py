@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+Pairs = list[tuple[np.ndarray, np.ndarray]]  # of matrices over the rows
+
 
 @dataclass(frozen=True)
 class Rows:

@@ -102,3 +102,23 @@ def invert_lower(roots: ndarray, out: ndarray) -> None:
                 ratio = roots[k, i, j] * inverse
                 for c in range(j + 1):
                     out[k, i, c] -= ratio * out[k, j, c]
+
+
+@kernel
+def invert_band(root: ndarray, widths: ndarray, out: ndarray) -> None:
+    """Fill the zeros in `out` with the inverse, within the band (Takahashi's recurrence)."""
+    for i in range(root.shape[0] - 1, -1, -1):
+        width, reciprocal = widths[i], 1 / root[i, 0]
+        for a in range(1, width):
+            ratio = root[i, a]
+            total = out[i + a, 0] * ratio
+            later, own, ratios = out[i + a, 1:], out[i, a + 1 : width], root[i, a + 1 :]
+            for c in range(own.shape[0]):
+                total += later[c] * ratios[c]
+                own[c] += later[c] * ratio
+            out[i, a] += total
+        diagonal = reciprocal
+        for a in range(1, width):
+            out[i, a] *= -reciprocal
+            diagonal -= root[i, a] * out[i, a]
+        out[i, 0] = diagonal * reciprocal
