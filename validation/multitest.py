@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from multitest_limits import Report, errors_and_power, hedenfalk, parser
+from multitest_common import Report, errors_and_power, hedenfalk, parser
 
 import hdstat as hd
 from hdstat.core.resampling import run_tasks
@@ -68,6 +68,18 @@ def stratified(seed, folder):
     return hd.PFA.from_marginal(trait, genotypes), None, true
 
 
+def several_groups(seed, folder, sizes, sds=1, gaps=0.0, **design):
+    """Groups for an F test. A feature with an effect has it in one group, drawn at random."""
+    rng, level = np.random.default_rng([seed, 1]), np.repeat(np.arange(len(sizes)), sizes)
+    values = hd.datasets.simulate_expression(len(level), share=0, seed=seed, **design).expression
+    p, unit = values.shape[1], values.std().to_numpy() / np.sqrt(2)  # about the noise's SD
+    moved, true = level[:, None] == rng.integers(len(sizes), size=p), np.arange(p) < p / 20
+    values *= np.broadcast_to(sds, len(sizes))[level, None]
+    values += 4.5 * true * unit * moved / np.sqrt(moved.sum(axis=0) * (1 - moved.mean(axis=0)))
+    values = values.mask(rng.random(values.shape) < gaps).to_numpy()
+    return hd.PFA.from_formula("~ C(group)", pd.DataFrame({"group": level}), values), "group", true
+
+
 class Scenario(NamedTuple):
     """A design, the most FDR allowed, and the power that an independent prototype reached."""
 
@@ -79,6 +91,10 @@ class Scenario(NamedTuple):
 
 def design(power, most_fdr=0.115, n_factors=None, **arguments):
     return Scenario(partial(simulated, **arguments), most_fdr, power, n_factors)
+
+
+def anova(sizes, **arguments):
+    return Scenario(partial(several_groups, sizes=sizes, **arguments), 0.115, None)
 
 
 def everywhere(treated):
@@ -124,8 +140,16 @@ SCENARIOS = {
     "many_samples": design(None, n=2000, p=300, share=0.1),
     "paired": Scenario(paired, 0.115, None),
     "stratified_gwas": Scenario(stratified, 0.115, None),
-    # Known weak spots, which are measured but have no limit.
-    "few_features": design(None, 1, n=1000, p=100, share=0.1, confounding=0.5, factors=(0.4, 3, 1)),
+    "few_features": design(None, n=1000, p=100, share=0.1, confounding=0.5, factors=(0.4, 3, 1)),
+    "ten_features_a_factor": design(None, n=100, p=100, share=0.1, factors=[1] * 10),
+    "local_only": design(None, n=100, p=300, factors=(), autocorrelation=0.9),
+    "F_three_groups": anova((20, 20, 20)),
+    "F_five_groups_of_4": anova((4,) * 5),
+    "F_confounded": anova((20, 20, 20), confounding=1.5),
+    "F_unequal_variance": anova((25, 10, 25), sds=(1, 1.5, 1)),
+    "F_skewed_unbalanced": anova((40, 6, 14), noise="skewed"),
+    "F_missing": anova((20, 20, 20), gaps=0.05),
+    # A known weak spot, which is measured but has no limit.
     "too_few_factors": design(None, 1, n_factors=2, confounding=1.5, factors=(0.4, 3, 1)),
 }
 
@@ -134,7 +158,9 @@ def run(name, folder, seed):
     scenario = SCENARIOS[name]
     model, contrast, true = scenario.make(seed, folder)
     default = model.fit(scenario.n_factors, contrast=contrast)
-    textbook = model.fit(scenario.n_factors or "ratio", contrast=contrast, method="sample")
+    textbook = default  # it has no F test
+    if default.df_num == 1:
+        textbook = model.fit(scenario.n_factors or "ratio", contrast=contrast, method="sample")
     found = [q <= LEVEL for q in (default.unadjusted_qvalues, textbook.qvalues, default.qvalues)]
     return [errors_and_power(marks, true) for marks in (*found, default.qvalues <= LEVEL / 2)]
 
@@ -160,9 +186,12 @@ def main():
         least = scenario.power - POWER_SLACK if scenario.power else 0
         least = max(least, 0.8) if name == "base" else least
         limited = scenario.most_fdr < 1
+        plain, textbook, default = (f"{a:.3f} / {b:.2f}" for a, b in means)
         report.row(
             name,
-            *(f"{a:.3f} / {b:.2f}" for a, b in means),
+            plain,
+            "" if name.startswith("F_") else textbook,
+            default,
             f"{runs[:, 2, 0].std() / np.sqrt(len(runs)):.3f}",
             f"{half_level:.3f}",
             f"{scenario.most_fdr:.3f}" * limited + (f" / {least:.2f}" if least else ""),

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from multitest_limits import Report, hedenfalk, parser
+from multitest_common import Report, hedenfalk, parser
 
 import hdstat as hd
 from hdstat.core.resampling import run_tasks

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from multitest_limits import Report, errors_and_power, parser
-from scipy import linalg, optimize
+from multitest_common import Report, errors_and_power, parser
+from scipy import optimize
 
 import hdstat as hd
 from hdstat.core.resampling import run_tasks
@@ -128,23 +128,16 @@ def raw(report, repeat):
         report.row(name, f"{default:+.3f}", f"{textbook:+.3f}", met=low <= default <= high)
 
 
-def power_run(local, seed):
-    if local:
-        rng, cov = np.random.default_rng(seed), linalg.toeplitz(0.5 ** np.arange(200))
-        true = rng.permutation(200) < 20
-        z = 4 * true * rng.choice([-1, 1], 200) + np.linalg.cholesky(cov) @ rng.normal(size=200)
-    else:
-        z, cov, true = normal_statistics(seed, 4), (LOADINGS, 1), TRUE
-    result = hd.PFA(z, cov).fit()
-    return [errors_and_power(q <= 0.1, true) for q in (result.unadjusted_qvalues, result.qvalues)]
+def power_run(seed):
+    result = hd.PFA(normal_statistics(seed, 4), (LOADINGS, 1)).fit()
+    return [errors_and_power(q <= 0.1, TRUE) for q in (result.unadjusted_qvalues, result.qvalues)]
 
 
 def power(report, repeat):
     report.table("Known covariance, effects of 4; FDR / power, 300 runs", "Plain BH", "Adjusted")
-    for local, name in enumerate(["The talk's design", "AR(1) of 0.5, p = 200, no factor"]):
-        means = repeat(partial(power_run, local), 300).mean(axis=0)
-        met = None if local else means[1, 0] <= 0.115 and means[1, 1] >= 0.85
-        report.row(name, *(f"{a:.3f} / {b:.2f}" for a, b in means), met=met)
+    means = repeat(power_run, 300).mean(axis=0)
+    met = means[1, 0] <= 0.115 and means[1, 1] >= 0.85
+    report.row("The talk's design", *(f"{a:.3f} / {b:.2f}" for a, b in means), met=met)
 
 
 def lad_gap(seed):

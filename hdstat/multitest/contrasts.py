@@ -19,11 +19,20 @@ _MOST_VALUES = 5  # a number with no more distinct values marks groups
 
 @dataclass(frozen=True)
 class Contrast:
-    """The hypothesis ``weights @ coefficients == null``, over all columns of the design."""
+    """The hypothesis ``weights @ coefficients == null``, over all columns of the design.
+
+    It has one or more rows, each with one of the `names`.
+    """
 
     weights: np.ndarray
-    null: float
+    null: np.ndarray
+    names: list[str]
     label: str
+
+    @classmethod
+    def zero(cls, weights: np.ndarray, names: list[str], label: str) -> Contrast:
+        """Return the hypothesis that every row gives zero."""
+        return cls(weights, np.zeros(len(weights)), names, label)
 
 
 def read_contrast(contrast: Any, design: Design) -> Contrast:
@@ -31,29 +40,34 @@ def read_contrast(contrast: Any, design: Design) -> Contrast:
     names = design.names
     if contrast is None:
         contrast = _only_term(design)
-    if isinstance(contrast, tuple | list) and len(contrast) == 3 and isinstance(contrast[0], str):
+    if _names_two_levels(contrast, design):
         return _difference(design, *contrast)
     if isinstance(contrast, str):
         term = _term(design, contrast)
         if term is not None and _factor(design, term) is not None:
             return _difference(design, contrast)
-        if term is not None and len(span := design.encoder.term_columns[term]) > 1:
-            raise InputError(
-                f"The term {contrast!r} has several coefficients, and a contrast tests one thing. "
-                f"Name one of {listing([names[j] for j in span])}."
-            )
-        name = contrast if term is None else names[span[0]]
-        if name in names:
-            return Contrast(np.eye(len(names))[names.index(name)], 0.0, name)
+        if term is not None or contrast in names:
+            span = [names.index(contrast)] if term is None else design.encoder.term_columns[term]
+            own = [names[j] for j in span]
+            return Contrast.zero(np.eye(len(names))[span], own, term if len(own) > 1 else own[0])
         if contrast.isidentifier():
             known = dict.fromkeys([*design.encoder.term_columns, *names])
             raise InputError(f"The design has no term {contrast!r}. {suggestion(contrast, known)}")
     if isinstance(contrast, Mapping | pd.Series):  # patsy would read the values as null values
         contrast = _by_name(dict(contrast), names)
-    rows, null, labels = read_hypothesis(contrast, names)
-    if len(rows) > 1:
-        raise InputError(f"contrast holds {len(rows)} hypotheses. Test one at a time.")
-    return Contrast(rows[0], float(null[0]), labels[0].removesuffix(" = 0"))
+    lengths = np.linalg.norm(design.X, axis=0)
+    rows, null, labels = read_hypothesis(contrast, names, 1 / np.where(lengths > 0, lengths, 1))
+    labels = [label.removesuffix(" = 0") for label in labels]
+    return Contrast(rows, null, labels, ", ".join(labels))
+
+
+def _names_two_levels(contrast: Any, design: Design) -> bool:
+    """Tell (factor, level, level) from a list of three hypotheses."""
+    if not (isinstance(contrast, tuple | list) and len(contrast) == 3):
+        return False
+    if isinstance(contrast, tuple) or not isinstance(contrast[0], str):
+        return isinstance(contrast[0], str)
+    return contrast[0] not in design.names and _term(design, contrast[0]) is not None
 
 
 def _by_name(weights: dict[Any, Any], names: list[str]) -> list[Any]:
@@ -96,7 +110,7 @@ def _factor(design: Design, term: str) -> Factor | None:
 
 
 def _difference(design: Design, name: str, *pair: Any) -> Contrast:
-    """Return the first level of a `pair` less the second; by default, less the reference."""
+    """Return the first level of a `pair` less the second; by default, each less the reference."""
     term = _term(design, name)
     factor = None if term is None else _factor(design, term)
     if term is None or factor is None:
@@ -104,21 +118,17 @@ def _difference(design: Design, name: str, *pair: Any) -> Contrast:
         raise InputError(f"{name!r} is not among the formula's factors, {factors}.")
     span, levels = design.encoder.term_columns[term], factor.levels
     coded = design.X[np.unique(factor.codes, return_index=True)[1]][:, span]
-    if not pair:
-        if len(levels) > 2:
-            raise InputError(
-                f"{name!r} has the levels {listing(levels)}. Choose two, as in "
-                f"contrast={(name, levels[1], levels[0])}."
-            )
-        pair = tuple(levels[::-1] if coded[1].any() else levels)
     for level in pair:
         if level not in levels:
             raise InputError(f"{name!r} has no level {level!r}. Choose from {listing(levels)}.")
-    if pair[0] == pair[1]:
+    if pair and pair[0] == pair[1]:
         raise InputError(f"contrast compares {pair[0]!r} with itself. Choose two levels.")
-    weights = np.zeros(len(design.names))
-    weights[span] = coded[levels.index(pair[0])] - coded[levels.index(pair[1])]
-    return Contrast(weights, 0.0, f"{name}: {pair[0]} - {pair[1]}")
+    reference = levels[int(coded.any(axis=1).argmin())]
+    pairs = [pair] if pair else [(level, reference) for level in levels if level != reference]
+    weights = np.zeros((len(pairs), len(design.names)))
+    weights[:, span] = [coded[levels.index(a)] - coded[levels.index(b)] for a, b in pairs]
+    names = [f"{a} - {b}" for a, b in pairs]
+    return Contrast.zero(weights, names, name if len(pairs) > 1 else f"{name}: {names[0]}")
 
 
 def few_values(column: np.ndarray) -> np.ndarray | None:
@@ -131,7 +141,7 @@ def compared_groups(design: Design, weights: np.ndarray) -> np.ndarray | None:
     """Return each row's cell among the factors that a contrast involves, if it involves any."""
     encoder, parts = design.encoder, {}
     for term, span in encoder.term_columns.items():
-        for source in encoder.term_sources.get(term, []) if weights[span].any() else ():
+        for source in encoder.term_sources.get(term, []) if weights[:, span].any() else ():
             factor = _labels(design, source)
             if source in encoder.factor_sources or len(factor.levels) <= _MOST_VALUES:
                 parts[source] = factor

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 from scipy import special
 
+from hdstat.core.results import FitRecord
 from hdstat.multitest.decomposition import LEAST_UNIQUENESS, Decomposition
-from hdstat.multitest.realized import realized_factors
-from hdstat.multitest.statistics import Adjustment, NullLaw, Statistics
+from hdstat.multitest.joint import JointNullLaw, JointStatistics, symmetric_root
+from hdstat.multitest.options import Options
+from hdstat.multitest.realized import leverages, realized_factors
+from hdstat.multitest.statistics import Adjustment, NullLaw, Statistics, Tests
 
 _MODERATE_BELOW_DF = 20
 _MODERATE_FROM_FEATURES = 30  # fewer cannot show how variances are spread
 _BISECTIONS = 50
+_ALLOWED_EXCESS = 0.04  # of variance, which the other corrections leave room for
+_MOST_DEPENDENCE = 4  # beyond it, the measure mostly reflects weak factors and noisy samples
 
 
 def moderated(variances: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, float]:
@@ -30,12 +38,32 @@ def moderated(variances: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, float]
     return (2 * half * prior + df * variances) / (2 * half + df), float(2 * half)
 
 
-def loading_inflation(scaled: np.ndarray, realized: np.ndarray, df: int) -> float:
-    """Return the factor on standard errors for noise in the loadings, given in units of noise."""
+def loading_inflation(scaled: np.ndarray, realized: np.ndarray, df: int) -> np.ndarray:
+    """Return the factor on standard errors for noise in the loadings, given in units of noise.
+
+    It is a matrix, with a row and a column for each column of `realized`.
+    """
     strengths, axes = np.linalg.eigh(df / len(scaled) * scaled.T @ scaled)
     # Noise in a weak factor's loadings shrinks its realised value; the divisor undoes that.
     reliability = np.maximum(1 - 1 / np.maximum(strengths, 1), 0.1)
-    return float(np.sqrt(1 + np.sum((realized @ axes) ** 2 / reliability) / df))
+    along = realized.T @ axes
+    return symmetric_root(np.eye(len(along)) + (along / reliability) @ along.T / df)
+
+
+def leverage_inflation(scaled: np.ndarray, dependence: float) -> np.ndarray:
+    """Return the factors on standard errors for having few features to each factor.
+
+    A feature of leverage h lends that share of its noise to the components, which understates
+    its variance. Once in the tail it has little weight in the robust fit, whose error then adds
+    as much again. Neighbours go into the tail together, so their `dependence` raises h.
+    """
+    (p, k), together = scaled.shape, np.clip(dependence, 1, _MOST_DEPENDENCE) ** (2 / 3)
+    if 3 * together * k < _ALLOWED_EXCESS * p:
+        return np.ones(p)
+    values, axes = np.linalg.eigh(scaled.T @ scaled)
+    h = together * leverages(scaled @ (axes / np.sqrt(np.maximum(values, 1e-12))))
+    excess = 1 / (1 - np.minimum(h, 0.9)) ** 2 - 1
+    return np.sqrt(1 + excess * max(1 - _ALLOWED_EXCESS / excess.mean(), 0))
 
 
 def overfit_inflation(eigenvalues: np.ndarray, k: int, df: int) -> float:
@@ -61,11 +89,76 @@ def overfit_inflation(eigenvalues: np.ndarray, k: int, df: int) -> float:
     return float(np.sqrt(max(held_out / in_sample, 1)))
 
 
-def _hall(found: Decomposition, unit: np.ndarray) -> tuple[float, float]:
-    """Return the shift and bend that remove the skewness of a contrast's statistic."""
-    rows, share = found.regression.basis @ unit, found.residual_share
-    shift = found.skewness * np.sum(rows**3) / 6
-    return float(shift), float(found.skewness * (rows @ share) / (2 * share.sum()) - shift)
+def _bias(found: Decomposition, rows: np.ndarray) -> np.ndarray:
+    """Return how far skewed noise biases the t statistic of the samples' weights `rows`."""
+    return found.skewness * (found.residual_share @ rows) / (2 * found.residual_share.sum())
+
+
+class _Noise:
+    """What the factors leave of the `tested` features, whatever the contrast.
+
+    Attributes
+    ----------
+    sd : ndarray
+        Each feature's residual standard deviation.
+    own, used : ndarray
+        The share of it that is noise: by the feature alone, and after any moderation.
+    dependence : float
+        The mean sum of a feature's squared noise correlations, less what sampling alone gives.
+    """
+
+    def __init__(self, found: Decomposition, tested: np.ndarray, moderate: bool | None) -> None:
+        self.d, k = found.regression.df, found.scores.shape[1]
+        self.loadings = np.asfortranarray(found.loadings[tested])
+        self.uniqueness = np.maximum(1 - leverages(self.loadings), LEAST_UNIQUENESS)
+        self.sd = found.fits.length[tested] / np.sqrt(self.d)
+        self.own_df = self.d - k - found.fits.lost_df[tested]
+        self.own = self.used = np.sqrt(self.uniqueness * self.d / self.own_df)
+        self.prior_df, self.overfit = 0.0, overfit_inflation(found.spectrum.values, k, self.d)
+        rest = found.spectrum.values[k:]
+        squares = rest @ rest - rest.sum() ** 2 / (self.d - k)
+        self.dependence = float(squares / (self.uniqueness @ self.uniqueness))
+        if moderate is None:
+            moderate = self.d - k < _MODERATE_BELOW_DF and len(tested) >= _MODERATE_FROM_FEATURES
+        if moderate and len(tested) > 1:
+            variances, self.prior_df = moderated((self.own * self.sd) ** 2, self.own_df)
+            self.used = np.sqrt(variances) / self.sd
+
+
+class _Realized(NamedTuple):
+    """The realised factors, a column for each contrast, and what their error does to the tests."""
+
+    factors: np.ndarray
+    record: FitRecord
+    loading_inflation: np.ndarray
+    leverage_inflation: np.ndarray
+
+
+def _realize(noise: _Noise, t: np.ndarray, gaps: np.ndarray, options: Options) -> _Realized:
+    """Regress statistics on the loadings. `gaps` is what missing values do to their variance."""
+    spread = noise.used * np.sqrt(gaps)
+    scaled, z = noise.loadings / spread[:, None], (t.T / spread).T
+    factors, record = realized_factors(scaled, z, options.factor_fit or "scad", options.max_iter)
+    f = loading_inflation(scaled, factors[:, None] if t.ndim == 1 else factors, noise.d)
+    return _Realized(factors, record, f, leverage_inflation(scaled, noise.dependence))
+
+
+def _adjustment(
+    found: Decomposition,
+    tested: np.ndarray,
+    noise: _Noise,
+    realized: _Realized,
+    tests: tuple[Tests, Tests, NullLaw],
+) -> Adjustment[Tests]:
+    sizes = {
+        "loadings": float(np.sqrt(np.mean(leverages(realized.loading_inflation)))),
+        "overfit": noise.overfit,
+        "leverage": float(realized.leverage_inflation.mean()),
+        "prior_df": noise.prior_df,
+        "skewness": found.skewness,
+    }
+    factors = noise.loadings, noise.uniqueness, found.spectrum.values, realized.factors
+    return Adjustment(tested, *tests, *factors, realized.record, sizes)
 
 
 def adjust(
@@ -73,47 +166,68 @@ def adjust(
     contrast: np.ndarray,
     tested: np.ndarray,
     raw: Statistics,
-    factor_fit: str,
-    moderate: bool | None,
-    max_iter: int,
-) -> Adjustment:
+    options: Options,
+) -> Adjustment[Statistics]:
     """Test a contrast in the `tested` features, given their ordinary tests in `raw`."""
-    regression, fits, k = found.regression, found.fits, found.scores.shape[1]
-    d, direction = regression.df, regression.direction(contrast)
+    regression, noise = found.regression, _Noise(found, tested, options.moderate)
+    direction = regression.direction(contrast)
     size = np.linalg.norm(direction)
-    loadings = np.asfortranarray(found.loadings[tested])
-    uniqueness = np.maximum(1 - np.einsum("jl,jl->j", loadings, loadings), LEAST_UNIQUENESS)
-    effect, sd = (direction @ fits.coef)[tested], fits.length[tested] / np.sqrt(d)
-    own_df = d - k - fits.lost_df[tested]
-    own_noise = noise = np.sqrt(uniqueness * d / own_df)
+    effect, unit = (direction @ found.fits.coef)[tested], size * noise.sd
 
-    prior_df = 0.0
-    if moderate is None:
-        moderate = d - k < _MODERATE_BELOW_DF and len(tested) >= _MODERATE_FROM_FEATURES
-    if moderate and len(tested) > 1:
-        variances, prior_df = moderated((noise * sd) ** 2, own_df)
-        noise = np.sqrt(variances) / sd
+    def gaps(realized: np.ndarray) -> np.ndarray:
+        combination = np.concatenate([direction / size, -realized / np.sqrt(noise.d)])
+        return regression.gap_inflation(found.scores, combination)[tested]
 
-    def gap_factor(realized: np.ndarray) -> np.ndarray:
-        combination = np.concatenate([direction / size, -realized / np.sqrt(d)])
-        return np.sqrt(regression.gap_inflation(found.scores, combination)[tested])
-
-    spread = noise * gap_factor(np.zeros(k))
-    scaled, t = loadings / spread[:, None], (effect - raw.null) / (size * sd)
-    realized, record = realized_factors(scaled, t / spread, factor_fit, max_iter)
-    f = loading_inflation(scaled, realized, d)
-    kappa = overfit_inflation(found.spectrum.values, k, d)
-
-    effect = effect - size * sd * (loadings @ realized)
-    unit_se = size * sd * f * gap_factor(realized)
-    df = own_df + prior_df
-    adjusted = Statistics(
-        effect, unit_se * noise * kappa, df, raw.null, *_hall(found, direction / size)
-    )
+    no_factors = np.zeros(found.scores.shape[1])
+    realized = _realize(noise, (effect - raw.null) / unit, gaps(no_factors), options)
+    effect = effect - unit * (noise.loadings @ realized.factors)
+    unit_se = unit * realized.loading_inflation[0, 0] * np.sqrt(gaps(realized.factors))
+    se = unit_se * noise.used * noise.overfit * realized.leverage_inflation
+    rows = regression.basis @ direction / size
+    shift = float(found.skewness * np.sum(rows**3) / 6)
+    df, bend = noise.own_df + noise.prior_df, float(_bias(found, rows)) - shift
+    adjusted = Statistics(effect, se, df, raw.null, shift, bend)
     # What the adjustment takes from an ordinary estimate is the centre of its null law.
-    law = NullLaw((raw.effect - effect) / raw.se, unit_se * own_noise / raw.se, own_df)
-    sizes = {"loadings": f, "overfit": kappa, "prior_df": prior_df, "skewness": found.skewness}
-    eigenvalues = found.spectrum.values
-    return Adjustment(
-        tested, raw, adjusted, law, loadings, uniqueness, eigenvalues, realized, record, sizes
+    law = NullLaw((raw.effect - effect) / raw.se, unit_se * noise.own / raw.se, noise.own_df)
+    return _adjustment(found, tested, noise, realized, (raw, adjusted, law))
+
+
+def adjust_jointly(
+    found: Decomposition,
+    contrasts: np.ndarray,
+    tested: np.ndarray,
+    raw: JointStatistics,
+    options: Options,
+) -> Adjustment[JointStatistics]:
+    """Test several contrasts together, by the steps of `adjust` with matrices for numbers."""
+    regression, noise = found.regression, _Noise(found, tested, options.moderate)
+    directions, q = regression.direction(contrasts), len(contrasts)
+    units, root = np.linalg.qr(directions)
+    effect = (found.fits.coef.T @ directions)[tested]
+    among_incomplete = np.isin(regression.features.incomplete, tested)
+
+    def gaps(realized: np.ndarray) -> np.ndarray:
+        both = np.vstack([units, -realized / np.sqrt(noise.d)])
+        both = both @ np.linalg.inv(symmetric_root(both.T @ both))
+        return regression.gap_covariances(found.scores, both)[among_incomplete]
+
+    mean_gaps = np.ones(len(tested))
+    mean_gaps[raw.incomplete] = np.einsum("jqq->j", gaps(np.zeros((found.scores.shape[1], q)))) / q
+    t = (effect - raw.null) @ np.linalg.inv(root) / noise.sd[:, None]
+    realized = _realize(noise, t, mean_gaps, options)
+    effect = effect - noise.sd[:, None] * (noise.loadings @ realized.factors @ root)
+    rows = regression.basis @ units
+    adjusted = replace(
+        raw,
+        effect=effect,
+        root=realized.loading_inflation @ root,
+        scale=noise.sd * noise.used * noise.overfit * realized.leverage_inflation,
+        df=noise.own_df + noise.prior_df,
+        gaps=gaps(realized.factors),
+        rows=np.cbrt(found.skewness) * rows,
+        bias=_bias(found, rows),
     )
+    relative = np.linalg.norm(adjusted.root @ np.linalg.inv(raw.root)) / np.sqrt(q)
+    scale = relative * noise.sd * noise.own / raw.scale
+    law = JointNullLaw(raw.lengths(raw.effect - effect), scale, noise.own_df, q)
+    return _adjustment(found, tested, noise, realized, (raw, adjusted, law))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -59,8 +60,9 @@ class Correlation:
     def _times(self, vector: np.ndarray) -> np.ndarray:
         return self.low_rank @ (self.low_rank.T @ vector) + self.rest @ vector
 
+    @cached_property
     def squared_norm(self) -> float:
-        """Return the sum of the squared entries, which is that of the squared eigenvalues."""
+        """The sum of the squared entries, which is that of the squared eigenvalues."""
         B, rest = self.low_rank, self.rest
         entries = rest.data if sparse.issparse(rest) else rest.ravel(order="K")
         return float(np.sum((B.T @ B) ** 2) + 2 * np.sum(B * (rest @ B)) + entries @ entries)
@@ -86,7 +88,7 @@ class Correlation:
 
     def until_weak(self, rule: TailRule) -> tuple[np.ndarray, np.ndarray, int]:
         """Return the eigenpairs that a rule needs, and its number of factors."""
-        total, p = self.squared_norm(), len(self)
+        total, p = self.squared_norm, len(self)
         values, vectors = self.leading(0)
         while (k := rule.count(values, total, p)) is None:
             # Lanczos is slow among the noise's eigenvalues, so ask only for what must be needed:

@@ -90,14 +90,18 @@ def fill(values: np.ndarray, basis: np.ndarray, lost: np.ndarray) -> None:
 
 
 @kernel
-def variances(missing: np.ndarray, basis: np.ndarray, unit: np.ndarray, out: np.ndarray) -> None:
-    """Write the variance of ``unit @ coef``: 1 with no gaps, and infinite if not estimable."""
-    r = len(unit)
-    root, work = np.empty((r, r)), np.empty(r)
+def covariances(missing: np.ndarray, basis: np.ndarray, units: np.ndarray, out: np.ndarray) -> None:
+    """Write the covariance of ``units @ coef``, with infinite variances if not estimable."""
+    q, r = units.shape
+    root, work = np.empty((r, r)), np.empty((q, r))
     for j in range(len(missing)):
         _factor(basis, missing[j], root)
-        for a in range(r):
-            work[a] = unit[a]
-        out[j] = np.inf if _forward(root, work) > 1e-6 else 0.0
-        for a in range(r):
-            out[j] += work[a] ** 2
+        for s in range(q):
+            for a in range(r):
+                work[s, a] = units[s, a]
+            lost = _forward(root, work[s]) > 1e-6
+            for t in range(s + 1):
+                total = np.inf if lost and s == t else 0.0
+                for a in range(r):
+                    total += work[s, a] * work[t, a]
+                out[j, s, t] = out[j, t, s] = total

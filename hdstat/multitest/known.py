@@ -17,6 +17,7 @@ from hdstat.multitest.correlation import Correlation, principal_loadings
 from hdstat.multitest.options import FACTOR_RULES, Choices, Options
 from hdstat.multitest.outcome import Outcome
 from hdstat.multitest.responses import numbers
+from hdstat.multitest.safeguards import guarded
 from hdstat.multitest.statistics import Statistics
 
 _SLACK = 1e-5  # in correlations, for matrices that were stored rounded
@@ -89,7 +90,8 @@ class KnownCovariance:
 
     def fit(self, options: Options, earlier: Outcome | None = None) -> Outcome:
         """Adjust the statistics."""
-        unused = "contrast method moderate equal_variance threshold noise_sd"
+        unused = "contrast moderate equal_variance threshold noise_sd"
+        unused += " method" * (options.method != "corrected")
         options.refuse(unused, "to statistics with a known covariance")
         if options.n_factors in (None, "tail"):
             values, vectors, k = self.correlation.until_weak(options.tail_rule(len(self.tested)))
@@ -105,6 +107,9 @@ class KnownCovariance:
         adjustment = textbook.adjust(
             self.tested, self._raw, loadings, values, factor_fit, options.max_iter
         )
+        if options.method or (rule == "tail" and options.epsilon is None):
+            squares = self.correlation.squared_norm
+            adjustment = guarded(adjustment, squares, factor_fit, options.max_iter)
         return Outcome(adjustment, Choices("known", FACTOR_RULES[rule], factor_fit), self.reasons)
 
 

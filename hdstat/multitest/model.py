@@ -194,22 +194,25 @@ class PFA(Model):
             The number of factors, or its rule. "noise", the default for raw data, keeps up to 30
             components that are stronger than pure noise. "ratio" stops at the steepest fall of
             the eigenvalues. "tail", the rule for a known covariance, is set by `epsilon`. Too
-            few factors can cause false discoveries; a few too many cost little.
+            few factors can cause false discoveries; a few too many cost little. With a known
+            covariance, a number or `epsilon` gives the published tests, without safeguards.
         factor_fit : {"lad", "ls", "trimmed", "huber", "scad"}, optional
             How the statistics are regressed on their loadings. The default is "scad" for the
             corrected method and "lad" otherwise. "trimmed" drops the largest 5% of them.
         contrast : str, tuple or vector, optional
-            What to test: a term (``"age"``, or ``"group"`` if it has two levels), two levels
-            (``("group", "treated", "control")``), an expression in the coefficients
+            What to test: a term (``"age"``, ``"group"``), two levels
+            (``("group", "treated", "control")``), expressions in the coefficients
             (``"dose[T.high] - dose[T.low]"``), or weights on them, in order or by name.
-            A lone term needs no naming.
+            A term of several columns, or several expressions, get an F test. A lone term
+            needs no naming.
         alternative : {"two-sided", "greater", "less"}
         fdr_method : {"bh", "by", "storey"}
             How q-values are computed; see `hdstat.multitest.qvalues`.
         method : {"corrected", "sample", "poet"}, optional
-            For raw data. The default, "corrected", allows for the covariance being estimated.
-            The others plug an estimate in as if it were exact, as R's ``pfa.test`` does, and
-            make far too many false discoveries unless there are hundreds of samples.
+            The default, "corrected", allows for the covariance being estimated. The others plug
+            an estimate in as if it were exact, as R's ``pfa.test`` does, and make far too many
+            false discoveries unless there are hundreds of samples. With a known covariance,
+            "corrected" keeps the default's safeguards when `n_factors` is given.
         moderate : bool, optional
             Whether to shrink the features' variances together, as limma does. By default this
             is done below 20 degrees of freedom.

@@ -7,6 +7,7 @@ from typing import Any
 
 from hdstat.core.checks import check_choice, check_count, check_flag, check_number
 from hdstat.core.errors import InputError
+from hdstat.multitest.contrasts import Contrast
 from hdstat.multitest.correlation import TailRule
 from hdstat.multitest.false_discovery import FDR_METHODS
 from hdstat.multitest.realized import FACTOR_FITS
@@ -77,7 +78,7 @@ class Choices:
     covariance: str
     factor_rule: str
     factor_fit: str
-    contrast: str | None = None
+    contrast: Contrast | None = None
     at_limit: bool = False
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Outcome:
         Each sample's group, if groups were weighted.
     """
 
-    adjustment: Adjustment
+    adjustment: Adjustment[Any]
     choices: Choices
     reasons: dict[str, np.ndarray]
     plain: Decomposition | None = None

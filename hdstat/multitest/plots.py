@@ -46,16 +46,19 @@ def pvalues(result: PFAResults, ax: Axes | None) -> Axes:
 def volcano(result: PFAResults, ax: Axes | None, level: float) -> Axes:
     """Draw `PFAResults.plot_volcano`."""
     xlabel = f"Effect ({literal(result.contrast)})" if result.contrast else "Effect"
-    ax = plotting.axes(ax, "Volcano plot, factor-adjusted", xlabel, "-log10 p-value")
     effect, height = result._found.adjusted.effect, -np.log10(np.maximum(result._p, 1e-300))
+    if result.df_num > 1:
+        xlabel = f"Largest effect ({literal(result.contrast)})"
+        effect = effect[np.arange(len(effect)), np.abs(effect).argmax(axis=1)]
+    ax = plotting.axes(ax, "Volcano plot, factor-adjusted", xlabel, "-log10 p-value")
     found, rest = result._q <= level, result._q > level
     plotting.scatter(ax, effect[rest], height[rest], color=GUIDE)
     label = f"q ≤ {level:g}: {found.sum():,}"
     plotting.scatter(ax, effect[found], height[found], color=FIT, alpha=0.8, label=label)
     ax.margins(x=0.12, y=0.08)
-    top = result.top(1)
-    place = top["estimate"].iloc[0], -np.log10(max(top["pvalue"].iloc[0], 1e-300))
-    name = literal(top.index[0], 20)
+    best = result._order(np.flatnonzero(~(result._p > np.fmin.reduce(result._p))))[0]
+    place = effect[best], height[best]
+    name = literal(result.model.feature_names[result._found.tested[best]], 20)
     ax.annotate(name, place, (0, 4), textcoords="offset points", ha="center", fontsize="small")
     ax.legend(loc="best" if len(effect) < 5000 else "upper center")
     return ax

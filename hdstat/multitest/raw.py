@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from hdstat.covariance.poet_thresholds import USUAL_CONSTANT
 from hdstat.multitest import corrections, textbook
 from hdstat.multitest.contrasts import Contrast, compared_groups, few_values, read_contrast
 from hdstat.multitest.decomposition import Decomposition, Spectrum, decompose
+from hdstat.multitest.joint import JointStatistics
 from hdstat.multitest.options import FACTOR_RULES, METHODS, Choices, Options
 from hdstat.multitest.outcome import Outcome
 from hdstat.multitest.regression import Features, Fits, Regression
@@ -93,21 +95,27 @@ class ManyResponses:
         if not kept.all():
             lengths = np.maximum(np.linalg.norm(r, axis=0), 1e-300)
             unit, scaled = r / lengths, weights / lengths
-            implied = scaled[kept] @ np.linalg.lstsq(unit[:, kept], unit[:, ~kept])[0]
-            if np.abs(implied - scaled[~kept]).max() > 10 * ALIAS_TOLERANCE * np.abs(scaled).max():
+            implied = scaled[:, kept] @ np.linalg.lstsq(unit[:, kept], unit[:, ~kept])[0]
+            misfit = np.abs(implied - scaled[:, ~kept]).max(axis=1)
+            if (misfit > 10 * ALIAS_TOLERANCE * np.abs(scaled).max(axis=1)).any():
                 raise InputError(
                     f"The contrast {contrast.label!r} cannot be estimated: it is confounded with "
                     f"other terms, through {listing(self.aliased)}. Drop a term, or test another."
                 )
-        return weights[kept]
+        return weights[:, kept]
 
-    def _ordinary(self, weights: np.ndarray, null: float) -> Statistics:
+    def _ordinary(self, weights: np.ndarray, null: np.ndarray) -> Statistics | JointStatistics:
         """Return every feature's least-squares test, on its own observed samples."""
         regression, fits = self.regression, self.fits
-        direction, df = regression.direction(weights), np.maximum(regression.df - fits.lost_df, 1)
-        inflation = regression.gap_inflation(regression.no_scores, direction)
-        se = np.linalg.norm(direction) * fits.length * np.sqrt(inflation / df)
-        return Statistics(direction @ fits.coef, se, df, null)
+        directions, df = regression.direction(weights), np.maximum(regression.df - fits.lost_df, 1)
+        effect, sd = directions.T @ fits.coef, fits.length / np.sqrt(df)
+        if len(weights) == 1:
+            inflation = regression.gap_inflation(regression.no_scores, directions[:, 0])
+            se = np.linalg.norm(directions) * sd * np.sqrt(inflation)
+            return Statistics(effect[0], se, df, float(null[0]))
+        units, root = np.linalg.qr(directions)
+        gaps = regression.gap_covariances(regression.no_scores, units)
+        return JointStatistics(effect.T, null, root, sd, df, self.features.n_missing > 0, gaps)
 
     def _method(self, options: Options) -> str:
         return options.method or "corrected"
@@ -124,12 +132,13 @@ class ManyResponses:
         method, rule = self._settle(options)
         weights = self._estimable(contrast)
         raw = self._ordinary(weights, contrast.null)
-        estimable = np.isfinite(raw.se)
-        if method == "corrected":
-            spectrum = self.spectrum
-        else:
+        estimable, spectrum = raw.estimable, None
+        if isinstance(raw, JointStatistics):
+            _check_joint(contrast, method, options)
+        elif method != "corrected":
             (raw, spectrum), groups = self._plug_in_inputs(raw, options), None
         count = partial(_count_factors, rule=rule, options=options)
+        spectrum = spectrum or self.spectrum
         refill = method == "corrected"  # a plug-in's statistics know nothing of the factors
         found = plain = (earlier and earlier.plain) or decompose(spectrum, count(spectrum), refill)
         if groups is None or options.equal_variance or not needs_weights(plain, groups, weights):
@@ -144,16 +153,14 @@ class ManyResponses:
         tested = np.flatnonzero(able)
         if len(tested) <= k:
             raise InputError(f"Too few features have the values to test {contrast.label!r}.")
-        raw = Statistics(raw.effect[tested], raw.se[tested], raw.df[tested], raw.null)
-        factor_fit = options.factor_fit or ("scad" if method == "corrected" else "lad")
-        if method == "corrected":
-            adjustment = corrections.adjust(
-                found, weights, tested, raw, factor_fit, options.moderate, options.max_iter
-            )
-        else:
-            adjustment = _plug_in(found, tested, raw, factor_fit, options)
-        at_limit = rule == "noise" and 0 < k == found.spectrum.most_factors
-        choices = Choices(METHODS[method], FACTOR_RULES[rule], factor_fit, contrast.label, at_limit)
+        adjustment = _adjust(found, weights, tested, raw.take(tested), method, options)
+        choices = Choices(
+            METHODS[method],
+            FACTOR_RULES[rule],
+            options.factor_fit or ("scad" if method == "corrected" else "lad"),
+            contrast,
+            at_limit=rule == "noise" and 0 < k == found.spectrum.most_factors,
+        )
         reasons = dict(self._reasons)
         reasons["too few values"] = ~(able | reasons["constant"] | reasons["over half missing"])
         return Outcome(adjustment, choices, reasons, plain, found, groups)
@@ -175,9 +182,28 @@ class ManyResponses:
         return method, rule if isinstance(rule, str) else "given"
 
 
-def _plug_in(
-    found: Decomposition, tested: np.ndarray, raw: Statistics, factor_fit: str, options: Options
-) -> Adjustment:
+def _check_joint(contrast: Contrast, method: str, options: Options) -> None:
+    several = f"The contrast {contrast.label!r} holds {len(contrast.names)} hypotheses"
+    if method != "corrected":
+        raise InputError(f"{several}, but method={method!r} has no F test. Use the default method.")
+    if options.alternative != "two-sided":
+        raise InputError(
+            f"{several}, and their F test has no side. Leave out alternative, or test one of them."
+        )
+
+
+def _adjust(
+    found: Decomposition,
+    weights: np.ndarray,
+    tested: np.ndarray,
+    raw: Statistics | JointStatistics,
+    method: str,
+    options: Options,
+) -> Adjustment[Any]:
+    if isinstance(raw, JointStatistics):
+        return corrections.adjust_jointly(found, weights, tested, raw, options)
+    if method == "corrected":
+        return corrections.adjust(found, weights[0], tested, raw, options)
     loadings, values = np.asfortranarray(found.loadings[tested]), found.spectrum.values
     if options.method == "poet":
         regression = found.regression
@@ -186,6 +212,7 @@ def _plug_in(
         columns = unit * found.fits.length[tested]
         loadings, leading = textbook.poet_loadings(columns, loadings.shape[1], threshold)
         values = np.concatenate([leading[: loadings.shape[1]], values[loadings.shape[1] :]])
+    factor_fit = options.factor_fit or "lad"
     return textbook.adjust(tested, raw, loadings, values, factor_fit, options.max_iter)
 
 
@@ -213,7 +240,8 @@ class ManyPredictors(ManyResponses):
     def _hypothesis(self, options: Options) -> tuple[Contrast, np.ndarray | None]:
         options.refuse("contrast", "to marginal regressions, which test each predictor's slope")
         label = f"slope of {self.design.response} on each predictor"
-        return Contrast(np.eye(len(self._kept))[-1], 0.0, label), few_values(self.design.y)
+        slope = Contrast.zero(np.eye(len(self._kept))[-1:], [label], label)
+        return slope, few_values(self.design.y)
 
     def _method(self, options: Options) -> str:
         method = options.method or ("corrected" if options.noise_sd is None else "sample")

@@ -98,8 +98,11 @@ class Regression:
         self.no_scores = np.empty((len(X), 0))
 
     def direction(self, contrast: np.ndarray) -> np.ndarray:
-        """Return the vector whose product with a feature's `coef` is its contrast."""
-        return linalg.solve_triangular(self.triangle, contrast, trans="T")
+        """Return the vector whose product with a feature's `coef` is its contrast.
+
+        Several contrasts, in rows, give a column each.
+        """
+        return linalg.solve_triangular(self.triangle, contrast.T, trans="T")
 
     def blocks(self, scores: np.ndarray, usable: np.ndarray) -> Iterator[Block]:
         """Yield the fits. Missing values are predicted from the design and the factor `scores`.
@@ -156,20 +159,22 @@ class Regression:
 
         The estimate is `direction` times the coefficients on the basis and the `scores`.
         """
-        features = self.features
-        inflation = np.ones(len(features.n_missing))
-        if len(features.incomplete):
+        inflation, unit = np.ones(len(self.features.n_missing)), direction / linalg.norm(direction)
+        inflation[self.features.incomplete] = self.gap_covariances(scores, unit[:, None])[:, 0, 0]
+        return inflation
+
+    def gap_covariances(self, scores: np.ndarray, units: np.ndarray) -> np.ndarray:
+        """Return each incomplete feature's covariance of the estimates in orthonormal `units`."""
+        features, q = self.features, units.shape[1]
+        found = np.empty((len(features.incomplete), q, q))
+        if len(found):
             from hdstat.multitest import gaps
 
             basis = np.ascontiguousarray(np.hstack([self.basis, scores]))
-            unit = direction / np.linalg.norm(direction)
-            for part in column_blocks(len(basis), len(features.incomplete)):
-                where = features.incomplete[part]
-                missing = np.ascontiguousarray(np.isnan(features.values[:, where]).T)
-                found = np.empty(len(where))
-                gaps.variances(missing, basis, unit, found)
-                inflation[where] = found
-        return inflation
+            for part in column_blocks(len(basis), len(found)):
+                missing = np.isnan(features.values.T[features.incomplete[part]])
+                gaps.covariances(missing, basis, np.ascontiguousarray(units.T), found[part])
+        return found
 
 
 def _fill(block: np.ndarray, incomplete: np.ndarray, basis: np.ndarray) -> np.ndarray:

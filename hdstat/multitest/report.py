@@ -13,12 +13,14 @@ from hdstat.core.results import aliased_note
 from hdstat.core.summary import SummaryTable
 from hdstat.multitest.false_discovery import FDR_METHODS
 from hdstat.multitest.realized import FACTOR_FITS
+from hdstat.multitest.safeguards import NEGLIGIBLE_EXCESS
 
 if TYPE_CHECKING:
     from hdstat.multitest.results import PFAResults
 
 _LEVELS = (0.01, 0.05, 0.10)
 _WIDE = 1.25
+_ROOM = 26  # characters for the estimates of an F test
 _BEYOND_CHANCE = 1e-3
 
 
@@ -39,20 +41,23 @@ def contents(result: PFAResults) -> tuple[dict[str, Any], list[SummaryTable], li
 
 def _facts(result: PFAResults) -> dict[str, Any]:
     choices, sizes = result._outcome.choices, result.corrections
-    facts: dict[str, Any] = {"Contrast": choices.contrast} if choices.contrast else {}
+    facts: dict[str, Any] = {"Contrast": result.contrast} if result.contrast else {}
     facts |= {
         "Covariance": choices.covariance,
         "Features tested": result.n_tests,
         "Features left out": len(result.model.feature_names) - result.n_tests,
-        "Alternative": result._options.alternative,
+        "Alternative": result._options.alternative if result.df_num == 1 else "any (F test)",
         "Factors": f"{result.n_factors} ({choices.factor_rule})",
         "Factor fit": FACTOR_FITS[choices.factor_fit],
         "Variance in factors": f"{1 - result._found.uniqueness.mean():.1%}",
     }
+    if result._found.n_removed is not None:
+        facts["Factors removed"] = result.n_factors_removed
     if sizes:
         moderated = " (moderated)" if sizes["prior_df"] else ""
-        facts["Degrees of freedom"] = f"{result._found.adjusted.df.max():.4g}{moderated}"
-        facts["SE factors (f, kappa)"] = f"{sizes['loadings']:.3f}, {sizes['overfit']:.3f}"
+        first = f"{result.df_num} and " if result.df_num > 1 else ""
+        facts["Degrees of freedom"] = f"{first}{result._found.adjusted.df.max():.4g}{moderated}"
+        facts["SE inflation"] = f"{sizes['loadings'] * sizes['overfit'] * sizes['leverage']:.3f}"
         facts["Noise skewness"] = f"{sizes['skewness']:.2f}"
     return facts | {
         "Share of nulls (pi0)": f"{result.pi0:.2f}",
@@ -79,9 +84,12 @@ def _false_discoveries(result: PFAResults) -> SummaryTable:
 
 def _top(result: PFAResults) -> SummaryTable:
     names = {"estimate": "estimate", "se": "std err", "t": "t" if result.corrections else "z"}
+    if result.df_num > 1:
+        fits = sum(max(len(name), 8) for name in result._hypotheses) <= _ROOM
+        names = {f"estimate[{name}]": name for name in result._hypotheses if fits} | {"F": "F"}
     names |= {"pvalue": "p", "qvalue": "q", "unadjusted_pvalue": "unadjusted p"}
     frame = result.top(10)[list(names)].rename(columns=names)
-    formats = {names["t"]: ".2f"} | dict.fromkeys(["p", "q", "unadjusted p"], "p")
+    formats = dict.fromkeys("tzF", ".2f") | dict.fromkeys(["p", "q", "unadjusted p"], "p")
     return SummaryTable("Top features, factor-adjusted", frame, formats)
 
 
@@ -90,7 +98,7 @@ def _notes(result: PFAResults) -> list[str]:
     notes = [aliased_note(getattr(result.model._source, "aliased", []))]
     for reason in left_out.unique():
         notes.append(f"Left out, {reason}: {listing(left_out.index[left_out == reason].tolist())}.")
-    if explained := np.count_nonzero(result._found.uniqueness == 0):
+    if explained := np.count_nonzero(np.isnan(result._p)):
         notes.append(
             f"The factors explain {explained:,} statistics wholly: they have no adjusted p."
         )
@@ -109,14 +117,42 @@ def _notes(result: PFAResults) -> list[str]:
                 "The covariance is treated as exact. Unless there are hundreds of samples, "
                 "these p-values are too small; the default method corrects them."
             )
-    if outcome.choices.at_limit:
-        notes.append("The rule took as many factors as it may. See discoveries_by_factors().")
-    realized = result._found.realized
-    if len(realized) and special.chdtrc(len(realized), realized @ realized) < _BEYOND_CHANCE:
+    else:
+        notes += _known_notes(result)
+    return notes + _factor_notes(result)
+
+
+def _known_notes(result: PFAResults) -> list[str]:
+    found, notes = result._found, []
+    if found.n_removed is None:
+        if 2 * result.n_factors > NEGLIGIBLE_EXCESS * result.n_tests:
+            notes.append(
+                "These are the published tests, which take the fitted factors as exact. With so "
+                "few statistics to a factor their p-values are too small; add method='corrected'."
+            )
+    elif found.n_removed < result.n_factors:
         notes.append(
-            f"The contrast moves with the factors (most with factor {np.abs(realized).argmax() + 1}"
-            ") beyond chance. Adjustment removes that shared shift, whether it is a batch effect "
-            "or a broad true response."
+            f"Of the {result.n_factors} factors, {result.n_factors - found.n_removed} are too "
+            "weak or too local to remove safely. They count only in estimating the FDP."
+        )
+    if found.n_unadjusted:
+        notes.append(
+            f"{found.n_unadjusted:,} statistics keep their unadjusted test, since effects may "
+            "have clustered on the factors that they share."
+        )
+    return notes
+
+
+def _factor_notes(result: PFAResults) -> list[str]:
+    notes = []
+    if result._outcome.choices.at_limit:
+        notes.append("The rule took as many factors as it may. See discoveries_by_factors().")
+    squares = result._found.realized.reshape(result.n_factors, result.df_num) ** 2
+    if result.n_factors_removed and special.chdtrc(squares.size, squares.sum()) < _BEYOND_CHANCE:
+        notes.append(
+            f"The contrast moves with the factors (most with factor "
+            f"{squares.sum(axis=1).argmax() + 1}) beyond chance. Adjustment removes that shared "
+            "shift, whether it is a batch effect or a broad true response."
         )
     if result.null_spread > _WIDE and result.n_tests >= 100:
         notes.append(

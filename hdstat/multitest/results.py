@@ -10,27 +10,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from hdstat.core.checks import check_count, check_flag, check_number
 from hdstat.core.errors import InputError
 from hdstat.core.resampling import run_tasks
 from hdstat.core.results import Results
 from hdstat.core.summary import Summary
-from hdstat.multitest import report
+from hdstat.multitest import report, tables
 from hdstat.multitest.decomposition import Decomposition
 from hdstat.multitest.false_discovery import null_proportion, qvalues
 from hdstat.multitest.options import Options
 from hdstat.multitest.outcome import Outcome
-from hdstat.multitest.statistics import ALTERNATIVES, efron_false_discoveries, upper_quantile
+from hdstat.multitest.proportion import false_discoveries, read_thresholds
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     from hdstat.multitest.model import PFA
-
-_USUAL_THRESHOLDS = (0.0001, 0.001, 0.01, 0.05)
 
 
 def _per_feature(attribute: str, name: str, doc: str) -> Any:
@@ -44,14 +41,20 @@ class PFAResults(Results):
     Each Series has the features in their own order, with NaN for those that were `left_out`.
     `params`, `bse`, `tvalues`, `pvalues` and `qvalues` are adjusted for the factors; the same
     names after ``unadjusted_`` are the ordinary tests, whose false discoveries `fdp` estimates.
+    If the contrast holds several hypotheses, the tests are F tests, in `fvalues`, and `params`,
+    `bse` and `tvalues` are frames with a column for each hypothesis.
 
     Attributes
     ----------
     n_factors : int
+    n_factors_removed : int
+        How many of them the adjusted tests are free of. With a known covariance it may be fewer.
     factor_rule : str
         How `n_factors` was chosen.
     contrast : str or None
         What was tested.
+    df_num : int
+        The number of hypotheses in it.
     n_tests : int
         The number of features that were tested.
     """
@@ -65,7 +68,10 @@ class PFAResults(Results):
         super().__init__(model, found.record)
         self.n_tests, self.n_factors = found.loadings.shape
         self.factor_rule = self._outcome.choices.factor_rule
-        self.contrast = self._outcome.choices.contrast
+        self.n_factors_removed = self.n_factors if found.n_removed is None else found.n_removed
+        contrast, self.df_num = self._outcome.choices.contrast, found.raw.df_num
+        self.contrast = contrast.label if contrast else None
+        self._hypotheses = contrast.names if contrast else []
         self.record.warn()
 
     def __repr__(self) -> str:
@@ -88,8 +94,12 @@ class PFAResults(Results):
         full[self._found.tested] = values
         return full
 
-    def _series(self, values: np.ndarray, name: str) -> pd.Series:
-        return pd.Series(self._spread(values), self.model.feature_names, name=name, copy=False)
+    def _series(self, values: np.ndarray, name: str) -> Any:
+        """Label one value for each feature, or one for each feature and hypothesis."""
+        names = self.model.feature_names
+        if values.ndim == 2:
+            return pd.DataFrame(self._spread(values), names, self._hypotheses, copy=False)
+        return pd.Series(self._spread(values), names, name=name, copy=False)
 
     @cached_property
     def _p(self) -> np.ndarray:
@@ -109,13 +119,15 @@ class PFAResults(Results):
 
     params = _per_feature("_found.adjusted.effect", "estimate", "The effects, less the factors.")
     bse = _per_feature("_found.adjusted.se", "se", "The standard errors of `params`.")
-    tvalues = _per_feature("_found.adjusted.values", "t", "The factor-adjusted statistics.")
+    tvalues = _per_feature("_found.adjusted.t", "t", "The factor-adjusted statistics.")
+    fvalues = _per_feature("_found.adjusted.f", "F", "Those of all hypotheses together.")
     df = _per_feature("_found.adjusted.df", "df", "Their degrees of freedom; infinite if normal.")
     pvalues = _per_feature("_p", "pvalue", "The factor-adjusted p-values.")
     qvalues = _per_feature("_q", "qvalue", "The q-values of `pvalues`.")
     unadjusted_params = _per_feature("_found.raw.effect", "estimate", "The ordinary estimates.")
     unadjusted_bse = _per_feature("_found.raw.se", "se", "The ordinary standard errors.")
-    unadjusted_tvalues = _per_feature("_found.raw.values", "t", "The ordinary statistics.")
+    unadjusted_tvalues = _per_feature("_found.raw.t", "t", "The ordinary statistics.")
+    unadjusted_fvalues = _per_feature("_found.raw.f", "F", "The ordinary F statistics.")
     unadjusted_pvalues = _per_feature("_raw_p", "pvalue", "The ordinary p-values.")
     unadjusted_qvalues = _per_feature("_raw_q", "qvalue", "The q-values of the ordinary tests.")
     uniqueness = _per_feature(
@@ -133,9 +145,17 @@ class PFAResults(Results):
         return pd.DataFrame(values, self.model.feature_names, self._factor_numbers, copy=False)
 
     @property
-    def realized_factors(self) -> pd.Series:
-        """How far each factor moved the statistics. Chance alone gives standard normal values."""
-        return pd.Series(self._found.realized, self._factor_numbers, name="realized", copy=True)
+    def realized_factors(self) -> Any:
+        """How far each factor moved the statistics. Chance alone gives standard normal values.
+
+        For an F test it is a frame, with a column for each hypothesis.
+        """
+        realized = self._found.realized
+        if self.df_num == 1:
+            return pd.Series(realized, self._factor_numbers, name="realized", copy=True)
+        root = self._found.raw.root
+        values = realized @ root / np.linalg.norm(root, axis=0)
+        return pd.DataFrame(values, self._factor_numbers, self._hypotheses)
 
     @property
     def eigenvalues(self) -> np.ndarray:
@@ -146,8 +166,8 @@ class PFAResults(Results):
     def corrections(self) -> dict[str, float]:
         """The sizes of the corrected method's corrections.
 
-        Standard errors are multiplied by "loadings" and by "overfit". Moderation adds
-        "prior_df" degrees of freedom, and "skewness" is that of the noise.
+        Standard errors are multiplied by "loadings", "overfit" and, on average, "leverage".
+        Moderation adds "prior_df" degrees of freedom, and "skewness" is that of the noise.
         """
         return dict(self._found.corrections)
 
@@ -189,9 +209,7 @@ class PFAResults(Results):
 
         Values well above 1 mean many true effects, or dependence that the factors missed.
         """
-        adjusted = self._found.adjusted
-        sizes = pd.Series(np.abs(adjusted.values) / upper_quantile(0.25, adjusted.df))
-        return float(sizes.dropna().median())
+        return float(pd.Series(self._found.adjusted.sizes()).dropna().median())
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return two-sided intervals for `params`, each by itself.
@@ -206,13 +224,18 @@ class PFAResults(Results):
         DataFrame
             The lower limits in column 0 and the upper in column 1, as in statsmodels.
         """
-        tail, adjusted = check_number("alpha", alpha, 0, 1, strict=True) / 2, self._found.adjusted
-        half = upper_quantile(tail, adjusted.df)
-        limits = np.column_stack([adjusted.limit(half), adjusted.limit(-half)])
+        if self.df_num > 1:
+            raise InputError(
+                f"An F test has no interval. Test one of its {self.df_num} hypotheses with "
+                "with_contrast(), as in with_contrast((factor, level, other_level))."
+            )
+        limits = np.column_stack(tables.limits(self._found.adjusted, alpha))
         return pd.DataFrame(self._spread(limits), self.model.feature_names)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Tabulate every feature: the adjusted test and its interval, then the ordinary test.
+
+        An F test has an estimate for each hypothesis, and F in place of se, t and the interval.
 
         Parameters
         ----------
@@ -223,23 +246,31 @@ class PFAResults(Results):
         -------
         DataFrame
         """
-        names = ("params", "bse", "tvalues", "pvalues", "qvalues")
-        columns = {(s := getattr(self, name)).name: s.to_numpy() for name in names}
-        columns |= dict(zip(("lower", "upper"), self.conf_int(alpha).to_numpy().T, strict=True))
-        for series in (getattr(self, f"unadjusted_{name}") for name in names):
-            columns[f"unadjusted_{series.name}"] = series.to_numpy()
-        return pd.DataFrame(columns, self.model.feature_names, copy=False)
+        columns = self._columns(np.arange(self.n_tests), alpha)
+        spread = {name: self._spread(values) for name, values in columns.items()}
+        return pd.DataFrame(spread, self.model.feature_names, copy=False)
+
+    def _columns(self, which: np.ndarray, alpha: float) -> dict[str, np.ndarray]:
+        found, names = self._found, self._hypotheses
+        adjusted = tables.columns(found.adjusted, which, self._p, self._q, names, alpha)
+        raw = tables.columns(found.raw, which, self._raw_p, self._raw_q, names)
+        return adjusted | {f"unadjusted_{name}": values for name, values in raw.items()}
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return `summary_frame` as a plain table, with the features in the column term."""
-        names = {"t": "statistic", "unadjusted_t": "unadjusted_statistic"}
+        letter = "t" if self.df_num == 1 else "F"
+        names = {letter: "statistic", f"unadjusted_{letter}": "unadjusted_statistic"}
         table = self.summary_frame(alpha).rename(columns=names)
         return table.set_axis(table.index.to_flat_index()).reset_index(names="term")
 
-    def _ranked(self, among: np.ndarray, count: int | None = None) -> pd.DataFrame:
+    def _order(self, among: np.ndarray) -> np.ndarray:
         # Sizes break the ties of p-values that underflow.
-        order = np.lexsort((-np.abs(self._found.adjusted.values[among]), self._p[among]))
-        return self.summary_frame().iloc[self._found.tested[among[order[:count]]]]
+        return among[np.lexsort((-np.abs(self._found.adjusted.values[among]), self._p[among]))]
+
+    def _ranked(self, among: np.ndarray, count: int | None = None) -> pd.DataFrame:
+        which = self._order(among)[:count]
+        names = self.model.feature_names[self._found.tested[which]]
+        return pd.DataFrame(self._columns(which, 0.05), names, copy=False)
 
     def top(self, n: int = 10) -> pd.DataFrame:
         """Return the rows of `summary_frame` with the `n` smallest adjusted p-values."""
@@ -286,20 +317,13 @@ class PFAResults(Results):
             By threshold: rejections, R(t); false_discoveries, V(t), at most R(t); and their
             ratio, fdp. storey_fdp, which ignores dependence, and efron_fdp are for comparison.
         """
-        levels = _thresholds(thresholds, critical, len(ALTERNATIVES[self._options.alternative]))
+        levels = read_thresholds(thresholds, critical, self._options.alternative)
         return self._fdp(levels, None if pi0 is None else check_number("pi0", pi0, 0, 1))
 
     def _fdp(self, levels: np.ndarray, pi0: float | None = None, step: int = 1) -> pd.DataFrame:
-        alternative, raw, law = self._options.alternative, self._found.raw, self._found.null_law
         pi0 = null_proportion(self._raw_p) if pi0 is None else pi0
-        rejections = np.searchsorted(np.sort(self._raw_p), levels, side="right")
-        tails = levels / len(ALTERNATIVES[alternative])
-        expected = law.expected_rejections(tails, raw.df, alternative, step)
-        efron = efron_false_discoveries(self._raw_p, levels, alternative)
-        false = np.minimum([expected, self.n_tests * pi0 * levels, efron], rejections)
-        fdp, storey, efron = false / np.maximum(rejections, 1)
-        columns = {"rejections": rejections, "false_discoveries": false[0], "fdp": fdp}
-        columns |= {"storey_fdp": storey, "efron_fdp": efron}
+        alternative = self._options.alternative
+        columns = false_discoveries(self._found, self._raw_p, levels, alternative, pi0, step)
         return pd.DataFrame(columns, pd.Index(levels, name="threshold"))
 
     def with_contrast(self, contrast: Any) -> PFAResults:
@@ -340,7 +364,10 @@ class PFAResults(Results):
         """
         counts = report.factor_grid(self) if n_factors is None else np.ravel(n_factors).tolist()
         level = check_number("level", level, 0, 1)
-        task = partial(_refit, self.model, self._options, self._series(self._q, "q"), level)
+        options = self._options
+        if self._found.n_removed is not None:  # a number of factors alone asks for no safeguards
+            options = replace(options, method="corrected")
+        task = partial(_refit, self.model, options, self._series(self._q, "q"), level)
         rows = run_tasks(task, counts, n_jobs=n_jobs, label="Refitting")
         columns = ["discoveries", "shared", "null_spread"]
         return pd.DataFrame(rows, pd.Index(counts, name="n_factors"), columns)
@@ -396,14 +423,3 @@ def _refit(
     result = PFAResults(model, replace(options, n_factors=k, epsilon=None))
     found = result.qvalues.to_numpy() <= level
     return int(found.sum()), int(np.sum(reference.to_numpy()[found] <= level)), result.null_spread
-
-
-def _thresholds(thresholds: Any, critical: Any, sides: int) -> np.ndarray:
-    if critical is None:
-        given = _USUAL_THRESHOLDS if thresholds is None else np.ravel(thresholds).tolist()
-        name = "A p-value threshold (critical= takes critical values)"
-        return np.array([check_number(name, value, 0, 1) for value in given])
-    if thresholds is not None:
-        raise InputError("Give thresholds or critical, not both.")
-    values = [check_number("critical", value, 0) for value in np.ravel(critical).tolist()]
-    return sides * special.ndtr(-np.array(values))

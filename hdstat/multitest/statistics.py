@@ -2,30 +2,49 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from hdstat.core.hypotheses import t_pvalue
 from hdstat.core.results import FitRecord
 
+if TYPE_CHECKING:
+    from hdstat.multitest.joint import JointStatistics
+
 ALTERNATIVES = {"two-sided": (1, -1), "greater": (1,), "less": (-1,)}
+Tests = TypeVar("Tests", "Statistics", "JointStatistics")
+
+
+def per_distinct(function: Callable[[np.ndarray], np.ndarray], df: np.ndarray) -> np.ndarray:
+    """Apply a costly function once to each distinct number of degrees of freedom."""
+    where, distinct = pd.factorize(df)
+    return function(distinct)[where]
 
 
 def upper_quantile(tail: float, df: np.ndarray) -> np.ndarray:
     """Return the values that Student's t exceeds with probability `tail`."""
-    distinct, where = np.unique(df, return_inverse=True)
-    values = np.where(np.isinf(distinct), special.ndtri(tail), special.stdtrit(distinct, tail))
-    return -values[where] if 0 < tail < 1 else np.full(len(df), -special.ndtri(tail))
+    normal = special.ndtri(tail)
+    if not 0 < tail < 1:
+        return np.full(len(df), -normal)
+    return per_distinct(lambda v: -np.where(np.isinf(v), normal, special.stdtrit(v, tail)), df)
+
+
+def hall(t: np.ndarray, shift: Any, bend: Any) -> np.ndarray:
+    """Remove the skewness that skewed noise gives t statistics (Hall, 1992)."""
+    return t * (1 + bend * t * (1 + bend * t / 3)) + shift
 
 
 @dataclass(frozen=True)
 class Statistics:
     """Student statistics, or normal ones where `df` is infinite.
 
-    `shift` and `bend` are the coefficients of Hall's (1992) transformation, which removes the
-    skewness that skewed noise gives a t statistic. `null` is the effect under the hypothesis.
+    `shift` and `bend` are the coefficients of `hall`. `null` is the effect under the hypothesis.
     """
 
     effect: np.ndarray
@@ -35,11 +54,35 @@ class Statistics:
     shift: float = 0.0
     bend: float = 0.0
 
+    df_num = 1
+
+    def take(self, which: np.ndarray) -> Statistics:
+        """Keep the features at the positions `which`."""
+        return replace(self, effect=self.effect[which], se=self.se[which], df=self.df[which])
+
     @property
+    def estimable(self) -> np.ndarray:
+        """Which features have the values to estimate the effect."""
+        return np.isfinite(self.se)
+
+    @cached_property
     def values(self) -> np.ndarray:
         """The statistics."""
-        t = (self.effect - self.null) / self.se
-        return t * (1 + self.bend * t * (1 + self.bend * t / 3)) + self.shift
+        return hall((self.effect - self.null) / self.se, self.shift, self.bend)
+
+    @property
+    def t(self) -> np.ndarray:
+        """The statistics, under the name that they share with joint ones."""
+        return self.values
+
+    @property
+    def f(self) -> np.ndarray:
+        """Their squares."""
+        return self.values**2
+
+    def sizes(self) -> np.ndarray:
+        """Return the statistics' sizes, over the median that null ones have."""
+        return np.abs(self.values) / upper_quantile(0.25, self.df)
 
     def pvalues(self, alternative: str) -> np.ndarray:
         """Return the p-values."""
@@ -69,18 +112,20 @@ class NullLaw:
         A `step` above 1 estimates the sums from an even sample of the centres.
         """
         some = np.argsort(self.centre)[step // 2 :: step] if step > 1 else slice(None)
-        centre, own_df = self.centre[some], self.df[some]
         scale = np.maximum(self.scale[some], 1e-100)  # a scale of zero gives a chance of 0 or 1
-        means = np.zeros(len(tails))
-        for i, tail in enumerate(tails):
-            critical = upper_quantile(tail, df[some])
-            for side in ALTERNATIVES[alternative]:
-                means[i] += special.stdtr(own_df, (side * centre - critical) / scale).mean()
-        return len(df) * means
+        law = replace(self, centre=self.centre[some], scale=scale, df=self.df[some])
+        return len(df) * np.array([law._chances(t, df[some], alternative).mean() for t in tails])
+
+    def _chances(self, tail: float, df: np.ndarray, alternative: str) -> np.ndarray:
+        critical = upper_quantile(tail, df)
+        limits = [
+            (side * self.centre - critical) / self.scale for side in ALTERNATIVES[alternative]
+        ]
+        return special.stdtr(self.df, limits).sum(axis=0)
 
 
 @dataclass(frozen=True)
-class Adjustment:
+class Adjustment(Generic[Tests]):
     """All that a fit finds about the features that could be tested.
 
     Attributes
@@ -89,11 +134,15 @@ class Adjustment:
         Their positions among the user's features.
     corrections : dict
         The sizes of the corrections for an estimated covariance, by name.
+    n_removed : int, optional
+        How many leading factors the `adjusted` tests are free of, if safeguards chose that.
+    n_unadjusted : int
+        How many statistics the safeguards left as they were.
     """
 
     tested: np.ndarray
-    raw: Statistics
-    adjusted: Statistics
+    raw: Tests
+    adjusted: Tests
     null_law: NullLaw
     loadings: np.ndarray
     uniqueness: np.ndarray
@@ -101,16 +150,5 @@ class Adjustment:
     realized: np.ndarray
     record: FitRecord
     corrections: dict[str, float] = field(default_factory=dict)
-
-
-def efron_false_discoveries(
-    pvalues: np.ndarray, thresholds: np.ndarray, alternative: str
-) -> np.ndarray:
-    """Return Efron's (2007) estimates, which read the dependence from the histogram's centre."""
-    sides = len(ALTERNATIVES[alternative])
-    tails = pvalues / 2 if sides == 2 else np.minimum(pvalues, 1 - pvalues)
-    central = np.mean(tails > special.ndtr(-1))
-    critical = -special.ndtri(np.clip(thresholds / sides, 1e-300, 1 - 1e-16))
-    # The normal density's constant cancels between the two places where it is needed.
-    dispersion = (2 * special.ndtr(1) - 1 - central) * critical * np.exp((1 - critical**2) / 2) / 2
-    return np.maximum(len(pvalues) * (thresholds + sides * dispersion), 0)
+    n_removed: int | None = None
+    n_unadjusted: int = 0

@@ -38,14 +38,15 @@ def _differ(noise: np.ndarray, chance: float, ratio: float) -> bool:
     return bool(np.log(noise.max() / noise.min()) > max(chance, np.log(ratio)))
 
 
-def needs_weights(found: Decomposition, groups: np.ndarray, contrast: np.ndarray) -> bool:
+def needs_weights(found: Decomposition, groups: np.ndarray, contrasts: np.ndarray) -> bool:
     """Tell whether the groups' noise differs widely, or enough to bias a contrast's variance."""
     if groups.max() >= _MOST_GROUPS:
         return False
     noise, chance = group_noise(found, groups)
-    rows = found.regression.basis @ found.regression.direction(contrast)
-    own, pooled = (np.average(noise[groups], weights=w) for w in (rows**2, found.residual_share))
-    biased = abs(np.log(own / pooled)) > np.log(_TOLERANCE)
+    rows = found.regression.basis @ np.linalg.qr(found.regression.direction(contrasts))[0]
+    own = np.linalg.eigvalsh((rows.T * noise[groups]) @ rows)
+    pooled = np.average(noise[groups], weights=found.residual_share)
+    biased = np.abs(np.log(own / pooled)).max() > np.log(_TOLERANCE)
     return _differ(noise, chance, _TOLERANCE if biased else _UNEQUAL)
 
 

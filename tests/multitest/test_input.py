@@ -153,10 +153,11 @@ def test_contrast_confounded_with_a_batch():
     [
         ({"contrast": None}, "Say what to test"),
         ({"contrast": "grup"}, "Did you mean 'group'"),
-        ({"contrast": "batch"}, r"\('batch', 'b', 'a'\)"),
+        ({"contrast": "batch", "alternative": "less"}, "no side"),
+        ({"contrast": "batch", "method": "sample"}, "no F test"),
         ({"contrast": ("batch", "a", "z")}, "no level 'z'"),
         ({"contrast": ("age", 1, 2)}, "not among the formula's factors"),
-        ({"contrast": "age, Intercept"}, "one at a time"),
+        ({"contrast": "age = 0, age = 1"}, "contradict"),
         ({"contrast": [0, 1]}, "cannot be read"),
         ({"n_factors": 24}, "from 0 to 23"),
         ({"n_factors": 2.5}, "whole number"),

@@ -51,7 +51,7 @@ def test_factor_fits_solve_their_own_problems():
 
 @pytest.mark.parametrize(("alternative", "sign"), [("greater", 1), ("less", -1)])
 def test_one_sided(alternative, sign):
-    result = hd.PFA(Z, COV).fit(alternative=alternative)
+    result = hd.PFA(Z, COV).fit(3, alternative=alternative)
     eta, root = sign * result.loadings @ result.realized_factors, np.sqrt(result.uniqueness)
     assert_allclose(result.pvalues, stats.norm.sf((sign * Z / SD - eta) / root))
     row = result.fdp(critical=1.5).iloc[0]
