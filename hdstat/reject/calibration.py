@@ -32,7 +32,9 @@ def census(book: Book) -> np.ndarray:
 
 def _draw_counts(task: tuple[np.random.SeedSequence, int], table: np.ndarray) -> np.ndarray:
     seed, size = task
-    counts = np.random.default_rng(seed).multinomial(BUCKETS, np.full(BUCKETS, 1 / BUCKETS), size)
+    drawn = np.random.default_rng(seed).integers(BUCKETS, size=(size, BUCKETS))
+    drawn += BUCKETS * np.arange(size)[:, None]
+    counts = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
     return np.tensordot(counts.astype(float), table, 1)
 
 

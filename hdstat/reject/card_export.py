@@ -10,14 +10,15 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hdstat.core.columns import Factor, as_numbers, read_factor
 from hdstat.core.design import Design
 from hdstat.core.encoding import TermEncoder
 from hdstat.core.errors import InputError
-from hdstat.core.transforms import FACTOR_MAKERS
+from hdstat.core.transforms import FACTOR_MAKERS, VOCABULARY
 from hdstat.core.variables import Variable
-from hdstat.reject.expressions import evaluate
+from hdstat.reject.expressions import evaluate, total
 from hdstat.reject.scorer import term_groups
 from hdstat.reject.woe import WoeTerm
 
@@ -51,6 +52,26 @@ def _called(node: ast.AST) -> str:
     return ast.unparse(node.func).removeprefix("np.") if isinstance(node, ast.Call) else ""
 
 
+def _constant(node: ast.AST, constants: Mapping[str, Any]) -> Any:
+    """Evaluate a part of the user's formula that reads no column."""
+    try:
+        return eval(ast.unparse(node), {**VOCABULARY, **constants})
+    except NameError:
+        raise _UnsupportedError from None
+
+
+def _bin_number(x: Any, bins: Any, right: bool = True, *_: Any, **options: Any) -> Any:
+    """Count the edges of a ``pandas.cut`` that `x` has passed."""
+    if np.ndim(bins) != 1 or isinstance(bins, pd.IntervalIndex):
+        raise _UnsupportedError
+    passed: list[Any] = []
+    for edge in map(float, bins):
+        opens = not right or (options.get("include_lowest") and not passed)
+        if edge < math.inf:
+            passed.append(["less_equal" if opens else "less", edge, x] if edge > -math.inf else 1.0)
+    return total(passed)
+
+
 def _translate(node: ast.AST, columns: Mapping[str, str], constants: Mapping[str, Any]) -> Any:
     def inner(child: ast.AST) -> Any:
         return _translate(child, columns, constants)
@@ -74,6 +95,9 @@ def _translate(node: ast.AST, columns: Mapping[str, str], constants: Mapping[str
             return [_COMPARE[type(op)], inner(left), inner(right)]
         case ast.Compare(left, [op], [right]) if type(op) in _MIRRORED:
             return [_MIRRORED[type(op)], inner(right), inner(left)]
+        case ast.Call(_, [x, *args], keywords) if _called(node) in ("pd.cut", "pandas.cut"):
+            options = {item.arg: _constant(item.value, constants) for item in keywords}
+            return _bin_number(inner(x), *(_constant(a, constants) for a in args), **options)
         case ast.Call(_, args, []) if (_called(node), len(args)) in _CALLS:
             if _called(node) not in constants:  # else it is the caller's own function
                 return _CALLS[_called(node), len(args)](*map(inner, args))
@@ -103,8 +127,8 @@ class _Exporter:
         except _UnsupportedError:
             raise InputError(
                 f"The term {name!r} cannot be exported. A scorecard holds arithmetic, comparisons, "
-                "common functions, scale(), poly(), factors and woe() from a formula string. "
-                "Compute this term as a column beforehand."
+                "common functions, scale(), poly(), pd.cut(), factors and woe() from a formula "
+                "string. Compute this term beforehand, as a column of numbers or text."
             ) from None
 
     def _expression(self, variable: Variable, wrappers: Sequence[str]) -> tuple[Any, np.ndarray]:

@@ -6,7 +6,7 @@ An expression is a number, ``["column", name]``, or a list of an operation and i
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,6 +77,33 @@ def columns_of(expression: Any) -> Iterator[str]:
         else:
             for operand in expression[1:]:
                 yield from columns_of(operand)
+
+
+def total(items: Sequence[Any]) -> Any:
+    """Add up expressions in a balanced tree, since the format limits nesting."""
+    half = len(items) // 2
+    return ["add", total(items[:half]), total(items[half:])] if half else items[0]
+
+
+def bin_label(expression: Any, count: Any) -> Any:
+    """Name the interval in which a sum of tests ``edge < x`` is `count`, if it is such a sum."""
+    pending, edges = [expression], []
+    while pending:
+        match pending.pop():
+            case ["add", a, b]:
+                pending += [b, a]
+            case ["less" | "less_equal" as test, float() as edge, x]:
+                edges.append((edge, test == "less", x))
+            case 1.0 if not edges:
+                edges.append((-math.inf, True, None))
+            case _:
+                return count
+    same = all(x in (None, edges[-1][2]) for *_, x in edges)
+    if not (len(edges) > 1 and same and count in range(len(edges) + 1)):
+        return count
+    ends = [(-math.inf, True, None), *edges, (math.inf, False, None)]
+    (low, after, _), (high, upto, _) = ends[int(count) : int(count) + 2]
+    return f"{'(' if after else '['}{low:.15g}, {high:.15g}{']' if upto else ')'}"
 
 
 def sql_number(value: float) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hdstat.core.checks import check_choice
+from hdstat.core.checks import check_choice, independent_columns, triangle
 from hdstat.core.errors import InputError
 from hdstat.core.hypotheses import t_quantile
 from hdstat.core.results import FitRecord, LikelihoodCriteria, WaldResults, aliased_note
@@ -288,6 +288,8 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
                     "hd.compare takes Heckman fits by ML to the same rows and outcome."
                 )
         table = pd.concat([r.glance()[["n_params", "llf", "aic", "bic", "rho"]] for r in results])
+        tests = [(np.nan,) * 3, *map(_likelihood_ratio, results, results[1:])]
+        table[["lr", "df", "pvalue"]] = np.array(tests)
         return table.set_axis(pd.Index(names, name="model"))
 
     def plot_selection(self, ax: Axes | None = None) -> Axes:
@@ -301,6 +303,20 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
         from hdstat.reject import plots
 
         return plots.heckman_diagnostics(self)
+
+
+def _likelihood_ratio(*pair: HeckmanResults) -> tuple[float, float, float]:
+    """Test the smaller fit against the larger, if both its equations are nested in the larger's."""
+    small, large = sorted(pair, key=lambda result: result.n_params)
+    inner, outer = small.model._data, large.model._data
+    nested = all(
+        independent_columns(triangle(np.hstack(both))).sum() == both[0].shape[1]
+        for both in ((outer.X, inner.X), (outer.columns, inner.columns))
+    )
+    df, ratio = large.n_params - small.n_params, 2 * (large.llf - small.llf)
+    if not (nested and df and ratio > -1e-6):
+        return (np.nan,) * 3
+    return max(ratio, 0), df, special.chdtrc(df, max(ratio, 0))
 
 
 def _padded(beta: np.ndarray, kept: np.ndarray) -> np.ndarray:

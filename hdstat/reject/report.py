@@ -12,9 +12,14 @@ from hdstat.reject.evaluation import INCUMBENT_CAUTION
 from hdstat.reject.leaks import leak_note
 
 if TYPE_CHECKING:
+    from hdstat.reject.ledger_model import RejectModel
     from hdstat.reject.results import RejectResults
 
-CLUSTERED = "Standard errors are clustered by account."
+
+def sandwich_note(model: RejectModel) -> str:
+    """Say what kind of standard errors a stage has."""
+    kind = "clustered by account" if "account" in model.ledger._roles.columns else "robust"
+    return f"Standard errors are {kind}" + ", and take woe() as known" * bool(model._woe) + "."
 
 
 def facts(result: RejectResults) -> dict[str, Any]:
@@ -46,6 +51,7 @@ def tables(result: RejectResults, alpha: float) -> list[SummaryTable]:
     """Return the profit, the segments, and each stage's fit and coefficients."""
     stages = result.stages
     titles = [f"Stage {i + 1}" for i in range(len(stages))] if hasattr(result, "p1") else ["Model"]
+    heads = [f"{title} coefficients" for title in titles] if stages[1:] else ["Coefficients"]
     criteria = pd.DataFrame(
         [[s.nobs, round(s._stage.events), s.llf, s.aic, s.bic] for s in stages],
         titles,
@@ -55,21 +61,38 @@ def tables(result: RejectResults, alpha: float) -> list[SummaryTable]:
         result.evaluation._table(),
         result.model.ledger._segment_summary(),
         SummaryTable("Logistic fits", criteria, dict.fromkeys(criteria.columns[2:], ".2f")),
-        *(
-            stage._coefficient_table(f"{title} coefficients", alpha)
-            for title, stage in zip(titles, stages, strict=True)
-        ),
+        *(stage._coefficient_table(head, alpha) for head, stage in zip(heads, stages, strict=True)),
     ]
 
 
 def _errors(result: RejectResults) -> str:
+    text = sandwich_note(result.model)
     if result._fit.policy.rule.margin is not None:
-        return f"{CLUSTERED} They allow for the imputed labels, but take the good share as known."
+        return f"{text} They allow for the imputed labels, but take the good share as known."
     tuned = getattr(result, "_tuned", None)
     ignored = ["the tuning"] * bool(tuned) + ["the estimated band"] * len(result.stages[1:])
     ignored += ["the preliminary model"] * len(result._fit.steps)
-    text = CLUSTERED + f" They ignore {' and '.join(ignored)}." * bool(ignored)
+    text += f" They ignore {' and '.join(ignored)}." * bool(ignored)
     return f"{text} Scores rank rows; they are not the log-odds of fraud."
+
+
+def _rate_notes(result: RejectResults) -> list[str]:
+    """Say when an imposed rate was missed, or has the model reject what it expects to earn on."""
+    model, rule, found = result.model, result._fit.policy.rule, []
+    if rule.margin is not None and not model._rate_given:
+        return []
+    asked, got = model.reject_rate, result.evaluation.reject_rate
+    if abs(got - asked) > 0.1 * asked + 2 / model._rows:
+        found.append(
+            f"The reject rate is {got:.1%} and not {asked:.1%}, since rows that tie at the cut-off "
+            "share one decision, and screened rows are accepted."
+        )
+    if rule.margin is not None and rule.reject_at < 0:
+        found.append(
+            "Fewer rows are expected to lose money than reject_rate asks for, so small safe "
+            "amounts make up the rest. Without reject_rate, they are accepted."
+        )
+    return found
 
 
 def notes(result: RejectResults) -> list[str]:
@@ -82,6 +105,7 @@ def notes(result: RejectResults) -> list[str]:
         found.append("With p1 = 1 there is no second stage.")
     return [
         *found,
+        *_rate_notes(result),
         model.ledger._segment_note(),
         model.calibration._note(),
         f"NPV is in sample; model.leaderboard() holds accounts out. {INCUMBENT_CAUTION}",

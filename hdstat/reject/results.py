@@ -70,7 +70,8 @@ class StageResults(WaldResults, LikelihoodCriteria):
     def summary(self, alpha: float = 0.05) -> Summary:
         """Summarise this stage alone."""
         tables = [self._coefficient_table("Coefficients", alpha)]
-        return self._summary("Logistic stage", self._likelihood_facts(), tables, [report.CLUSTERED])
+        notes = [report.sandwich_note(self.model)]
+        return self._summary("Logistic stage", self._likelihood_facts(), tables, notes)
 
 
 class RejectResults(StageResults):

@@ -18,7 +18,7 @@ from hdstat.core.errors import InputError, listing
 from hdstat.core.table import Table
 from hdstat.core.transforms import unseen_levels
 from hdstat.reject import card_format, card_sql
-from hdstat.reject.expressions import columns_of, evaluate
+from hdstat.reject.expressions import bin_label, columns_of, evaluate
 from hdstat.reject.rule import Rule
 from hdstat.reject.scorer import MOST_REASONS, OneRow, Scorer, Terms
 from hdstat.reject.woe import level_codes
@@ -47,7 +47,7 @@ class Scorecard(Scorer):
     >>> data = hd.datasets.simulate_ledger(5000, 4, "credit", control_share=0)
     >>> ledger = hd.Ledger(data, outcome="fraud", rejected="rejected", amount="amount")
     >>> fit = hd.ExpectedLossReject.from_formula("fraud ~ x1 + x2", ledger, margin=0.3).fit()
-    >>> card = hd.reject.Scorecard.from_json(fit.scorecard().to_json())
+    >>> card = hd.Scorecard.from_json(fit.scorecard().to_json())
     >>> card.decide(data).equals(fit.decide(data))
     True
     """
@@ -149,7 +149,7 @@ class Scorecard(Scorer):
         for term in self._document["terms"]:
             for k, part in enumerate(term["parts"]):
                 factors = [self._factors[i] for i in part["factors"]]
-                sides = [[*f["levels"], *["(missing)", "(unseen)"] * f["open"]] for f in factors]
+                sides = list(map(_cell_labels, factors))
                 unit = "per unit" + f" of part {k + 1}" * (len(term["parts"]) > 1)
                 cells = pd.MultiIndex.from_product([*sides, [unit if part["numbers"] else ""]])
                 for cell, weight in zip(cells, part["weights"][0], strict=True):
@@ -180,6 +180,12 @@ class Scorecard(Scorer):
         if factor["open"]:
             return codes
         if (unseen := live & (codes > len(where))).any():
+            if "column" not in factor:
+                example = [float(columns[n][unseen][0]) for n in columns_of(factor["expression"])]
+                raise InputError(
+                    f"{name!r} holds {listing(list(dict.fromkeys(example)))}, which is in none of "
+                    "the bins or levels that the model knows. Recode or drop those rows."
+                )
             raise InputError(
                 f"{name!r} holds {unseen_levels(labels, np.where(unseen, -1, 0))}, but the model "
                 f"knows only the levels {listing(factor['levels'])}. Recode or drop those rows."
@@ -219,6 +225,11 @@ class Scorecard(Scorer):
 
     def __repr__(self) -> str:
         return f"<Scorecard: {self._document['description']:.100}; {len(self._terms.names)} terms>"
+
+
+def _cell_labels(factor: dict[str, Any]) -> list[Any]:
+    labels = [bin_label(factor.get("expression"), level) for level in factor["levels"]]
+    return labels + ["(missing)", "(unseen)"] * factor["open"]
 
 
 def write(terms: Terms, description: str, scores: dict[str, Any]) -> Scorecard:
