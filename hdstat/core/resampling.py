@@ -44,23 +44,30 @@ def _run(function: Callable[[Any], T], task: Any) -> T:
 
 
 def run_tasks(
-    function: Callable[[Any], T], tasks: Sequence[Any], *, n_jobs: int = 1, label: str = "Fitting"
+    function: Callable[[Any], T],
+    tasks: Sequence[Any],
+    *,
+    n_jobs: int = 1,
+    label: str = "Fitting",
+    threads: bool = False,
 ) -> list[T]:
     """Return ``[function(task) for task in tasks]``, with progress, on `n_jobs` workers.
 
     Every task runs on one BLAS thread. That keeps workers from competing, and keeps rounding,
     and so the answer, the same for any `n_jobs`. Under ``joblib.parallel_config`` the tasks go
-    to that backend.
+    to that backend. Work that is nearly all in kernels or BLAS should ask for `threads`, which
+    start at once and share the data.
     """
     if check_count("n_jobs", n_jobs, -1024) == 0:
         raise InputError("n_jobs must not be 0. Use 1 for no workers, or -1 for one on each core.")
-    if n_jobs == 1:
-        with single_threaded():
+    with single_threaded():  # held throughout, or one thread would lift another's limit
+        if n_jobs == 1:
             return list(progress(map(function, tasks), label, len(tasks)))
-    from joblib import Parallel, delayed
+        from joblib import Parallel, delayed
 
-    jobs = Parallel(n_jobs, return_as="generator")(delayed(_run)(function, task) for task in tasks)
-    return list(progress(jobs, label, len(tasks)))
+        pool = Parallel(n_jobs, return_as="generator", prefer="threads" if threads else None)
+        done = pool(delayed(_run)(function, task) for task in tasks)
+        return list(progress(done, label, len(tasks)))
 
 
 def content_order(y: np.ndarray, X: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -177,16 +178,20 @@ class Table:
         return factor
 
     @cached_property
-    def _numeric(self) -> list[bool]:
-        if self.polars:
-            return [dtype.is_numeric() for dtype in self.data.dtypes]
-        return [dtype.kind in "fiu" for dtype in self.data.dtypes.tolist()]
+    def _not_numeric(self) -> set[str]:
+        dtypes = self.data.dtypes if self.polars else self.data.dtypes.tolist()
+        kinds = {d for d in set(dtypes) if not (d.is_numeric() if self.polars else d.kind in "fiu")}
+        pairs = zip(self.names, dtypes, strict=True)
+        return {name for name, dtype in pairs if dtype in kinds} if kinds else set()
 
     def numeric(self, names: Sequence[str]) -> list[str]:
         """Return those of `names` that hold numbers."""
-        if len(names) > _MANY_COLUMNS:
-            return [name for name in names if self._numeric[self.position(name)]]
-        return [name for name in names if is_numeric(self.column(name))]
+        if len(names) <= _MANY_COLUMNS:
+            return [name for name in names if is_numeric(self.column(name))]
+        if self._repeated or not all(map(self._where.__contains__, names)):
+            for name in names:
+                self.position(name)  # refuses the first that is absent or repeated
+        return list(filterfalse(self._not_numeric.__contains__, names))
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:
         """Return columns as one float matrix, with NaN where missing. It may be a view."""
@@ -195,9 +200,10 @@ class Table:
         if len(names) > _MANY_COLUMNS and len(self.numeric(names)) == len(names):
             if self.polars:
                 return self.data[list(names)].to_numpy().astype(float, copy=False)
-            whole = tuple(names) == self.names
-            part = self.data if whole else self.data.iloc[:, [self._where[n] for n in names]]
-            return part.to_numpy(dtype=float, na_value=np.nan)
+            where = list(map(self._where.__getitem__, names))
+            first, adjacent = where[0], where == list(range(where[0], where[0] + len(where)))
+            columns = slice(first, first + len(where)) if adjacent else where
+            return self.data.iloc[:, columns].to_numpy(dtype=float, na_value=np.nan)
         matrix = np.empty((len(self), len(names)), order="F")
         for j, name in enumerate(names):
             matrix[:, j] = as_numbers(self.column(name), name)

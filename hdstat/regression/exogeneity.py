@@ -119,6 +119,7 @@ def residual_evidence(
         list(zip(spawn_seeds(seed, len(counts)), counts, strict=True)),
         n_jobs=n_jobs,
         label="Sign flips",
+        threads=True,
     )
     null, null_counts = map(np.vstack, zip(*draws, strict=True))
     observed = _statistics(unit * np.sort(correlations), power)

@@ -249,7 +249,7 @@ class PenalizedGLM(SparseModel):
             A label for each row of the data, in place of random folds. Use it to keep a
             subject's rows together.
         seed, n_jobs : int
-            The seed of the folds, and the number of processes that fit them.
+            The seed of the folds, and the number of workers that fit them.
         tol, max_iter
             As in `fit_path`.
 

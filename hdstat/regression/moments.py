@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
+from scipy.linalg import blas
 
 from hdstat.core.checks import independent_columns, triangle
 from hdstat.core.errors import InputError
@@ -41,21 +42,29 @@ def second_instruments(X: np.ndarray, function: Function) -> np.ndarray:
     return H
 
 
+def orthonormal(columns: np.ndarray, r: np.ndarray) -> np.ndarray:
+    """Return the Q of independent columns whose `triangle` is `r`."""
+    return blas.dtrsm(1.0, r, columns, side=1) if r.size else columns
+
+
 def basis(columns: np.ndarray) -> np.ndarray:
     """Return an orthonormal basis of the span of `columns`."""
-    return np.linalg.qr(columns[:, independent_columns(triangle(columns))])[0]
+    r = triangle(columns)
+    keep = independent_columns(r)
+    Q = orthonormal(columns[:, keep], triangle(r[:, keep]))
+    return orthonormal(Q, triangle(Q))  # the second pass removes the first's rounding
 
 
-def moment_products(Q: np.ndarray, y: np.ndarray, Z: np.ndarray, H: np.ndarray) -> np.ndarray:
-    """Multiply the residuals of y and of h(z), both regressed on `Q` and z, for each z in `Z`.
+def moment_products(e: np.ndarray, Z: np.ndarray, U: np.ndarray) -> np.ndarray:
+    """Multiply the residuals of `e` and of u, both regressed on z, for each row z and u.
 
-    A column that has no second moment to check comes back as zeros.
+    `U` is overwritten. A row that has no second moment to check comes back as zeros.
     """
-    e, Z, U = (values - Q @ (Q.T @ values) for values in (y, Z, H))
-    Z = Z / np.linalg.norm(Z, axis=0)
-    U -= Z * np.einsum("ij,ij->j", Z, U)
-    U[:, np.einsum("ij,ij->j", U, U) < NEGLIGIBLE * len(y)] = 0
-    return (e[:, None] - Z * (e @ Z)) * U
+    for z, u in zip(Z, U, strict=True):
+        length = z @ z
+        u -= z * (z @ u / length)
+        u *= (e - z * (z @ e / length)) * (u @ u >= NEGLIGIBLE * len(e))
+    return U
 
 
 def pooled_pvalue(products: np.ndarray) -> float:
@@ -63,9 +72,12 @@ def pooled_pvalue(products: np.ndarray) -> float:
 
     The null law is a chi-squared one with the sum's first three cumulants.
     """
-    total = (products.sum(axis=0) ** 2 / np.einsum("ij,ij->j", products, products)).sum()
-    scaled = standardize(products)[0]
-    corr = scaled.T @ scaled / len(scaled)
+    sums, squares = products.sum(axis=0), products.T @ products
+    total = (sums**2 / squares.diagonal()).sum()
+    cov = squares - np.outer(sums, sums / len(products))
+    sd = np.sqrt(np.maximum(cov.diagonal(), 1e-300))
+    corr = cov / sd / sd[:, None]
+    np.fill_diagonal(corr, 1.0)
     second, third = (corr * corr).sum(), (corr @ corr * corr).sum()
     df = second**3 / third**2
     return float(special.chdtrc(df, max(df + (total - len(corr)) * second / third, 0)))

@@ -57,8 +57,8 @@ def is_perfect(residual: np.ndarray, y: np.ndarray) -> bool:
 
 def _solver(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the pseudo-inverse of independent columns, and the rows' leverages."""
-    Q, R = np.linalg.qr(Z)
-    return np.linalg.solve(R, Q.T), np.einsum("ij,ij->i", Q, Q)
+    Q, R = linalg.qr(Z, mode="economic", check_finite=False)
+    return np.linalg.inv(R) @ Q.T, np.einsum("ij,ij->i", Q, Q)
 
 
 def least_squares(Z: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Estimate:

@@ -7,12 +7,14 @@ because an endogenous column gains far more in fit than it loses in any test sta
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from hdstat.core.checks import triangle
 from hdstat.core.progress import progress
 from hdstat.regression.moments import (
     NEGLIGIBLE,
@@ -57,29 +59,32 @@ def size_limit(n: int, n_forced: int) -> int:
 
 
 class _Fit:
-    """Least squares on a support, with what adding, dropping or swapping a column would do."""
+    """Least squares on a support, with what adding, dropping or swapping a column would do.
+
+    `Z` and `y` are any rows with the cross-products of the data's `n`.
+    """
 
     def __init__(
-        self, Z: np.ndarray, y: np.ndarray, support: list[int], known: _Fit | None
+        self, Z: np.ndarray, y: np.ndarray, n: int, support: list[int], known: _Fit | None
     ) -> None:
-        self.Z, self.y, self.support, self.n = Z, y, support, len(y)
-        self.Q, self.R = np.linalg.qr(Z[:, support])
+        self.Z, self.y, self.support, self.n = Z, y, support, n
+        Q, R = np.linalg.qr(Z[:, support])
         # Each member's products with all columns are computed once, while it stays.
         rows = known.rows if known else {}
         self.rows: dict[int, np.ndarray] = {
             j: rows[j] if j in rows else Z[:, j] @ Z for j in support
         }
-        self.residual = y - self.Q @ (self.Q.T @ y)
+        residual = y - Q @ (Q.T @ y)
         self.floor = PERFECT * self.n
-        self.rss = max(float(self.residual @ self.residual), self.floor)
-        self.inverse = np.linalg.inv(self.R)
+        self.rss = max(float(residual @ residual), self.floor)
+        self.inverse = np.linalg.inv(R)
         cross = np.array(list(self.rows.values())).reshape(len(support), Z.shape[1])
         self.loadings = self.inverse.T @ cross
         self.left = self.n - np.einsum("ij,ij->j", self.loadings, self.loadings)
-        self.pull = self.residual @ Z
+        self.pull = residual @ Z
         # Row i of `own` is, in Q's coordinates, the direction that only member i provides.
         self.own = self.inverse / np.linalg.norm(self.inverse, axis=1, keepdims=True)
-        self.share = self.own @ (self.Q.T @ y)
+        self.share = self.own @ (Q.T @ y)
         self.worth = self.n * np.log1p(self.share**2 / self.rss) * (self.share**2 > self.floor)
 
     def _saving(self, pull: np.ndarray, left: np.ndarray) -> np.ndarray:
@@ -114,11 +119,16 @@ class _Search:
         self.price, self.limit = entry_price(n, p - n_forced), n_forced + size_limit(n, n_forced)
         self.allowed = np.ones(p, dtype=bool)
         self.vetoes: dict[int, Veto] = {}
-        self.fit = _Fit(Z, y, list(range(n_forced)), None)
+        self._second: dict[int, np.ndarray] = {}
+        self._taken: tuple[_Fit | None, np.ndarray] = None, Z  # the latest support's columns
+        if n > 3 * p:  # Only the checks need the rows themselves.
+            short = triangle(np.vstack([Z.T, y]).T)
+            Z, y = short[:, :-1], short[:, -1]
+        self.fit = _Fit(Z, y, n, list(range(n_forced)), None)
 
     def _refit(self, fit: _Fit, drop: int | None = None, add: int | None = None) -> _Fit:
         support = [j for i, j in enumerate(fit.support) if i != drop]
-        return _Fit(self.Z, self.y, support if add is None else [*support, add], fit)
+        return _Fit(fit.Z, fit.y, fit.n, support if add is None else [*support, add], fit)
 
     def _members(self) -> list[int]:
         """Return the places of the members that may go, from the most valuable down."""
@@ -160,12 +170,31 @@ class _Search:
         self.fit = found or self.fit
         return found is not None
 
+    def _instruments(self, columns: Sequence[int]) -> list[np.ndarray]:
+        """Return the second instruments of some columns. Each is computed once."""
+        if new := [j for j in columns if j not in self._second]:
+            found = second_instruments(self.Z[:, new], self.function)
+            self._second.update(zip(new, found.T, strict=True))
+        return [self._second[j] for j in columns]
+
+    def _residuals(self, rows: list[np.ndarray], without: int | None = None) -> np.ndarray:
+        """Regress y, then some `rows`, on the support, or on all of it but one member."""
+        fit, V = self.fit, np.array([self.y, *rows])
+        if self._taken[0] is not fit:
+            self._taken = fit, self.Z.T[fit.support]
+        members = self._taken[1]
+        along = V @ members.T @ fit.inverse
+        if without is not None:
+            along -= np.outer(along @ fit.own[without], fit.own[without])
+        V -= along @ fit.inverse.T @ members
+        return V
+
     def _products(self, i: int, columns: np.ndarray) -> np.ndarray:
         """Return the moment products of `columns`, each put in the place of member i."""
-        others = np.linalg.qr(np.delete(self.fit.R, i, axis=1))[0]
-        Z = self.Z[:, columns]
-        H = second_instruments(Z, self.function)
-        return moment_products(self.fit.Q @ others, self.y, Z, H)
+        V = self._residuals(
+            [*(self.Z[:, j] for j in columns), *self._instruments(columns.tolist())], i
+        )
+        return moment_products(V[0], *np.split(V[1:], 2)).T
 
     def _ban(self, i: int, check: str, pvalue: float, siblings: np.ndarray) -> None:
         member = self.fit.support[i]
@@ -208,11 +237,10 @@ class _Search:
         fit, members = self.fit, self._members()
         if not members or fit.rss <= fit.floor:
             return False
-        H = second_instruments(self.Z[:, [fit.support[i] for i in members]], self.function)
-        U = H - fit.Q @ (fit.Q.T @ H)
-        for i, u in zip(members, U.T, strict=True):
+        residual, *U = self._residuals(self._instruments([fit.support[i] for i in members]))
+        for i, u in zip(members, U, strict=True):
             if u @ u >= NEGLIGIBLE * fit.n:
-                pvalue = pooled_pvalue((u * fit.residual)[:, None])
+                pvalue = pooled_pvalue((u * residual)[:, None])
                 if pvalue < SINGLE_LEVEL:
                     self._ban(i, "single", pvalue, np.empty(0, dtype=int))
                     return True

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.linalg import lapack
 
 from hdstat.core.resampling import run_tasks
 from hdstat.solvers.path import Path
@@ -79,6 +80,39 @@ def _score_fold(
     return weights[held_out] @ losses / weights[held_out].sum(), path.converged
 
 
+def _condensed(
+    X: np.ndarray, y: np.ndarray, weights: np.ndarray, folds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Replace each fold by a few rows with its weight, means and covariances.
+
+    Least squares and its held-out error depend on nothing else, so X is read once for all folds.
+    """
+    parts, totals = [], np.bincount(folds, weights)
+    for fold, total in enumerate(totals):
+        rows = np.flatnonzero(folds == fold)
+        block, share = np.empty((X.shape[1] + 1, len(rows))), weights[rows] / total
+        X.T.take(rows, axis=1, out=block[:-1], mode="clip")
+        block[-1] = y[rows]
+        origin = block[:, :1].copy()
+        block -= origin  # a column that is constant stays exactly so
+        mean = block @ share[:, None]
+        block -= mean
+        block *= np.sqrt(share)
+        root = _root(block @ block.T)
+        parts.append(origin + mean + math.sqrt(root.shape[1]) * np.hstack([root, -root]))
+    sizes, both = [part.shape[1] for part in parts], np.hstack(parts)
+    folds = np.repeat(np.arange(len(parts)), sizes)
+    return both[:-1].T, both[-1], (totals / sizes)[folds], folds
+
+
+def _root(covariance: np.ndarray) -> np.ndarray:
+    """Return L, of at least one column, with ``L @ L.T`` equal to a semidefinite matrix."""
+    sd = np.sqrt(covariance.diagonal())
+    unit = np.where(sd > 0, sd, 1.0)
+    factor, order, rank, _ = lapack.dpstrf(covariance / unit / unit[:, None], lower=1)
+    return np.tril(factor)[np.argsort(order), : max(rank, 1)] * sd[:, None]
+
+
 def cross_validate(
     solve: Callable[..., Path],
     X: np.ndarray,
@@ -89,9 +123,12 @@ def cross_validate(
     n_jobs: int,
 ) -> Curve:
     """Score ``solve(X, y, weights=)`` on each fold, as far as the shortest fold's path goes."""
-    tasks = [folds == fold for fold in range(folds.max() + 1)]
+    count = folds.max() + 1
+    if not binomial and len(y) > 4 * count * (X.shape[1] + 1):
+        X, y, weights, folds = _condensed(X, y, weights, folds)
+    tasks = [folds == fold for fold in range(count)]
     score = partial(_score_fold, solve, X, y, weights, binomial)
-    results = run_tasks(score, tasks, n_jobs=n_jobs, label="Cross-validating")
+    results = run_tasks(score, tasks, n_jobs=n_jobs, label="Cross-validating", threads=True)
     reach = min(len(errors) for errors, _ in results)
     errors, converged = (np.array([part[i][:reach] for part in results]) for i in range(2))
     shares = np.bincount(folds, weights) / weights.sum()

@@ -104,6 +104,16 @@ def test_units_and_order_do_not_matter(seed):
     assert set(fit(changed).selected) == set(fit(data).selected)
 
 
+def test_many_rows_are_searched_through_their_cross_products(monkeypatch):
+    data = hd.datasets.simulate_endogenous(n=400, p=40, n_endogenous=25)
+    short = hd.FGMM.from_formula("y ~ .", data).fit()
+    monkeypatch.setattr("hdstat.regression.search.triangle", lambda rows: rows)
+    whole = hd.FGMM.from_formula("y ~ .", data).fit()
+    assert short.selected == whole.selected == ["x1", "x2", "x3", "x4", "x5"]
+    assert len(short.vetoes) > 10
+    pd.testing.assert_frame_equal(short.vetoes, whole.vetoes)
+
+
 def test_pooled_check_has_its_level_for_correlated_moments():
     rng = np.random.default_rng(0)
     draws = rng.standard_normal((1000, 300, 6)) + rng.standard_normal((1000, 300, 1))

@@ -117,6 +117,30 @@ def test_folds_do_not_depend_on_workers_or_order_but_on_the_seed():
     assert abs(other.tuning["score"].iloc[50] - result.tuning["score"].iloc[50]) > 0.01
 
 
+@pytest.mark.parametrize("formula", ["y ~ . - w", "y ~ 0 + . - w"])
+@pytest.mark.parametrize("penalty", ["lasso", "elastic_net", "mcp"])
+def test_tall_cross_validation_is_that_of_refits_to_the_rows(formula, penalty):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.standard_normal((600, 5)) * [1, 1e4, 1e-4, 1, 1] + [0, 0, 1e-3, 9, 2])
+    data, folds = data.add_prefix("x"), np.arange(600) % 4
+    data["rare"] = np.where(np.arange(600) % 40 == 0, 0.7, 0.1)  # varies in one fold only
+    data["y"] = data["x0"] + 3 * data["rare"] + data["x4"] / 4 + rng.standard_normal(600)
+    data["w"] = rng.uniform(0.2, 3, 600)
+
+    def model(rows):
+        return hd.PenalizedGLM.from_formula(formula, rows, penalty, weights="w")
+
+    alphas, errors = [0.5, 0.1, 0.02], 0
+    for fold in range(4):
+        train, test = data[folds != fold], data[folds == fold]
+        if fold == 0:  # a constant would pass for an intercept
+            train = train.assign(rare=0.0)
+        predicted = model(train).fit_path(alphas, tol=1e-9).predict(test).to_numpy()
+        errors += test["w"].to_numpy() @ (test[["y"]].to_numpy() - predicted) ** 2
+    tuned = model(data).fit(alphas=alphas, folds=folds, tol=1e-9).tuning
+    assert_allclose(tuned["score"], errors / data["w"].sum(), rtol=1e-6)
+
+
 def test_given_folds_follow_their_labels_past_dropped_rows():
     data = linear().assign(x7=lambda d: d["x7"].mask(d.index == 3))
     folds = pd.Series(np.array(list("abcd"))[np.arange(120) % 4])
