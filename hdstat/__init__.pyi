@@ -30,6 +30,7 @@ from .reject import Calibration as Calibration
 from .reject import ExpectedLossReject as ExpectedLossReject
 from .reject import Heckman as Heckman
 from .reject import Ledger as Ledger
+from .reject import Scorecard as Scorecard
 from .reject import TwoStageReject as TwoStageReject
 
 __version__: str

@@ -117,3 +117,8 @@ def independent_columns(r: np.ndarray) -> np.ndarray:
         if keep[j]:
             basis[j] = column / length
     return keep
+
+
+def lies_within(small: np.ndarray, large: np.ndarray) -> bool:
+    """Tell whether the independent columns of `large` explain every column of `small`."""
+    return bool(independent_columns(triangle(np.hstack([large, small]))).sum() == large.shape[1])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,6 +11,7 @@ from types import ModuleType
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 import patsy
 from patsy.builtins import C
 
@@ -61,12 +61,9 @@ class Encoder(Protocol):
 
 def lone_columns(terms: Terms) -> list[str]:
     """List the columns that are terms by themselves and take part in no interaction."""
-    uses = Counter(label for term in terms.terms for label in term)
-    return [
-        term[0]
-        for term in terms.terms
-        if len(term) == 1 and uses[term[0]] == 1 and term[0] not in terms.expressions
-    ]
+    taken = {label for term in terms.terms if len(term) > 1 for label in term}
+    taken.update(terms.expressions)
+    return [term[0] for term in terms.terms if term[0] not in taken]
 
 
 class _Balanced(patsy.Treatment):
@@ -155,7 +152,7 @@ class TermEncoder:
     def _design_info(self, balanced: str | None) -> patsy.DesignInfo:
         # patsy needs only the levels, and the widths of the numeric variables.
         data = {
-            label: C([], _BALANCED[balanced] if balanced else v.contrast, v.levels)
+            label: C([], _BALANCED[balanced] if balanced else v.contrast, _named(v.levels))
             if v.levels
             else v.value[np.arange(1)]
             for label, v in self.variables.items()
@@ -245,6 +242,11 @@ class TermEncoder:
         if self.plain:
             sample.copy_numbers(self.plain, matrix, np.asarray(self._plain_at))
         return matrix
+
+
+def _named(levels: list[Any]) -> list[Any]:
+    """Give the bins of `pandas.cut` their short names; patsy would print their repr."""
+    return [str(level) if isinstance(level, pd.Interval) else level for level in levels]
 
 
 def _fill(out: np.ndarray, piece: patsy.SubtermInfo, values: Mapping[str, Column]) -> None:

@@ -302,7 +302,8 @@ def compare(*results: Results, names: Sequence[str] | None = None) -> pd.DataFra
     """Compare fits of one family to the same data.
 
     Mixed models get AIC, BIC and likelihood-ratio tests, each against the row above when it is
-    nested in this one. REML fits whose fixed effects differ are refitted by ML first.
+    nested in this one. REML fits whose fixed effects differ are refitted by ML first. `Heckman`
+    fits get the same, and reject models their net profit value.
     `PenalizedGLM` and `FGMM` fits get AIC, BIC and RIC per observation, under a row for no fit.
 
     Parameters

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hdstat.core.checks import independent_columns, triangle
+from hdstat.core.checks import lies_within, triangle
 from hdstat.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def compare_fits(results: Sequence[MixedResults], names: Sequence[str]) -> pd.Da
             results[large].n_params - results[small].n_params,
             2 * (results[large].llf - results[small].llf),
         )
-        if df and ratio > -1e-6 and _within(matrices[small], matrices[large]):
+        if df and ratio > -1e-6 and lies_within(matrices[small], matrices[large]):
             tests[i] = max(ratio, 0.0), df, special.chdtrc(df, max(ratio, 0.0))
     return table.assign(lr=tests[:, 0], df=tests[:, 1], pvalue=tests[:, 2])
 
@@ -67,11 +67,7 @@ def _aligned_exog(first: MixedResults, other: MixedResults, name: str) -> np.nda
     return other.model.exog[order]
 
 
-def _within(small: np.ndarray, large: np.ndarray) -> bool:
-    return bool(independent_columns(triangle(np.hstack([large, small]))).sum() == large.shape[1])
-
-
 def _same_columns(a: np.ndarray, b: np.ndarray) -> bool:
     """Tell whether two codings give one restricted likelihood: the same span and volume."""
     volumes = [np.log(np.abs(triangle(X).diagonal())).sum() for X in (a, b)]
-    return a.shape == b.shape and abs(volumes[0] - volumes[1]) < 1e-8 and _within(a, b)
+    return a.shape == b.shape and abs(volumes[0] - volumes[1]) < 1e-8 and lies_within(a, b)

@@ -219,6 +219,11 @@ def test_booleans_add_as_numbers():
     assert_allclose(built.X, np.c_[big + flag, -flag - big * (DATA["z"] > 2)])
 
 
+def test_bins_have_readable_names():
+    data = pd.DataFrame({"y": [1.0, 2, 4, 3], "age": pd.cut([20, 30, 22, 31], [18, 25, 35])})
+    assert formula_design("y ~ age", data, {}).names == ["Intercept", "age[T.(25, 35]]"]
+
+
 def test_reference_level_as_text():
     built = design("y ~ relevel(factor(k), ref='2')")
     assert [name[-4:] for name in built.names[1:]] == ["T.1]", "T.3]"]
