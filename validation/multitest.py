@@ -69,7 +69,7 @@ def stratified(seed, folder):
 
 
 def several_groups(seed, folder, sizes, sds=1, gaps=0.0, **design):
-    """Groups for an F test. A feature with an effect has it in one group, drawn at random."""
+    """Simulate groups. A feature with an effect has it in one group, drawn at random."""
     rng, level = np.random.default_rng([seed, 1]), np.repeat(np.arange(len(sizes)), sizes)
     values = hd.datasets.simulate_expression(len(level), share=0, seed=seed, **design).expression
     p, unit = values.shape[1], values.std().to_numpy() / np.sqrt(2)  # about the noise's SD

@@ -31,8 +31,10 @@ def expression(p, missing=0.0):
 
 def split(frame):
     """Return the design's columns and the features, from pandas or polars."""
-    part = getattr(frame, "iloc", frame)
-    return part[:, :2], part[:, 2:]
+    if isinstance(frame, pd.DataFrame):
+        return frame.iloc[:, :2], frame.iloc[:, 2:]
+    features = frame.clone()
+    return type(frame)([features.drop_in_place(name) for name in ("group", "age")]), features
 
 
 def responses(frame):

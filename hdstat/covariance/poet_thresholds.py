@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import eigsh
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from hdstat.core.checks import check_memory
 from hdstat.core.errors import InputError
@@ -157,7 +157,10 @@ def is_definite(upper: sparse.coo_array) -> bool:
         np.fill_diagonal(dense, 1 - _FLAT)
         return not linalg.lapack.dpotrf(dense.T, lower=True, overwrite_a=True, clean=False)[1]
     # Lanczos' tolerance is relative, so the spectrum is left shifted by -1, away from zero.
-    start = np.random.default_rng(0).standard_normal(linked)
-    part = part.tocsr()
-    lowest = eigsh(part + part.T, 1, which="SA", v0=start, tol=1e-4, return_eigenvectors=False)
+    half, start = part.tocsr(), np.random.default_rng(0).standard_normal(linked)
+    matrix = LinearOperator(half.shape, lambda v: half @ v + half.T @ v, dtype=float)
+    for tolerance in (2e-2, 1e-4):  # the first settles all but close calls
+        lowest, start = eigsh(matrix, 1, which="SA", v0=start.ravel(), tol=tolerance)
+        if not 0 < lowest[0] + 1 < 5 * tolerance:
+            break
     return bool(lowest[0] + 1 > 1e-4)

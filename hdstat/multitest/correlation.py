@@ -15,6 +15,7 @@ from hdstat.core.checks import check_memory
 from hdstat.covariance.poet_factors import orientation
 
 _LANCZOS_SHARE = 25  # above one eigenvalue in this many, a dense decomposition is faster
+_BLOCK, _POWER_STEPS, _TOWERING = 8, 12, 10
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,32 @@ class Correlation:
         entries = rest.data if sparse.issparse(rest) else rest.ravel(order="K")
         return float(np.sum((B.T @ B) ** 2) + 2 * np.sum(B * (rest @ B)) + entries @ entries)
 
+    @cached_property
+    def _strong(self) -> tuple[np.ndarray, np.ndarray]:
+        """The eigenpairs that tower over the rest, which a few products with one block find."""
+        p, rank = self.low_rank.shape
+        extra = np.random.default_rng(0).standard_normal((p, 2 if rank else _BLOCK))
+        image = np.hstack([self.low_rank[:, : 2 * _BLOCK], extra])
+        for _ in range(_POWER_STEPS):
+            basis = linalg.qr(image, mode="economic", check_finite=False)[0]
+            image = self._times(basis)
+            values, axes = (part[..., ::-1] for part in np.linalg.eigh(basis.T @ image))
+            count = np.count_nonzero(values > max(_TOWERING * values[-1], 1))
+            values, vectors = values[:count], basis @ axes[:, :count]
+            misfit = image @ axes[:, :count] - vectors * values
+            exact = np.sqrt(np.einsum("jl,jl->l", misfit, misfit)) < 1e-12 * values
+            if exact.all():
+                break
+        count = np.cumprod(exact).sum()
+        return values[:count], vectors[:, :count]
+
     def leading(self, count: int, tolerance: float = 1e-12) -> tuple[np.ndarray, np.ndarray]:
         """Return at least `count` leading eigenpairs, largest first."""
         p = len(self)
         if count == 0:
             return np.zeros(0), np.zeros((p, 0))
+        if p > 100 * _BLOCK and count <= len(self._strong[0]):
+            return self._strong
         lanczos = count * _LANCZOS_SHARE < p
         check_memory(
             4 * p * (count if lanczos else p),

@@ -23,10 +23,10 @@ _LEVELS = 255  # to which uniquenesses are rounded
 class Spectrum:
     """The principal components of a regression's residuals, for the `usable` features."""
 
-    def __init__(self, regression: Regression, usable: np.ndarray) -> None:
+    def __init__(self, regression: Regression, usable: np.ndarray, mend: bool = True) -> None:
         self.regression, self.usable = regression, usable
         self.size = int(np.count_nonzero(usable))
-        self.values, self.vectors = regression.components(regression.no_scores, usable)
+        self.values, self.vectors = regression.components(regression.no_scores, usable, mend)
 
     @property
     def most_factors(self) -> int:

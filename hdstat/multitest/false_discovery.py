@@ -15,24 +15,52 @@ from hdstat.core.table import Table
 FDR_METHODS = {"bh": "Benjamini-Hochberg", "by": "Benjamini-Yekutieli", "storey": "Storey"}
 
 
-def _read(pvalues: Any, n_tests: int | None) -> tuple[np.ndarray, int]:
-    """Return the p-values as floats, and the number of tests."""
+def _read(pvalues: Any, n_tests: int | None) -> tuple[np.ndarray, int, int]:
+    """Return the p-values as floats, how many are not missing, and the number of tests."""
     if np.ndim(pvalues) != 1:
         raise InputError(f"pvalues must be a vector, but its shape is {np.shape(pvalues)}.")
-    table = Table.from_matrix(pvalues, "pvalues", ["pvalues"])
-    values = as_numbers(table.column(table.names[0]), "pvalues")
-    outside = (values < 0) | (values > 1)
-    if outside.any():
-        raise InputError(f"pvalues must lie from 0 to 1, but one is {values[outside][0]:g}.")
-    listed = int(np.count_nonzero(~np.isnan(values)))
-    return values, listed if n_tests is None else check_count("n_tests", n_tests, listed)
+    if type(pvalues) in (np.ndarray, pd.Series) and pvalues.dtype == float:
+        values = np.asarray(pvalues)
+    else:
+        table = Table.from_matrix(pvalues, "pvalues", ["pvalues"])
+        values = as_numbers(table.column(table.names[0]), "pvalues")
+    listed = len(values)
+    if listed and not (values.min() >= 0 and values.max() <= 1):  # NaN fails too
+        outside = values[(values < 0) | (values > 1)]
+        if len(outside):
+            raise InputError(f"pvalues must lie from 0 to 1, but one is {outside[0]:g}.")
+        listed -= int(np.count_nonzero(np.isnan(values)))
+    return values, listed, listed if n_tests is None else check_count("n_tests", n_tests, listed)
 
 
-def _storey(values: np.ndarray, n_tests: int) -> float:
+def _sort(values: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the order of numbers that are not negative, with NaN last, and the sorted numbers.
+
+    Their bits sort as they do, and sorting is three times as fast as finding an order. So each
+    number's position takes the place of its last bits.
+    """
+    room = 2 ** len(values).bit_length()
+    order = values.view(np.int64) & (2**63 - room)
+    order |= positions
+    order.sort()
+    order &= room - 1
+    ordered = values.take(order, mode="clip")
+    falls = ordered[1:] < ordered[:-1]
+    if falls.any():  # within runs of numbers that differ in those last bits alone
+        heads = np.unique(ordered[1:][falls].view(np.int64) & (2**63 - room))
+        starts, stops = ordered.searchsorted(np.array([heads, heads + room]).view(float))
+        sizes = stops - starts
+        runs = np.repeat(stops - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+        source = runs[ordered[runs].argsort()]
+        order[runs], ordered[runs] = order[source], ordered[source]
+    return order, ordered
+
+
+def _storey(values: np.ndarray, listed: int, n_tests: int) -> float:
     upper = values[values > 0.5]
     if not len(upper):
         return 1.0
-    unlisted = n_tests - np.count_nonzero(~np.isnan(values))
+    unlisted = n_tests - listed
     # Null p-values reach up to 1. A list that stops well short was cut, and hides its nulls.
     if not unlisted and (2 * upper.max() - 1) ** len(upper) < 1e-3:
         return 1.0
@@ -81,18 +109,23 @@ def qvalues(pvalues: Any, method: str = "bh", *, n_tests: int | None = None) -> 
     [0.03, nan, 0.06, 0.6]
     """
     check_choice("method", method, FDR_METHODS)
-    values, count = _read(pvalues, n_tests)
+    values, listed, count = _read(pvalues, n_tests)
     factor = float(count)
     if method == "by":
         from scipy.special import digamma
 
         factor *= digamma(count + 1) + np.euler_gamma  # the harmonic number
-    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-    bounds = np.minimum(values[order] * factor / np.arange(1, len(order) + 1), 1)
-    result = np.full(len(values), np.nan)
-    result[order] = np.minimum.accumulate(bounds[::-1])[::-1]
+    positions = np.arange(len(values) + 1)
+    order, ordered = _sort(values, positions[:-1])
+    bounds = ordered[:listed]
+    bounds *= factor
+    bounds /= positions[1 : listed + 1]
+    np.minimum(bounds[-1:], 1, out=bounds[-1:])
+    np.fmin.accumulate(bounds[::-1], out=bounds[::-1])
     if method == "storey":
-        result *= _storey(values, count)
+        bounds *= _storey(values, listed, count)
+    result = positions[1:].view(float)  # fresh memory would cost as much as filling it
+    result[order] = ordered
     if isinstance(pvalues, pd.Series):
-        return pd.Series(result, pvalues.index, name="qvalue")
+        return pd.Series(result, pvalues.index, name="qvalue", copy=False)
     return result

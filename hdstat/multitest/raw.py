@@ -80,7 +80,7 @@ class ManyResponses:
 
     @cached_property
     def spectrum(self) -> Spectrum:
-        """The components of the unweighted residuals, which every fit starts from."""
+        """The components of the unweighted residuals, which corrected fits start from."""
         return Spectrum(self.regression, self.fits.usable)
 
     def _hypothesis(self, options: Options) -> tuple[Contrast, np.ndarray | None]:
@@ -124,7 +124,8 @@ class ManyResponses:
         """Return statistics that are taken to be normal, and the components of their noise."""
         observed = np.maximum(len(self.X) - self.features.n_missing, 1)
         normal = np.full(len(raw.df), np.inf)
-        return replace(raw, se=raw.se * np.sqrt(raw.df / observed), df=normal), self.spectrum
+        spectrum = Spectrum(self.regression, self.fits.usable, mend=False)
+        return replace(raw, se=raw.se * np.sqrt(raw.df / observed), df=normal), spectrum
 
     def fit(self, options: Options, earlier: Outcome | None = None) -> Outcome:
         """Test a contrast, reusing the factors of an `earlier` fit of another one."""
@@ -252,7 +253,8 @@ class ManyPredictors(ManyResponses):
     @cached_property
     def _given_covariates(self) -> tuple[Fits, Spectrum]:
         regression = Regression(self.features, self.X[:, :-1], np.ones(len(self.X)))
-        return regression.fits(self.fits.usable), Spectrum(regression, self.fits.usable)
+        usable = self.fits.usable
+        return regression.fits(usable), Spectrum(regression, usable, mend=False)
 
     def _plug_in_inputs(self, raw: Statistics, options: Options) -> tuple[Statistics, Spectrum]:
         fits, spectrum = self._given_covariates

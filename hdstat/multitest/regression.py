@@ -43,6 +43,12 @@ class Features:
         """The positions of the features that have a missing value."""
         return np.flatnonzero(self.n_missing)
 
+    def missing_rates(self, among: np.ndarray) -> np.ndarray:
+        """Return the share of the features marked in `among` that each sample lacks."""
+        parts = column_blocks(*self.values.shape)
+        counts = sum(np.isnan(self.values[:, where]) @ (1.0 * among[where]) for where in parts)
+        return counts / np.count_nonzero(among)
+
 
 class Block(NamedTuple):
     """The fit of some features. `residuals` has unit columns, or zero ones if not `usable`."""
@@ -141,8 +147,13 @@ class Regression:
             matrix[:, block.where] = block.residuals
         return matrix
 
-    def components(self, scores: np.ndarray, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the eigenvalues of the residuals' correlations, and the samples' unit scores."""
+    def components(
+        self, scores: np.ndarray, usable: np.ndarray, mend: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the eigenvalues of the residuals' correlations, and the samples' unit scores.
+
+        With `mend`, the noise of gaps that were filled from the design alone is taken out.
+        """
         n, p = self.features.values.shape
         check_gram(n, p)
         if p < n:
@@ -151,8 +162,24 @@ class Regression:
             gram = np.zeros((n, n))
             for block in self.blocks(scores, usable):
                 gram += block.residuals @ block.residuals.T
+            if mend and len(self.features.incomplete):
+                gram -= self._gap_noise(gram, usable)
             values, vectors = positive_eigenpairs(gram)
         return values[: self.df], vectors[:, : self.df]
+
+    def _gap_noise(self, gram: np.ndarray, usable: np.ndarray) -> np.ndarray:
+        """Return what gaps that were filled without the factors add to the samples' products.
+
+        Such a gap is an error as large as its sample's factors. So samples with large factors
+        look noisy, and among many features each would pass for a factor of its own.
+        """
+        rate = self.features.missing_rates(usable)
+        share = np.maximum(1 - np.einsum("ia,ia->i", self.basis, self.basis), 1e-8)
+        variance = gram.diagonal() / share
+        usual = (1 - rate) * gram.trace() / ((1 - rate) @ share)
+        excess = rate * (variance - usual) / share
+        added = np.diag(excess) - self.basis @ (self.basis.T * excess)
+        return added - added @ self.basis @ self.basis.T
 
     def gap_inflation(self, scores: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """Return how much each feature's missing values multiply the variance of an estimate.

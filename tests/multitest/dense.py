@@ -43,8 +43,18 @@ def corrected(Y, X, contrast, k, threshold=0.01):
     own = sigma = np.sqrt((1 - (B**2).sum(axis=1)) * d / nu)
     if nu < 20:
         e = np.log((sigma * s) ** 2) - special.digamma(nu / 2) + np.log(nu / 2)
-        excess = (1 - h * np.clip(dependence, 1, 4) ** (2 / 3)) ** -2 - 1
-    few = np.sqrt(1 + excess * max(1 - 0.04 / excess.mean(), 0))
+        excess = max(e.var(ddof=1) - special.polygamma(1, nu / 2), 1e-4)
+        half = optimize.brentq(lambda x: special.polygamma(1, x) - excess, 1e-3, 1e6)
+        prior = np.exp(e.mean() + special.digamma(half) - np.log(half))
+        sigma = np.sqrt((2 * half * prior + nu * (sigma * s) ** 2) / (2 * half + nu)) / s
+        nu += 2 * half
+    W = scad(B / sigma[:, None], t / sigma)
+    m, G = np.linalg.eigh(d / p * (B.T / sigma**2) @ B)
+    f = np.sqrt(1 + np.sum((W @ G) ** 2 / np.maximum(1 - 1 / m, 0.1)) / d)
+    h, R = np.diag(B / sigma[:, None] @ np.linalg.pinv(B / sigma[:, None])), E.T @ E - B @ B.T
+    dependence = (np.sum(R**2) - np.trace(R) ** 2 / (d - k)) / np.sum(np.diag(R) ** 2)
+    extra = (1 - h * np.clip(dependence, 1, 4) ** (2 / 3)) ** -2 - 1
+    few = np.sqrt(1 + extra * max(1 - 0.04 / extra.mean(), 0))
     T = (t - B @ W) / (sigma * f * few * kappa(values[:d], k))
 
     M = M - U[:, : min(k, 5)] @ U[:, : min(k, 5)].T

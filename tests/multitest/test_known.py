@@ -26,6 +26,18 @@ def test_low_rank_form_is_the_dense_matrix(n_factors):
     assert_allclose(a.summary_frame(), b.summary_frame(), atol=1e-8)
 
 
+@pytest.mark.parametrize("dense", [False, True])
+def test_strong_factors_of_many_statistics(dense):
+    rng = np.random.default_rng(1)
+    loadings = rng.normal(size=(900, 4)) * [2, 1, 0.5, 0.05]
+    cov = loadings @ loadings.T + np.eye(900)
+    values, vectors = np.linalg.eigh(cov / np.sqrt(np.outer(cov.diagonal(), cov.diagonal())))
+    for k in (3, 4):  # the fourth is too weak for the block iteration
+        found = hd.PFA(rng.normal(size=900), cov if dense else (loadings, 1)).fit(k).loadings
+        expected = (vectors * np.sqrt(values))[:, ::-1][:, :k]
+        assert_allclose(np.abs(found), np.abs(expected), atol=1e-9)
+
+
 @pytest.mark.parametrize("epsilon", [0.2, 0.05, 0.02])
 def test_tail_rule(epsilon):
     values = np.linalg.eigvalsh(COV / np.outer(SD, SD))[::-1]

@@ -27,6 +27,15 @@ def test_missing_values_stay_and_do_not_count(method, dtype):
     assert_allclose(result.drop(8), qvalues(MIXED, method))
 
 
+def test_values_that_differ_in_their_last_bits():
+    rng = np.random.default_rng(0)
+    values = np.r_[
+        -0.0, rng.choice([1e-4, 0.3], 999) * (1 + 2.0**-52 * rng.integers(900, size=999))
+    ]
+    found = qvalues(values[::-1])[::-1]
+    assert_allclose(found, stats.false_discovery_control(values), rtol=1e-15)
+
+
 def test_storey():
     pi0 = (1 + np.sum(MIXED > 0.5)) / 500
     assert null_proportion(MIXED) == pi0 == pytest.approx(0.7, abs=0.08)

@@ -98,6 +98,12 @@ def test_number_of_factors(design, k):
     assert fit(*simulate_expression(**design)[:2]).n_factors == k
 
 
+def test_gaps_do_not_pass_for_factors():
+    samples, Y, _ = simulate_expression(30, 20_000, factors=(3, 2))
+    Y = Y.mask(np.random.default_rng(0).random(Y.shape) < 0.04)
+    assert fit(samples, Y).n_factors <= 3
+
+
 def test_number_of_factors_is_capped():
     assert fit(*simulate_expression(200, 1000, factors=[1] * 50)[:2]).n_factors == 30
 
@@ -112,6 +118,7 @@ def test_number_of_factors_is_capped():
         ({"n_treated": 6, "treated_sd": 1.12}, 0.6),
         ({"n_treated": 60, "noise": "skewed"}, 0.6),
         ({"gaps": 0.1}, 0.65),
+        ({"n": 80, "p": 200, "factors": (), "autocorrelation": 0.6}, 0.75),
     ],
 )
 def test_error_rate_and_power(design, least_power):
