@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -20,6 +21,28 @@ _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "no_cfunc_wrapper": True,
 }
+
+
+class _Notice(event.Listener):
+    """Says on a terminal why a first fit pauses. numba sends no event for cached code."""
+
+    def __init__(self) -> None:
+        self._lines: list[Any] = []
+
+    def on_start(self, started: event.Event) -> None:
+        line = None
+        if not self._lines and started.data["dispatcher"].__module__.startswith("hdstat."):
+            from tqdm import tqdm
+
+            line = tqdm(bar_format="Compiling, on first use only", leave=False, disable=None)
+        self._lines.append(line)
+
+    def on_end(self, ended: event.Event) -> None:
+        if self._lines and (line := self._lines.pop()) is not None:
+            line.close()
+
+
+event.register("numba:compile", _Notice())
 
 
 def kernel(function: F) -> F:

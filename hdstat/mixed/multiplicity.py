@@ -9,23 +9,42 @@ from hdstat.core.hypotheses import t_pvalue, t_quantile
 
 ADJUSTMENTS = ("tukey", "bonferroni", "none")
 
+_KNOTS = 200
+_SCORES = np.linspace(-8, 6, 113)
+
 
 def adjusted(
     method: str, t: np.ndarray, df: np.ndarray, k: int, alpha: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the p-values, and the half-widths of simultaneous intervals in standard errors."""
     pairs = 1 if method == "none" else k * (k - 1) // 2
-    pvalues, widest = t_pvalue(t, df), t_quantile(alpha / pairs, df)
+    pvalues = t_pvalue(t, df)
     bonferroni = np.minimum(pvalues * pairs, 1.0)
     if method != "tukey" or pairs == 1:
-        return bonferroni, widest
-    tail = _Tukey(k, df)
-    low, high = t_quantile(alpha, df), widest
+        return bonferroni, t_quantile(alpha / pairs, df)
+    df = np.fmin(df, 1e9)
+    tail, knots = _Tukey(k), np.unique(df)
+    # All that depends on df is smooth in its logarithm, so many values need only a grid.
+    gridded = len(knots) > _KNOTS and knots[0] > 1
+    if gridded:
+        knots = np.geomspace(knots[0] / 1.01, knots[-1] * 1.01, _KNOTS)
+    sd, low, high = _sd_nodes(knots), t_quantile(alpha, knots), t_quantile(alpha / pairs, knots)
     for _ in range(32):
         middle = np.sqrt(low * high)
-        beyond = tail(middle) > alpha
+        beyond = tail(middle, sd) > alpha
         low, high = np.where(beyond, middle, low), np.where(beyond, high, middle)
-    return np.clip(tail(np.abs(t)), pvalues, bonferroni), high
+    both = np.column_stack([high, sd])
+    if gridded:
+        both = np.exp(interpolate.CubicSpline(np.log(knots), np.log(both))(np.log(df)))
+    else:
+        both = both[np.searchsorted(knots, df)]
+    return np.clip(tail(np.abs(t), both[:, 1:]), pvalues, bonferroni), both[:, 0]
+
+
+def _sd_nodes(df: np.ndarray) -> np.ndarray:
+    """Return quantiles of an estimated standard deviation, at the normal `_SCORES`."""
+    half = df[:, None] / 2
+    return np.sqrt(special.gammaincinv(half, special.ndtr(_SCORES)) / half)
 
 
 class _Tukey:
@@ -34,7 +53,7 @@ class _Tukey:
     scipy's studentized_range integrates afresh for each value, which for 20 means takes a minute.
     """
 
-    def __init__(self, k: int, df: np.ndarray) -> None:
+    def __init__(self, k: int) -> None:
         z, span = np.linspace(-9, 22, 500)[:, None], np.linspace(0, 24, 400)
         below = special.log_ndtr(z)
         # Given that the largest is z, some other of the k falls more than `span` below it.
@@ -42,12 +61,8 @@ class _Tukey:
         density = k * np.exp((k - 1) * below - z**2 / 2) / np.sqrt(2 * np.pi)
         tail = np.trapezoid(-density * np.expm1((k - 1) * np.log1p(-miss)), z, axis=0)
         self._log_tail = interpolate.CubicSpline(span, np.log(tail))
-        # Nodes for the estimated standard deviation, even in the normal score of its distribution.
-        score = np.linspace(-8, 6, 113)
-        half = np.minimum(df, 1e9)[:, None] / 2
-        self._sd = np.sqrt(special.gammaincinv(half, special.ndtr(score)) / half)
-        self._weights = np.exp(-(score**2) / 2) / np.exp(-(score**2) / 2).sum()
+        self._weights = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
 
-    def __call__(self, t: np.ndarray) -> np.ndarray:
-        span = np.minimum(np.sqrt(2) * t[:, None] * self._sd, 24)
+    def __call__(self, t: np.ndarray, sd: np.ndarray) -> np.ndarray:
+        span = np.minimum(np.sqrt(2) * t[:, None] * sd, 24)
         return np.exp(self._log_tail(span)) @ self._weights

@@ -3,6 +3,7 @@
 import io
 import sys
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +11,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hdstat as hd
-from hdstat.core import progress
+from hdstat.core import jit, progress
 from hdstat.core.resampling import assign_folds, content_order, run_tasks
 from hdstat.core.summary import Summary, SummaryTable, format_value
 from tests.specimen import base_frame
@@ -80,6 +81,20 @@ def test_progress_shows_only_on_a_terminal(monkeypatch, terminal):
     monkeypatch.setattr(progress, "DELAY", -1)
     assert list(progress.progress(range(3), "Slow", 3)) == [0, 1, 2]
     assert "Quick" not in stream.getvalue() and ("Slow" in stream.getvalue()) == terminal
+
+
+def test_first_compilation_is_announced_on_a_terminal(monkeypatch):
+    stream = io.StringIO()
+    stream.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", stream)
+
+    def double(x):
+        return 2 * x
+
+    assert numba.njit(double)(1) == 2 and not stream.getvalue()  # not one of ours
+    double.__module__ = jit.__name__
+    compiled = numba.njit(double)
+    assert compiled(1) == 2 and compiled(2) == 4 and stream.getvalue().count("Compiling") == 1
 
 
 def test_folds_follow_content_and_balance_strata():

@@ -36,6 +36,13 @@ def test_tukey_matches_scipy(k):
     assert_allclose(stats.studentized_range.sf(half * np.sqrt(2), k, df), 0.05, rtol=1e-4)
 
 
+def test_tukey_with_many_different_degrees_of_freedom():
+    t, df = np.linspace(0.5, 6, 500), np.geomspace(2.5, 1e5, 500)
+    pvalues, half = adjusted("tukey", t, df, 12, 0.05)
+    few = adjusted("tukey", t[::37], df[::37], 12, 0.05)
+    assert_allclose([pvalues[::37], half[::37]], few, rtol=1e-6)
+
+
 def test_balanced_marginal_means_are_plain_means():
     result = cases.fit("oats_split_plot")
     assert_allclose(result.emmeans("N")["estimate"], OATS.groupby("N")["grain"].mean())
