@@ -91,7 +91,8 @@ def main():
         for name in options.models:
             answer, seconds, lost = run(name, data, limit)
             again, longer, killed = run(name, data, limit, kill_after=seconds / 2)
-            change = np.abs(again - answer).max()
+            moved = again != answer  # a cut-off may be infinite
+            change = np.abs(again[moved] - answer[moved]).max(initial=0)
             cells = f"{seconds:.0f}", f"{longer:.0f}", f"{lost}, then {killed}", f"{change:.1g}"
             show(name, *cells, f"{peak_megabytes():.0f}")
             passed &= bool(killed and np.allclose(again, answer, rtol=1e-9))

@@ -118,6 +118,9 @@ def find_intents(
     account: np.ndarray, time: np.ndarray, rejected: np.ndarray, amount: np.ndarray, window: float
 ) -> dict[str, np.ndarray]:
     """Return the fields of a `Book` that describe intents."""
+    if account.max(initial=-1) + 1 == len(account) and (np.diff(account) > 0).all():
+        ones = np.ones_like(account)  # each row is an account
+        return {"intent": account, "first": ones > 0, "attempts": ones, "last_amount": amount}
     order = _chronology(account, time)
     owner, when = account[order], time[order]
     # A gap of exactly one window must count in any unit of time.

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from hdstat.core.errors import InputError
 from hdstat.core.results import FitRecord
@@ -19,7 +19,8 @@ from hdstat.solvers import newton
 EVENTS_PER_PARAMETER = 2
 
 _PILOT_ROWS = 100_000
-_CHUNK = 8192
+_THIN = 4
+_CHUNK = 2048
 
 # Gives the labels and weights of a batch's scored rows. A weight of 0 leaves a row out.
 Target = Callable[[Batch], tuple[np.ndarray, np.ndarray]]
@@ -68,12 +69,19 @@ def _sums(problem: _Problem, beta: np.ndarray, hessian: bool) -> newton.Sums:
     return newton.glm_sums(*problem[:2], beta, weights=problem[2], hessian=hessian)
 
 
-def _start(problems: Parts[_Problem], n: int, events: float, p: int) -> np.ndarray:
-    """Fit a thinned copy, as thin as leaves a few events for each parameter."""
+def _pilot(
+    problems: Parts[_Problem], n: int, events: float, p: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Fit a copy as thin as leaves a few events for each parameter, and estimate the Hessian."""
     stride = max(int(min(newton.PILOT_STRIDE, events / (5 * p))), n // _PILOT_ROWS, 1)
     pieces = zip(*problems.gather(_thinned, stride), strict=True)
     columns, y, weights = (np.concatenate(piece, axis=-1) for piece in pieces)
-    return newton.pilot_fit(columns.T, y, weights=weights)
+    start = newton.pilot_fit(columns.T, y, weights=weights)
+    if stride < _THIN:
+        return start, None
+    hessian = _sums((columns.T, y, weights), start, True).hessian
+    # The ridge damps the step of a level that the copy hardly holds.
+    return start, stride * (hessian + np.diag(np.ptp(columns, axis=1) ** 2 * weights.mean() / 4))
 
 
 def fit_stage(batches: Parts[Batch], target: Target, p: int, max_iter: int = 100) -> Stage:
@@ -83,8 +91,14 @@ def fit_stage(batches: Parts[Batch], target: Target, p: int, max_iter: int = 100
     rarer = min(events, n - events)
     if rarer < 0.5:
         raise OneClassError(f"{n:,.0f} rows, of which {events:,.0f} count as fraud")
-    start = _start(problems, int(n), rarer, p)
-    solve = partial(newton.minimize, partial(problems.total, _sums), start, max_iter=max_iter)
+    start, rough = _pilot(problems, int(n), rarer, p)
+
+    def evaluate(beta: np.ndarray, hessian: bool) -> newton.Sums:
+        if rough is not None and np.array_equal(beta, start):  # good enough for the first step
+            return replace(problems.total(_sums, beta, False), hessian=rough)
+        return problems.total(_sums, beta, hessian)
+
+    solve = partial(newton.minimize, evaluate, start, max_iter=max_iter)
     ridge, reason = np.zeros(p), ""
     if rarer < EVENTS_PER_PARAMETER * p:
         kind = "frauds" if rarer == events else "good rows"
@@ -101,19 +115,26 @@ def fit_stage(batches: Parts[Batch], target: Target, p: int, max_iter: int = 100
     return Stage(found.beta, target, record, int(n), float(events), ridge, reason)
 
 
-def cluster_meat(
-    account: np.ndarray, scores: Callable[[np.ndarray], np.ndarray], p: int
-) -> np.ndarray:
-    """Sum the outer products of the accounts' total scores, a few thousand rows at a time."""
-    order = stable_order(account)
-    starts = np.flatnonzero(np.diff(account[order], prepend=-1))
-    meat = np.zeros((p, p))
-    for i in range(0, len(starts), _CHUNK):
-        own = starts[i : i + _CHUNK]
-        stop = starts[i + _CHUNK] if i + _CHUNK < len(starts) else len(order)
-        totals = np.add.reduceat(scores(order[own[0] : stop]), own - own[0])
-        meat += totals.T @ totals
-    return meat
+def account_totals(batch: Batch, *multipliers: np.ndarray) -> Iterator[list[np.ndarray]]:
+    """Yield, for a few thousand accounts at a time, their totals of `X` times each multiplier.
+
+    A last column holds the totals of the multiplier itself.
+    """
+    rows, account = np.flatnonzero(np.any(multipliers, axis=0)), batch.scored.account
+    rows = rows[stable_order(account[rows])]
+    starts = np.flatnonzero(np.diff(account[rows], prepend=-1, append=-1))
+    for i in range(0, len(starts) - 1, _CHUNK):
+        ends = starts[i : i + _CHUNK + 1]
+        own = rows[ends[0] : ends[-1]]
+        X = np.ones((len(own), batch.X.shape[1] + 1))
+        X[:, :-1] = batch.X[own]
+        layout = np.arange(len(own)), ends - ends[0]
+        yield [sparse.csr_array((values[own], *layout)) @ X for values in multipliers]
+
+
+def cluster_meat(scores: Iterable[np.ndarray], p: int) -> np.ndarray:
+    """Sum the outer products of the accounts' scores, which come in blocks."""
+    return sum((block.T @ block for block in scores), np.zeros((p, p)))
 
 
 def residuals(batch: Batch, stage: Stage) -> np.ndarray:
@@ -123,10 +144,8 @@ def residuals(batch: Batch, stage: Stage) -> np.ndarray:
 
 
 def _meat(batch: Batch, stage: Stage) -> np.ndarray:
-    left = residuals(batch, stage)[:, None]
-    return cluster_meat(
-        batch.scored.account, lambda rows: batch.X[rows] * left[rows], len(stage.beta)
-    )
+    totals = account_totals(batch, residuals(batch, stage))
+    return cluster_meat((own[:, :-1] for (own,) in totals), len(stage.beta))
 
 
 def _curvature(batch: Batch, stage: Stage) -> tuple[np.ndarray, int]:

@@ -16,6 +16,7 @@ from hdstat.reject.logistic import (
     OneClassError,
     Stage,
     Target,
+    account_totals,
     bread,
     cluster_meat,
     clustered_cov,
@@ -174,14 +175,10 @@ def _stacked_meat(
     batch: Batch, known: Stage, final: Stage, gamma: float, carry: np.ndarray, lift: np.ndarray
 ) -> np.ndarray:
     y, weights = final.target(batch)
-    excess = np.where(batch.scored.segment == RU, weights * (y - (1 - gamma)), 0)[:, None]
-    own, earlier = residuals(batch, final)[:, None], residuals(batch, known)[:, None]
-
-    def scores(rows: np.ndarray) -> np.ndarray:
-        X = batch.X[rows]
-        return X * own[rows] + (X * earlier[rows]) @ carry.T - excess[rows] * lift
-
-    return cluster_meat(batch.scored.account, scores, len(lift))
+    excess = np.where(batch.scored.segment == RU, weights * (y - (1 - gamma)), 0)
+    totals = account_totals(batch, residuals(batch, final), residuals(batch, known), excess)
+    scores = (a[:, :-1] + b[:, :-1] @ carry.T - c[:, -1:] * lift for a, b, c in totals)
+    return cluster_meat(scores, len(lift))
 
 
 def expected_loss_cov(batches: Parts[Batch], fit: Fit, gamma: float) -> np.ndarray:

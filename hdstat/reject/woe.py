@@ -50,10 +50,10 @@ class WoeTerm:
 
     def count(self, codes: np.ndarray, key: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Any:
         """Total the weight, and the weight of fraud, by fold and code."""
-        fold = self.folds(key)
-        cells = np.r_[fold, fold + self.n_folds], np.r_[codes, codes]
-        shape = 2 * self.n_folds, len(self.levels) + 2
-        return sparse.csr_array((np.r_[weights, weights * y], cells), shape)
+        size = len(self.levels) + 2
+        cells = self.folds(key) * size + codes
+        totals = [np.bincount(cells, w, self.n_folds * size) for w in (weights, weights * y)]
+        return sparse.csr_array(np.reshape(totals, (-1, size)))  # a partition has few of the levels
 
     def tables(self, counts: Any) -> np.ndarray:
         """Return each code's value without each fold in turn, and last with all of them."""

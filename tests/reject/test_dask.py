@@ -102,13 +102,24 @@ def test_empty_partitions_rare_levels_and_the_dot(monkeypatch):
 
 
 def test_applications_without_accounts_tune_alike():
-    frame = purchases(6000, "credit")
+    frame = purchases(6000, "credit").assign(amount=lambda d: d["amount"].round())
     ledgers = [hd.Ledger(x, **ROLES) for x in (dd.from_pandas(frame, npartitions=2), frame)]
     tables = [
-        hd.TwoStageReject.from_formula("fraud ~ x1 + x4 + x5", x, margin=0.3).fit(p1=1).tuning
+        hd.TwoStageReject.from_formula("fraud ~ x2 + x3", x, **SETTINGS).fit(p1=1).tuning
         for x in ledgers
     ]
     pd.testing.assert_frame_equal(*tables)
+
+
+def test_equal_applications_in_different_partitions_are_resampled_apart():
+    frame = purchases(6000, "credit").assign(reject=lambda d: d["x1"] > 1)
+    found = [
+        hd.Ledger(dd.from_pandas(frame, npartitions=count), "fraud").evaluate("reject", 0.3)
+        for count in (8, 3)
+    ]
+    value = (0.3 - frame["fraud"].fillna(0.5)) * (1.0 * frame["rejected"] - frame["reject"])
+    assert found[0].difference()["se"] == pytest.approx(value.std() * len(value) ** 0.5, rel=0.15)
+    assert found[0].difference(found[1])["se"] == 0
 
 
 def test_refusals_reach_the_caller():

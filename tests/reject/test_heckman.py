@@ -172,3 +172,27 @@ def test_refusals(call, message):
 def test_compare():
     table = hd.compare(mroz(selection="lfp ~ age").fit(), mroz().fit())
     assert table["n_params"].tolist() == [8, 12] and table["aic"].is_monotonic_decreasing
+    ratio = 2 * table["llf"].diff().iloc[1]
+    assert_allclose(table.iloc[1][["lr", "df", "pvalue"]], [ratio, 4, special.chdtrc(4, ratio)])
+    other = mroz(selection="lfp ~ I(age^2)").fit()
+    assert hd.compare(other, mroz().fit())["pvalue"].isna().all()
+
+
+def test_another_start_finds_another_peak():
+    model = hd.Heckman.from_formula(
+        "wage ~ experience + I(experience^2) + education + city",
+        hd.datasets.load("PSID1976"),
+        "participation ~ age + I(age^2) + fincome + I(youngkids + oldkids > 0) + education",
+    )
+    near, far = model.fit(), model.fit(start_rho=0.9)
+    assert near.converged and far.converged and far.llf > near.llf + 50
+    assert near.rho < 0 and far.rho > 0.98
+
+
+def test_aliasing_is_judged_on_all_rows():
+    frame = simulated(20_000, 0.5)
+    rare = frame.index.isin([frame.index[frame["s"]][1], frame.index[~frame["s"]][0]])
+    model = hd.Heckman.from_formula(
+        "y ~ x + rare + twice", frame.assign(rare=1.0 * rare, twice=2 * frame["x"]), "s ~ w + rare"
+    )
+    assert model.aliased == ["twice"]

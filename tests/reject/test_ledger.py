@@ -175,6 +175,7 @@ def test_incomplete_rows_are_dropped_and_counted():
         ({}, {"retry_window": -1}, "retry_window"),
         ({}, {"time": None}, "needs a time column"),
         ({"time": pd.Timestamp("2024-01-01")}, {"retry_window": 60}, "Timedelta"),
+        ({"time": pd.Timestamp("2024-01-01")}, {"retry_window": "60"}, "Timedelta"),
         ({}, {"amount": "amuont"}, "Did you mean 'amount'"),
         ({}, {"account": [1, 2]}, "name of a column"),
         ({}, {"positive": "yes"}, "positive"),
@@ -224,6 +225,42 @@ def test_sensitivity_and_break_even():
 def test_before_rebuilds_segments_without_the_future():
     ledger = ledger_of(small(), retry_window=60)
     assert ledger.segments[4] == "RG" and ledger.before(33).segments[4] == "RU"
+
+
+@pytest.mark.parametrize(
+    ("form", "library"), [("dates", pd.DataFrame), ("zone", pd.DataFrame), ("zone", pl.from_pandas)]
+)
+def test_before_takes_a_plain_date(form, library):
+    frame = small()
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(frame["time"], "D")
+    time = days.dt.date if form == "dates" else days.dt.tz_localize("Asia/Tokyo")
+    ledger = ledger_of(library(frame.assign(time=time)), retry_window=None)
+    assert len(ledger.before("2024-01-31")) == (frame["time"] < 30).sum() < len(frame)
+    with pytest.raises(hd.InputError, match="cannot be compared"):
+        ledger.before("soon")
+
+
+def test_tied_times_keep_the_order_of_the_file():
+    frame = purchases(3000).assign(time=lambda d: d["time"] // 10).sample(frac=1, random_state=0)
+    assert ledger_of(frame).first_attempts.equals(annotated(frame)["first"])
+
+
+def test_intervals_without_accounts_ignore_the_order_of_rows():
+    frame = purchases(3000, "credit").drop_duplicates("amount")
+    found = [
+        hd.Ledger(rows, **ROLES).evaluate(rows["x1"] > 1, 0.3).difference()
+        for rows in (frame, frame[::-1])
+    ]
+    assert_allclose(*found)
+
+
+def test_sensitivity_values_a_class_that_the_calibration_lacks():
+    ledger = ledger_of(small())
+    none, some = (
+        ledger.evaluate(np.zeros(23), 0.3, hd.Calibration(*values))
+        for values in [(0, 0.5, 0, 60), (0.25, 0.25, 60, 60)]
+    )
+    assert none.sensitivity([0.5])["npv"].item() == pytest.approx(some.npv)
 
 
 def test_later_edits_of_the_frame_do_not_reach_the_ledger():

@@ -226,6 +226,39 @@ def test_leaderboard():
     assert some.equals(table.loc[some.index])
 
 
+def test_leaderboard_with_a_level_that_was_never_accepted():
+    frame = purchases(4000)
+    frame.loc[frame.index[frame["rejected"] & (frame["amount"] > 5)][:2], "shop"] = "rare"
+    table = two_stage(frame, FORMULA + " + shop").leaderboard("heckman", n_boot=20)
+    assert np.isfinite(table["npv"]).all() and table.index[0] == "heckman"
+
+
+def test_predict_without_data_scores_the_fitted_rows():
+    frame = purchases(4000).assign(x1=lambda d: d["x1"].mask(d.index % 50 == 0))
+    result = expected_loss(frame, "fraud ~ x1 + woe(device)").fit()
+    found = result.predict()
+    assert len(found) == result.nobs
+    assert_allclose(found, result.predict(frame)[found.index])
+
+
+def test_free_purchases_do_not_fill_an_imposed_rate():
+    frame = purchases().assign(amount=lambda d: d["amount"].where(d["x5"] > 0, 0))
+    result = expected_loss(frame, min_amount=0).fit()
+    assert not result.decide(frame)[frame["amount"] == 0].any()
+    assert any("not 8.0%" in note for note in result.summary().notes)
+    assert any("small safe" in note for note in expected_loss(purchases()).fit().summary().notes)
+
+
+def test_rare_levels_that_the_pilot_fit_misses():
+    rows = plain_rows()
+    rare = [rows.index[rows["segment"] == name][3:27:2] for name in ("AB", "AG")]
+    rows = rows.assign(x2=0.0, x3=0.0)
+    rows.loc[[*rare[0][:1], *rare[1][:9]], "x2"] = rows.loc[[*rare[0][1:], rare[1][9]], "x3"] = 1
+    result = two_stage(rows, min_amount=0).fit(14, 1)
+    wanted = logit(rows, rows["segment"].isin(BAD), np.where(rows["segment"] == "AB", 14, 1))
+    assert_allclose(result.params, wanted.params, atol=1e-6)
+
+
 def test_compare():
     other = expected_loss(purchases()).fit()
     table = hd.compare(fixed(), other, names=["two", "loss"])
@@ -358,6 +391,8 @@ def test_array_constructors():
         (lambda d: two_stage(d, "fraud ~ x1 * woe(device)"), "by itself"),
         (lambda d: two_stage(d, "fraud ~ woe(device, m=3)"), "cannot be read"),
         (lambda d: two_stage(d, "fraud ~ woe(devcie)"), "Did you mean"),
+        (lambda d: two_stage(d.assign(x2=d["x2"].mask(d["rejected"]))), "Every rejected row"),
+        (lambda d: two_stage(d[::4].assign(id="t" + d["time"].astype(str)), "fraud ~ id"), "woe"),
         (lambda d: two_stage(d, reject_rate=8), "reject_rate"),
         (lambda d: two_stage(d, min_amount=1e9), "min_amount"),
         (lambda d: two_stage(d).fit(weight=0), "weight"),
@@ -385,6 +420,17 @@ def test_stability_finds_the_term_that_drifts():
     later = frame.assign(x4=frame["x4"] + (frame["time"] >= "2024-03"))
     table = result.stability("M", later).filter(like="psi x")
     assert table.stack()[lambda v: v > 0.1].index.tolist() == [(pd.Period("2024-03"), "psi x4")]
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_stability_sees_a_rare_flag_grow_whatever_its_sign(side):
+    frame = purchases().assign(flag=lambda d: 1.0 * (side * d["x4"] > 1.6))
+    result = expected_loss(frame, "fraud ~ flag + woe(shop)", min_amount=0).fit()
+    assert np.sign(result.params["flag"]) == side
+    later = frame.assign(flag=frame.index % 2)
+    table, old = result.stability(1, later).iloc[0], frame["flag"].mean()
+    assert table["psi flag"] == pytest.approx((old - 0.5) * special.logit(old), rel=0.02)
+    assert table["psi woe(shop)"] < 1e-3
 
 
 def test_summary_plots_and_pickle():

@@ -21,6 +21,7 @@ from tests.reject.cases import FORMULA, REFERENCE, expected_loss, purchases, two
 ODD = 'o\'dd "name"; --'
 TABLE = 'new "rows"'
 CAP = 1.5
+EDGES = [0, 1, 2, 99]
 FORMULAS = {
     "plain": f"{FORMULA} + `{ODD}`",
     "functions": (
@@ -28,6 +29,10 @@ FORMULAS = {
         "np.where(x2 == 1, x5, abs(x4)) + log10(1 + x3) + sin(pi * x5) + I(count / 2)"
     ),
     "stateful": "fraud ~ poly(x4, 3) + scale(x5) + center(log1p(x3)) + poly(x1, 2):shop",
+    "bins": (
+        "fraud ~ pd.cut(x4, [-np.inf, -1, 0, 1, np.inf]) + pd.cut(x3, EDGES, right=False):x5 + "
+        "C(pd.cut(count, bins=[0, 2, 6], labels=['few', 'many'], include_lowest=True))"
+    ),
     "factors": (
         f"fraud ~ x4 + x5 * C(`{ODD}`, Sum) + shop * flag + C(x2) + I(x1 > 1) + woe(device) + "
         "I((x3 >= 2) & ~(x1 < 0)) + woe(count) + I(shop == 'app'):x1"
@@ -167,6 +172,19 @@ def test_the_rule_for_rows_that_cannot_be_scored(engine, rule):
         card.decide(frame[2:])
     with pytest.raises(Exception, match="x5"):
         run(engine, card.to_sql(TABLE, "id"), frame.drop(columns="x5"))
+
+
+def test_bins_are_named_and_their_range_is_kept():
+    card = fitted("bins").scorecard()
+    levels = card.points_table()["level"].tolist()
+    assert {"(-inf, -1]", "(1, inf)", "[0, 2]", "(2, 6]", "[1, 2), per unit"} <= set(levels)
+    with pytest.raises(hd.InputError, match=r"'count' holds 7\.0.*bins"):
+        card.decide(data()[:9].assign(count=7))
+
+
+def test_a_kept_column_cannot_shadow_a_decision():
+    with pytest.raises(hd.InputError, match="'Reject'"):
+        fitted("plain").scorecard().to_sql(TABLE, ["id", "Reject"])
 
 
 def squash(x):
