@@ -27,7 +27,7 @@ WIDE = {"60 x 15": (60, 15), "150 x 2,000": (150, 2000), "150 x 20,000": (150, 2
 TALL = {"100 x 20": (100, 20), "5,000 x 20": (5000, 20), "50,000 x 20": (50_000, 20)}
 
 
-def classifier(model, sizes=WIDE, name=None, answer=None, peer=None):
+def classifier(model, sizes=WIDE, answer=None, peer=None):
     def kind():
         import hdstat as hd
 
@@ -38,7 +38,7 @@ def classifier(model, sizes=WIDE, name=None, answer=None, peer=None):
         return lambda: kind()(y, X).fit()
 
     return Job(
-        name or model,
+        model,
         sizes,
         classes,
         lambda frame: kind().from_formula("label ~ .", frame).fit(),
@@ -127,9 +127,9 @@ def statsmodels_clip(frame):
 
 JOBS = [
     classifier("SparseLDA"),
-    classifier("Quadro"),
-    classifier("Quadro", TALL, "Quadro, many rows"),
-    *map(classifier, ["Scout", "FAIR", "LPD", "ROAD"]),
+    classifier("Quadro", TALL),
+    classifier("Scout", TALL),
+    *map(classifier, ["FAIR", "LPD", "ROAD"]),
     classifier(
         "GLDA",
         TALL,
@@ -141,7 +141,7 @@ JOBS = [
     ),
     estimator(
         "GraphicalLasso",
-        widths(150, 20, 200, 2000),
+        widths(150, 20, 100, 1000),
         rows,
         lambda hd, X: hd.GraphicalLasso(X).fit(0.4, tol=1e-6),
         lambda result, frame: [result.objective / frame.shape[1]],
@@ -156,7 +156,7 @@ JOBS = [
     ),
     estimator(
         "GraphicalLasso, CV",
-        widths(150, 10, 50, 500),
+        widths(150, 10, 30, 300),
         rows,
         lambda hd, X: hd.GraphicalLasso(X).fit("cv"),
         lambda result, frame: [result.alpha],
@@ -172,7 +172,7 @@ JOBS = [
     ),
     estimator(
         "robust_covariance",
-        widths(150, 20, 200, 2000),
+        widths(150, 20, 100, 1000),
         rows,
         lambda hd, X: hd.covariance.robust_covariance(X),
         mean_square,

@@ -237,11 +237,13 @@ def sweep(
     schur: np.ndarray,
     gram: np.ndarray,
     tol: float,
+    overshoot: float,
 ) -> float:
     """Update every column of W once; return the sum of squared changes in correlation.
 
     The result is NaN if W would stop being positive definite. `schur` receives each variable's
-    variance given the others, and `gram` is workspace. If `rho` is 0 the graph stays as it is.
+    variance given the others, and `gram` is workspace. If `rho` is 0 the graph stays as it is,
+    and each column may `overshoot` by a share of its move: under 1, that still raises det W.
     """
     p = len(S)
     unit, penalty = np.empty(p), np.empty(p)
@@ -277,6 +279,11 @@ def sweep(
             schur[j] -= beta[a] * column[rows[a]]
         if not schur[j] > 0:
             return math.nan
+        if overshoot:
+            for i in range(j - j % _PANEL, j):
+                W[j, i] = W[i, j]
+            for i in range(p):
+                column[i] += overshoot * (column[i] - W[j, i])
         change += _store(W, j, column, unit)
     return change
 

@@ -11,7 +11,7 @@ from hdstat.covariance.glasso_solver import log_determinant
 from hdstat.covariance.matrices import blank
 
 _RIDGE = 1e-6  # keeps the likelihood finite when a column is copied
-_MAX_SWEEPS = 500
+_MAX_SWEEPS = 2048
 
 
 def refit(S: np.ndarray, sparse: np.ndarray, tol: float) -> tuple[np.ndarray, float] | None:
@@ -30,16 +30,22 @@ def refit(S: np.ndarray, sparse: np.ndarray, tol: float) -> tuple[np.ndarray, fl
     count, schur = np.zeros(p, np.int64), np.ones(p)
     lassos = count, indices.view(np.uint32), values
     kernels.read_lassos(sparse * sd * sd[:, None], *lassos)
-    for _ in range(_MAX_SWEEPS):
+    due = tol / 10
+    for done in range(1, _MAX_SWEEPS + 1):
         before = np.log(schur)
         # Each regression must be exact beside the variance that it leaves.
-        inner = min(1e-4, tol / p) * (schur.min() if before.any() else 1e-4)
-        if math.isnan(kernels.sweep(R, W, 0.0, *lassos, schur, work, inner)):
+        inner = max(min(1e-4, tol / p) * (schur.min() if before.any() else 1e-4), 1e-14)
+        # The longer it takes, the slower the mode that is left, and the more overshooting helps.
+        overshoot = min(max(1 - 6 / done, 0.0), 0.95)
+        if math.isnan(kernels.sweep(R, W, 0.0, *lassos, schur, work, inner, overshoot)):
             return None
-        if np.abs(np.log(schur) - before).sum() < tol:  # the cheap sign of the end
+        change = float(np.square(np.log(schur) - before).sum())
+        if change <= due or done % 32 == 0:  # the gap costs two factorisations
             work.fill(0)
             kernels.assemble(*lassos, schur, work)
             loss = float(np.vdot(work, R)) - log_determinant(work)
-            if abs(loss - log_determinant(W) - p) < tol:
+            gap = abs(loss - log_determinant(W) - p)
+            if gap < tol + 1e-13 * p * work.trace():  # rounding grows with the precision
                 return work / np.outer(sd, sd), loss + 2 * float(np.log(sd).sum())
+            due = change * max(tol / gap, 0.01)
     return None

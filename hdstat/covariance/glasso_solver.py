@@ -176,7 +176,7 @@ def _solve_block(
     inner = ceiling = 0.1 * min(rho / diagonal.max(), 0.3)
     gap_per_change, sweeps = 0.05, 0
     for sweeps in progress(range(1, max_sweeps + 1), "Graphical lasso"):
-        change = kernels.sweep(S, W, rho, *lassos, schur, U, inner)
+        change = kernels.sweep(S, W, rho, *lassos, schur, U, inner, 0.0)
         if math.isnan(change):  # rough lassos cost W its definiteness
             if ceiling < 1e-15:
                 break

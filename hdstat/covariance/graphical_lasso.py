@@ -24,7 +24,10 @@ from hdstat.covariance.graphical_results import GraphicalLassoPathResults, Graph
 from hdstat.covariance.matrices import check_size, read_data, read_symmetric, sample_covariance
 
 _SQUARES = 14  # p x p matrices alive at once
-_PATIENCE = 4  # penalties past its best that a search by EBIC tries
+_NO_REFIT = (
+    "EBIC's search ended early, at alpha={:.3g}, because some columns are almost copies of others. "
+    "Drop those, or use alpha='cv'."
+)
 
 
 @dataclass(frozen=True)
@@ -202,14 +205,16 @@ class GraphicalLasso:
         settings = Settings(penalize_diagonal, scale, tol, max_iter)
         S, sd = settings.scaled(self._S)
         grid = self._grid(S, alphas if tuned else check_number("alpha", alpha, 0), settings)
-        tuning = None
+        tuning, failure = None, ""
         if tuned:
             if check_choice("alpha", alpha, ("ebic", "cv")) == "ebic":
-                tuning = self._search_ebic(S, sd, grid, settings, gamma, automatic)
+                tuning, failure = self._search_ebic(S, sd, grid, settings, gamma, automatic)
             else:
                 tuning = self._search_cv(grid, settings, n_folds, seed, n_jobs)
             grid = [float(tuning.iloc[:, 0].idxmin())]
         result = self._results(next(settings.walk(S, grid)), sd, settings, gamma, tuning)
+        if failure:
+            result.record = replace(result.record, converged=False, message=failure)
         result.record.warn()
         return result
 
@@ -276,21 +281,28 @@ class GraphicalLasso:
         settings: Settings,
         gamma: float,
         automatic: bool,
-    ) -> pd.DataFrame:
+    ) -> tuple[pd.DataFrame, str]:
+        """Return the criterion along the grid, and the reason if the search failed midway."""
         if self.nobs is None:
             raise InputError("EBIC needs the number of rows: pass nobs to from_covariance.")
-        rows: list[tuple[float, int]] = []
+        ebic: list[float] = []
+        edges, failure = [], ""
+        # To recover from such a loss, a graph must explain an eighth more of every variance.
+        hopeless = len(S) * self.nobs / 8
         for found in progress(settings.rough().walk(S, grid), "EBIC", len(grid)):
-            ebic = self._results(found, sd, settings, gamma, None).ebic
-            rows.append((ebic, found.n_edges))
-            # Dense graphs cost the most. To recover from here, they would have to explain an
-            # eighth more of every column's variance.
-            lost = ebic - min(rows)[0] > len(S) * self.nobs / 8
-            if automatic and lost and (ebic == math.inf or _rising([row[0] for row in rows])):
+            fit = self._results(found, sd, settings, gamma, None)
+            lost = bool(ebic) and ebic[-1] - min(ebic) > hopeless
+            ebic.append(fit.ebic)
+            edges.append(fit.n_edges)
+            if fit.ebic == math.inf:  # denser graphs would fare no better
+                failure = "" if fit._too_dense or lost else _NO_REFIT.format(fit.alpha)
                 break
-        if min(rows)[0] == math.inf:
+            if automatic and lost and ebic[-1] > ebic[-2]:
+                break
+        if min(ebic) == math.inf:
             raise InputError("Each of alphas leaves too many edges for EBIC. Add larger ones.")
-        return pd.DataFrame(rows, pd.Index(grid[: len(rows)], name="alpha"), ["ebic", "edges"])
+        index = pd.Index(grid[: len(ebic)], name="alpha")
+        return pd.DataFrame({"ebic": ebic, "edges": edges}, index), failure
 
     def _search_cv(
         self, grid: list[float], settings: Settings, n_folds: int, seed: int, n_jobs: int
@@ -325,10 +337,6 @@ class GraphicalLasso:
 
     def __repr__(self) -> str:
         return f"<GraphicalLasso: {len(self.names):,} variables>"
-
-
-def _rising(values: list[float]) -> bool:
-    return len(values) > _PATIENCE and bool((np.diff(values[-_PATIENCE - 1 :]) > 0).all())
 
 
 def _held_out_losses(

@@ -147,31 +147,34 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
         """The number of means, variances and edges."""
         return 2 * len(self._sd) + self.n_edges
 
-    def _refit(self, tol: float) -> tuple[np.ndarray, float] | None:
+    @property
+    def _too_dense(self) -> bool:
+        """With few rows the likelihood of a dense graph has no maximum, or a meaningless one."""
         n, p = self.nobs or math.inf, len(self._sd)
-        # With few rows the likelihood of a dense graph has no maximum, or a meaningless one.
-        if n <= p and self.n_edges > max(n * p / 8, p):
-            return None
-        return refit(self._solution.S, self._solution.precision, tol)
+        return n <= p and self.n_edges > max(n * p / 8, p)
+
+    def _refit(self, tol: float) -> tuple[np.ndarray, float] | None:
+        return None if self._too_dense else refit(self._solution.S, self._solution.precision, tol)
 
     @cached_property
     def refit_precision(self) -> pd.DataFrame:
         """The precision of largest likelihood with the same zeros, which nothing has shrunk."""
-        if (found := self._refit(1e-7 * len(self._sd))) is None:
+        if (found := self._refit(1e-11 * len(self._sd))) is None:
             raise InputError(
-                "The graph has too many edges to refit without a penalty. Raise alpha."
+                "The graph cannot be refitted without a penalty: it has too many edges for the "
+                "rows, or columns that are almost copies. Raise alpha, or drop such columns."
             )
         return self._frame(found[0], -1)
 
     @cached_property
     def ebic(self) -> float:
-        """Foygel and Drton's (2010) extended BIC of the graph, to about 0.1.
+        """Foygel and Drton's (2010) extended BIC of the graph, to 0.1 or a thousandth for each edge.
 
-        It is BIC at `refit_precision`, plus ``4 gamma n_edges log p``, and is infinite if the graph
-        has too many edges to refit. The shrunk estimate's own likelihood would favour false edges,
-        because a smaller penalty also shrinks the true ones less.
+        It is BIC at `refit_precision`, plus ``4 gamma n_edges log p``, and is infinite if there
+        is no such refit. The shrunk estimate's own likelihood would favour false edges, because a
+        smaller penalty also shrinks the true ones less.
         """
-        found = self._refit(0.1 / self.nobs) if self.nobs else None
+        found = self._refit(max(0.1, self.n_edges / 1000) / self.nobs) if self.nobs else None
         llf = self._log_likelihood(math.inf if found is None else found[1])
         graphs = 4 * self._gamma * self.n_edges * math.log(len(self._sd))
         return -2 * llf + self.n_params * math.log(self.nobs) + graphs

@@ -98,8 +98,12 @@ def warn_if_few(n: int, p: int) -> None:
 
 def catoni(X: np.ndarray) -> np.ndarray:
     """Compute `catoni_mean` for a checked matrix."""
-    n, level = len(X), _confidence(*X.shape)
-    centred = deviations(X)
+    level, step = _confidence(*X.shape), max(1, 2**15 // len(X))  # blocks that stay in the cache
+    return np.concatenate([_solve(X[:, j : j + step], level) for j in range(0, X.shape[1], step)])
+
+
+def _solve(X: np.ndarray, level: float) -> np.ndarray:
+    n, centred = len(X), deviations(X)
     mean, sd = X[0] - centred[0], np.sqrt((centred * centred).mean(axis=0))
     if n <= level:
         return mean

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -12,6 +12,7 @@ from hdstat.covariance.constrained_l1 import least_l1_path
 from hdstat.discriminant.rules import Method, Pooled, Rule, row_weights
 from hdstat.discriminant.screening import welch_t
 from hdstat.solvers.path import solve_path
+from hdstat.solvers.path_columns import column_moments
 from hdstat.solvers.penalties import lasso
 
 _FLOOR = 1e-8  # of a within-class variance, on the scale where the overall variance is 1
@@ -84,18 +85,34 @@ class LogisticMethod(Method):
         return self.products
 
     def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
+        """Fit the grid, as exactly as a comparison of its points needs."""
+        return self.padded(self._path(Z, y, self.axes["alpha"], 1e-4), Z.shape[1])
+
+    def finish(self, Z: np.ndarray, y: np.ndarray, rule: Rule, at: int) -> Rule:
+        """Take the chosen point on to full accuracy."""
+        path = self._path(Z, y, self.axes["alpha"][: at + 1], 1e-7)
+        return path[at] if at < len(path) and not rule.stand_in else rule
+
+    def _path(self, Z: np.ndarray, y: np.ndarray, shares: list[float], tol: float) -> list[Rule]:
         """Follow the path, on the columns and perhaps all their squares and products."""
-        d, shares = Z.shape[1], np.array(self.axes["alpha"])
+        d, weights = Z.shape[1], row_weights(y, self.prior)
         pairs = np.array(np.triu_indices(d if self.products else 0))
-        columns = np.vstack([Z.T, Z.T[pairs[0]] * Z.T[pairs[1]]]).T
-        weights = row_weights(y, self.prior)
-        follow = partial(solve_path, columns, 1.0 * y, lasso(), family="binomial", weights=weights)
-        found = follow((follow(n_alphas=1).alpha_max or 1) * shares)
-        path = []
-        for intercept, beta, ok in zip(
-            found.intercepts, found.dense(), found.converged, strict=True
-        ):
-            used = np.flatnonzero(beta[d:])
-            terms = beta[:d].copy(), pairs[:, used], beta[d:][used]
+        columns = np.vstack([Z.T, Z.T[pairs[0]] * Z.T[pairs[1]]]).T if self.products else Z
+        mean, sd = column_moments(columns, weights)
+        pulls = np.abs(weights * (y - self.prior) @ columns)
+        top = (pulls / np.where(sd > 1e-14 * np.abs(mean), sd, np.inf)).max() or 1.0
+        # The lasso is convex, so a tiny min_ratio may spare it the default's many small steps.
+        options: dict[str, Any] = {
+            "family": "binomial",
+            "weights": weights,
+            "min_ratio": 1e-12,
+            "tol": tol,
+        }
+        found = solve_path(columns, 1.0 * y, lasso(), top * np.array(shares), **options)
+        path, plain = [], found.columns < d
+        for intercept, beta, ok in zip(found.intercepts, found.coef, found.converged, strict=True):
+            linear, used = np.zeros(d), ~plain & (beta != 0)
+            linear[found.columns[plain]] = beta[plain]
+            terms = linear, pairs[:, found.columns[used] - d], beta[used]
             path.append(Rule(intercept, *terms, usable=bool(beta.any()), converged=bool(ok)))
-        return self.padded(path, d)
+        return path

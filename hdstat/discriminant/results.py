@@ -289,10 +289,17 @@ class ClassifierResults(Results):
 
     @classmethod
     def _compare(cls, results: Sequence[Any], names: Sequence[str]) -> pd.DataFrame:
-        first = results[0]._search
-        for other in (result._search for result in results):
-            if not (np.array_equal(other.y, first.y) and other.method.prior == first.method.prior):
-                raise InputError("The classifiers must be fitted to the same rows and priors.")
+        first, rows = results[0]._search, results[0].model.design.index
+        for result in results[1:]:
+            other, index = result._search, result.model.design.index
+            # A fit to bare arrays has other labels, and is paired by position.
+            reordered = not index.equals(rows) and set(index) == set(rows)
+            alike = np.array_equal(other.y, first.y) and other.method.prior == first.method.prior
+            if reordered or not alike:
+                raise InputError(
+                    "The classifiers must be fitted to the same rows, in the same order, and with "
+                    "the same priors."
+                )
         # Folds follow the columns' content, so fits of other formulas need those of the first.
         return report.comparison([result._on_folds(first.folds) for result in results], names)
 

@@ -71,8 +71,13 @@ def spread_t(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return welch_t(*(np.abs(part - part.mean(axis=0)) for part in (first, second)))
 
 
-def screen(X: np.ndarray, y: np.ndarray, count: int, by_spread: bool) -> Features:
-    """Keep the `count` columns in which the classes differ most, in their original order."""
+def screen(
+    X: np.ndarray, y: np.ndarray, count: int, by_spread: bool
+) -> tuple[Features, np.ndarray]:
+    """Keep the `count` columns in which the classes differ most, in their original order.
+
+    Return them standardised too.
+    """
     columns = np.flatnonzero(varies(X))
     if len(columns) > count:
         parts = X[y], X[~y]
@@ -83,4 +88,6 @@ def screen(X: np.ndarray, y: np.ndarray, count: int, by_spread: bool) -> Feature
     kept = X[:, columns]
     center = kept.mean(axis=0)
     kept -= center
-    return Features(columns, center, np.sqrt(np.einsum("ij,ij->j", kept, kept) / len(X)))
+    scale = np.sqrt(np.einsum("ij,ij->j", kept, kept) / len(X))
+    kept /= scale
+    return Features(columns, center, scale), kept

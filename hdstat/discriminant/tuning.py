@@ -37,13 +37,13 @@ class Trial:
 def _trial(method: Method, X: np.ndarray, y: np.ndarray, held: np.ndarray) -> Trial:
     # Taking from the transpose keeps each column's values together.
     train, labels = (X.T.compress(~held, axis=1).T, y[~held]) if held.any() else (X, y)
-    features = screen(train, labels, method.screen, method.by_spread)
+    features, Z = screen(train, labels, method.screen, method.by_spread)
     if len(features.columns):
-        rules = method.rules(features(train), labels)
+        rules = method.rules(Z, labels)
     else:
         rules = [method.empty(0)] * math.prod(method.shape)
-    Z = features(X.T.compress(held, axis=1).T)
-    return Trial(features, rules, np.column_stack([rule(Z) for rule in rules]))
+    new = features(X.T.compress(held, axis=1).T)
+    return Trial(features, rules, np.column_stack([rule(new) for rule in rules]))
 
 
 class Search:

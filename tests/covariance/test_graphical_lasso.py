@@ -119,11 +119,23 @@ def test_ebic_adds_few_false_edges_however_many_rows(n):
     assert np.diag(graph, 1).all() and np.triu(graph, 2).sum() <= 3
 
 
+@pytest.mark.parametrize("noise", [0.1, 0.01])
+def test_ebic_with_columns_as_alike_as_a_spectrum(noise):
+    X = factor_rows(200, 20, 5, noise)
+    assert np.isfinite(hd.GraphicalLasso(X).fit_path().table["ebic"]).all()
+
+
+def test_a_search_that_cannot_refit_warns():
+    with pytest.warns(hd.ConvergenceWarning, match="almost copies"):
+        assert not hd.GraphicalLasso(factor_rows(200, 20, 5, 1e-4)).fit().converged
+
+
 def test_ebic_with_copied_columns_and_few_rows():
     X = factor_rows(15, 40, 0)
     model = hd.GraphicalLasso(np.c_[X, 2 * X[:, 0]])
     result, dense = model.fit(), model.fit(0.02)
     assert set(result.edges.loc[0, ["first", "second"]]) == {"x1", "x41"}
+    assert np.isfinite(result.refit_precision).all(axis=None)
     assert np.isfinite(result.ebic) and dense.ebic == np.inf
     with pytest.raises(hd.InputError, match="Raise alpha"):
         _ = dense.refit_precision

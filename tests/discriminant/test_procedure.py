@@ -189,6 +189,8 @@ def test_comparison_uses_the_same_folds():
     assert hd.compare(alone, reseeded)["auc"].tolist() == [alone.auc] * 2
     with pytest.raises(hd.InputError, match="same rows"):
         hd.compare(alone, FAIR.from_formula("label ~ .", data.iloc[1:]).fit())
+    with pytest.raises(hd.InputError, match="same order"):
+        hd.compare(alone, FAIR.from_formula("label ~ .", data.sort_values(["label", "x1"])).fit())
 
 
 @pytest.mark.parametrize(
