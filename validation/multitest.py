@@ -68,6 +68,14 @@ def stratified(seed, folder):
     return hd.PFA.from_marginal(trait, genotypes), None, true
 
 
+def floored(seed, folder):
+    """Compare 15 samples with 65. Half of the features, all null, are mostly at a floor."""
+    samples, values, effects = hd.datasets.simulate_expression(80, n_treated=15, seed=seed)
+    low = (np.arange(2000) < 1000) & (effects == 0)
+    values = values.clip(lower=values.quantile(0.95).where(low, -np.inf), axis=1)
+    return hd.PFA.from_formula("~ group", samples, values), "group", effects != 0
+
+
 def several_groups(seed, folder, sizes, sds=1, gaps=0.0, **design):
     """Simulate groups. A feature with an effect has it in one group, drawn at random."""
     rng, level = np.random.default_rng([seed, 1]), np.repeat(np.arange(len(sizes)), sizes)
@@ -143,6 +151,7 @@ SCENARIOS = {
     "few_features": design(None, n=1000, p=100, share=0.1, confounding=0.5, factors=(0.4, 3, 1)),
     "ten_features_a_factor": design(None, n=100, p=100, share=0.1, factors=[1] * 10),
     "local_only": design(None, n=100, p=300, factors=(), autocorrelation=0.9),
+    "floored": Scenario(floored, 0.115, None),
     "F_three_groups": anova((20, 20, 20)),
     "F_five_groups_of_4": anova((4,) * 5),
     "F_confounded": anova((20, 20, 20), confounding=1.5),

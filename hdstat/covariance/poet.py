@@ -70,7 +70,7 @@ class POET(Model):
         self._setup(array_design(None, table, response="none"), table)
 
     def _setup(self, design: Design, table: Table) -> None:
-        self.design, self.labelled = design, table.labelled
+        self.design, self._labelled = design, table.labelled
         n = len(design.X)
         self._incomplete: list[str] = []
         if design.n_dropped:

@@ -13,6 +13,7 @@ from hdstat.multitest.decomposition import LEAST_UNIQUENESS, Decomposition
 from hdstat.multitest.joint import JointNullLaw, JointStatistics, symmetric_root
 from hdstat.multitest.options import Options
 from hdstat.multitest.realized import leverages, realized_factors
+from hdstat.multitest.sandwich import sandwich_inflation
 from hdstat.multitest.statistics import Adjustment, NullLaw, Statistics, Tests
 
 _MODERATE_BELOW_DF = 20
@@ -124,6 +125,11 @@ class _Noise:
             variances, self.prior_df = moderated((self.own * self.sd) ** 2, self.own_df)
             self.used = np.sqrt(variances) / self.sd
 
+    def final(self, leverage: np.ndarray, sandwich: np.ndarray) -> np.ndarray:
+        """Return the share of `sd` that the tests take for noise, after these inflations."""
+        noise = np.where(sandwich > 1, np.maximum(self.used, self.own * sandwich), self.used)
+        return noise * self.overfit * leverage
+
 
 class _Realized(NamedTuple):
     """The realised factors, a column for each contrast, and what their error does to the tests."""
@@ -174,15 +180,18 @@ def adjust(
     size = np.linalg.norm(direction)
     effect, unit = (direction @ found.fits.coef)[tested], size * noise.sd
 
+    def combination(realized: np.ndarray) -> np.ndarray:
+        return np.concatenate([direction / size, -realized / np.sqrt(noise.d)])
+
     def gaps(realized: np.ndarray) -> np.ndarray:
-        combination = np.concatenate([direction / size, -realized / np.sqrt(noise.d)])
-        return regression.gap_inflation(found.scores, combination)[tested]
+        return regression.gap_inflation(found.scores, combination(realized))[tested]
 
     no_factors = np.zeros(found.scores.shape[1])
     realized = _realize(noise, (effect - raw.null) / unit, gaps(no_factors), options)
     effect = effect - unit * (noise.loadings @ realized.factors)
     unit_se = unit * realized.loading_inflation[0, 0] * np.sqrt(gaps(realized.factors))
-    se = unit_se * noise.used * noise.overfit * realized.leverage_inflation
+    sandwich = sandwich_inflation(found, combination(realized.factors)[:, None])[tested]
+    se = unit_se * noise.final(realized.leverage_inflation, sandwich)
     rows = regression.basis @ direction / size
     shift = float(found.skewness * np.sum(rows**3) / 6)
     df, bend = noise.own_df + noise.prior_df, float(_bias(found, rows)) - shift
@@ -206,10 +215,12 @@ def adjust_jointly(
     effect = (found.fits.coef.T @ directions)[tested]
     among_incomplete = np.isin(regression.features.incomplete, tested)
 
-    def gaps(realized: np.ndarray) -> np.ndarray:
+    def combinations(realized: np.ndarray) -> np.ndarray:
         both = np.vstack([units, -realized / np.sqrt(noise.d)])
-        both = both @ np.linalg.inv(symmetric_root(both.T @ both))
-        return regression.gap_covariances(found.scores, both)[among_incomplete]
+        return both @ np.linalg.inv(symmetric_root(both.T @ both))
+
+    def gaps(realized: np.ndarray) -> np.ndarray:
+        return regression.gap_covariances(found.scores, combinations(realized))[among_incomplete]
 
     mean_gaps = np.ones(len(tested))
     mean_gaps[raw.incomplete] = np.einsum("jqq->j", gaps(np.zeros((found.scores.shape[1], q)))) / q
@@ -217,11 +228,12 @@ def adjust_jointly(
     realized = _realize(noise, t, mean_gaps, options)
     effect = effect - noise.sd[:, None] * (noise.loadings @ realized.factors @ root)
     rows = regression.basis @ units
+    sandwich = sandwich_inflation(found, combinations(realized.factors))[tested]
     adjusted = replace(
         raw,
         effect=effect,
         root=realized.loading_inflation @ root,
-        scale=noise.sd * noise.used * noise.overfit * realized.leverage_inflation,
+        scale=noise.sd * noise.final(realized.leverage_inflation, sandwich),
         df=noise.own_df + noise.prior_df,
         gaps=gaps(realized.factors),
         rows=np.cbrt(found.skewness) * rows,

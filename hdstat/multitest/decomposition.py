@@ -17,6 +17,7 @@ LEAST_UNIQUENESS = 1e-12
 _TRACY_WIDOM_99 = 2.02
 _NOISE_COMPONENTS = 5  # more would begin to absorb a noisy group's own rows
 _REFILLS = 2
+_MEAN_OVER_MEDIAN = 1.3  # of sample skewnesses; features that are alike stay below it
 _LEVELS = 255  # to which uniquenesses are rounded
 
 
@@ -132,7 +133,7 @@ def decompose(spectrum: Spectrum, k: int, refill: bool = True) -> Decomposition:
     leading = scores[:, :_NOISE_COMPONENTS].copy()
     df = regression.df - leading.shape[1]
     fits, loadings = Fits.empty(regression), np.empty((k, p))
-    squares, observed, cubes = np.zeros(n), np.zeros(n), 0.0
+    squares, observed, cubes = np.zeros(n), np.zeros(n), []
     for block in regression.blocks(scores if refill else regression.no_scores, spectrum.usable):
         fits.store(block)
         found = loadings[:, block.where] = scores.T @ block.residuals
@@ -144,7 +145,7 @@ def decompose(spectrum: Spectrum, k: int, refill: bool = True) -> Decomposition:
         # A feature's squares are scaled to sum to its own degrees of freedom.
         scale = counted * (df - block.lost_df) / np.maximum(total, LEAST_UNIQUENESS)
         squares += squared @ scale
-        cubes += np.einsum("ij,ij->j", squared, noise) @ scale**1.5
+        cubes.append((np.einsum("ij,ij->j", squared, noise) * scale**1.5)[counted])
         observed += np.count_nonzero(counted)
         if features.n_missing[block.where].any():
             observed -= np.isnan(features.values[:, block.where]) @ counted.astype(float)
@@ -152,13 +153,21 @@ def decompose(spectrum: Spectrum, k: int, refill: bool = True) -> Decomposition:
     share = np.maximum(1 - np.einsum("ia,ia->i", removed, removed), 0)
     # Residuals from pairs are symmetric whatever the noise, and say nothing of its skewness.
     gain = _cubed_projection(removed, share)
-    skewness = cubes / (observed.mean() * gain) if gain > 0.02 * df and observed.any() else 0.0
+    skewness = 0.0
+    if gain > 0.02 * df and observed.any():
+        skewness = _typical_sum(np.concatenate(cubes)) / (observed.mean() * gain)
     row_noise = np.where(observed > 0, squares / np.maximum(observed, 1), share)
     signs = orientation(loadings.T)
     loadings *= signs[:, None]
     return Decomposition(
         spectrum, fits, scores * signs, loadings.T, removed, share, row_noise, float(skewness)
     )
+
+
+def _typical_sum(cubes: np.ndarray) -> float:
+    """Sum the features' cubes, but let no skewed minority speak for the others."""
+    limit = _MEAN_OVER_MEDIAN * len(cubes) * np.median(cubes)
+    return float(np.clip(cubes.sum(), min(limit, 0), max(limit, 0)))
 
 
 def _cubed_projection(basis: np.ndarray, diagonal: np.ndarray) -> float:

@@ -19,7 +19,8 @@ FACTOR_FITS = {
     "scad": "SCAD",
 }
 NORMAL_MAD = 0.6745
-_TOLERANCE = 1e-9
+# In robust standard deviations: the step at which to stop, and one that changes no test.
+_TOLERANCE, _CLOSE = 1e-9, 1e-4
 _MEDIAN_STEPS = 30
 
 
@@ -71,7 +72,7 @@ def realized_factors(
         if np.abs(change).max() < _TOLERANCE:
             return factors, FitRecord(iterations=iteration)
     message = "Raise max_iter, or use factor_fit='lad'."
-    return factors, FitRecord(converged=False, iterations=max_iter, message=message)
+    return factors, FitRecord(bool(np.abs(change).max() < _CLOSE), max_iter, message=message)
 
 
 def _lengths(z: np.ndarray) -> np.ndarray:

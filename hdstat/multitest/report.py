@@ -154,7 +154,7 @@ def _factor_notes(result: PFAResults) -> list[str]:
             f"{squares.sum(axis=1).argmax() + 1}) beyond chance. Adjustment removes that shared "
             "shift, whether it is a batch effect or a broad true response."
         )
-    if result.null_spread > _WIDE and result.n_tests >= 100:
+    if result.null_spread > max(_WIDE, 1 + 3 / np.sqrt(result.n_tests)):
         notes.append(
             "The bulk of the adjusted statistics is wider than null ones would be: either many "
             "features have an effect, or some dependence remains."

@@ -55,11 +55,18 @@ def corrected(Y, X, contrast, k, threshold=0.01):
     dependence = (np.sum(R**2) - np.trace(R) ** 2 / (d - k)) / np.sum(np.diag(R) ** 2)
     extra = (1 - h * np.clip(dependence, 1, 4) ** (2 / 3)) ** -2 - 1
     few = np.sqrt(1 + extra * max(1 - 0.04 / extra.mean(), 0))
+    c, N = a - U[:, :k] @ W / np.sqrt(d), M - U[:, :k] @ U[:, :k].T
+    w, noise = c**2 / (c @ c) / N.diagonal(), N @ Y
+    hc3 = (w / N.diagonal()) @ noise**2 / (np.sum(noise**2, axis=0) / (d - k))
+    shape = w.sum() ** 2 / (w @ w) / 2
+    odd = hc3 > stats.gamma.isf(0.01, shape, scale=w.sum() / shape)
+    sigma = np.where(odd, np.maximum(sigma, own * np.sqrt(hc3)), sigma)
     T = (t - B @ W) / (sigma * f * few * kappa(values[:d], k))
 
     M = M - U[:, : min(k, 5)] @ U[:, : min(k, 5)].T
     Z = M @ Y / np.linalg.norm(M @ Y, axis=0) * np.sqrt(np.trace(M))
-    gamma = np.mean(np.sum(Z**3, axis=0)) / np.sum(M**3)
+    each = np.sum(Z**3, axis=0) / np.sum(M**3)
+    gamma = np.median([0, each.mean(), 1.3 * np.median(each)])
     skew = gamma * np.sum(a**3)
     b = gamma * (a @ M.diagonal()) / (2 * np.trace(M)) - skew / 6
     T = T + b * T**2 + b**2 * T**3 / 3 + skew / 6

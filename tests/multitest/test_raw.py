@@ -126,6 +126,25 @@ def test_error_rate_and_power(design, least_power):
     assert fdr < 0.13 and power > least_power
 
 
+def floored(seed):
+    """Return groups of 12 and 68 without effects; half the features are mostly at a floor."""
+    samples, Y, _ = simulate_expression(80, 600, share=0, n_treated=12, seed=seed)
+    return samples, Y.clip(lower=Y.quantile(0.95).where(np.arange(600) < 300, -np.inf), axis=1)
+
+
+def test_features_at_a_detection_floor_are_not_discovered():
+    results = [fit(*floored(seed)) for seed in range(10)]
+    assert sum(len(result.discoveries(0.1)) for result in results) <= 3
+    assert sum(len(result.discoveries(0.1, adjusted=False)) for result in results) > 5
+
+
+def test_rare_variants_are_not_discovered_in_an_unbalanced_study():
+    rng = np.random.default_rng(0)
+    cases, G = np.arange(400) < 20, rng.binomial(2, rng.uniform(0.002, 0.3, 3000) ** 2, (400, 3000))
+    result = hd.PFA.from_marginal(cases, G).fit()
+    assert len(result.discoveries(0.1, adjusted=False)) > 10 and result.discoveries(0.1).empty
+
+
 def test_weights_recover_the_groups_variances():
     weights = fit(*simulate_expression(n_treated=15, treated_sd=2)[:2]).sample_weights
     assert weights.iloc[0] / weights.iloc[-1] == pytest.approx(4, rel=0.05)

@@ -48,7 +48,7 @@ def test_another_contrast_reuses_the_factors(treated_sd, monkeypatch):
     model = hd.PFA.from_formula("~ .", samples, values)
     first = model.fit(contrast="group")
     fresh = {c: model.fit(contrast=c) for c in ("age", ("group", "control", "treated"))}
-    monkeypatch.setattr(Regression, "blocks", None)  # no pass over the data is possible
+    monkeypatch.setattr(Regression, "components", None)  # no factors can be found
     for contrast, expected in fresh.items():
         assert_frame_equal(first.with_contrast(contrast).summary_frame(), expected.summary_frame())
 
