@@ -17,6 +17,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).parent
+COMPILING = ("hdstat", "skglm")  # their first call includes numba's compilation
 ONE_THREAD = dict.fromkeys(
     [f"{pool}_NUM_THREADS" for pool in ("OPENBLAS", "OMP", "MKL", "NUMBA", "RAYON")]
     + ["POLARS_MAX_THREADS"],
@@ -51,7 +52,7 @@ def measure(call, package="hdstat"):
         start = time.process_time()
         answers = call()
         times.append(time.process_time() - start)
-        if times[0] > 5 and package != "hdstat":
+        if times[0] > 5 and package not in COMPILING:
             break
     seconds = statistics.median(times[1:] or times)
     print(

@@ -108,22 +108,42 @@ def job(name, sizes, make, formula, peer, structure=None, linear=True, **options
     )
 
 
-def rust(fixed, slopes):
-    def call(frame):
+def compiled(fixed, *random):
+    """Return the packages in Rust that fit a model with independent residuals."""
+    formula, converted = " + ".join([fixed, *random]), {}
+
+    def mixedlm_rs(frame):
         from mixedlm_rs import mixedlm
 
+        slopes = "~" + random[0][1:].split(" | ")[0]
         return [mixedlm(fixed, frame, groups="g", re_formula=slopes).fit().llf]
 
-    return Peer("mixedlm-rs", call, at_least(1e-5))
+    def mixedlm(frame):
+        import mixedlm
+
+        return [mixedlm.lmer(formula, frame).logLik().value]
+
+    def lme_python(frame):
+        import lme_python
+        import polars
+
+        if not converted:  # it reads polars only, and the first call is not timed
+            converted["frame"] = polars.DataFrame({name: frame[name].tolist() for name in frame})
+        return [lme_python.lmer(formula, data=converted["frame"], reml=True).reml_criterion / -2]
+
+    calls = {"mixedlm": mixedlm, "lme-python": lme_python}
+    calls |= {"mixedlm-rs": mixedlm_rs} if len(random) == 1 else {}
+    return [Peer(package, call, at_least(1e-5)) for package, call in calls.items()]
 
 
 def in_r(package, call):
     return Peer(package, f"as.numeric(logLik({call}))", at_least(1e-5))
 
 
+LMER = "lmer(y ~ x + (1 | g) + (1 | item), d, control = lmerControl(calc.derivs = FALSE))"
 ROWS = {"400 rows": 400, "20,000 rows": 20_000, "200,000 rows": 200_000}
 JOBS = [
-    job("slopes", ROWS, visits, "y ~ x + t + (t | g)", rust("y ~ x + t", "~t")),
+    job("slopes", ROWS, visits, "y ~ x + t + (t | g)", compiled("y ~ x + t", "(1 + t | g)")),
     job(
         "slopes and continuous AR(1)",
         ROWS,
@@ -154,17 +174,14 @@ JOBS = [
         {"400 rows": 400, "6,000 rows": 6000, "60,000 rows": 60_000},
         many_levels,
         "y ~ f + x + (1 | g)",
-        rust("y ~ f + x", "~1"),
+        compiled("y ~ f + x", "(1 | g)"),
     ),
     job(
         "crossed",
         {"100 x 40 levels": 100, "5,000 x 2,000": 5000, "50,000 x 20,000": 50_000},
         ratings,
         "y ~ x + (1 | g) + (1 | item)",
-        in_r(
-            "lme4",
-            "lmer(y ~ x + (1 | g) + (1 | item), d, control = lmerControl(calc.derivs = FALSE))",
-        ),
+        [in_r("lme4", LMER), *compiled("y ~ x", "(1 | g)", "(1 | item)")],
         linear=False,
     ),
 ]

@@ -1,5 +1,7 @@
 """Sparse regression on simulated columns that share three factors and have unequal units."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -52,21 +54,78 @@ def job(name, sizes, model, options=None, peer=None):
     )
 
 
-def glmnet(family):
+def by_folds(frame, solve, binomial):
+    """Cross-validate ``solve(X, y, alphas)``, which returns intercepts and rows of slopes."""
+    y, X = frame["y"].to_numpy(), frame.to_numpy()[:, 1:]
+    X, folds = (X - X.mean(axis=0)) / X.std(axis=0), np.arange(len(y)) % 10
+    top = np.abs((y - y.mean()) @ X).max() / len(y)
+    alphas, total = top * np.geomspace(1, 0.05 if X.shape[1] > len(y) else 0.001, 100), 0
+    solve(np.asfortranarray(X), y, alphas)
+    for out in (folds == fold for fold in range(10)):
+        intercepts, slopes = solve(X.T.compress(~out, axis=1).T, y[~out], alphas)
+        eta, seen = slopes @ X[out].T + intercepts[:, None], y[out]
+        total += (2 * (np.logaddexp(0, eta) - seen * eta) if binomial else (seen - eta) ** 2).sum(1)
+    return [np.log(total.min() / len(y))]
+
+
+def adelie(frame, binomial):
+    import adelie as ad
+
+    def solve(X, y, alphas):
+        glm = ad.glm.binomial(y) if binomial else ad.glm.gaussian(y)
+        fit = ad.grpnet(X, glm, lmda_path=alphas, early_exit=False, progress_bar=False)
+        return fit.intercepts, fit.betas
+
+    return by_folds(frame, solve, binomial)
+
+
+def scikit_learn(frame):
+    from sklearn.linear_model import LassoCV
+    from sklearn.model_selection import PredefinedSplit
+
+    y, X = frame["y"].to_numpy(), frame.to_numpy()[:, 1:]
+    folds, eps = PredefinedSplit(np.arange(len(y)) % 10), 0.05 if X.shape[1] > len(y) else 0.001
+    fit = LassoCV(eps=eps, cv=folds).fit((X - X.mean(axis=0)) / X.std(axis=0), y)
+    return [np.log(fit.mse_path_.mean(axis=1).min())]
+
+
+def skglm(frame):
+    from skglm.datafits import Quadratic
+    from skglm.penalties import SCAD
+    from skglm.solvers import AndersonCD
+
+    def solve(X, y, alphas):
+        solver = AndersonCD(ws_strategy="subdiff")
+        coef = solver.path(X, y, Quadratic(), SCAD(alphas[0], 3.7), alphas)[1]
+        return coef[-1], coef[:-1].T
+
+    return by_folds(frame, solve, False)
+
+
+def lasso_peers(family):
+    """Return the packages that cross-validate a lasso.
+
+    glmnet has another grid of alphas, and the others do not standardise each fold afresh. So the
+    least errors differ by up to a few percent on 60 rows.
+    """
     folds = "foldid = 1 + (seq_len(nrow(d)) - 1) %% 10"
-    call = f'log(min(cv.glmnet(as.matrix(d[-1]), d$y, family = "{family}", {folds})$cvm))'
-    return Peer("glmnet", call, within(0.01))  # The two grids of alphas differ.
+    glmnet = f'log(min(cv.glmnet(as.matrix(d[-1]), d$y, family = "{family}", {folds})$cvm))'
+    peers = [
+        Peer("glmnet", glmnet, within(0.01)),
+        Peer("adelie", partial(adelie, binomial=family == "binomial"), within(0.05)),
+    ]
+    return peers + [Peer("scikit-learn", scikit_learn, within(0.05))] * (family == "gaussian")
 
 
 WIDE = {"60 x 200": (60, 200), "200 x 3,000": (200, 3000), "200 x 30,000": (200, 30_000)}
 TALL = {"300 x 40": (300, 40), "10,000 x 60": (10_000, 60), "100,000 x 60": (100_000, 60)}
 LOGISTIC = {"family": "binomial"}
 JOBS = [
-    job("wide lasso", WIDE, "PenalizedGLM", peer=glmnet("gaussian")),
-    job("tall lasso", TALL, "PenalizedGLM", peer=glmnet("gaussian")),
-    job("wide logistic lasso", WIDE, "PenalizedGLM", LOGISTIC, glmnet("binomial")),
-    job("tall logistic lasso", TALL, "PenalizedGLM", LOGISTIC, glmnet("binomial")),
-    job("wide SCAD", WIDE, "PenalizedGLM", {"penalty": "scad"}),
+    job("wide lasso", WIDE, "PenalizedGLM", peer=lasso_peers("gaussian")),
+    job("tall lasso", TALL, "PenalizedGLM", peer=lasso_peers("gaussian")),
+    job("wide logistic lasso", WIDE, "PenalizedGLM", LOGISTIC, lasso_peers("binomial")),
+    job("tall logistic lasso", TALL, "PenalizedGLM", LOGISTIC, lasso_peers("binomial")),
+    job("wide SCAD", WIDE, "PenalizedGLM", {"penalty": "scad"}, Peer("skglm", skglm, within(0.05))),
     job("wide", WIDE, "FGMM"),
     job("tall", TALL, "FGMM"),
 ]
