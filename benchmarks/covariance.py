@@ -1,12 +1,13 @@
 """Time the graphical lasso and Kendall's tau beside the peers.
 
 Usage: python benchmarks/covariance.py [WORKLOAD ...] [--peers NAME ...] [--peers-python PATH]
-                                       [--no-peers]
+                                       [--peers-r RSCRIPT ...] [--no-peers]
 
 Every contender starts from the data. hdstat proves a duality gap of 1e-6 p, and glassoFast runs
 at the loosest threshold that reaches it; huge and scikit-learn run at their defaults. "Gap" is the
-largest duality gap over p, or for Kendall's tau the difference in the sum of squares. R peers:
-Rscript on PATH, with glassoFast, huge, pcaPP and jsonlite. Absent peers are reported as such.
+largest duality gap over p, or for Kendall's tau the difference in the sum of squares. An R peer
+(glassoFast, huge, pcaPP) runs in the first Rscript that has it and jsonlite. Absent peers are
+reported as such.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from harness import HERE, launch, machine, measure, show
+from harness import HERE, command_line, launch, machine, measure, show
 
 GAP = 1e-6
 
@@ -110,9 +111,13 @@ def compare(name, file, options):
     if options.no_peers:
         return show(*own, "", "", "", "")
     for peer in peers:
-        python = [options.peers_python, __file__, name, "--run", peer, file]
-        r = ["Rscript", HERE / "covariance_peers.R", peer, file, GAP, *alphas]
-        theirs = launch(python if peer == "scikit-learn" else r)
+        if peer == "scikit-learn":
+            theirs = launch([options.peers_python, __file__, name, "--run", peer, file])
+        else:
+            for rscript in options.peers_r:
+                theirs = launch([rscript, HERE / "covariance_peers.R", peer, file, GAP, *alphas])
+                if not theirs.get("missing"):
+                    break
         if "failed" in theirs:
             show(*own, peer, theirs["failed"], "", "")
             continue
@@ -126,14 +131,10 @@ def compare(name, file, options):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
+    parser = command_line(__doc__, list(WORKLOADS))
     choices = ["glassoFast", "huge", "scikit-learn"]
     parser.add_argument("--peers", nargs="+", choices=choices, default=choices[:1])
-    parser.add_argument("--peers-python", default=sys.executable)
-    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--peers-r", nargs="+", default=["Rscript"])
     parser.add_argument("--run", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.run:

@@ -11,7 +11,7 @@ import sys
 
 import numpy as np
 import pandas as pd
-from harness import launch, machine, measure, show
+from harness import command_line, launch, machine, measure, show
 
 import hdstat as hd
 
@@ -59,13 +59,7 @@ def run(name):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    for unused in ("--peers-python", "--no-peers"):  # every benchmark accepts these
-        action = "store_true" if unused == "--no-peers" else "store"
-        parser.add_argument(unused, action=action, help=argparse.SUPPRESS)
+    parser = command_line(__doc__, list(WORKLOADS))
     parser.add_argument("--run", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.run:

@@ -1,7 +1,8 @@
 """Compiled loops of the graphical lasso: block coordinate ascent on the covariance W.
 
 Column j of W is ``W @ beta``, where beta solves a lasso in the other columns. The lassos'
-solutions are kept between sweeps as `count`, `index` and `value`, a row for each column.
+solutions are kept between sweeps as `count`, `index` and `value`. Those two have a column for
+each of W's, so that a sparse graph touches only their first rows.
 
 `quadratic_lasso` is not the descent of `hdstat.solvers`, which follows one long path on columns of
 data, for any penalty and family. Here a sweep solves p small lassos of a few microseconds each,
@@ -246,13 +247,15 @@ def sweep(
     and each column may `overshoot` by a share of its move: under 1, that still raises det W.
     """
     p = len(S)
-    unit, penalty = np.empty(p), np.empty(p)
+    unit, penalty, beta, rows = np.empty(p), np.empty(p), np.empty(p), np.empty(p, np.uint32)
     column, excess, slope = np.empty(p), np.empty(p), np.empty(p)
     for i in range(p):
         unit[i], penalty[i] = 1 / math.sqrt(W[i, i]), rho
     change = 0.0
     for j in range(p):
-        target, rows, beta, k = S[j], index[j], value[j], count[j]
+        target, k = S[j], count[j]
+        for a in range(k):
+            rows[a], beta[a] = index[a, j], value[a, j]
         floor = tol / unit[j]
         _refresh(W, rows, np.int64(0), k, j)
         for _ in range(100):
@@ -277,6 +280,7 @@ def sweep(
         count[j], column[j], schur[j] = k, W[j, j], W[j, j]
         for a in range(k):
             schur[j] -= beta[a] * column[rows[a]]
+            index[a, j], value[a, j] = rows[a], beta[a]
         if not schur[j] > 0:
             return math.nan
         if overshoot:
@@ -296,9 +300,9 @@ def assemble(
     for j in range(len(C)):
         C[j, j] = 1 / schur[j]
         for a in range(count[j]):
-            half = -0.5 * value[j, a] / schur[j]
-            C[j, index[j, a]] += half
-            C[index[j, a], j] += half
+            half = -0.5 * value[a, j] / schur[j]
+            C[j, index[a, j]] += half
+            C[index[a, j], j] += half
 
 
 @kernel
@@ -308,7 +312,7 @@ def read_lassos(C: np.ndarray, count: np.ndarray, index: np.ndarray, value: np.n
         k = 0
         for i in range(len(C)):
             if C[j, i] != 0 and i != j:
-                index[j, k], value[j, k] = i, -C[j, i] / C[j, j]
+                index[k, j], value[k, j] = i, -C[j, i] / C[j, j]
                 k += 1
         count[j] = k
 
@@ -319,7 +323,8 @@ def certify(
 ) -> float:
     """Fill `U` with a dual feasible point near W, on its bound wherever C is not zero.
 
-    `E` receives ``CU - I``. Return its squared Frobenius norm, on the scale of correlations.
+    `E` receives ``CU - I``, if it has the rows. Return that matrix's squared Frobenius norm, on
+    the scale of correlations.
     """
     p = len(S)
     unit, weights = np.empty(p), np.empty(p)
@@ -337,7 +342,7 @@ def certify(
             k += C[j, i] != 0
         for a in range(k):
             weights[a] = C[j, rows[a]]
-        row = E[j]
+        row = E[j % len(E)]
         _combine(U, rows, weights, k, row)
         row[j] -= 1.0
         total = 0.0

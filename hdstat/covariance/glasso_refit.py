@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from hdstat.covariance import glasso_kernels as kernels
-from hdstat.covariance.glasso_solver import log_determinant
+from hdstat.covariance.glasso_solver import log_determinant, workspace
 from hdstat.covariance.matrices import blank
 
 _RIDGE = 1e-6  # keeps the likelihood finite when a column is copied
@@ -22,13 +22,11 @@ def refit(S: np.ndarray, sparse: np.ndarray, tol: float) -> tuple[np.ndarray, fl
     """
     p = len(S)
     sd = np.sqrt(np.where(S.diagonal() > 0, S.diagonal(), 1))
-    R, W, values, indices, work = blank(5, p, p)
+    (R, work), (W, lassos), schur = blank(2, p, p), workspace(p), np.ones(p)
     np.divide(S, sd, out=R)
     R /= sd[:, None]
     np.fill_diagonal(R, 1 + _RIDGE)
     W[:] = R
-    count, schur = np.zeros(p, np.int64), np.ones(p)
-    lassos = count, indices.view(np.uint32), values
     kernels.read_lassos(sparse * sd * sd[:, None], *lassos)
     due = tol / 10
     for done in range(1, _MAX_SWEEPS + 1):

@@ -14,6 +14,7 @@ from hdstat.covariance import glasso_kernels as kernels
 from hdstat.covariance.matrices import blank
 
 _SMALLEST_BLOCK = 64  # smaller components are solved together, to save calls
+_CACHED = 256  # up to this many variables, one more matrix costs next to nothing
 
 
 def log_determinant(matrix: np.ndarray) -> float:
@@ -76,7 +77,7 @@ def solve(
     if rho == 0:
         C = linalg.cho_solve(linalg.cho_factor(S), np.eye(p))
         C, U = np.ascontiguousarray((C + C.T) / 2), np.empty((p, p))
-        gap = _duality_gap(S, S, C, rho, U, np.empty((p, p)), tol * p)
+        gap = _duality_gap(S, S, C, rho, U, tol * p)
         return Solution(S, rho, C, U, gap, 0, gap <= tol * p)
     diagonal = S.diagonal() + rho * penalize_diagonal
     warm = None if start is None else (_warm_covariance(S, rho, start), start.precision)
@@ -121,20 +122,20 @@ def _warm_covariance(S: np.ndarray, rho: float, start: Solution) -> np.ndarray |
     return W if between or math.isfinite(log_determinant(W)) else None
 
 
+def workspace(p: int) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Return room for W, and the `count`, `index` and `value` of lassos that are all empty."""
+    W, value, index = blank(3, p, p)
+    return W, (np.zeros(p, np.int64), index.view(np.uint32), value)
+
+
 def _start_cold(S: np.ndarray, rho: float, diagonal: np.ndarray, W: np.ndarray) -> None:
     """Fill W with a feasible, positive definite start."""
-    np.multiply(S, 1 - rho / max(largest_penalty(S), rho), out=W)
+    np.multiply(S, 1 - rho / max(S.diagonal().max(), rho), out=W)  # no entry is larger
     np.fill_diagonal(W, diagonal)
 
 
 def _duality_gap(
-    S: np.ndarray,
-    W: np.ndarray,
-    C: np.ndarray,
-    rho: float,
-    U: np.ndarray,
-    E: np.ndarray,
-    goal: float,
+    S: np.ndarray, W: np.ndarray, C: np.ndarray, rho: float, U: np.ndarray, goal: float
 ) -> float:
     """Fill `U` with a dual point near W, and bound the gap, sharply only if `goal` needs that.
 
@@ -145,9 +146,13 @@ def _duality_gap(
     def bound(squares: float) -> float:
         return squares / (2 * (1 - math.sqrt(squares))) if squares < 1 else math.inf
 
+    E = np.empty((len(S) if len(S) <= _CACHED else 1, len(S)))
     norm = kernels.certify(S, W, C, rho, U, E)
     if bound(norm) <= goal:
         return bound(norm)
+    if len(E) < len(S):
+        E = blank(*S.shape)
+        kernels.certify(S, W, C, rho, U, E)
     gap = bound(min(abs(float(np.einsum("ij,ji", E, E))) + 1e-12 * norm, norm))
     definite = norm < 1 or (gap < math.inf and log_determinant(C) > -math.inf)
     return gap if definite else math.inf
@@ -163,9 +168,8 @@ def _solve_block(
 ) -> tuple[np.ndarray, np.ndarray, float, int]:
     """Return the precision, the dual point, the gap and the number of sweeps."""
     p = len(S)
-    (W, E, values, indices), (C, U) = blank(4, p, p), blank(2, p, p)
-    count, schur = np.zeros(p, np.int64), diagonal.copy()
-    lassos = count, indices.view(np.uint32), values
+    (C, U), (W, lassos), schur = blank(2, p, p), workspace(p), diagonal.copy()
+    count = lassos[0]
     if warm is None or warm[0] is None:
         _start_cold(S, rho, diagonal, W)
     else:
@@ -174,7 +178,7 @@ def _solve_block(
         kernels.read_lassos(warm[1], *lassos)
     # Lassos are solved only as well as the next sweep deserves, and well within W's margin.
     inner = ceiling = 0.1 * min(rho / diagonal.max(), 0.3)
-    gap_per_change, sweeps = 0.05, 0
+    gap_per_change, last, sweeps = 0.05, 0.0, 0
     for sweeps in progress(range(1, max_sweeps + 1), "Graphical lasso"):
         change = kernels.sweep(S, W, rho, *lassos, schur, U, inner, 0.0)
         if math.isnan(change):  # rough lassos cost W its definiteness
@@ -184,12 +188,16 @@ def _solve_block(
             count[:] = 0
             inner = ceiling = ceiling / 100
             continue
-        if gap_per_change * change <= tol * p or sweeps == max_sweeps:
+        # A change measures the error before its sweep; little is left if changes fall fast.
+        fall, last = math.sqrt(change / last) if last else 1.0, change
+        if min(1, 10 * fall) * gap_per_change * change <= tol * p or sweeps == max_sweeps:
             C.fill(0)
             kernels.assemble(*lassos, schur, C)
-            gap = _duality_gap(S, W, C, rho, U, E, tol * p)
+            gap = _duality_gap(S, W, C, rho, U, tol * p)
             if gap <= tol * p or sweeps == max_sweeps:
                 return C, U, gap, sweeps
             gap_per_change = min(gap, 1.0) / max(change, inner**2) / 2
-        inner = max(min(inner / 2, 0.16 * math.sqrt(change) / p), 1e-15)
+        # Where the lassos cost little beside the passes over W, they may as well be exact.
+        cost = min(max(float(count @ count) / p**2, 0.05), 1.0)
+        inner = max(min(inner / 2, 0.16 * cost * math.sqrt(change) / p), 1e-15)
     return np.diag(1 / diagonal), W, math.inf, sweeps

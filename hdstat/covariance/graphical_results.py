@@ -15,6 +15,7 @@ from hdstat.core.results import FitRecord, LikelihoodCriteria, Results
 from hdstat.core.summary import Summary
 from hdstat.covariance import graphical_report as report
 from hdstat.covariance.glasso_refit import refit
+from hdstat.covariance.matrices import blank
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -94,10 +95,12 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
         self._glance = ("alpha", "n_edges", "duality_gap", *likelihood)
 
     def _frame(self, values: np.ndarray, power: int = 0) -> pd.DataFrame:
+        own = blank(*values.shape)
+        np.copyto(own, values)
         if power and self.standardized:
-            values = values * np.outer(self._sd**power, self._sd**power)
+            own *= np.outer(self._sd**power, self._sd**power)
         labels = pd.Index(self.model.names)
-        return pd.DataFrame(values, labels, labels, copy=True)
+        return pd.DataFrame(own, labels, labels, copy=False)
 
     @cached_property
     def precision(self) -> pd.DataFrame:
