@@ -90,7 +90,8 @@ def join_books(books: Sequence[Book]) -> Book:
 def find_segments(account: np.ndarray, rejected: np.ndarray, fraud: np.ndarray) -> np.ndarray:
     """Return each row's segment, from what happened to all rows of its account."""
     seen = np.zeros((3, account.max(initial=-1) + 1), dtype=np.int8)
-    seen[np.where(rejected, 2, fraud), account] = 1
+    for marks, rows in zip(seen, (~(rejected | fraud), fraud, rejected), strict=True):
+        marks[account.compress(rows)] = 1
     by_history = np.array([-1, AG, AB, MIXED, RU, RG, RB, MIXED], dtype=np.int8)
     return by_history[seen[0] + 2 * seen[1] + 4 * seen[2]][account]
 
@@ -184,7 +185,10 @@ def cube(
     index: Sequence[np.ndarray], shape: tuple[int, ...], weights: Sequence[np.ndarray | None]
 ) -> np.ndarray:
     """Total each of `weights` by cell. The first axis is the bucket, the second the weight."""
-    cell = np.ravel_multi_index(tuple(index), (BUCKETS, *shape))
+    inner = np.zeros(len(index[0]), dtype=np.int8)  # bytes are quicker than ravel_multi_index
+    for codes, length in zip(index[1:], shape, strict=True):
+        inner = inner * length + codes
+    cell = index[0] * int(np.prod(shape)) + inner
     size = BUCKETS * int(np.prod(shape))
     totals = [np.bincount(cell, w, size).reshape(BUCKETS, *shape) for w in weights]
     return np.stack(totals, axis=1).astype(float, copy=False)

@@ -96,7 +96,7 @@ def _translate(node: ast.AST, columns: Mapping[str, str], constants: Mapping[str
         case ast.Compare(left, [op], [right]) if type(op) in _MIRRORED:
             return [_MIRRORED[type(op)], inner(right), inner(left)]
         case ast.Call(_, [x, *args], keywords) if _called(node) in ("pd.cut", "pandas.cut"):
-            options = {item.arg: _constant(item.value, constants) for item in keywords}
+            options = {str(item.arg): _constant(item.value, constants) for item in keywords}
             return _bin_number(inner(x), *(_constant(a, constants) for a in args), **options)
         case ast.Call(_, args, []) if (_called(node), len(args)) in _CALLS:
             if _called(node) not in constants:  # else it is the caller's own function

@@ -212,7 +212,7 @@ class Heckman(Model):
                 "no start. Use method='ml'."
             )
         data, max_iter = self._data, check_count("max_iter", max_iter)
-        found = numerics.selection_probit(data, max(max_iter, 100))
+        found = probit = numerics.selection_probit(data, max(max_iter, 100))
         _check_separation(found.separated, self.selection_design.response, "selection")
         steps = self._two_step(found.beta) if self.family == "gaussian" else None
         start, separated = numerics.starting_point(data, found.beta, steps)
@@ -229,7 +229,8 @@ class Heckman(Model):
             found = numerics.maximum_likelihood(data, self.family, start, max_iter)
         record = _record(found, 0.0 if two_step else np.tanh(found.beta[-1]))
         record.warn()
-        return HeckmanResults(self, record, steps if two_step and steps else found.beta, cov_type)
+        estimate = steps if two_step and steps else found.beta
+        return HeckmanResults(self, record, estimate, cov_type, probit.value)
 
     def _two_step(self, a: np.ndarray) -> numerics.TwoStep:
         steps = numerics.two_step(self._data, a)

@@ -74,6 +74,7 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
     Attributes
     ----------
     method : {"ml", "two-step"}
+    cov_type : {"hessian", "opg", "robust"}
     selection : SelectionResults
         The selection equation.
     sigma, rho : float
@@ -84,10 +85,15 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
     model: Heckman
 
     def __init__(
-        self, model: Heckman, record: FitRecord, found: np.ndarray | numerics.TwoStep, cov_type: str
+        self,
+        model: Heckman,
+        record: FitRecord,
+        found: np.ndarray | numerics.TwoStep,
+        cov_type: str,
+        probit_loss: float,
     ) -> None:
         super().__init__(model, record)
-        self._found, self.cov_type = found, cov_type
+        self._found, self.cov_type, self._probit_loss = found, cov_type, probit_loss
         if isinstance(found, numerics.TwoStep):
             self.method, self._theta = "two-step", found.theta
             self.sigma, self.rho = found.sigma, float(found.rho)
@@ -186,7 +192,7 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
         loss, n = own.value, len(data.y)
         if family == "gaussian":
             loss = n * (1 + math.log(2 * math.pi * np.mean((data.y - data.X @ own.beta) ** 2))) / 2
-        ratio = 2 * (self.llf + loss + numerics.selection_probit(data).value)
+        ratio = 2 * (self.llf + loss + self._probit_loss)
         return float(special.chdtrc(1, max(ratio, 0)))
 
     def _expected(self, m: np.ndarray, s: np.ndarray, sign: int) -> np.ndarray:

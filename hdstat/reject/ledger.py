@@ -65,6 +65,7 @@ class Ledger:
 
     Attributes
     ----------
+    data : DataFrame
     n_dropped : int
         The rows that lack one of these columns.
 

@@ -25,7 +25,7 @@ _MOST_TICKS = 11
 
 def diagnostics(result: RejectResults) -> Figure:
     """Draw `RejectResults.plot_diagnostics`."""
-    tuned, curve = getattr(result, "_tuned", None), result.profit_curve()
+    tuned, curve = result._tuned, result.profit_curve()
     last = surface if tuned and tuned.informative else sensitivity
     first = [partial(plot, result, curve=curve) for plot in (profit, gains)]
     return plotting.panels([*first, partial(scores, result), partial(last, result)])
@@ -166,7 +166,8 @@ def _selection_effect(result: HeckmanResults, ax: Axes | None) -> Axes:
         *np.array([[chance[g].mean(), effect[g].mean()] for g in groups]).T, c=FIT, label="Model"
     )
     ax.axhline(0, color=GUIDE, lw=1)
-    ax.legend(frameon=False)
+    ax.margins(y=0.25)
+    ax.legend(frameon=False, ncols=2)
     return ax
 
 

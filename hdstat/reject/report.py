@@ -28,12 +28,9 @@ def facts(result: RejectResults) -> dict[str, Any]:
     found: dict[str, Any] = {"Margin": f"{model.margin:g}"}
     if model.min_amount:
         found[f"Screened (under {model.min_amount:g})"] = model._rows - model._scored
-    if settings := [
-        getattr(result, name) for name in ("weight", "p1", "p2") if hasattr(result, name)
-    ]:
-        tuned = getattr(result, "_tuned", None)
-        label = "Weight, p1, p2" + " (tuned)" * bool(tuned and tuned.informative)
-        found[label] = ", ".join(f"{value:g}" for value in settings)
+    if result._settings:
+        tuned = bool(result._tuned and result._tuned.informative)
+        found["Weight, p1, p2" + " (tuned)" * tuned] = ", ".join(f"{v:g}" for v in result._settings)
     if rule.margin is not None:
         found["Reject from an expected loss of"] = rule.reject_at if model._rate_given else 0
     else:
@@ -50,7 +47,7 @@ def facts(result: RejectResults) -> dict[str, Any]:
 def tables(result: RejectResults, alpha: float) -> list[SummaryTable]:
     """Return the profit, the segments, and each stage's fit and coefficients."""
     stages = result.stages
-    titles = [f"Stage {i + 1}" for i in range(len(stages))] if hasattr(result, "p1") else ["Model"]
+    titles = [f"Stage {i + 1}" for i in range(len(stages))] if result._settings else ["Model"]
     heads = [f"{title} coefficients" for title in titles] if stages[1:] else ["Coefficients"]
     criteria = pd.DataFrame(
         [[s.nobs, round(s._stage.events), s.llf, s.aic, s.bic] for s in stages],
@@ -69,8 +66,7 @@ def _errors(result: RejectResults) -> str:
     text = sandwich_note(result.model)
     if result._fit.policy.rule.margin is not None:
         return f"{text} They allow for the imputed labels, but take the good share as known."
-    tuned = getattr(result, "_tuned", None)
-    ignored = ["the tuning"] * bool(tuned) + ["the estimated band"] * len(result.stages[1:])
+    ignored = ["the tuning"] * bool(result._tuned) + ["the estimated band"] * len(result.stages[1:])
     ignored += ["the preliminary model"] * len(result._fit.steps)
     text += f" They ignore {' and '.join(ignored)}." * bool(ignored)
     return f"{text} Scores rank rows; they are not the log-odds of fraud."
@@ -97,7 +93,7 @@ def _rate_notes(result: RejectResults) -> list[str]:
 
 def notes(result: RejectResults) -> list[str]:
     """Return the fallbacks, the dropped columns, and how to read the figures."""
-    model, tuned = result.model, getattr(result, "_tuned", None)
+    model, tuned = result.model, result._tuned
     found = [*result._fit.fallbacks(), aliased_note(model.aliased), leak_note(model.leaks)]
     if tuned and not tuned.informative:
         found.append("There were too few frauds to tune on, so the simplest settings were used.")

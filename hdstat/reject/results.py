@@ -83,9 +83,12 @@ class RejectResults(StageResults):
         One for each score.
     """
 
+    _tuned: Tuned | None = None
+
     def __init__(self, model: RejectModel, fit: Fit, title: str) -> None:
         super().__init__(model, fit.stages[0])
         self.record, self._fit, self._title = fit.record, fit, title
+        self._settings: Sequence[float] = ()  # the two-stage model's weight, p1 and p2
         self._later = [StageResults(model, stage) for stage in fit.stages[1:]]
 
     @property
@@ -320,10 +323,10 @@ class TwoStageResults(RejectResults):
         self, model: RejectModel, fit: Fit, settings: Sequence[float], tuned: Tuned | None
     ) -> None:
         super().__init__(model, fit, "Two-stage reject inference")
-        self._tuned = tuned
         self.weight, self.p1, self.p2 = settings
         if not self._later:
             self.p1 = 1.0
+        self._tuned, self._settings = tuned, (self.weight, self.p1, self.p2)
 
     @property
     def stage1(self) -> StageResults:

@@ -108,6 +108,9 @@ def test_a_version_1_file_still_gives_its_scores():
     card = Scorecard.load(REFERENCE / "scorecard-v1.json")
     found = card.score(rows, reasons=1)
     assert_same(found, rows[found.columns])
+    assert json.loads(card.to_json()) == json.loads(STORED)
+    by_sql = run("sqlite", card.to_sql(TABLE, "id", reasons=1), rows.assign(id=rows.index))
+    assert_same(by_sql, rows[found.columns])
     assert found["reject"].sum() > 5 and set(found["stage"].dropna()) == {0, 1, 2}
 
 
