@@ -76,6 +76,15 @@ def floored(seed, folder):
     return hd.PFA.from_formula("~ group", samples, values), "group", effects != 0
 
 
+def clustered(seed, folder):
+    """Give 15 adjacent features of 300 an effect of four standard errors, under AR(1) of 0.9."""
+    design = {"share": 0, "factors": (), "autocorrelation": 0.9}
+    samples, values, _ = hd.datasets.simulate_expression(100, 300, seed=seed, **design)
+    true = np.roll(np.arange(300) < 15, seed % 285)
+    values += np.outer(samples["group"] == "treated", 0.8 * true * values.std())
+    return hd.PFA.from_formula("~ group", samples, values), "group", true
+
+
 def several_groups(seed, folder, sizes, sds=1, gaps=0.0, **design):
     """Simulate groups. A feature with an effect has it in one group, drawn at random."""
     rng, level = np.random.default_rng([seed, 1]), np.repeat(np.arange(len(sizes)), sizes)
@@ -151,6 +160,7 @@ SCENARIOS = {
     "few_features": design(None, n=1000, p=100, share=0.1, confounding=0.5, factors=(0.4, 3, 1)),
     "ten_features_a_factor": design(None, n=100, p=100, share=0.1, factors=[1] * 10),
     "local_only": design(None, n=100, p=300, factors=(), autocorrelation=0.9),
+    "local_clustered": Scenario(clustered, 0.115, None),
     "floored": Scenario(floored, 0.115, None),
     "F_three_groups": anova((20, 20, 20)),
     "F_five_groups_of_4": anova((4,) * 5),

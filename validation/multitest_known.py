@@ -84,7 +84,7 @@ def main():
         rates = runs[:, [2, 5], 0]
         errors = rates.std(axis=0) / np.sqrt(len(runs))
         cells = [f"{a:.3f} / {b:.2f}" for a, b in means]
-        met = (rates.mean(axis=0) <= np.maximum(MOST_FDR, LEVEL + 2 * errors)).all()
+        met = rates.mean(axis=0).max() <= MOST_FDR
         report.row(name, "{:.0f}, {:.0f}".format(*counts), *cells, f"{errors.max():.3f}", met=met)
     report.finish()
 

@@ -6,6 +6,7 @@ import pandas as pd
 from jobs import Job, Peer, at_least, within
 
 N = 70
+SOME = 20  # q-values that are compared
 
 
 def expression(p, missing=0.0):
@@ -37,28 +38,49 @@ def split(frame):
     return type(frame)([features.drop_in_place(name) for name in ("group", "age")]), features
 
 
+def tested(result):
+    result.qvalues.min()  # they are computed on first use
+    return result
+
+
 def responses(frame):
     import hdstat as hd
 
-    result = hd.PFA.from_formula("~ group + age", *split(frame)).fit(contrast="group")
-    result.qvalues.min()  # they are computed on first use
-    return result
+    return tested(hd.PFA.from_formula("~ group + age", *split(frame)).fit(contrast="group"))
 
 
 def response_arrays(frame):
     import hdstat as hd
 
     X, Y = (part.to_numpy() for part in split(frame))
-    return lambda: hd.PFA.from_arrays(Y, np.c_[X, np.ones(N)]).fit(contrast="x1").qvalues
+    return lambda: tested(hd.PFA.from_arrays(Y, np.c_[X, np.ones(N)]).fit(contrast="x1"))
+
+
+def three_groups(p):
+    """Split the controls in two, as groups 0 and 2."""
+    frame = expression(p)
+    frame.loc[: N // 4, "group"] = 2
+    return frame
+
+
+def anova(frame):
+    import hdstat as hd
+
+    return tested(hd.PFA.from_formula("~ C(group) + age", *split(frame)).fit(contrast="group"))
 
 
 def marginal(frame):
     import hdstat as hd
 
     data, features = split(frame)
-    result = hd.PFA.from_formula("group ~ age", data, predictors=features).fit()
-    result.qvalues.min()
-    return result
+    return tested(hd.PFA.from_formula("group ~ age", data, predictors=features).fit())
+
+
+def marginal_arrays(frame):
+    import hdstat as hd
+
+    X, G = (part.to_numpy() for part in split(frame))
+    return lambda: tested(hd.PFA.from_marginal(X[:, 0], G, X[:, 1]).fit())
 
 
 def power(result, frame):
@@ -76,9 +98,68 @@ def statistics(p):
 def known(frame):
     import hdstat as hd
 
-    result = hd.PFA(frame["z"], (frame[list("abcde")], 1)).fit()
-    result.qvalues.min()
-    return result
+    return tested(hd.PFA(frame["z"], (frame[list("abcde")], 1)).fit())
+
+
+def dense_statistics(p):
+    """Simulate z statistics and their whole covariance: the five factors, and AR(1) noise."""
+    frame, lags = statistics(p), np.abs(np.arange(p) - np.arange(p)[:, None])
+    B = frame[list("abcde")].to_numpy()
+    cov = pd.DataFrame(B @ B.T + 0.3**lags).add_prefix("s")
+    return pd.concat([frame[["z"]], cov], axis=1)
+
+
+def known_dense(frame):
+    import hdstat as hd
+
+    values = frame.to_numpy()
+    return tested(hd.PFA(values[:, 0], values[:, 1:]).fit())
+
+
+def pvalues(count):
+    rng = np.random.default_rng(count)
+    return pd.DataFrame({"p": rng.random(count) ** np.where(rng.random(count) < 0.1, 8, 1)})
+
+
+def qvalue_job(method, peers):
+    def fit(frame):
+        import hdstat as hd
+
+        return hd.multitest.qvalues(frame["p"], method)
+
+    def arrays(frame):
+        import hdstat as hd
+
+        values = frame["p"].to_numpy()
+        return lambda: hd.multitest.qvalues(values, method)
+
+    def answer(result, frame):
+        return np.asarray(result)[:SOME]
+
+    sizes = {f"{count:,} p-values": count for count in (3000, 50_000, 500_000)}
+    return Job(f"qvalues, {method}", sizes, pvalues, fit, answer, arrays, peer=peers)
+
+
+def scipy_qvalues(frame):
+    from scipy import stats
+
+    return stats.false_discovery_control(frame["p"])[:SOME]
+
+
+def statsmodels_qvalues(frame):
+    from statsmodels.stats.multitest import fdrcorrection
+
+    return fdrcorrection(frame["p"])[1][:SOME]
+
+
+def default_poet(frame):
+    import hdstat as hd
+
+    return hd.POET(split(frame)[1]).fit()
+
+
+def residual_sum(result, frame):
+    return [np.abs(result.residual_covariance.data).sum()]
 
 
 def poet(frame):
@@ -94,12 +175,17 @@ def their_poet(frame):
 
 
 SVA = """{
-  Y <- t(d[-(1:2)]); X <- model.matrix(~ group + age, d)
-  capture.output(found <- sva(Y, X, X[, -2]))
-  q <- p.adjust(limma::eBayes(limma::lmFit(Y, cbind(X, found$sv)))$p.value[, 2], "BH")
+  Y <- t(d[-(1:2)]); X <- model.matrix(~ age + factor(group), d)
+  capture.output(found <- sva(Y, X, X[, 1:2]))
+  fit <- limma::eBayes(limma::lmFit(Y, cbind(X, found$sv)))
+  q <- p.adjust(fit[, 3:ncol(X)]$F.p.value, "BH")
   mean(q[startsWith(rownames(Y), "hit")] <= 0.1)
 }"""
+# Its estimate of the share of nulls lacks our added 1, which moves it by 2 / n.
+STOREY = f"qvalue(d$p, lambda = 0.5, lfdr.out = FALSE)$qvalues[1:{SOME}]"
 FEATURES = {"500 features": 500, "10,000 features": 10_000, "100,000 features": 100_000}
+FEWER = {"500 features": 500, "3,000 features": 3000, "30,000 features": 30_000}
+COLUMNS = {"50 columns": 50, "500 columns": 500, "5,000 columns": 5000}
 JOBS = [
     Job(
         "PFA, raw data",
@@ -111,16 +197,49 @@ JOBS = [
         resample=lambda result, frame: result.discoveries_by_factors([1, 2, 8]),
         peer=Peer("sva", SVA, at_least(0.05)),
     ),
-    Job("PFA, 4% missing", FEATURES, lambda p: expression(p, 0.04), responses, power),
-    Job("PFA, marginal", FEATURES, expression, marginal, power),
+    Job("PFA, F test", FEWER, three_groups, anova, power, peer=Peer("sva", SVA, at_least(0.05))),
+    Job(
+        "PFA, 4% missing",
+        FEATURES,
+        lambda p: expression(p, 0.04),
+        responses,
+        power,
+        response_arrays,
+    ),
+    Job("PFA, marginal", FEATURES, expression, marginal, power, marginal_arrays),
     Job("PFA, known covariance", FEATURES, statistics, known, lambda result, frame: [result.pi0]),
     Job(
+        "PFA, dense known covariance",
+        {f"{p:,} statistics": p for p in (100, 400, 4000)},
+        dense_statistics,
+        known_dense,
+        lambda result, frame: [result.pi0],
+        linear=False,
+    ),
+    qvalue_job(
+        "bh",
+        [
+            Peer("statsmodels", statsmodels_qvalues, within(1e-12)),
+            Peer("scipy", scipy_qvalues, within(1e-12)),
+            Peer("stats", f'p.adjust(d$p, "BH")[1:{SOME}]', within(1e-12)),
+        ],
+    ),
+    qvalue_job("storey", Peer("qvalue", STOREY, within(1e-3))),
+    Job(
         "POET",
-        {"50 columns": 50, "500 columns": 500, "5,000 columns": 5000},
+        COLUMNS,
         expression,
         poet,
-        lambda result, frame: [np.abs(result.residual_covariance.data).sum()],
+        residual_sum,
         peer=Peer("poet-estimator", their_poet, within(1e-6)),
+        linear=False,
+    ),
+    Job(
+        "POET, defaults",
+        COLUMNS,
+        expression,
+        default_poet,
+        residual_sum,
         linear=False,
     ),
 ]

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from hdstat.core.results import FitRecord
+from hdstat.multitest.crowding import UNUSUAL, are_local, crowded
 from hdstat.multitest.decomposition import LEAST_UNIQUENESS, Decomposition
 from hdstat.multitest.joint import JointNullLaw, JointStatistics, symmetric_root
 from hdstat.multitest.options import Options
@@ -19,6 +20,7 @@ from hdstat.multitest.statistics import Adjustment, NullLaw, Statistics, Tests
 _MODERATE_BELOW_DF = 20
 _MODERATE_FROM_FEATURES = 30  # fewer cannot show how variances are spread
 _BISECTIONS = 50
+_BROAD_SHIFT = 0.2  # a shift of more of the features than this is a batch effect, not a cluster
 _ALLOWED_EXCESS = 0.04  # of variance, which the other corrections leave room for
 _MOST_DEPENDENCE = 4  # beyond it, the measure mostly reflects weak factors and noisy samples
 
@@ -51,20 +53,36 @@ def loading_inflation(scaled: np.ndarray, realized: np.ndarray, df: int) -> np.n
     return symmetric_root(np.eye(len(along)) + (along / reliability) @ along.T / df)
 
 
-def leverage_inflation(scaled: np.ndarray, dependence: float) -> np.ndarray:
+def leverage_inflation(basis: np.ndarray, dependence: float) -> np.ndarray:
     """Return the factors on standard errors for having few features to each factor.
 
     A feature of leverage h lends that share of its noise to the components, which understates
     its variance. Once in the tail it has little weight in the robust fit, whose error then adds
     as much again. Neighbours go into the tail together, so their `dependence` raises h.
     """
-    (p, k), together = scaled.shape, np.clip(dependence, 1, _MOST_DEPENDENCE) ** (2 / 3)
-    if 3 * together * k < _ALLOWED_EXCESS * p:
-        return np.ones(p)
-    values, axes = np.linalg.eigh(scaled.T @ scaled)
-    h = together * leverages(scaled @ (axes / np.sqrt(np.maximum(values, 1e-12))))
+    h = np.clip(dependence, 1, _MOST_DEPENDENCE) ** (2 / 3) * leverages(basis)
     excess = 1 / (1 - np.minimum(h, 0.9)) ** 2 - 1
-    return np.sqrt(1 + excess * max(1 - _ALLOWED_EXCESS / excess.mean(), 0))
+    return np.sqrt(1 + excess * (1 - _ALLOWED_EXCESS / max(excess.mean(), _ALLOWED_EXCESS)))
+
+
+def cluster_inflation(
+    basis: np.ndarray, z: np.ndarray, common: np.ndarray, scaled: np.ndarray
+) -> np.ndarray:
+    """Return the factors on standard errors where effects may have captured a local factor.
+
+    `z` has a row of statistics for each feature, `common` their fitted part and `scaled` the
+    loadings, all in units of noise. A doubtful common part counts as error, but never makes a test
+    weaker than it was unadjusted.
+    """
+    if not basis.shape[1] or not are_local(basis):
+        return np.ones(len(z))
+    limit = special.chdtri(z.shape[1], 2 * special.ndtr(-UNUSUAL))
+    after, shift, variance = leverages(z - common), leverages(common), leverages(scaled)
+    unusual = shift > limit * variance
+    if unusual.mean() > _BROAD_SHIFT:
+        unusual[:] = False
+    gain = after * (1 + variance) / (leverages(z) + 1e-300)
+    return np.sqrt(np.where(unusual | crowded(basis, after > limit), gain.clip(1, 1 + shift), 1))
 
 
 def overfit_inflation(eigenvalues: np.ndarray, k: int, df: int) -> float:
@@ -125,10 +143,10 @@ class _Noise:
             variances, self.prior_df = moderated((self.own * self.sd) ** 2, self.own_df)
             self.used = np.sqrt(variances) / self.sd
 
-    def final(self, leverage: np.ndarray, sandwich: np.ndarray) -> np.ndarray:
-        """Return the share of `sd` that the tests take for noise, after these inflations."""
+    def final(self, sandwich: np.ndarray) -> np.ndarray:
+        """Return the share of `sd` that the tests take for noise, given `sandwich_inflation`."""
         noise = np.where(sandwich > 1, np.maximum(self.used, self.own * sandwich), self.used)
-        return noise * self.overfit * leverage
+        return noise * self.overfit
 
 
 class _Realized(NamedTuple):
@@ -138,6 +156,12 @@ class _Realized(NamedTuple):
     record: FitRecord
     loading_inflation: np.ndarray
     leverage_inflation: np.ndarray
+    cluster_inflation: np.ndarray
+
+    @property
+    def own_inflation(self) -> np.ndarray:
+        """The part that differs from feature to feature."""
+        return self.leverage_inflation * self.cluster_inflation
 
 
 def _realize(noise: _Noise, t: np.ndarray, gaps: np.ndarray, options: Options) -> _Realized:
@@ -145,8 +169,16 @@ def _realize(noise: _Noise, t: np.ndarray, gaps: np.ndarray, options: Options) -
     spread = noise.used * np.sqrt(gaps)
     scaled, z = noise.loadings / spread[:, None], (t.T / spread).T
     factors, record = realized_factors(scaled, z, options.factor_fit or "scad", options.max_iter)
-    f = loading_inflation(scaled, factors[:, None] if t.ndim == 1 else factors, noise.d)
-    return _Realized(factors, record, f, leverage_inflation(scaled, noise.dependence))
+    columns = factors[:, None] if t.ndim == 1 else factors
+    values, axes = np.linalg.eigh(scaled.T @ scaled)
+    basis = scaled @ (axes / np.sqrt(np.maximum(values, 1e-12)))
+    return _Realized(
+        factors,
+        record,
+        loading_inflation(scaled, columns, noise.d),
+        leverage_inflation(basis, noise.dependence),
+        cluster_inflation(basis, z.reshape(len(z), -1), scaled @ columns, scaled),
+    )
 
 
 def _adjustment(
@@ -191,7 +223,7 @@ def adjust(
     effect = effect - unit * (noise.loadings @ realized.factors)
     unit_se = unit * realized.loading_inflation[0, 0] * np.sqrt(gaps(realized.factors))
     sandwich = sandwich_inflation(found, combination(realized.factors)[:, None])[tested]
-    se = unit_se * noise.final(realized.leverage_inflation, sandwich)
+    se = unit_se * noise.final(sandwich) * realized.own_inflation
     rows = regression.basis @ direction / size
     shift = float(found.skewness * np.sum(rows**3) / 6)
     df, bend = noise.own_df + noise.prior_df, float(_bias(found, rows)) - shift
@@ -233,7 +265,7 @@ def adjust_jointly(
         raw,
         effect=effect,
         root=realized.loading_inflation @ root,
-        scale=noise.sd * noise.final(realized.leverage_inflation, sandwich),
+        scale=noise.sd * noise.final(sandwich) * realized.own_inflation,
         df=noise.own_df + noise.prior_df,
         gaps=gaps(realized.factors),
         rows=np.cbrt(found.skewness) * rows,

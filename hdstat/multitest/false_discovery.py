@@ -19,7 +19,7 @@ def _read(pvalues: Any, n_tests: int | None) -> tuple[np.ndarray, int, int]:
     """Return the p-values as floats, how many are not missing, and the number of tests."""
     if np.ndim(pvalues) != 1:
         raise InputError(f"pvalues must be a vector, but its shape is {np.shape(pvalues)}.")
-    if type(pvalues) in (np.ndarray, pd.Series) and pvalues.dtype == float:
+    if getattr(pvalues, "dtype", None) == np.float64 and not np.ma.isMaskedArray(pvalues):
         values = np.asarray(pvalues)
     else:
         table = Table.from_matrix(pvalues, "pvalues", ["pvalues"])

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from hdstat.multitest import textbook
+from hdstat.multitest.crowding import UNUSUAL, are_local, breadth, crowded
 from hdstat.multitest.realized import leverages
 from hdstat.multitest.statistics import Adjustment
 
@@ -18,14 +19,7 @@ from hdstat.multitest.statistics import Adjustment
 NEGLIGIBLE_EXCESS = 0.02
 _STANDS_OUT = 4  # the top of an autoregression's spectrum reaches at most 3
 _LEAST_BREADTH = 20
-_LOCAL = 0.25  # factors that reach less than this share of the statistics
-_OUTLYING, _IMPLAUSIBLE = 2.5, 4.0
-_CROWDED = 0.2
-
-
-def _breadth(leverage: np.ndarray, k: int) -> float:
-    """Return how many statistics share each of `k` factors: for blocks, their size."""
-    return k / float(leverage @ leverage)
+_IMPLAUSIBLE = 4.0  # standard deviations of a common part
 
 
 def distinct_factors(loadings: np.ndarray, squared_norm: float) -> int:
@@ -40,7 +34,7 @@ def distinct_factors(loadings: np.ndarray, squared_norm: float) -> int:
         value = loadings[:, m] @ loadings[:, m]
         leverage += loadings[:, m] ** 2 / value
         rest, squared_norm = rest - value, squared_norm - value**2
-        broad = _breadth(leverage, m + 1) > min(_LEAST_BREADTH, p / 5) - 0.5
+        broad = breadth(leverage, m + 1) > min(_LEAST_BREADTH, p / 5) - 0.5
         if broad and value * rest > _STANDS_OUT * squared_norm - 1e-8 * p:
             count = m + 1
     return count
@@ -86,13 +80,9 @@ def _excess(basis: np.ndarray, uniqueness: np.ndarray, dependence: float) -> np.
 
 def _untrusted(basis: np.ndarray, found: Adjustment) -> np.ndarray:
     """Mark the statistics whose local factors may have been captured by a cluster of effects."""
-    leverage = leverages(basis)
-    if _breadth(leverage, basis.shape[1]) > _LOCAL * len(basis):
+    if not are_local(basis):
         return np.zeros(len(basis), dtype=bool)
     sizes = np.abs(found.adjusted.values)
-    outlying = basis[sizes > _OUTLYING]
-    # The outlying statistics' share of the weight in each one's fitted common part.
-    share = np.einsum("jl,jl->j", basis @ (outlying.T @ outlying), basis) / (leverage + 1e-300)
     common = np.abs(found.null_law.centre) / np.sqrt(1 - found.uniqueness + 1e-12)
-    suspect = (common > _OUTLYING) & (sizes > np.abs(found.raw.values))
-    return (share > _CROWDED + len(outlying) / len(basis)) | (common > _IMPLAUSIBLE) | suspect
+    suspect = (common > UNUSUAL) & (sizes > np.abs(found.raw.values))
+    return crowded(basis, sizes > UNUSUAL) | (common > _IMPLAUSIBLE) | suspect

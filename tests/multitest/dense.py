@@ -60,7 +60,14 @@ def corrected(Y, X, contrast, k, threshold=0.01):
     hc3 = (w / N.diagonal()) @ noise**2 / (np.sum(noise**2, axis=0) / (d - k))
     shape = w.sum() ** 2 / (w @ w) / 2
     odd = hc3 > stats.gamma.isf(0.01, shape, scale=w.sum() / shape)
-    sigma = np.where(odd, np.maximum(sigma, own * np.sqrt(hc3)), sigma)
+    plain, sigma = sigma, np.where(odd, np.maximum(sigma, own * np.sqrt(hc3)), sigma)
+    scaled, z = B / plain[:, None], t / plain
+    H, common, variance = scaled @ np.linalg.pinv(scaled), scaled @ W, np.sum(scaled**2, axis=1)
+    outlying, unusual = np.abs(z - common) > 2.5, common**2 > 2.5**2 * variance
+    doubtful = (H**2 @ outlying / h > 0.2 + outlying.mean()) | (unusual & (unusual.mean() <= 0.2))
+    if k / (h @ h) < p / 4:
+        gain = np.clip((1 - common / z) ** 2 * (1 + variance), 1, 1 + common**2)
+        few *= np.sqrt(np.where(doubtful, gain, 1))
     T = (t - B @ W) / (sigma * f * few * kappa(values[:d], k))
 
     M = M - U[:, : min(k, 5)] @ U[:, : min(k, 5)].T

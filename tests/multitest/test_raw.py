@@ -126,6 +126,17 @@ def test_error_rate_and_power(design, least_power):
     assert fdr < 0.13 and power > least_power
 
 
+def test_a_cluster_of_effects_does_not_condemn_its_neighbours():
+    true, false = np.abs(np.arange(200) - 100) < 6, 0
+    for seed in range(10):
+        samples, Y, _ = simulate_expression(
+            80, 200, share=0, factors=(), autocorrelation=0.9, seed=seed
+        )
+        Y += np.outer(samples["group"] == "treated", true * Y.std())
+        false += np.sum(fit(samples, Y).qvalues[~true] <= 0.1)
+    assert false <= 10
+
+
 def floored(seed):
     """Return groups of 12 and 68 without effects; half the features are mostly at a floor."""
     samples, Y, _ = simulate_expression(80, 600, share=0, n_treated=12, seed=seed)
