@@ -238,6 +238,39 @@ def automatic(n_jobs):
             require(frame["mse"].mean() < 20, "the default's MSE with five shifts")
 
 
+def disturbed(kind, size, data, rng):
+    """Add to the scans what the model has no term for."""
+    level, u = data["level"].to_numpy() - 1, data["x"].to_numpy() / 625 - 1
+    by_scan = rng.standard_normal(150)[10 * level + data["replicate"].to_numpy() - 1]
+    by_level, by_point = rng.standard_normal(15)[level], rng.standard_normal(len(data))
+    bending = data["force"].to_numpy() * BEAM(data["x"]) / 100
+    added = {
+        "tilt": by_scan * u,
+        "bow": by_scan * u**2,
+        "gain": by_scan * bending,
+        "spikes": by_point * (rng.random(len(data)) < 0.01),
+        "noise at mid-span": by_point * (1 - u**2) ** 2,
+        "level tilt": by_level * u,
+        "force error": by_level * bending,
+    }
+    return data.assign(deflection=data["deflection"] + size * added[kind])
+
+
+def unlike(n_jobs):
+    """Run fit() with every default on AR(1) scans with two shifts that break the model."""
+    show("Disturbance", "SD", "Mean", "MSE", "Coverage", "Widened", "False shifts", header=True)
+    design = {"shifts": 2, "correlation": "ar1"}
+    sizes = {"tilt": 1, "bow": 1, "gain": 0.1, "spikes": 8, "noise at mid-span": 1.5}
+    for kind, size in [*sizes.items(), ("level tilt", 0.5), *(("force error", s) for s in ERRORS)]:
+        spoil = partial(disturbed, kind, size)
+        (frame,) = simulate(design, [("auto", "average")], 150, n_jobs, spoil)
+        show(kind, size, *(cell(frame, k) for k in ("mean", "mse", "coverage", "widened", "fp")))
+        if size != ERRORS[-1]:
+            require(frame["coverage"].mean() >= 0.91, f"coverage under {kind}")
+
+
+ERRORS = (0.02, 0.04)  # of each level's force; the second is a known weak spot
+
 # A design, a method, the number of seeds, and the prototype's MSE, its standard error and coverage.
 ROUGH, DENTS = {"shifts": 2, "roughness_sd": 0.25}, {"shifts": 5, "shift_shape": "dent"}
 SMALL = {"shifts": 5, "shift_scale": 1}
@@ -331,7 +364,8 @@ def sampling(n_jobs):
 
 
 STUDIES = {
-    f.__name__: f for f in (automatic, default, published, tables, limits, outliers, sampling)
+    f.__name__: f
+    for f in (automatic, unlike, default, published, tables, limits, outliers, sampling)
 }
 
 

@@ -57,10 +57,14 @@ class _Evidence(NamedTuple):
 
 
 class _Weights(NamedTuple):
-    """The sets' log probabilities; the overdispersion, and the score of the sets that decide it."""
+    """The sets' log probabilities; the overdispersion, and the score of the sets that decide it.
+
+    `phi_along` is the factor on the noise along the theoretical shape.
+    """
 
     logs: np.ndarray
     phi: float
+    phi_along: float
     score: np.ndarray
 
 
@@ -109,8 +113,12 @@ def average(
     baseline: bool,
     rng: np.random.Generator,
     most_listed: int = MOST_LISTED,
+    depth: float = 1.0,
 ) -> Average:
-    """Average over sets of shifts. `noise` is the variance of each level's mean shape."""
+    """Average over sets of shifts. `noise` is the variance of each level's mean shape.
+
+    Along the theoretical shape, that variance is `depth` times as large.
+    """
     steps, n_steps = _Steps(shapes, noise, n_points, baseline), len(noise) - 1
     caps = n_steps // 2, n_steps - 1
     sampled = n_steps > most_listed
@@ -120,7 +128,7 @@ def average(
         sets, log_stands_for = _extend(sets, log_stands_for, length)
         evidence, sizes = steps.evidence(sets), sets.sum(axis=1)
         priors = [_log_prior(length, n_steps, cap)[sizes] for cap in caps]
-        weighed = _weigh(evidence, priors, log_stands_for)
+        weighed = _weigh(evidence, priors, log_stands_for, depth)
         if length < n_steps:
             kept, chance = _thin(_merit(weighed, sizes), rng)
             sets, log_stands_for = sets[kept], log_stands_for[kept] - np.log(chance)
@@ -148,7 +156,7 @@ def _log_prior(length: int, n_steps: int, cap: int) -> np.ndarray:
 
 
 def _weigh(
-    evidence: _Evidence, priors: list[np.ndarray], log_stands_for: np.ndarray
+    evidence: _Evidence, priors: list[np.ndarray], log_stands_for: np.ndarray, depth: float
 ) -> list[_Weights]:
     """Weigh the sets under each prior."""
     across_volume, across, along_volume, along, df = evidence
@@ -159,11 +167,12 @@ def _weigh(
         score = prior - least / 2
         best = score.argmax()
         phi = float(inflation[misfit[:, best].argmin(), best])
+        phi_along = phi - 1 + depth
         if phi not in likelihoods:
             likelihoods[phi] = _log_sum(across_volume + across / phi)
-            likelihoods[phi] += _log_sum(along_volume + along / phi)
+            likelihoods[phi] += _log_sum(along_volume + along / phi_along)
         logs = prior + likelihoods[phi] + log_stands_for
-        found.append(_Weights(logs - _log_sum(-2 * logs), phi, score))
+        found.append(_Weights(logs - _log_sum(-2 * logs), phi, phi_along, score))
     return found
 
 
@@ -202,7 +211,7 @@ def _thin(merit: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.n
 
 def _mixture(sets: np.ndarray, found: _Weights, sums: Sums, baseline: bool) -> Mixture:
     """Keep the sets that matter and that identify the slope. There may be none."""
-    weights, phi = np.exp(found.logs), found.phi
+    weights, phi = np.exp(found.logs), found.phi_along
     likely = weights > _NEGLIGIBLE
     cuts = np.column_stack([np.full(np.count_nonzero(likely), baseline), sets[likely]])
     slopes, precision, _ = sums.regress(cuts)

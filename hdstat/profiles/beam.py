@@ -99,7 +99,7 @@ class FreeFreeBeam:
         units /= _METRES[self.length_unit] * _METRES[self.deflection_unit]
         return -units * self.length**3 / (3 * inertia) * (share * (1 - share)) ** 2
 
-    def check_positions(self, position: np.ndarray, name: str) -> None:
+    def _check_positions(self, position: np.ndarray, name: str) -> None:
         """Refuse a grid that leaves the trench, or covers so little of it that its unit is off."""
         low, high = position.min() / self.span, position.max() / self.span
         if low < -0.01 or high > 1.01 or high - low < 0.02:
@@ -110,7 +110,7 @@ class FreeFreeBeam:
                 "give it to FreeFreeBeam as position_unit=."
             )
 
-    def check_modulus(self, lower: float, upper: float) -> None:
+    def _check_modulus(self, lower: float, upper: float) -> None:
         """Refuse an interval for the modulus that holds no value of a real solid."""
         pascals = _PASCALS[self.modulus_unit]
         if lower * pascals > _STIFFEST or upper * pascals < _SOFTEST:

@@ -58,6 +58,7 @@ class Estimate:
     compared: dict[str, Noise]
     average: Average | None
     trace: list[Move]
+    depth_dispersion: float
 
 
 def fixed_and_free(baseline: Baseline, n_levels: int) -> tuple[Cuts, range]:
@@ -99,6 +100,7 @@ def estimate(
         {each.covariance.title: each.rough_noise for each in tried},
         outcome,
         moves,
+        likelihood.depth_dispersion,
     )
 
 
@@ -127,7 +129,8 @@ def _handle_shifts(
 def _average(likelihood: Likelihood, baseline: bool, seed: int) -> Average:
     shapes = likelihood.statistics(likelihood.noise.theta).shapes
     n_points = len(likelihood.curves.theory)
-    outcome = average(shapes, likelihood.mean_variances, n_points, baseline, generator(seed))
+    noise, depth = likelihood.mean_variances, likelihood.depth_dispersion
+    outcome = average(shapes, noise, n_points, baseline, generator(seed), depth=depth)
     if not len(outcome.mixture.weights):
         raise InputError(
             "The modulus is not identified: the curves shift at every change of force, and a "

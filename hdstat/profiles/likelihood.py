@@ -15,10 +15,14 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from hdstat.profiles.covariance import Covariance
 from hdstat.profiles.lattice import COARSE, FINE, Minimum, Point, descend
 from hdstat.profiles.segments import Cuts, Shapes, project
+
+_CHANCE = 5e-4
+_LEAST_DF = 20  # to trust a variance that is smaller than the model's
 
 
 class Curves(NamedTuple):
@@ -158,6 +162,23 @@ class Likelihood:
     def mean_variances(self) -> np.ndarray:
         """The variance of each coordinate of a level's mean shape, by `noise`."""
         return self.statistics(self.noise.theta).noise[self.group] / self.curves.counts
+
+    @cached_property
+    def depth_dispersion(self) -> float:
+        """The replicates' variance along the theoretical shape, over what `noise` implies.
+
+        It is 1 unless the two clearly differ, as they do if single scans are bowed, tilted or
+        off in gain. The slope depends on this one direction, which `noise` hardly heeds.
+        """
+        theta, n_levels = self.noise.theta, len(self.group)
+        white = self.covariance.factor(theta).whiten(self._rows)
+        shape = np.linalg.qr(white[:2].T)[0][:, 1]
+        noise = self.statistics(theta).noise[self.group][self.level]
+        squares = np.sum((white[2 + n_levels :] @ shape) ** 2 / noise)
+        df = len(self.level) - n_levels
+        chance = special.chdtrc(df, squares)
+        smaller = chance > 1 - _CHANCE and df >= _LEAST_DF
+        return float(squares / df) if chance < _CHANCE or smaller else 1.0
 
     # Maximum likelihood
 

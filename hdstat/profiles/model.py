@@ -180,7 +180,7 @@ class ProfileModel(Model):
                 "A level is one setting of the force: merge equal ones, or fit the run in parts."
             )
         if isinstance(shape, FreeFreeBeam):
-            shape.check_positions(scans.position, names.position)
+            shape._check_positions(scans.position, names.position)
         theory = self._theory(scans.position)
         if np.ptp(theory) <= 1e-10 * np.abs(theory).max():
             raise InputError(
@@ -265,8 +265,15 @@ class ProfileModel(Model):
         ------
         InputError
             If the modulus is not identified, or a beam's is negative or physically impossible.
+
+        See Also
+        --------
+        fit_spar, fit_mw : The earlier least-squares methods.
+        compare_methods : Every method, in one table.
         """
         method, cuts = "given", self._cuts(shifts)
+        if isinstance(shifts, str) and shifts.lower() in ("spar", "mw"):
+            raise InputError(f"{shifts.upper()} fits no mixed model. Call fit_{shifts.lower()}().")
         if isinstance(shifts, str):
             method = check_choice("shifts", shifts, ("average", "gfoba", "exhaustive"))
         baseline = self._check_baseline(baseline, cuts)

@@ -52,7 +52,7 @@ class ModulusResults(WaldResults):
     def _checked(self) -> Self:
         """Refuse a beam's impossible modulus; warn if the fit did not converge."""
         if isinstance(self.model.shape, FreeFreeBeam):
-            self.model.shape.check_modulus(*self.modulus_conf_int())
+            self.model.shape._check_modulus(*self.modulus_conf_int())
         self.record.warn()
         return self
 

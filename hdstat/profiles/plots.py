@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from hdstat.profiles.results import ProfileResults
 
 _MOST_CURVES = 300
+_MOST_VERTICES = 30_000
 _MOST_LABELS = 8
 
 
@@ -41,7 +42,10 @@ def _along(result: ModulusResults, ax: Axes | None, title: str) -> Axes:
 
 
 def _lines(result: ModulusResults, ax: Axes, curves: np.ndarray, **style: Any) -> LineCollection:
-    points = np.stack(np.broadcast_arrays(result._scans.position, curves), axis=-1)
+    position = result._scans.position
+    # A crowd of long curves is thinned along them; a few, such as outliers, are drawn whole.
+    step = -(-len(position) // max(_MOST_VERTICES // len(curves), 100))
+    points = np.stack(np.broadcast_arrays(position[::step], curves[:, ::step]), axis=-1)
     lines = LineCollection(list(points), **style)
     ax.add_collection(lines)
     ax.autoscale_view()

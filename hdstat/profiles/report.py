@@ -111,13 +111,19 @@ def noise_tables(result: ProfileResults) -> list[SummaryTable]:
     return tables
 
 
+def _profiles(labels: list[tuple[Any, Any]]) -> str:
+    """List profiles, with times as text."""
+    plain = [tuple(v if isinstance(v, int | float) else str(v) for v in pair) for pair in labels]
+    return listing(plain, 12)
+
+
 def data_notes(result: ModulusResults, alpha: float) -> list[str]:
     """Return the remarks that apply to any method."""
     found, names = [], result.model._names
     if result.left_out:
         found.append(
             f"Left out for missing points, as ({names.level}, {names.replicate}): "
-            f"{listing(result.left_out, 12)}."
+            f"{_profiles(result.left_out)}."
         )
     lower, upper = result._limits(alpha)
     if lower <= 0 <= upper:
@@ -131,7 +137,14 @@ def model_notes(result: ProfileResults) -> list[str]:
     if result.outliers:
         found.append(
             f"Outlying profiles, still in the fit, as ({names.level}, {names.replicate}): "
-            f"{listing(result.outliers, 12)}."
+            f"{_profiles(result.outliers)}."
+        )
+    depth, averaged = result.depth_dispersion, result.method == "average"
+    if depth > 1 or (depth < 1 and averaged):
+        verdict = "allows for that" if averaged else "does not allow for that; that of fit() does"
+        found.append(
+            f"The depth of bending varies among replicates {depth:.2g} times as much, in variance, "
+            f"as the point noise explains. The interval {verdict}."
         )
     return found + _shift_notes(result) + _variance_notes(result)
 

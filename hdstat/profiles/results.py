@@ -90,6 +90,14 @@ class ProfileResults(LikelihoodCriteria, ModulusResults):
         return self._estimate.average.overdispersion if self._estimate.average else 1.0
 
     @property
+    def depth_dispersion(self) -> float:
+        """The variance of the replicates' depth of bending, over what the point noise explains.
+
+        It is 1 unless they clearly differ. The average allows for it, and other methods do not.
+        """
+        return self._estimate.depth_dispersion
+
+    @property
     def trace(self) -> pd.DataFrame:
         """The steps of GFoBa, or the ten sets that the exhaustive search refitted, best first.
 

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from pytest import approx
 from scipy import special, stats
 
+import hdstat as hd
 from hdstat.profiles import averaging
 from hdstat.profiles.covariance import Covariance
 from hdstat.profiles.likelihood import Likelihood
@@ -68,6 +69,31 @@ def test_average(baseline, roughness):
         weights @ stats.norm.cdf(1 / end, slopes, errors) for end in result.modulus_conf_int(0.1)
     ]
     assert tails == approx([0.95, 0.05])
+
+
+@pytest.mark.parametrize(("power", "wider"), [(2, True), (1, False)])
+def test_the_error_follows_the_replicates_depth_of_bending(power, wider):
+    """Bowed scans vary along the beam's shape, and tilted ones only across it."""
+    data = simulate(shifts=[])
+    scan, u = data.groupby(["level", "replicate"]).ngroup(), data["x"] / 625 - 1
+    data["deflection"] += np.random.default_rng(0).normal(0, 2, 150)[scan] * u**power
+    result = build(data).fit()
+    # Each scan's own least-squares depth, regressed on the force, needs no model of the noise.
+    g = BEAM(data["x"]) - BEAM(data["x"]).mean()
+    depths = (data["deflection"] * g).groupby(scan).sum() / (g * g).sum() * 150
+    direct = stats.linregress(data["force"].groupby(scan).first(), depths)
+    ours, by_model = result.bse.iloc[0], build(data).fit([]).bse.iloc[0]
+    if wider:
+        assert ours == approx(direct.stderr, rel=0.25) and by_model < ours / 2
+    else:  # tilts also make the level means rough, which keeps the error on the safe side
+        assert direct.stderr < ours < 0.8 * by_model
+    assert "depth of bending" in str(result.summary())
+    assert ("does not allow" in str(build(data).fit([]).summary())) == wider
+
+
+def test_the_least_squares_methods_are_pointed_to():
+    with pytest.raises(hd.InputError, match=r"fit_spar\(\)"):
+        build(small()).fit("SPAR")
 
 
 def test_averaged_curves_are_the_weighted_curves_of_the_sets():
