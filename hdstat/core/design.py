@@ -165,6 +165,13 @@ def _response(column: Column, name: str, kind: Response) -> tuple[np.ndarray, li
         if column.shape[1] > 1:
             raise InputError(f"The response {name!r} has several columns; it must have one.")
         column = column[:, 0]
+    labels = column.levels if isinstance(column, Factor) and not column.is_boolean else []
+    if kind == "numeric" and len(labels) == 2:
+        raise InputError(
+            f"The response {name!r} must be numeric, but it holds the two labels "
+            f"{listing(labels)}. Convert it to numbers, or use a model for two classes, "
+            "such as PenalizedGLM with family='binomial'."
+        )
     return as_binary(column, name) if kind == "binary" else (as_numbers(column, name), [])
 
 

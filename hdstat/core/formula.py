@@ -130,6 +130,11 @@ class _Walker:
     def formula(self, text: str) -> Formula:
         code = _PIECE.sub(self._rewrite, text)
         self.names = list(self.aliased)
+        if "%in%" in code or re.search(r"\bas\.\w+\(", code):
+            raise InputError(
+                "R's %in% and as.numeric() do not work in a formula. Write nesting as a / b, and "
+                "convert columns in the data."
+            )
         if "\0" in code:
             raise SyntaxError("it holds a null character")
         *left, right = _patsy_tree(code, _BARS).args
@@ -190,7 +195,8 @@ class _Walker:
         for name in names:
             if name not in self.known:
                 raise InputError(
-                    f"Groups must be columns, as in (1 | g), (1 | a:b) or (1 | a/b), not {name!r}."
+                    f"Groups must be columns, as in (1 | g), (1 | a:b) or (1 | a/b), not {name!r}. "
+                    "Any column serves as labels, without factor()."
                 )
         self.not_in_dot.update(names)
         terms = self._terms(self._sum(left))

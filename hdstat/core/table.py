@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import filterfalse
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from hdstat.core.columns import (
 )
 from hdstat.core.errors import InputError, listing, suggestion
 
-_MANY_COLUMNS = 32  # above this, one bulk copy beats a look-up for each column
+_MANY_COLUMNS = 6  # above this, one bulk copy beats a look-up for each column
 
 
 def _is_polars(value: Any, kind: str) -> bool:
@@ -32,6 +32,8 @@ def _is_polars(value: Any, kind: str) -> bool:
 
 def _from_polars(series: Any) -> Any:
     values, kind = series.to_numpy(), type(series.dtype).__name__
+    if kind == "Date":  # pandas has no unit of days
+        values = values.astype("datetime64[s]")
     if kind == "Enum":
         return pd.Categorical(values, series.dtype.categories.to_list())
     if kind == "Categorical":
@@ -179,25 +181,36 @@ class Table:
 
     @cached_property
     def _not_numeric(self) -> set[str]:
-        dtypes = self.data.dtypes if self.polars else self.data.dtypes.tolist()
-        kinds = {d for d in set(dtypes) if not (d.is_numeric() if self.polars else d.kind in "fiu")}
-        pairs = zip(self.names, dtypes, strict=True)
-        return {name for name, dtype in pairs if dtype in kinds} if kinds else set()
+        """The columns whose type is not one of numbers, though their objects may be."""
+        if self.polars:  # its classes hash faster than their instances
+            kinds = list(map(type, self.data.dtypes))
+            other = {kind for kind in set(kinds) if not kind.is_numeric()}
+        else:
+            kinds = [dtype.kind for dtype in self.data.dtypes.tolist()]
+            other = set(kinds) - set("fiu")
+        return set(compress(self.names, map(other.__contains__, kinds)))
 
-    def numeric(self, names: Sequence[str]) -> list[str]:
-        """Return those of `names` that hold numbers."""
+    def _typed(self, names: Sequence[str]) -> bool:
+        """Tell whether there are many `names`, all of columns with a numeric type."""
         if len(names) <= _MANY_COLUMNS:
-            return [name for name in names if is_numeric(self.column(name))]
+            return False
         if self._repeated or not all(map(self._where.__contains__, names)):
             for name in names:
                 self.position(name)  # refuses the first that is absent or repeated
-        return list(filterfalse(self._not_numeric.__contains__, names))
+        return self._not_numeric.isdisjoint(names)
+
+    def numeric(self, names: Sequence[str]) -> list[str]:
+        """Return those of `names` that hold numbers."""
+        if self._typed(names):
+            return list(names)
+        doubtful = self._not_numeric if len(names) > _MANY_COLUMNS else names
+        return [name for name in names if name not in doubtful or is_numeric(self.column(name))]
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:
         """Return columns as one float matrix, with NaN where missing. It may be a view."""
         if self._matrix is not None and tuple(names) == self.names:
             return self._matrix.astype(float, copy=False)
-        if len(names) > _MANY_COLUMNS and len(self.numeric(names)) == len(names):
+        if self._typed(names):
             if self.polars:
                 return self.data[list(names)].to_numpy().astype(float, copy=False)
             where = list(map(self._where.__getitem__, names))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -100,6 +101,34 @@ class _Poly:
         return np.column_stack(basis[2:])
 
 
+class _NaturalSpline:
+    """R's ``ns``: cubic splines that are straight beyond the data, without a constant."""
+
+    def memorize_chunk(self, x: Any, df: int = 1, knots: Any = None) -> None:
+        from scipy.interpolate import BSpline  # slow to import
+
+        x = np.asarray(x, dtype=float)
+        self.ends = low, high = x.min(), x.max()
+        if knots is None:
+            if not 1 <= df < len(np.unique(x)):
+                raise ValueError("df must be at least 1 and below the number of distinct values")
+            knots = np.quantile(x, np.linspace(0, 1, df + 1)[1:-1])
+        inner = np.sort(np.ravel(knots))
+        if not ((low < inner) & (inner < high)).all():
+            raise ValueError("its knots must lie inside the data: lower df, or give knots=")
+        every, splines = np.r_[[low] * 4, inner, [high] * 4], np.eye(len(inner) + 4)[:, 1:]
+        bends = BSpline(every, splines, 3)(self.ends, 2)
+        self.spline = BSpline(every, splines @ np.linalg.qr(bends.T, "complete")[0][:, 2:], 3)
+
+    def memorize_finish(self) -> None:
+        pass
+
+    def transform(self, x: Any, df: int = 1, knots: Any = None) -> np.ndarray:
+        x = np.asarray(x, dtype=float)
+        inside = x.clip(*self.ends)
+        return self.spline(inside) + (x - inside)[:, None] * self.spline(inside, 1)
+
+
 def as_factor(value: Any) -> Declared | None:
     """Return what an expression gave as a factor, or None if it is numeric."""
     if isinstance(value, Declared):
@@ -130,8 +159,24 @@ VOCABULARY: dict[str, Any] = {
     "log": log,
     "scale": patsy.stateful_transform(_Scale),
     "poly": patsy.stateful_transform(_Poly),
+    "ns": patsy.stateful_transform(_NaturalSpline),
+    "ifelse": np.where,
+    "pmax": lambda *values: reduce(np.maximum, values),
+    "pmin": lambda *values: reduce(np.minimum, values),
     "c": lambda *values: list(values),
     "TRUE": True,
     "FALSE": False,
     "np": np,
+}
+
+#: What to write in place of R's functions that a formula cannot call.
+INSTEAD = {
+    "offset": "Subtract an offset from the response, as in 'I(y - z) ~ x'.",
+    "cut": "Bin the column first, with pandas.cut.",
+    "interaction": "Write a:b.",
+    "s": "For a smooth term, write ns(x, df=4).",
+    **dict.fromkeys(
+        ["us", "ar1", "ar1h", "cs", "csh", "toep", "toeph", "sp_exp"],
+        "Give MixedModel the residuals' structure, as in correlation=hd.Unstructured('id', 'visit').",
+    ),
 }

@@ -24,7 +24,7 @@ from hdstat.core.columns import (
 from hdstat.core.errors import InputError, listing, suggestion
 from hdstat.core.formula import Expression
 from hdstat.core.table import Table
-from hdstat.core.transforms import VOCABULARY, Declared, as_factor, unseen_levels
+from hdstat.core.transforms import INSTEAD, VOCABULARY, Declared, as_factor, unseen_levels
 
 
 def caller_namespace() -> Mapping[str, Any]:
@@ -54,7 +54,7 @@ def resolve_names(
         elif not hasattr(builtins, name):
             raise InputError(
                 f"The formula uses {name!r}, which is neither a column nor a known function. "
-                + suggestion(name, [*table.names, *VOCABULARY])
+                + (INSTEAD.get(name) or suggestion(name, [*table.names, *VOCABULARY]))
             )
     return found
 

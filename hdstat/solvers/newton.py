@@ -80,8 +80,11 @@ def mills_ratio(index: np.ndarray) -> np.ndarray:
 def _probit(eta: np.ndarray, y: np.ndarray) -> _Terms:
     sign = 2 * y - 1
     index = sign * eta
-    ratio = mills_ratio(index)
-    return -special.log_ndtr(index), -sign * ratio, np.maximum(ratio * (ratio + index), 0)
+    far = index < -30  # where the direct formulas, which are faster, underflow
+    chance = special.ndtr(np.maximum(index, -30))
+    loss, ratio = -np.log(chance), np.exp(-index * index / 2) / (math.sqrt(2 * math.pi) * chance)
+    loss[far], ratio[far] = -special.log_ndtr(index[far]), mills_ratio(index[far])
+    return loss, -sign * ratio, np.maximum(ratio * (ratio + index), 0)
 
 
 def _poisson(eta: np.ndarray, y: np.ndarray) -> _Terms:
