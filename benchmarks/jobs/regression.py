@@ -19,7 +19,7 @@ def expression(size, binary=False):
     return pd.DataFrame(np.column_stack([y > 0 if binary else y, X]), columns=names)
 
 
-def job(name, sizes, model, options=None, peer=None):
+def job(name, sizes, model, options=None, peer=None, linear=True):
     options = options or {}
 
     def fit(frame):
@@ -51,6 +51,7 @@ def job(name, sizes, model, options=None, peer=None):
         if model == "FGMM"
         else None,
         peer=peer,
+        linear=linear,
     )
 
 
@@ -119,10 +120,12 @@ def lasso_peers(family):
 
 WIDE = {"60 x 200": (60, 200), "200 x 3,000": (200, 3000), "200 x 30,000": (200, 30_000)}
 TALL = {"300 x 40": (300, 40), "10,000 x 60": (10_000, 60), "100,000 x 60": (100_000, 60)}
+SQUARE = {"60 x 50": (60, 50), "300 x 250": (300, 250), "1,000 x 800": (1000, 800)}
 LOGISTIC = {"family": "binomial"}
 JOBS = [
     job("wide lasso", WIDE, "PenalizedGLM", peer=lasso_peers("gaussian")),
     job("tall lasso", TALL, "PenalizedGLM", peer=lasso_peers("gaussian")),
+    job("square lasso", SQUARE, "PenalizedGLM", peer=lasso_peers("gaussian"), linear=False),
     job("wide logistic lasso", WIDE, "PenalizedGLM", LOGISTIC, lasso_peers("binomial")),
     job("tall logistic lasso", TALL, "PenalizedGLM", LOGISTIC, lasso_peers("binomial")),
     job("wide SCAD", WIDE, "PenalizedGLM", {"penalty": "scad"}, Peer("skglm", skglm, within(0.05))),

@@ -39,6 +39,8 @@ class Working(NamedTuple):
     members: np.ndarray
     Z: np.ndarray
     gram: np.ndarray
+    order: np.ndarray  # `size[1]` members, and the upper Cholesky factor of their `gram`
+    root: np.ndarray
     factors: np.ndarray
     target: np.ndarray  # the gradient at zero, for least squares
     beta: np.ndarray
@@ -140,37 +142,104 @@ def _assess(work: Working, alpha: float, pieces: np.ndarray, ridge: float) -> tu
 
 
 @kernel
+def _forward(root: np.ndarray, count: int, v: np.ndarray) -> None:
+    """Solve with the transpose of `root`, in place."""
+    for i in range(count):
+        v[i] = value = v[i] / root[i, i]
+        row, rest = root[i, i + 1 : count], v[i + 1 : count]
+        for c in range(len(row)):
+            rest[c] -= value * row[c]
+
+
+@kernel
+def _refactor(work: Working, moving: np.ndarray, bend: np.ndarray, spare: np.ndarray) -> None:
+    """Update the factor to the members that are `moving`. Few come or go at a time."""
+    root, order, count, v, known = work.root, work.order, work.size[1], spare[0], spare[1]
+    for k in range(count - 1, -1, -1):
+        if moving[order[k]]:
+            continue
+        count -= 1
+        for c in range(k, count):
+            order[c] = order[c + 1]
+        for i in range(count + 1):
+            row = root[i, max(k, i - 1) : count + 1]
+            for c in range(len(row) - 1):
+                row[c] = row[c + 1]
+        for i in range(k, count):  # Rotations make it triangular again.
+            upper, lower = root[i, i:count], root[i + 1, i:count]
+            length = math.sqrt(upper[0] * upper[0] + lower[0] * lower[0])
+            cos, sin = upper[0] / length, lower[0] / length
+            for c in range(len(upper)):
+                upper[c], lower[c] = (
+                    cos * upper[c] + sin * lower[c],
+                    cos * lower[c] - sin * upper[c],
+                )
+    for a in range(len(known)):
+        known[a] = 0.0
+    for k in range(count):
+        known[order[k]] = 1.0
+    for a in range(len(known)):
+        if moving[a] and not known[a]:
+            for k in range(count):
+                v[k] = work.gram[a, order[k]]
+            _forward(root, count, v)
+            left = work.gram[a, a] + max(bend[a], 0.0)
+            for k in range(count):
+                root[k, count], left = v[k], left - v[k] * v[k]
+            # The margin serves members that the others explain exactly.
+            root[count, count] = math.sqrt(max(left, 0.0) + 1e-10 * work.gram[a, a])
+            order[count], count = a, count + 1
+    work.size[1] = count
+
+
+@kernel
 def _conjugate(
     work: Working, alpha: float, pieces: np.ndarray, ridge: float, stiffness: float, tol: float
 ) -> int:
     """Move the nonzero coefficients together, each as far as the next kink in its penalty.
 
-    Up to there the objective is quadratic, and conjugate gradients are not slowed, as sweeps
-    are, by correlated columns. Returns their steps; each costs as much as a sweep.
+    Up to there the objective is quadratic. Conjugate gradients, guided by the factor, take one
+    step for the lasso and a few otherwise, however correlated the columns. Returns their steps.
     """
     size, beta, gram, gradient = work.size[0], work.beta, work.gram, work.gradient
-    state = np.zeros((7, size))
-    force, bend, inverse, low = state[0], state[1], state[2], state[3]
-    high, way, image = state[4], state[5], state[6]
+    root, order, state = work.root, work.order, np.zeros((8, size))
+    force, bend, moving, low = state[0], state[1], state[2], state[3]
+    high, way, image, aim = state[4], state[5], state[6], state[7]
     for a in range(size):
         own, b = alpha * work.factors[a], beta[a]
         if b != 0 and gram[a, a] > 0:
             k = _piece(abs(b), own, pieces)
-            bend[a], inverse[a] = pieces[k, 2] + own * ridge, 1 / gram[a, a]
+            bend[a], moving[a] = pieces[k, 2] + own * ridge, 1.0
             force[a] = gradient[a] - math.copysign(own * pieces[k, 1], b) - bend[a] * b
             near, far = own * pieces[k, 0], own * pieces[k + 1, 0]
             near, far = (near, far) if own > 0 else (-math.inf, math.inf)
             low[a], high[a] = (near, far) if b > 0 else (-far, -near)
-    before, count = math.inf, 0
+    before, count, unbroken = math.inf, 0, 0
     while count < 4 * size + 50:
         now = largest = curvature = 0.0
         for a in range(size):
-            now, image[a] = now + force[a] * force[a] * inverse[a], 0.0
-            largest = max(largest, abs(force[a]) if inverse[a] else 0.0)
+            largest = max(largest, abs(force[a]) * moving[a])
         if largest <= tol:
             break
+        if unbroken == 10 + size // 6:  # A changing ridge has made the factor a poor guide.
+            work.size[1], before = 0, math.inf
+        if before == math.inf:
+            _refactor(work, moving, bend, state[6:])
+        held = work.size[1]
+        for k in range(held):
+            aim[k] = force[order[k]]
+        _forward(root, held, aim)
+        for k in range(held):
+            now += aim[k] * aim[k]
         for a in range(size):
-            way[a] = force[a] * inverse[a] + now / before * way[a]
+            way[a], image[a] = now / before * way[a], 0.0
+        for k in range(held - 1, -1, -1):
+            row, rest, total = root[k, k + 1 : held], aim[k + 1 : held], aim[k]
+            for c in range(len(row)):
+                total -= row[c] * rest[c]
+            aim[k] = total / root[k, k]
+            way[order[k]] += aim[k]
+        for a in range(size):
             scaled = stiffness * way[a]
             for c in range(size if scaled else 0):
                 image[c] += scaled * gram[a, c]
@@ -187,10 +256,10 @@ def _conjugate(
             beta[a] += length * way[a]
             gradient[a] -= length * image[a]
             force[a] -= length * (image[a] + bend[a] * way[a])
-        before, count = now, count + 1
+        before, count, unbroken = now, count + 1, unbroken + 1
         if blocked >= 0:  # It waits at its kink for the next sweep, and the others start afresh.
             beta[blocked] = high[blocked] if way[blocked] > 0 else low[blocked]
-            inverse[blocked], before = 0.0, math.inf
+            moving[blocked], before, unbroken = 0.0, math.inf, 0
     return count
 
 
@@ -201,9 +270,10 @@ def _descend(
     """Minimise the quadratic with Hessian ``stiffness * gram`` plus the penalty; count sweeps."""
     size, beta, gram, gradient = work.size[0], work.beta, work.gram, work.gradient
     pieces, ridge, factors = problem.pieces, problem.ridge, work.factors
-    sweeps, steepest = 0, 0.0
+    sweeps, steepest, plain = 0, 0.0, 0
     for k in range(len(pieces)):
         steepest = max(steepest, pieces[k, 2])
+        plain = 2 if pieces[k, 2] < 0 else plain  # Among local minima, let sweeps pick first.
     while sweeps < budget:
         largest, sweeps = 0.0, sweeps + 1
         for a in range(size):
@@ -223,7 +293,7 @@ def _descend(
                 gradient[c] -= change * gram[a, c]
         if largest <= tol:
             break
-        if sweeps > 2:
+        if sweeps > plain:
             sweeps += _conjugate(work, alpha, pieces, ridge, stiffness, tol / 2)
     return sweeps
 
@@ -369,7 +439,7 @@ def _logistic_step(
             now, then = now + work.variance[i], then + work.gram_weights[i]
         if renew:  # numba would compile the callee again for a literal 0
             _fill_gram(work.Z, work.gram_weights, work.gram, size - size, size)
-            work.debt[0] = 0
+            work.debt[0] = work.size[1] = 0
         sweeps += _descend(work, alpha, problem, damping * now / then, tol, min(budget, 200))
         loss = _evaluate(work, problem)
         if loss + _assess(work, alpha, problem.pieces, problem.ridge)[1] <= objective * (1 + 1e-12):

@@ -185,7 +185,7 @@ class _Solver:
             binomial,
         )
         # With few columns, one product gives least squares all that it needs from X.
-        self.whole = not binomial and self.n_candidates <= min(len(y) / 2, 600)
+        self.whole = not binomial and self.n_candidates <= min(len(y), 1000)
         inside = usable if self.whole else usable & (factors == 0)
         self._start_screen(usable & ~inside, np.hypot(sd, mean - center) / scale)
         self._start_work(np.flatnonzero(inside), binomial and intercept, level)
@@ -211,7 +211,7 @@ class _Solver:
         room = size if self.whole else min(size + 160, self.n_candidates + 1)
         variance = problem.weights * (level * (1 - level) if problem.binomial else 1)
         self.work = work = cd.Working(
-            np.array([size]),
+            np.array([size, 0]),
             residual=np.zeros(n),
             variance=variance,
             gram_weights=variance.copy(),
@@ -230,13 +230,14 @@ class _Solver:
     def _storage(self, room: int) -> dict[str, np.ndarray]:
         n = 0 if self.whole else len(self.problem.y)
         check_memory(
-            room * (room + n),
+            room * (2 * room + n),
             f"A fit with {room:,} columns in play",
             "Use a larger alpha or l1_ratio, or fewer columns.",
         )
         vectors = {name: np.zeros(room) for name in ("factors", "target", "beta", "gradient")}
-        matrices = {"Z": np.empty((room, n)), "gram": np.empty((room, room))}
-        return {"members": np.zeros(room, np.int64)} | vectors | matrices
+        squares = {name: np.empty((room, room)) for name in ("gram", "root")}
+        vectors["order"] = np.zeros(room, np.int64)
+        return {"members": np.zeros(room, np.int64), "Z": np.empty((room, n))} | vectors | squares
 
     def _enlarge(self) -> None:
         room = min(2 * len(self.work.members), self.n_candidates + 1)

@@ -63,6 +63,19 @@ def test_every_step_is_stationary(n, p, shared, name, family):
     assert violation(path, X, y, slope, family) < 1.01e-7
 
 
+@pytest.mark.parametrize("name", ["lasso", "net", "scad"])
+def test_nearly_collinear_products_far_down_the_path(name):
+    rng = np.random.default_rng(0)
+    base = 30 + rng.standard_normal((300, 1)) + rng.standard_normal((300, 9))
+    first, second = np.triu_indices(9)
+    X = np.hstack([base, base[:, first] * base[:, second]])
+    y = np.sin(base[:, 0]) + X[:, 12] / 30 + rng.standard_normal(300)
+    penalty, slope = PENALTIES[name]
+    path = solve_path(X, y, penalty, n_alphas=199, min_ratio=1e-6)
+    assert path.converged.all() and path.sweeps.max() < 500
+    assert violation(path, X, y, slope, "gaussian") < 1.01e-7
+
+
 @given(
     st.integers(0, 10**6),
     st.sampled_from(list(PENALTIES)),
