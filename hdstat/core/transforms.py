@@ -177,6 +177,6 @@ INSTEAD = {
     "s": "For a smooth term, write ns(x, df=4).",
     **dict.fromkeys(
         ["us", "ar1", "ar1h", "cs", "csh", "toep", "toeph", "sp_exp"],
-        "Give MixedModel the residuals' structure, as in correlation=hd.Unstructured('id', 'visit').",
+        "Pass the residuals' structure, as in correlation=hd.Unstructured('id', 'visit').",
     ),
 }

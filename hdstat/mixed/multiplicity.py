@@ -1,4 +1,4 @@
-"""Adjust pairwise comparisons of k means for their number."""
+"""Adjust comparisons among k means for their number."""
 
 from __future__ import annotations
 
@@ -7,19 +7,20 @@ from scipy import interpolate, special
 
 from hdstat.core.hypotheses import t_pvalue, t_quantile
 
-ADJUSTMENTS = ("tukey", "bonferroni", "none")
-
 _KNOTS = 200
 _SCORES = np.linspace(-8, 6, 113)
 
 
 def adjusted(
-    method: str, t: np.ndarray, df: np.ndarray, k: int, alpha: float
+    method: str, t: np.ndarray, df: np.ndarray, k: int, pairs: int, alpha: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the p-values, and the half-widths of simultaneous intervals in standard errors."""
-    pairs = 1 if method == "none" else k * (k - 1) // 2
+    pairs = 1 if method == "none" else pairs
     pvalues = t_pvalue(t, df)
     bonferroni = np.minimum(pvalues * pairs, 1.0)
+    if method == "sidak":
+        sidak = -np.expm1(special.xlog1py(pairs, -pvalues))
+        return sidak, t_quantile(-np.expm1(np.log1p(-alpha) / pairs), df)
     if method != "tukey" or pairs == 1:
         return bonferroni, t_quantile(alpha / pairs, df)
     df = np.fmin(df, 1e9)

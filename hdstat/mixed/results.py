@@ -17,10 +17,12 @@ from hdstat.core.resampling import generator
 from hdstat.core.results import LikelihoodCriteria, WaldResults
 from hdstat.core.summary import Summary
 from hdstat.mixed import marginal, prediction, report
+from hdstat.mixed.anova import type3_hypotheses
 from hdstat.mixed.bootstrap import Bootstrap, bootstrap
 from hdstat.mixed.comparison import compare_fits
 from hdstat.mixed.components import component_table, correlation_parameters, series_covariance
 from hdstat.mixed.estimation import Estimate
+from hdstat.mixed.grid import Grid
 from hdstat.mixed.small_sample import Curvature, KenwardRoger, Satterthwaite
 
 if TYPE_CHECKING:
@@ -114,7 +116,7 @@ class MixedResults(LikelihoodCriteria, WaldResults):
         rows, layout = {}, self._layout
         # Satterthwaite's df for several rows depend on their basis; docs/mixed-method.md.
         basis = "treatment" if layout.plain else "sum"
-        for term, L in marginal.type3_hypotheses(layout.design, layout.kept, basis).items():
+        for term, L in type3_hypotheses(layout.design, layout.kept, basis).items():
             test = self._f_test(L, np.zeros(len(L))) if len(L) else None
             rows[term] = (
                 (test.fvalue, len(L), test.df_denom, test.pvalue)
@@ -128,21 +130,31 @@ class MixedResults(LikelihoodCriteria, WaldResults):
         spec: str | Sequence[str],
         *,
         pairwise: bool = False,
-        adjust: str = "tukey",
+        reference: Any = None,
+        slope: str | None = None,
+        weights: str = "equal",
+        adjust: str | None = None,
         at: Mapping[str, Any] | None = None,
         alpha: float = 0.05,
     ) -> pd.DataFrame:
-        """Estimate marginal means, or their pairwise differences, as R's emmeans does.
+        """Estimate marginal means, or slopes, or their differences, as R's emmeans does.
 
         Parameters
         ----------
         spec : str or list of str
             The columns to give means for: ``"arm"``, ``"arm * sex"``, or ``"arm | visit"`` to
-            compare arms within each visit. Other factors are averaged with equal weights.
+            compare arms within each visit. Other factors are averaged over.
         pairwise : bool
             Whether to return the differences between the means.
-        adjust : {"tukey", "bonferroni", "none"}
-            How the differences' p-values and intervals allow for their number.
+        reference : label, optional
+            A level, such as the control, to subtract from each of the others.
+        slope : str, optional
+            A covariate whose slope takes the place of the mean, as in R's ``emtrends``.
+        weights : {"equal", "proportional"}
+            Whether the levels that are averaged over count equally, or by their numbers of rows.
+        adjust : {"tukey", "sidak", "bonferroni", "none"}, optional
+            How the differences' p-values and intervals allow for their number. By default
+            Tukey's method for all pairs, and Šidák's with a `reference`.
         at : mapping, optional
             Values for some predictors. By default a covariate stands at its mean, unless it
             has only two values, which then count as levels.
@@ -152,13 +164,14 @@ class MixedResults(LikelihoodCriteria, WaldResults):
         Returns
         -------
         DataFrame
-            The columns estimate, se, df, lower and upper, and for differences t and pvalue.
-            They are NaN where an empty cell leaves a mean undetermined.
+            The columns estimate, se, df, lower and upper, and for differences and slopes t and
+            pvalue. They are NaN where an empty cell leaves a mean undetermined.
         """
-        options = (check_flag("pairwise", pairwise), adjust, at or {}, alpha)
-        return marginal.marginal_means(
-            self.model.design, self._layout.kept, self._t_test, spec, *options
-        )
+        counted = check_choice("weights", weights, ("equal", "proportional")) == "proportional"
+        kept, pairwise = self._layout.kept, check_flag("pairwise", pairwise)
+        grid = Grid(self.model.design, at or {}, counted, not kept.all())
+        request = marginal.Request(spec, pairwise, reference, slope, adjust, alpha)
+        return marginal.marginal_means(grid, kept, self._t_test, request)
 
     # Covariance parameters
 
@@ -268,6 +281,16 @@ class MixedResults(LikelihoodCriteria, WaldResults):
             )
             for name, (chosen, names) in self._layout.by_grouping().items()
         }
+
+    @property
+    def group_params(self) -> dict[str, pd.DataFrame]:
+        """Each level's own coefficients, `params` plus its `random_effects`, as lme4's coef."""
+        found = {}
+        for name, effects in self.random_effects.items():
+            columns = self.params.index.union(effects.columns, sort=False)
+            fixed = self.params.reindex(columns, fill_value=0.0)
+            found[name] = effects.reindex(columns=columns, fill_value=0.0) + fixed
+        return found
 
     @cached_property
     def random_effects_cov(self) -> dict[str, pd.DataFrame]:

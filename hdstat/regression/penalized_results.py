@@ -100,7 +100,7 @@ class PathResults(Results):
         null = null_deviance(self.model)
         # The solver's loss is a difference from the null's, good to about this share of it.
         deviance = np.maximum(2 * self._path.loss, 1e-12 * null)
-        values = {"n_selected": self._sizes, "rsquared": 1 - deviance / null}
+        values = {"n_selected": self._sizes, "rsquared": (1 - deviance / null).round(14) + 0.0}
         values |= model_criteria(self.model, deviance, self._sizes + self.model._roles.centred)
         return pd.DataFrame(values | {"converged": self._path.converged}, self._index)
 

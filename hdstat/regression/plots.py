@@ -36,7 +36,8 @@ def _alpha_axes(ax: Axes | None, alphas: np.ndarray, title: str, ylabel: str) ->
 def path(result: PathResults, chosen: float | None, ax: Axes | None) -> Axes:
     """Draw each coefficient's path, and name the largest."""
     ax = _alpha_axes(ax, result.alphas, "Coefficient path", "Coefficient × standard deviation")
-    solved, positive = result._path, result.alphas > 0
+    # Far below the chosen alpha, the coefficients of correlated columns would dwarf the rest.
+    solved, positive = result._path, result.alphas > (chosen or 0) / 30
     alphas, values = result.alphas[positive], (solved.coef * solved.scale)[positive]
     order = np.argsort(-np.abs(values).max(axis=0, initial=0))
     rest = [np.column_stack([alphas, values[:, j]]) for j in order[_NAMED:]]

@@ -105,6 +105,16 @@ def test_r_functions():
     assert_allclose(raw.X[2], [4, 16, 2, 16, -16])
 
 
+def test_natural_splines_and_other_r_functions():
+    # R 4.2: x <- c(1, 2, 4, 8, 9); predict(splines::ns(x, 3), c(2, 12)); ns(x, knots = 5)[3, ]
+    data = pd.DataFrame({"y": np.arange(5.0), "x": [1, 2, 4, 8, 9]})
+    expected = [[-0.0663655165, 0.2956601539, -0.2160593432], [-1.2412523, 0.7532228, 1.4880295]]
+    assert_allclose(design("y ~ 0 + ns(x, 3)", data).encode({"x": [2, 12]}).X, expected, 1e-6)
+    assert_allclose(design("y ~ 0 + ns(x, knots=5)", data).X[2], [0.489372931, -0.25593612])
+    hinge = design("y ~ 0 + pmax(x - 3, 0) + pmin(x, 3, 8) + ifelse(x > 3, x, -1)", data)
+    assert_allclose(hinge.X[1:3], [[0, 2, -1], [1, 3, 4]])
+
+
 def test_r_factors():
     assert design("y ~ as.factor(k)").names == ["Intercept", "factor(k)[T.2]", "factor(k)[T.3]"]
     assert design("y ~ relevel(a, ref='r')").names[1].endswith("[T.p]")
@@ -177,6 +187,8 @@ def test_a_term_that_depends_on_other_rows_cannot_predict(term):
         ("y ~ (x", "cannot be read"),
         ("y ~ x # + z", "hide"),
         ("y ~ log(x - 2)", r"'log\(x - 2\)' is infinite or undefined"),
+        ("y ~ x + offset(z)", "Subtract an offset"),
+        ("y ~ x + a %in% k", "nesting as a / b"),
         ("y ~ lgo(x)", "Did you mean 'log'"),
         ("y ~ log(outside)", "outside the data"),
         ("a ~ x", "'a' must be numeric"),

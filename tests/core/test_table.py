@@ -1,6 +1,7 @@
 """Reading columns and arrays."""
 
 import io
+from datetime import date
 from decimal import Decimal
 
 import numpy as np
@@ -31,6 +32,18 @@ def test_labelled_objects_are_aligned():
 def test_rows_that_cannot_be_matched_are_refused(y):
     with pytest.raises(hd.InputError, match="endog"):
         array_design(y, X)
+
+
+def test_polars_dates():
+    dates = pl.DataFrame({"t": [date(2024, 1, 1), None, date(2024, 3, 1)]})
+    days = Table(dates).column("t")
+    assert np.isnat(days[1]) and (days[2] - days[0]) / np.timedelta64(1, "D") == 60
+
+
+@pytest.mark.parametrize("shift", [0, 1e6])
+def test_triangle_of_tall_matrices_however_conditioned(shift):
+    tall = np.random.default_rng(0).standard_normal((20_000, 3)) + shift
+    assert_allclose(np.abs(triangle(tall)), np.abs(np.linalg.qr(tall, "r")), rtol=1e-7)
 
 
 def test_new_arrays_match_by_name_or_else_by_position():

@@ -1,0 +1,132 @@
+"""The grid of predictors' values that marginal means average over, as in R's emmeans."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.checks import check_memory
+from hdstat.core.columns import Factor
+from hdstat.core.design import Design
+from hdstat.core.errors import InputError, suggestion
+from hdstat.mixed.engine.rows import is_nested
+
+
+class Grid:
+    """Each predictor's values: its levels, or a covariate's mean unless it has only two values.
+
+    Parameters
+    ----------
+    design : Design
+    at : mapping
+        Values to use instead.
+    proportional : bool
+        Whether to weight levels by their frequency, rather than equally.
+    aliased : bool
+        Whether the design has aliased columns. Without them no factor is nested in another.
+    """
+
+    def __init__(
+        self, design: Design, at: Mapping[str, Any], proportional: bool, aliased: bool
+    ) -> None:
+        if not isinstance(at, Mapping):
+            raise InputError(
+                f"at must map predictors to values, as in at={{'x': [1, 2]}}, not {at!r}."
+            )
+        self.design, self.proportional = design, proportional
+        self.predictors, declared = design.predictors(), design.encoder.factor_sources
+        self.values: dict[str, list[Any]] = {}
+        self._factors: dict[str, Factor] = {}
+        for name, column in self.predictors.items():
+            if not isinstance(column, Factor):
+                distinct = np.unique(column)
+                if len(distinct) > 2 and name not in declared:
+                    self.values[name] = [column.mean()]
+                    continue
+                column = Factor(np.searchsorted(distinct, column), distinct.tolist())
+            self._factors[name], self.values[name] = column, column.levels
+        for name, values in at.items():
+            self.values[self._known(name, "at=")] = found = np.atleast_1d(values).tolist()
+            if not found or pd.isna(found).any():
+                raise InputError(
+                    f"at= must give at least one value for {name!r}, and none missing."
+                )
+        # For each nested factor, those that hold it, the closest first.
+        self._outer: dict[str, list[str]] = {}
+        ranked = sorted(self._factors.items(), key=lambda item: -len(item[1].levels))
+        for (name, inner), (other, outer) in permutations(ranked, 2) if aliased else ():
+            if len(inner.levels) > len(outer.levels) and is_nested(inner.codes, outer.codes):
+                self._outer.setdefault(name, []).append(other)
+
+    def _known(self, name: str, argument: str) -> str:
+        if name not in self.values:
+            hint = suggestion(str(name), self.values)
+            raise InputError(f"{argument} names {name!r}, which is no predictor. {hint}")
+        return name
+
+    def _counts(self, names: list[str], varying: list[str]) -> np.ndarray:
+        """Count the data's rows in each cell of `names`, shaped to broadcast over `varying`."""
+        sizes = [len(self.values[name]) if name in names else 1 for name in varying]
+        where = np.zeros((len(varying), len(self.design.y)), dtype=np.intp)
+        for name in names:
+            where[varying.index(name)] = self._factors[name].positions(self.values[name])
+        cells = np.ravel_multi_index(where[:, (where >= 0).all(axis=0)], sizes)
+        return np.bincount(cells, minlength=math.prod(sizes)).reshape(sizes)
+
+    def weights(self, names: list[str], others: list[str]) -> np.ndarray:
+        """Weight the cells of `others` within each cell of `names`; 0 where one cannot occur."""
+        varying = [*names, *others]
+        weights = np.ones([len(self.values[name]) for name in varying])
+        for inner in (name for name in varying if name in self._outer):
+            for k, outer in enumerate(name for name in self._outer[inner] if name in varying):
+                seen = self._counts([inner, outer], varying) > 0
+                siblings = seen.sum(axis=varying.index(inner), keepdims=True)
+                weights *= seen if k or self.proportional else seen / np.maximum(siblings, 1)
+        if self.proportional and (counted := [n for n in others if n in self._factors]):
+            weights *= self._counts(counted, varying)
+        weights = weights.reshape(math.prod(weights.shape[: len(names)]), -1)
+        return weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+
+    def rows(self, names: list[str], moved: Mapping[str, Any] | None = None) -> np.ndarray:
+        """Return the contrast of each cell of `names`, the first of them varying slowest.
+
+        Each term is averaged over its own predictors only, since the whole grid can be vast.
+        """
+        design, values = self.design, self.values | dict(moved or {})
+        cells, sources = math.prod(len(values[name]) for name in names), design.encoder.term_sources
+        groups: dict[tuple[str, ...], list[int]] = {}
+        for term, span in design.encoder.term_columns.items():
+            own = {n for n in sources[term] if n not in names and len(values[n]) > 1}
+            own |= {outer for n in own for outer in self._outer.get(n, ()) if outer not in names}
+            groups.setdefault(tuple(sorted(own)), []).extend(span)
+        widest = max(math.prod(len(values[n]) for n in key) for key in groups)
+        check_memory(
+            4 * cells * len(design.names) * widest,
+            f"The grid of {cells:,} marginal means",
+            "Name fewer factors.",
+        )
+        rows = np.empty((cells, len(design.names)))
+        for others, columns in groups.items():
+            varying = [*names, *others]
+            grid = pd.MultiIndex.from_product([values[name] for name in varying], names=varying)
+            fixed = {name: options[0] for name, options in values.items()}
+            frame = pd.DataFrame(fixed | {name: grid.get_level_values(name) for name in varying})
+            X = design.encode(frame).X[:, columns].reshape(cells, -1, len(columns))
+            rows[:, columns] = np.einsum("ij,ijk->ik", self.weights(names, list(others)), X)
+        return rows
+
+    def slopes(self, names: list[str], covariate: str) -> np.ndarray:
+        """Return the derivative of `rows` in a `covariate`."""
+        column = self.predictors[self._known(covariate, "slope=")]
+        if isinstance(column, Factor) or covariate in self.design.encoder.factor_sources:
+            raise InputError(f"slope= must name a covariate, but {covariate!r} is a factor.")
+        at, step = np.array(self.values[covariate], dtype=float), 1e-6 * np.ptp(column)
+        # At an end of the data the difference stays inside, where any spline is defined.
+        low = np.where(at == column.min(), at, at - step * np.where(at == column.max(), 2, 1))
+        below, above = (self.rows(names, {covariate: list(x)}) for x in (low, low + 2 * step))
+        return (above - below) / (2 * step)
