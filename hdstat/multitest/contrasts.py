@@ -49,7 +49,9 @@ def read_contrast(contrast: Any, design: Design) -> Contrast:
         if term is not None or contrast in names:
             span = [names.index(contrast)] if term is None else design.encoder.term_columns[term]
             own = [names[j] for j in span]
-            return Contrast.zero(np.eye(len(names))[span], own, term if len(own) > 1 else own[0])
+            return Contrast.zero(
+                np.eye(len(names))[span], own, own[0] if len(own) == 1 else contrast
+            )
         if contrast.isidentifier():
             known = dict.fromkeys([*design.encoder.term_columns, *names])
             raise InputError(f"The design has no term {contrast!r}. {suggestion(contrast, known)}")

@@ -20,6 +20,7 @@ from hdstat.multitest.statistics import Adjustment, NullLaw, Statistics, Tests
 _MODERATE_BELOW_DF = 20
 _MODERATE_FROM_FEATURES = 30  # fewer cannot show how variances are spread
 _BISECTIONS = 50
+_LOCAL = 1 / 8  # narrower than with a known covariance, since here factors may be confounded
 _BROAD_SHIFT = 0.2  # a shift of more of the features than this is a batch effect, not a cluster
 _ALLOWED_EXCESS = 0.04  # of variance, which the other corrections leave room for
 _MOST_DEPENDENCE = 4  # beyond it, the measure mostly reflects weak factors and noisy samples
@@ -74,7 +75,7 @@ def cluster_inflation(
     loadings, all in units of noise. A doubtful common part counts as error, but never makes a test
     weaker than it was unadjusted.
     """
-    if not basis.shape[1] or not are_local(basis):
+    if not basis.shape[1] or not are_local(basis, _LOCAL):
         return np.ones(len(z))
     limit = special.chdtri(z.shape[1], 2 * special.ndtr(-UNUSUAL))
     after, shift, variance = leverages(z - common), leverages(common), leverages(scaled)

@@ -11,7 +11,6 @@ from hdstat.multitest.realized import leverages
 
 #: In standard deviations, of a statistic or of its common part.
 UNUSUAL = 2.5
-_LOCAL = 0.25  # factors that reach less than this share of the statistics
 _CROWDED = 0.2
 
 
@@ -20,9 +19,9 @@ def breadth(leverage: np.ndarray, k: int) -> float:
     return k / float(leverage @ leverage)
 
 
-def are_local(basis: np.ndarray) -> bool:
-    """Tell whether the factors with this orthonormal basis each reach few of the statistics."""
-    return breadth(leverages(basis), basis.shape[1]) < _LOCAL * len(basis)
+def are_local(basis: np.ndarray, share: float) -> bool:
+    """Tell whether the factors with this orthonormal basis each reach under `share` of all."""
+    return breadth(leverages(basis), basis.shape[1]) < share * len(basis)
 
 
 def crowded(basis: np.ndarray, outlying: np.ndarray) -> np.ndarray:

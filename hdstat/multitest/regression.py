@@ -47,7 +47,7 @@ class Features:
         """Return the share of the features marked in `among` that each sample lacks."""
         parts = column_blocks(*self.values.shape)
         counts = sum(np.isnan(self.values[:, where]) @ (1.0 * among[where]) for where in parts)
-        return counts / np.count_nonzero(among)
+        return np.divide(counts, np.count_nonzero(among))
 
 
 class Block(NamedTuple):

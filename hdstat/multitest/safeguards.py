@@ -19,6 +19,7 @@ from hdstat.multitest.statistics import Adjustment
 NEGLIGIBLE_EXCESS = 0.02
 _STANDS_OUT = 4  # the top of an autoregression's spectrum reaches at most 3
 _LEAST_BREADTH = 20
+_LOCAL = 1 / 4
 _IMPLAUSIBLE = 4.0  # standard deviations of a common part
 
 
@@ -80,7 +81,7 @@ def _excess(basis: np.ndarray, uniqueness: np.ndarray, dependence: float) -> np.
 
 def _untrusted(basis: np.ndarray, found: Adjustment) -> np.ndarray:
     """Mark the statistics whose local factors may have been captured by a cluster of effects."""
-    if not are_local(basis):
+    if not are_local(basis, _LOCAL):
         return np.zeros(len(basis), dtype=bool)
     sizes = np.abs(found.adjusted.values)
     common = np.abs(found.null_law.centre) / np.sqrt(1 - found.uniqueness + 1e-12)

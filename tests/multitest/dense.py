@@ -65,7 +65,7 @@ def corrected(Y, X, contrast, k, threshold=0.01):
     H, common, variance = scaled @ np.linalg.pinv(scaled), scaled @ W, np.sum(scaled**2, axis=1)
     outlying, unusual = np.abs(z - common) > 2.5, common**2 > 2.5**2 * variance
     doubtful = (H**2 @ outlying / h > 0.2 + outlying.mean()) | (unusual & (unusual.mean() <= 0.2))
-    if k / (h @ h) < p / 4:
+    if k / (h @ h) < p / 8:
         gain = np.clip((1 - common / z) ** 2 * (1 + variance), 1, 1 + common**2)
         few *= np.sqrt(np.where(doubtful, gain, 1))
     T = (t - B @ W) / (sigma * f * few * kappa(values[:d], k))
