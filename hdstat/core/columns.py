@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -15,6 +16,7 @@ import pandas as pd
 
 from hdstat.core.errors import InputError, listing
 
+_NORMALIZE = ".str.normalize('NFKC') or .replace()"
 _NUMBER_LIKE = re.compile(
     r"[<>]?[-+−(]?[$€£]?\s*(\d[\d.,'\s]*|[.,]\d+)([eE][-+]?\d+)?\s*[%€)]?", re.UNICODE
 )
@@ -217,14 +219,15 @@ def _obstacle(value: Any) -> int:
 
 
 def check_one_spelling(factor: Factor, name: str, alternative: str = "") -> None:
-    """Refuse text such as "Male" and "male". Short codes such as "Aa" and "AA" may differ."""
+    """Refuse text such as "Male" and "male.". Short codes such as "Aa" and "AA" may differ."""
     seen: dict[str, Any] = {}
     for level in factor.levels if factor.text else ():
-        key = str(level).casefold()
+        key = " ".join(unicodedata.normalize("NFKC", str(level)).casefold().split()).rstrip(".")
         if seen.setdefault(key, level) != level and len(key) > 2:
+            cased = str(seen[key]).casefold() == str(level).casefold()
             raise InputError(
-                f"Column {name!r} holds both {seen[key]!r} and {level!r}. Give them one "
-                f"spelling, for example with .str.lower().{alternative}"
+                f"Column {name!r} holds both {seen[key]!r} and {level!r}. Give them one spelling, "
+                f"for example with {'.str.lower()' if cased else _NORMALIZE}.{alternative}"
             )
 
 

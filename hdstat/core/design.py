@@ -13,7 +13,8 @@ import pandas as pd
 from hdstat.core.columns import Column, Factor, Grouping, as_binary, as_numbers, is_numeric
 from hdstat.core.encoding import Encoder, TermEncoder, lone_columns, plain_encoder
 from hdstat.core.errors import InputError, listing
-from hdstat.core.formula import parse
+from hdstat.core.formula import Formula, parse
+from hdstat.core.leftovers import refuse_unnamed
 from hdstat.core.table import Sample, Table, read_sample
 from hdstat.core.variables import Variable, resolve_names
 
@@ -182,6 +183,16 @@ def _check_sides(has_response: bool, kind: Response) -> None:
         raise InputError("The formula needs a response, as in 'y ~ x'.")
 
 
+def _parse(formula: str, table: Table, exclude: Sequence[str]) -> Formula:
+    """Parse a formula whose dot takes in no column without a header."""
+    fillers, others = table.unnamed() if "." in formula else ([], [])
+    parsed = parse(formula, table.names, (*exclude, *fillers))
+    for name in others:  # Rows are often sorted by the outcome, so their names would predict it.
+        if (name,) in parsed.fixed.terms and (name or "``") not in formula:
+            raise refuse_unnamed(name)
+    return parsed
+
+
 def _finish(design: Design) -> Design:
     names = design.names
     if len(set(names)) < len(names):
@@ -226,7 +237,7 @@ def formula_design(
         return _formulaic_design(formula, table, namespace, response, columns, labels)
     if not isinstance(formula, str):
         raise InputError(f"formula must be a string such as 'y ~ x', not {formula!r:.60}.")
-    parsed = parse(formula, table.names, tuple(exclude))
+    parsed = _parse(formula, table, exclude)
     _check_sides(bool(parsed.response.terms), response)
     if parsed.random and not random:
         raise InputError("This model takes no random terms such as (1 | g); hd.MixedModel does.")

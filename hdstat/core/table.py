@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hdstat.core import leftovers
 from hdstat.core.columns import (
     Column,
     Factor,
@@ -109,7 +110,7 @@ class Table:
         if isinstance(values, pd.Series) or _is_polars(values, "Series"):
             values = values.to_frame(values.name or (names[0] if names else "x1"))
         if isinstance(values, pd.DataFrame) or _is_polars(values, "DataFrame"):
-            return cls(values)
+            return cls(values) if names else cls(values).variables(name)
         try:
             array = np.ma.filled(values, np.nan) if np.ma.is_masked(values) else np.asarray(values)
         except (TypeError, ValueError) as error:
@@ -126,6 +127,25 @@ class Table:
         if array.dtype.kind in "fiu" and len(names) > _MANY_COLUMNS:
             table._matrix = np.broadcast_to(array, array.shape)  # a read-only view
         return table
+
+    def variables(self, argument: str) -> Table:
+        """Check a frame whose every column will be used, and leave out its fillers."""
+        hint = leftovers.misread(self.names)
+        if len(self.names) == 1 and self.index.nlevels > 1 and not self.numeric(self.names):
+            hint = hint or leftovers.title_row(self.names[0])
+        if hint:
+            raise InputError(f"{argument} does not look like a table of variables. {hint}")
+        fillers, others = self.unnamed()
+        if others:
+            raise leftovers.refuse_unnamed(others[0])
+        kept = (key for key in self._keys if key not in fillers)
+        return Table(self.data[list(kept)]) if fillers else self
+
+    def unnamed(self) -> tuple[list[str], list[str]]:
+        """Return the columns without a header: those that are empty or count rows, and the rest."""
+        names = leftovers.unnamed(self.names)
+        fillers = [name for name in names if leftovers.is_filler(self.column(name))]
+        return fillers, [name for name in names if name not in fillers]
 
     def __len__(self) -> int:
         return len(self.index)
@@ -227,10 +247,9 @@ class Table:
 def no_such_column(name: str, names: Sequence[str]) -> InputError:
     """Build the refusal of a column name that the data lacks."""
     hint = suggestion(name, names)
-    if len(names) == 1 and any(mark in names[0] for mark in ";\t"):
-        hint = f"Its only column is {names[0][:60]!r}: read the file with sep=."
-    elif sum(known.startswith("Unnamed: ") for known in names) > max(1, len(names) / 2 - 1):
-        hint = "Its columns are unnamed: if the file has title rows, read it with skiprows=."
+    if len(names) == 1 and not hint.startswith("Did you"):
+        hint = leftovers.title_row(names[0])
+    hint = leftovers.misread(names) or hint
     return InputError(f"The data has no column {name!r}. {hint}")
 
 
@@ -309,6 +328,9 @@ def read_sample(
     n = np.count_nonzero(complete)
     if n == 0 and not allow_empty:
         raise _no_rows(len(table), gaps)
+    if not allow_empty:
+        numeric = (column for column in values.values() if is_numeric(column))
+        leftovers.check_no_totals(chain(block.T, numeric), complete)
     if n < len(table):
         values = {name: column[complete] for name, column in values.items()}
         factors = {name: factor[complete] for name, factor in factors.items()}
