@@ -81,15 +81,17 @@ def solve(
         return Solution(S, rho, C, U, gap, 0, gap <= tol * p)
     diagonal = S.diagonal() + rho * penalize_diagonal
     warm = None if start is None else (_warm_covariance(S, rho, start), start.precision)
+    # A start for the same penalty is nearly right, and rough lassos would only spoil it.
+    rough = min(30 * math.sqrt(tol), 1.0) if start is not None and start.rho == rho else 1.0
     blocks = _blocks(S, rho) if p > _SMALLEST_BLOCK else [np.arange(p)]
     if blocks and len(blocks[0]) == p:
-        C, U, gap, sweeps = _solve_block(S, rho, diagonal, warm, tol, max_sweeps)
+        C, U, gap, sweeps = _solve_block(S, rho, diagonal, warm, rough, tol, max_sweeps)
     else:
         C, U, gap, sweeps = np.diag(1 / diagonal), np.diag(diagonal), 0.0, 0
         for block in blocks:
             at = block[:, None] * p + block
             part = warm and (None if warm[0] is None else warm[0].take(at), warm[1].take(at))
-            found = _solve_block(S.take(at), rho, diagonal[block], part, tol, max_sweeps)
+            found = _solve_block(S.take(at), rho, diagonal[block], part, rough, tol, max_sweeps)
             C.ravel()[at], U.ravel()[at] = found[:2]
             gap, sweeps = gap + found[2], max(sweeps, found[3])
     return Solution(S, rho, C, U, gap, sweeps, gap <= tol * p)
@@ -163,6 +165,7 @@ def _solve_block(
     rho: float,
     diagonal: np.ndarray,
     warm: tuple[np.ndarray | None, np.ndarray] | None,
+    rough: float,
     tol: float,
     max_sweeps: int,
 ) -> tuple[np.ndarray, np.ndarray, float, int]:
@@ -177,8 +180,8 @@ def _solve_block(
     if warm is not None:
         kernels.read_lassos(warm[1], *lassos)
     # Lassos are solved only as well as the next sweep deserves, and well within W's margin.
-    inner = ceiling = 0.1 * min(rho / diagonal.max(), 0.3)
-    gap_per_change, last, sweeps = 0.05, 0.0, 0
+    ceiling = 0.1 * min(rho / diagonal.max(), 0.3)
+    inner, gap_per_change, last, sweeps = rough * ceiling, 0.05, 0.0, 0
     for sweeps in progress(range(1, max_sweeps + 1), "Graphical lasso"):
         change = kernels.sweep(S, W, rho, *lassos, schur, U, inner, 0.0)
         if math.isnan(change):  # rough lassos cost W its definiteness

@@ -171,7 +171,7 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
 
     @cached_property
     def ebic(self) -> float:
-        """Foygel and Drton's (2010) extended BIC of the graph, to 0.1 or a thousandth for each edge.
+        """Foygel and Drton's (2010) extended BIC of the graph, to 0.1, or 0.001 for each edge.
 
         It is BIC at `refit_precision`, plus ``4 gamma n_edges log p``, and is infinite if there
         is no such refit. The shrunk estimate's own likelihood would favour false edges, because a

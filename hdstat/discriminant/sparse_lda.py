@@ -71,8 +71,9 @@ class Problem:
             run = run + 1 if rounds > 1 and step @ (delta - fitted_to) > 0 else 0
             ahead = 0.0 if done or rounds == max_rounds else run / (run + 3)
             fitted_to = np.where(delta * (delta + ahead * step) > 0, delta + ahead * step, 0.0)
-            # C need be no more exact than the delta that it is fitted to.
-            gap = min((max(moved, tol) * (1 if done else 3)) ** 2, 1e-2)
+            # C need be little more exact than the delta that it is fitted to. Its errors move
+            # delta in turn, so a falling cap keeps the two from sustaining each other.
+            gap = max(min(max(moved, tol) / 5, 0.01 / rounds) ** 2, 1e-12)
             graph = self.graph(self.scatter(fitted_to), graph.rho, graph, gap)
             if done:
                 break

@@ -84,6 +84,12 @@ def test_a_collapsed_mean_difference_warns_and_is_never_chosen():
         )
 
 
+def test_rough_graphs_do_not_keep_the_alternation_from_settling():
+    golub = hd.datasets.load("Golub")
+    model = hd.SparseLDA.from_formula("label ~ .", golub, screen=100)
+    assert model.fit(precision_alpha=0.4, mean_alpha=0.2, max_iter=100).converged
+
+
 def test_an_unfinished_fit_warns_once():
     with pytest.warns(hd.ConvergenceWarning, match="max_iter") as caught:
         assert (
