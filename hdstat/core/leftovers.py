@@ -33,7 +33,7 @@ def check_no_totals(columns: Iterable[np.ndarray], complete: np.ndarray) -> None
         if not abs(column[last] - above.sum()) <= 1e-6 * abs(column[last]):
             return
         # A few small whole numbers can add up by chance.
-        telling |= np.count_nonzero(above) > 4 and abs(column[last]) > np.abs(above).max()
+        telling |= bool(np.count_nonzero(above) > 4 and abs(column[last]) > np.abs(above).max())
     if telling:
         raise InputError(
             "The last row holds the totals of the rows above it. Drop it, or read the file with "

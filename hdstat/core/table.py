@@ -203,7 +203,7 @@ class Table:
     def _not_numeric(self) -> set[str]:
         """The columns whose type is not one of numbers, though their objects may be."""
         if self.polars:  # its classes hash faster than their instances
-            kinds = list(map(type, self.data.dtypes))
+            kinds: list[Any] = list(map(type, self.data.dtypes))
             other = {kind for kind in set(kinds) if not kind.is_numeric()}
         else:
             kinds = [dtype.kind for dtype in self.data.dtypes.tolist()]
@@ -329,7 +329,7 @@ def read_sample(
     if n == 0 and not allow_empty:
         raise _no_rows(len(table), gaps)
     if not allow_empty:
-        numeric = (column for column in values.values() if is_numeric(column))
+        numeric: Any = (column for column in values.values() if is_numeric(column))
         leftovers.check_no_totals(chain(block.T, numeric), complete)
     if n < len(table):
         values = {name: column[complete] for name, column in values.items()}

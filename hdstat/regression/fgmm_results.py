@@ -151,9 +151,19 @@ class FGMMResults(SparseResults, WaldResults):
         second = self.correlations["h"]
         return second.index[second.isna()].tolist()
 
-    def summary(self) -> Summary:
-        """List the selected terms, the vetoes and the over-identification test."""
-        return report.fgmm_summary(self)
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """List the selected terms, the vetoes and the over-identification test.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals.
+
+        Returns
+        -------
+        Summary
+        """
+        return report.fgmm_summary(self, alpha)
 
     def plot_correlations(self, ax: Axes | None = None) -> Axes:
         """Plot the 2|S| `correlations` that the fit assumes to be zero."""

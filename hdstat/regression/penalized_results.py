@@ -174,9 +174,9 @@ class RefitResults(WaldResults):
         values = response_scale(self.model, eta, which)
         return pd.Series(values, design.index) if rows is None else rows.series(values)
 
-    def summary(self) -> Summary:
-        """Summarise the refit."""
-        table, notes = self._coefficient_table(), [report.SELECTION_NOTE]
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Summarise the refit, with intervals at level ``1 - alpha``."""
+        table, notes = self._coefficient_table(alpha=alpha), [report.SELECTION_NOTE]
         return self._summary("Unpenalized refit of the selected terms", {}, [table], notes)
 
 
@@ -300,7 +300,7 @@ class PenalizedResults(SparseResults):
 
         return plots.path(self.path, self.alpha, ax)
 
-    def plot_cv(self, ax: Axes | None = None) -> Axes:
+    def plot_tuning(self, ax: Axes | None = None) -> Axes:
         """Plot the cross-validated error, or the criterion that was used, against alpha."""
         from hdstat.regression import plots
 
@@ -310,6 +310,6 @@ class PenalizedResults(SparseResults):
         """Plot the path, the tuning curve and the residuals."""
         from hdstat.regression import plots
 
-        drawn = [self.plot_path, *([self.plot_cv] if self._tuning else []), self.plot_residuals]
+        drawn = [self.plot_path, *([self.plot_tuning] if self._tuning else []), self.plot_residuals]
         normal = [partial(plots.normality, self)] if self.model.family == "gaussian" else []
         return plots.panels([*drawn, *normal])

@@ -156,7 +156,7 @@ def _fgmm_notes(result: FGMMResults) -> list[str]:
     return notes + _column_notes(model)
 
 
-def fgmm_summary(result: FGMMResults) -> Summary:
+def fgmm_summary(result: FGMMResults, alpha: float) -> Summary:
     """Summarise an FGMM fit."""
     focus, test = result._focus, result.overidentification
     external = result.model._external is not None
@@ -175,7 +175,7 @@ def fgmm_summary(result: FGMMResults) -> Summary:
     facts["J test p-value"] = format_pvalue(test.pvalue) or "no test"
     tables = []
     if result.n_params:
-        table = result._coefficient_table("Selected terms")
+        table = result._coefficient_table("Selected terms", alpha)
         tables.append(replace(table, frame=table.frame.drop(columns="df")))
     return result._summary(f"Focused GMM ({result.method})", facts, tables, _fgmm_notes(result))
 

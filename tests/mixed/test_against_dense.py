@@ -189,6 +189,13 @@ def test_pooling_changes_nothing(structure, random, options, monkeypatch):
         assert_allclose(getattr(pooled, name), getattr(whole, name), rtol=1e-4, atol=1e-6)
 
 
+def test_slopes_at_two_nested_levels():
+    frame = simulate(10, subjects=12, visits=6)
+    result = fit(frame, "independent", "+ (t | subject/side)")
+    assert list(result.cov_re) == ["subject", "subject:side"]
+    assert_optimal(result, Dense(result, frame))
+
+
 def test_crossed_terms_that_reach_the_dense_factor():
     rng = np.random.default_rng(0)
     frame = simulate(4, subjects=90, visits=4).assign(rater=lambda d: rng.integers(0, 70, len(d)))

@@ -97,7 +97,13 @@ def test_negative_correlations():
 
 @pytest.mark.parametrize(
     ("formula", "correlation"),
-    [("y ~ (1 | day)", hd.AR1()), ("y ~ 1", hd.Exponential(nugget=True)), ("y ~ (1 | pair)", None)],
+    [
+        ("y ~ (1 | day)", hd.AR1()),
+        ("y ~ 1", hd.Exponential(nugget=True)),
+        ("y ~ (1 | pair)", None),
+        ("y ~ (1 | pair) + (1 | rater)", None),
+        ("noise ~ 1", hd.Gaussian()),
+    ],
 )
 def test_memory_is_linear_in_the_rows(formula, correlation):
     rng, row = np.random.default_rng(0), np.arange(50_000)
@@ -106,13 +112,16 @@ def test_memory_is_linear_in_the_rows(formula, correlation):
         + rng.standard_normal(1000)[row // 50]
     )
     frame = pd.DataFrame({"y": y, "day": row // 50, "pair": row // 2})
+    frame["rater"] = rng.integers(0, 200, len(row))
+    frame["noise"] = signal.lfilter([1, 0.4], [1], rng.standard_normal(len(row)))
     fit(formula, frame[:3000], correlation=correlation).summary()  # compiles
     tracemalloc.start()
     result = fit(formula, frame, correlation=correlation)
     result.summary()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert result.converged and peak < 1500 * len(row)
+    band = 3 * 8 * 70 * isinstance(correlation, hd.Gaussian)  # of the widest start
+    assert result.converged and peak < (1500 + band) * len(row)
 
 
 @pytest.mark.parametrize(

@@ -192,6 +192,6 @@ def test_path_results():
 def test_plots_mark_the_chosen_alpha():
     result = model(linear()).fit(rule="1se")
     assert result.plot_path().lines[-1].get_xdata()[0] == result.alpha
-    curve, least, chosen = result.plot_cv().lines
+    curve, least, chosen = result.plot_tuning().lines
     assert_allclose(curve.get_ydata(), result.tuning["score"])
     assert least.get_xdata()[0] == result.tuning["score"].idxmin() < chosen.get_xdata()[0]
