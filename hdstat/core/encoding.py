@@ -152,7 +152,7 @@ class TermEncoder:
     def _design_info(self, balanced: str | None) -> patsy.DesignInfo:
         # patsy needs only the levels, and the widths of the numeric variables.
         data = {
-            label: C([], _BALANCED[balanced] if balanced else v.contrast, _named(v.levels))
+            label: C([], _BALANCED[balanced] if balanced else v.contrast, v.levels)
             if v.levels
             else v.value[np.arange(1)]
             for label, v in self.variables.items()
@@ -177,6 +177,9 @@ class TermEncoder:
             for term, span in self._info.term_slices.items()
         }
         coded_names = self._info.column_names
+        for level in (level for v in self.variables.values() for level in v.levels or ()):
+            if isinstance(level, pd.Interval):  # patsy prints the repr of pandas.cut's bins
+                coded_names = [name.replace(repr(level), str(level)) for name in coded_names]
         self.names = []
         self._plain_at, self._coded_at = [], np.empty(len(coded_names), dtype=np.intp)
         self._spans: dict[Term, range] = {}
@@ -242,11 +245,6 @@ class TermEncoder:
         if self.plain:
             sample.copy_numbers(self.plain, matrix, np.asarray(self._plain_at))
         return matrix
-
-
-def _named(levels: list[Any]) -> list[Any]:
-    """Give the bins of `pandas.cut` their short names; patsy would print their repr."""
-    return [str(level) if isinstance(level, pd.Interval) else level for level in levels]
 
 
 def _fill(out: np.ndarray, piece: patsy.SubtermInfo, values: Mapping[str, Column]) -> None:

@@ -10,9 +10,10 @@ from hdstat.core.columns import Column, Factor, is_missing
 from hdstat.core.errors import InputError
 
 
-def unnamed(names: Sequence[str]) -> list[str]:
-    """Return the names that pandas and polars give to columns without a header."""
-    return [name for name in names if name[:9] in ("", "Unnamed: ")]
+def unnamed(names: Sequence[str], polars: bool = False) -> list[str]:
+    """Return the names that pandas, or `polars`, gives to columns without a header."""
+    marks = ("", "Unnamed: ") if polars else ("Unnamed: ",)
+    return [name for name in names if name[:9] in marks]
 
 
 def is_filler(column: Column) -> bool:
@@ -27,14 +28,14 @@ def is_filler(column: Column) -> bool:
 
 def check_no_totals(columns: Iterable[np.ndarray], complete: np.ndarray) -> None:
     """Refuse data whose last `complete` row is the sum of those above in all numeric `columns`."""
-    last, telling = len(complete) - 1 - int(complete[::-1].argmax()), False
+    last, odds = len(complete) - 1 - int(complete[::-1].argmax()), 1.0
     for column in columns:
         above = column[:last][np.isfinite(column[:last])]
         if not abs(column[last] - above.sum()) <= 1e-6 * abs(column[last]):
             return
-        # A few small whole numbers can add up by chance.
-        telling |= bool(np.count_nonzero(above) > 4 and abs(column[last]) > np.abs(above).max())
-    if telling:
+        if np.count_nonzero(above) > 4:  # small whole numbers can add up by chance
+            odds *= abs(column[last]) if (above % 1 == 0).all() else 1e6
+    if odds >= 1000:
         raise InputError(
             "The last row holds the totals of the rows above it. Drop it, or read the file with "
             "skipfooter=1."

@@ -131,8 +131,10 @@ class Table:
     def variables(self, argument: str) -> Table:
         """Check a frame whose every column will be used, and leave out its fillers."""
         hint = leftovers.misread(self.names)
-        if len(self.names) == 1 and self.index.nlevels > 1 and not self.numeric(self.names):
-            hint = hint or leftovers.title_row(self.names[0])
+        if len(self.names) == 1:  # pandas puts the fields that have no header in the index
+            split, text = self.index.nlevels > 1, not self.numeric(self.names)
+            title = leftovers.title_row(self.names[0]) if split and text else ""
+            hint = (hint or title) if split or text else ""
         if hint:
             raise InputError(f"{argument} does not look like a table of variables. {hint}")
         fillers, others = self.unnamed()
@@ -143,7 +145,7 @@ class Table:
 
     def unnamed(self) -> tuple[list[str], list[str]]:
         """Return the columns without a header: those that are empty or count rows, and the rest."""
-        names = leftovers.unnamed(self.names)
+        names = leftovers.unnamed(self.names, self.polars)
         fillers = [name for name in names if leftovers.is_filler(self.column(name))]
         return fillers, [name for name in names if name not in fillers]
 

@@ -113,6 +113,11 @@ class _NaturalSpline:
             if not 1 <= df < len(np.unique(x)):
                 raise ValueError("df must be at least 1 and below the number of distinct values")
             knots = np.quantile(x, np.linspace(0, 1, df + 1)[1:-1])
+            # Ties can put a knot on an end. R moves it an eighth of the way to the next one.
+            if (knots > low).any():
+                knots[knots == low] += (knots[knots > low][0] - low) / 8
+            if (knots < high).any():
+                knots[knots == high] -= (high - knots[knots < high][-1]) / 8
         inner = np.sort(np.ravel(knots))
         if not ((low < inner) & (inner < high)).all():
             raise ValueError("its knots must lie inside the data: lower df, or give knots=")

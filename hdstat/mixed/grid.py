@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import permutations
 from typing import Any
 
@@ -69,26 +69,35 @@ class Grid:
             raise InputError(f"{argument} names {name!r}, which is no predictor. {hint}")
         return name
 
-    def _counts(self, names: list[str], varying: list[str]) -> np.ndarray:
-        """Count the data's rows in each cell of `names`, shaped to broadcast over `varying`."""
+    def _counts(self, names: list[str], varying: list[str], among: Iterable[str]) -> np.ndarray:
+        """Count the rows in each cell of `names`, shaped to broadcast over `varying`.
+
+        Only rows count whose levels of the factors `among` are all in the grid.
+        """
         sizes = [len(self.values[name]) if name in names else 1 for name in varying]
-        where = np.zeros((len(varying), len(self.design.y)), dtype=np.intp)
-        for name in names:
-            where[varying.index(name)] = self._factors[name].positions(self.values[name])
-        cells = np.ravel_multi_index(where[:, (where >= 0).all(axis=0)], sizes)
+        where = {name: self._factors[name].positions(self.values[name]) for name in among}
+        inside = np.all([positions >= 0 for positions in where.values()], axis=0)
+        own = [name for name in varying if name in names]
+        shape = [len(self.values[name]) for name in own]
+        cells = np.ravel_multi_index([where[name][inside] for name in own], shape)
         return np.bincount(cells, minlength=math.prod(sizes)).reshape(sizes)
 
     def weights(self, names: list[str], others: list[str]) -> np.ndarray:
         """Weight the cells of `others` within each cell of `names`; 0 where one cannot occur."""
         varying = [*names, *others]
         weights = np.ones([len(self.values[name]) for name in varying])
-        for inner in (name for name in varying if name in self._outer):
-            for k, outer in enumerate(name for name in self._outer[inner] if name in varying):
-                seen = self._counts([inner, outer], varying) > 0
-                siblings = seen.sum(axis=varying.index(inner), keepdims=True)
+        nest = set(self._outer).union(*self._outer.values())
+        for name in (name for name in varying if name in nest):
+            weights *= self._counts([name], varying, nest) > 0
+            for k, outer in enumerate(n for n in self._outer.get(name, ()) if n in varying):
+                seen = self._counts([name, outer], varying, nest) > 0
+                siblings = seen.sum(axis=varying.index(name), keepdims=True)
                 weights *= seen if k or self.proportional else seen / np.maximum(siblings, 1)
         if self.proportional and (counted := [n for n in others if n in self._factors]):
-            weights *= self._counts(counted, varying)
+            # A two-valued covariate that at= moves off its values rules out no row.
+            factors = self._factors.items()
+            among = [n for n, f in factors if n in counted or set(self.values[n]) <= set(f.levels)]
+            weights *= self._counts(counted, varying, among)
         weights = weights.reshape(math.prod(weights.shape[: len(names)]), -1)
         return weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
 
@@ -125,7 +134,9 @@ class Grid:
         column = self.predictors[self._known(covariate, "slope=")]
         if isinstance(column, Factor) or covariate in self.design.encoder.factor_sources:
             raise InputError(f"slope= must name a covariate, but {covariate!r} is a factor.")
-        at, step = np.array(self.values[covariate], dtype=float), 1e-6 * np.ptp(column)
+        at = np.array(self.values[covariate], dtype=float)
+        # A logarithm or a root bends sharply near zero.
+        step = 1e-6 * min(np.ptp(column), at.min() if min(at.min(), column.min()) > 0 else np.inf)
         # At an end of the data the difference stays inside, where any spline is defined.
         low = np.where(at == column.min(), at, at - step * np.where(at == column.max(), 2, 1))
         below, above = (self.rows(names, {covariate: list(x)}) for x in (low, low + 2 * step))

@@ -40,7 +40,7 @@ class Working(NamedTuple):
     Z: np.ndarray
     gram: np.ndarray
     order: np.ndarray  # `size[1]` members, and the upper Cholesky factor of their `gram`
-    root: np.ndarray
+    root: np.ndarray  # It is in use if `size[2]`.
     factors: np.ndarray
     target: np.ndarray  # the gradient at zero, for least squares
     beta: np.ndarray
@@ -221,9 +221,10 @@ def _conjugate(
             largest = max(largest, abs(force[a]) * moving[a])
         if largest <= tol:
             break
-        if unbroken == 10 + size // 6:  # A changing ridge has made the factor a poor guide.
-            work.size[1], before = 0, math.inf
-        if before == math.inf:
+        # A ridge alone often conditions the problem. If not, its fall soon outdates a factor.
+        if unbroken == 10 + size // 6:
+            work.size[1], work.size[2], before = 0, 1, math.inf
+        if before == math.inf and work.size[2]:
             _refactor(work, moving, bend, state[6:])
         held = work.size[1]
         for k in range(held):
@@ -232,7 +233,10 @@ def _conjugate(
         for k in range(held):
             now += aim[k] * aim[k]
         for a in range(size):
-            way[a], image[a] = now / before * way[a], 0.0
+            image[a] = force[a] / gram[a, a] if moving[a] and not held else 0.0
+            now += force[a] * image[a]
+        for a in range(size):
+            way[a], image[a] = image[a] + now / before * way[a], 0.0
         for k in range(held - 1, -1, -1):
             row, rest, total = root[k, k + 1 : held], aim[k + 1 : held], aim[k]
             for c in range(len(row)):
@@ -270,7 +274,7 @@ def _descend(
     """Minimise the quadratic with Hessian ``stiffness * gram`` plus the penalty; count sweeps."""
     size, beta, gram, gradient = work.size[0], work.beta, work.gram, work.gradient
     pieces, ridge, factors = problem.pieces, problem.ridge, work.factors
-    sweeps, steepest, plain = 0, 0.0, 0
+    sweeps, steepest, plain = 0, 0.0, 0 if work.size[2] else 2
     for k in range(len(pieces)):
         steepest = max(steepest, pieces[k, 2])
         plain = 2 if pieces[k, 2] < 0 else plain  # Among local minima, let sweeps pick first.

@@ -211,7 +211,7 @@ class _Solver:
         room = size if self.whole else min(size + 160, self.n_candidates + 1)
         variance = problem.weights * (level * (1 - level) if problem.binomial else 1)
         self.work = work = cd.Working(
-            np.array([size, 0]),
+            np.array([size, 0, not problem.ridge]),
             residual=np.zeros(n),
             variance=variance,
             gram_weights=variance.copy(),
@@ -244,6 +244,7 @@ class _Solver:
         larger = self._storage(room)
         for name, array in larger.items():
             old = getattr(self.work, name)
+            old = old[: self.work.size[1]] if name == "root" else old
             array[tuple(map(slice, old.shape))] = old
         self.work = self.work._replace(**larger)
 

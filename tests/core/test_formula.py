@@ -234,6 +234,8 @@ def test_booleans_add_as_numbers():
 def test_bins_have_readable_names():
     data = pd.DataFrame({"y": [1.0, 2, 4, 3], "age": pd.cut([20, 30, 22, 31], [18, 25, 35])})
     assert formula_design("y ~ age", data, {}).names == ["Intercept", "age[T.(25, 35]]"]
+    last = formula_design("y ~ C(age, Treatment(old))", data, {"old": pd.Interval(25, 35)})
+    assert last.names[1].endswith("[T.(18, 25]]")
 
 
 def test_reference_level_as_text():

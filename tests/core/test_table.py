@@ -34,6 +34,15 @@ def test_rows_that_cannot_be_matched_are_refused(y):
         array_design(y, X)
 
 
+def test_sound_data_are_not_taken_for_a_files_leftovers():
+    counts = pd.DataFrame({"y": [0, 1, 0, 2, 1, 0, 3, 0, 1, 0, 0, 8]})  # the last is the sum
+    assert len(formula_design("y ~ 1", counts, {}).y) == 12
+    for name in ("dose; mg", ""):
+        assert array_design(Y, X[["a"]].set_axis([name], axis=1)).names == [name]
+    named = X.assign(**{"Unnamed: 0": [0.5, 2, 1, 1], "y": Y})
+    assert "Unnamed: 0" in formula_design("y ~ . + `Unnamed: 0`", named, {}).names
+
+
 def test_polars_dates():
     dates = pl.DataFrame({"t": [date(2024, 1, 1), None, date(2024, 3, 1)]})
     days = Table(dates).column("t")

@@ -15,6 +15,12 @@ CROSSED = "RACE * SEX + ARMCD * poly(FEV1_BL, 2) + AVISIT"
 NESTED = "ARMCD + AREA + AVISIT"
 CALLS = {
     "proportional": (CROSSED, "ARMCD", {"weights": "proportional"}),
+    "proportional_at": (
+        CROSSED,
+        "ARMCD",
+        {"weights": "proportional", "at": {"RACE": ["Asian", "White"]}},
+    ),
+    "one_inner": (NESTED, "AVISIT", {"at": {"AREA": "TRTAsian"}}),
     "reference": (CROSSED, "RACE | SEX", {"reference": "White"}),
     "slopes": (CROSSED, "ARMCD", {"slope": "FEV1_BL", "at": {"FEV1_BL": 30}}),
     "outer": (NESTED, "ARMCD", {}),
@@ -56,6 +62,13 @@ def test_slope_at_the_end_of_a_spline():
     slopes = curved.emmeans("Days", slope="Days", at={"Days": [0, 4, 9]})
     assert_allclose(slopes["estimate"], straight.params["Days"], rtol=1e-7)
     assert_allclose(slopes["se"], straight.bse["Days"], rtol=1e-5)
+
+
+def test_slope_of_a_logarithm_near_zero():
+    sleep = cases.data("sleepstudy_slope").assign(dose=lambda d: 10 ** (d["Days"] - 3.0))
+    result = hd.MixedModel.from_formula("Reaction ~ log(dose) + (1 | Subject)", sleep).fit()
+    slope = result.emmeans("dose", slope="dose", at={"dose": 0.01})["estimate"]
+    assert_allclose(slope, result.params["log(dose)"] / 0.01, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

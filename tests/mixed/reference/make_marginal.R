@@ -8,11 +8,14 @@ crossed <- lmer(FEV1 ~ RACE * SEX + ARMCD * poly(FEV1_BL, 2) + AVISIT + (1 | USU
 nested <- suppressMessages(lmer(FEV1 ~ ARMCD + AREA + AVISIT + (1 | USUBJID), fev))
 grids <- suppressMessages(list(
   proportional = emmeans(crossed, ~ARMCD, weights = "proportional"),
+  proportional_at = emmeans(crossed, ~ARMCD, weights = "proportional",
+                            at = list(RACE = c("Asian", "White"))),
   reference = contrast(emmeans(crossed, ~ RACE | SEX), "trt.vs.ctrl", ref = 3, adjust = "sidak"),
   slopes = emtrends(crossed, ~ARMCD, "FEV1_BL", at = list(FEV1_BL = 30), delta.var = 1e-6),
   outer = emmeans(nested, ~ARMCD),
   inner = emmeans(nested, ~ AREA | ARMCD),
   inner_pairs = pairs(emmeans(nested, ~ AREA | ARMCD)),
+  one_inner = emmeans(nested, ~AVISIT, at = list(AREA = "TRT 1")),
   beside = emmeans(nested, ~AVISIT)
 ))
 tables <- lapply(grids, function(grid) {
