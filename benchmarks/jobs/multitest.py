@@ -121,7 +121,7 @@ def pvalues(count):
     return pd.DataFrame({"p": rng.random(count) ** np.where(rng.random(count) < 0.1, 8, 1)})
 
 
-def qvalue_job(method, peers):
+def qvalue_job(method, counts, peers):
     def fit(frame):
         import hdstat as hd
 
@@ -136,7 +136,7 @@ def qvalue_job(method, peers):
     def answer(result, frame):
         return np.asarray(result)[:SOME]
 
-    sizes = {f"{count:,} p-values": count for count in (3000, 50_000, 500_000)}
+    sizes = {f"{count:,} p-values": count for count in counts}
     return Job(f"qvalues, {method}", sizes, pvalues, fit, answer, arrays, peer=peers)
 
 
@@ -183,8 +183,10 @@ SVA = """{
 }"""
 # Its estimate of the share of nulls lacks our added 1, which moves it by 2 / n.
 STOREY = f"qvalue(d$p, lambda = 0.5, lfdr.out = FALSE)$qvalues[1:{SOME}]"
-FEATURES = {"500 features": 500, "10,000 features": 10_000, "100,000 features": 100_000}
-FEWER = {"500 features": 500, "3,000 features": 3000, "30,000 features": 30_000}
+FEATURES = {f"{p:,} features": p for p in (500, 5000, 50_000)}
+# The variants skip the small size, at which the first job shows their common overhead.
+LARGER = dict(list(FEATURES.items())[1:])
+FEWER = {f"{p:,} features": p for p in (800, 8000)}
 COLUMNS = {"50 columns": 50, "500 columns": 500, "5,000 columns": 5000}
 JOBS = [
     Job(
@@ -200,17 +202,17 @@ JOBS = [
     Job("PFA, F test", FEWER, three_groups, anova, power, peer=Peer("sva", SVA, at_least(0.05))),
     Job(
         "PFA, 4% missing",
-        FEATURES,
+        LARGER,
         lambda p: expression(p, 0.04),
         responses,
         power,
         response_arrays,
     ),
-    Job("PFA, marginal", FEATURES, expression, marginal, power, marginal_arrays),
-    Job("PFA, known covariance", FEATURES, statistics, known, lambda result, frame: [result.pi0]),
+    Job("PFA, marginal", LARGER, expression, marginal, power, marginal_arrays),
+    Job("PFA, known covariance", LARGER, statistics, known, lambda result, frame: [result.pi0]),
     Job(
         "PFA, dense known covariance",
-        {f"{p:,} statistics": p for p in (100, 400, 4000)},
+        {f"{p:,} statistics": p for p in (400, 4000)},
         dense_statistics,
         known_dense,
         lambda result, frame: [result.pi0],
@@ -218,13 +220,14 @@ JOBS = [
     ),
     qvalue_job(
         "bh",
+        (3000, 50_000, 500_000),
         [
             Peer("statsmodels", statsmodels_qvalues, within(1e-12)),
             Peer("scipy", scipy_qvalues, within(1e-12)),
             Peer("stats", f'p.adjust(d$p, "BH")[1:{SOME}]', within(1e-12)),
         ],
     ),
-    qvalue_job("storey", Peer("qvalue", STOREY, within(1e-3))),
+    qvalue_job("storey", (50_000, 500_000), Peer("qvalue", STOREY, within(1e-3))),
     Job(
         "POET",
         COLUMNS,
@@ -236,7 +239,7 @@ JOBS = [
     ),
     Job(
         "POET, defaults",
-        COLUMNS,
+        dict(list(COLUMNS.items())[1:]),
         expression,
         default_poet,
         residual_sum,

@@ -26,7 +26,7 @@ def scans(size, tilt=0.0):
     return frame[keep].sample(frac=1, random_state=0)
 
 
-def job(name, sizes, shifts, correlation="auto", tilt=0.0, peer=None, linear=True):
+def job(name, sizes, shifts, correlation="auto", tilt=0.0, peer=None, linear=True, compared=False):
     roles = {"position": "x", "level": "level", "replicate": "replicate"}
 
     def options():
@@ -55,6 +55,7 @@ def job(name, sizes, shifts, correlation="auto", tilt=0.0, peer=None, linear=Tru
         answer=lambda result, frame: [result.llf],
         arrays=arrays,
         predict=lambda result, frame: result.predict(frame),
+        resample=(lambda result, frame: result.model.compare_methods()) if compared else None,
         peer=peer,
         linear=linear,
     )
@@ -68,7 +69,8 @@ def mixed_model(frame):
 
 
 POINTS = {f"{n:,} points a scan": (12, n) for n in (25, 200, 2000)}
-LEVELS = {f"{n} levels": (n, 100) for n in (10, 20, 60)}
+LONGER = dict(list(POINTS.items())[1:])
+LEVELS = {f"{n} levels": (n, 100) for n in (20, 60)}
 JOBS = [
     job(
         "given shifts",
@@ -77,8 +79,9 @@ JOBS = [
         "independent",
         peer=Peer("mixedlm", mixed_model, at_least(1e-5)),
     ),
-    job("average", POINTS, "average"),
-    job("average, tilted scans", POINTS, "average", tilt=1.0),
-    job("GFoBa", POINTS, "gfoba"),
+    job("average; compare_methods as resampling", POINTS, "average", compared=True),
+    job("average, tilted scans", LONGER, "average", tilt=1.0),
+    job("GFoBa", LONGER, "gfoba"),
+    job("exhaustive", LONGER, "exhaustive"),
     job("average, many levels", LEVELS, "average", linear=False),
 ]
