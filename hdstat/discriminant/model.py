@@ -106,7 +106,7 @@ class SparseLDA(Classifier):
             check_count("max_iter", max_iter),
         )
         by = check_choice("tune", tune, ("cv", "ebic"))
-        remedy = "The mean difference is zero; lower mean_alpha or raise precision_alpha."
+        remedy = "The precision absorbed the mean difference; lower mean_alpha."
         return SparseLDAResults(*self._search(method, by, n_folds, seed, n_jobs, remedy))
 
 

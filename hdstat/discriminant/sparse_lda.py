@@ -23,13 +23,17 @@ def default_rhos(n: int, p: int) -> list[float]:
 
 @dataclass(frozen=True)
 class Estimate:
-    """The half difference `delta`, its absolute penalty `lam`, and the precision's `graph`."""
+    """The half difference `delta`, its absolute penalty `lam`, and the precision's `graph`.
+
+    If delta `ran_away`, it is set to zero.
+    """
 
     delta: np.ndarray
     lam: float
     graph: Solution
     rounds: int = 0
     converged: bool = True
+    ran_away: bool = False
 
 
 class Problem:
@@ -64,6 +68,9 @@ class Problem:
         for rounds in range(1, max_rounds + 1):
             C, before, delta = graph.precision, delta, delta.copy()
             quadratic_lasso(C, p, C @ (self.half - delta), delta, penalty, tol * size / 10, 10_000)
+            if np.abs(delta).max() > 2 * size:
+                # One column is becoming a hub through which C absorbs the others' differences.
+                return Estimate(0 * delta, lam, start.graph, rounds, ran_away=True)
             step = delta - before
             moved = float(max(np.abs(step).max(), np.abs(delta - fitted_to).max())) / size
             done = moved < tol and rounds > 1
@@ -105,11 +112,11 @@ class SparseLDAMethod(Method):
             graph = problem.graph(problem.S, rho, graph, 1e-6)
             fit, top = Estimate(pooled.half, 0.0, graph), problem.largest_lam(graph.precision)
             for share in shares:
-                if 0 < share < collapse:
+                if 0 < share < collapse and not fit.ran_away:
                     fit = problem.alternate(fit, share * top, 2e-3, 50)
-                    collapse = collapse if fit.delta.any() else share
+                    collapse = collapse if fit.delta.any() or fit.ran_away else share
                 # The grid keeps only delta: its precision matrices would fill the memory.
-                alive = share < collapse
+                alive = share < collapse and not fit.ran_away
                 found.append(
                     replace(self._rule(pooled, fit), detail=fit.delta) if alive else collapsed
                 )

@@ -72,7 +72,7 @@ def test_sparse_lda_is_where_plain_alternation_ends(diagonal):
 
 def test_a_collapsed_mean_difference_warns_and_is_never_chosen():
     model = hd.SparseLDA(*sample())
-    with pytest.warns(UserWarning, match="mean difference is zero"):
+    with pytest.warns(UserWarning, match="absorbed the mean difference"):
         empty = model.fit(precision_alpha=0.01, mean_alpha=0.95)
     assert not empty.selected and not empty.predict().any()
     assert_allclose(empty.predict_proba()[True], 0.3)
@@ -88,6 +88,16 @@ def test_rough_graphs_do_not_keep_the_alternation_from_settling():
     golub = hd.datasets.load("Golub")
     model = hd.SparseLDA.from_formula("label ~ .", golub, screen=100)
     assert model.fit(precision_alpha=0.4, mean_alpha=0.2, max_iter=100).converged
+
+
+def test_no_column_takes_on_a_difference_that_the_data_do_not_show():
+    golub = hd.datasets.load("Golub")
+    model = hd.SparseLDA.from_formula("label ~ .", golub, screen=200)
+    # Left alone, the alternation gives a gene over five times the largest difference.
+    result = model.fit(precision_alpha=0.2, mean_alpha=0.05)
+    genes = golub[result.screened]
+    observed = genes.groupby(golub["label"], observed=True).mean().diff().iloc[1] / genes.std()
+    assert 0 < (result.mean_difference / genes.std()).abs().max() < 1.1 * observed.abs().max()
 
 
 def test_an_unfinished_fit_warns_once():
