@@ -158,6 +158,13 @@ def default_poet(frame):
     return hd.POET(split(frame)[1]).fit()
 
 
+def poet_arrays(frame):
+    import hdstat as hd
+
+    values = split(frame)[1].to_numpy()
+    return lambda: hd.POET(values).fit(4, 0.5)
+
+
 def residual_sum(result, frame):
     return [np.abs(result.residual_covariance.data).sum()]
 
@@ -234,6 +241,7 @@ JOBS = [
         expression,
         poet,
         residual_sum,
+        poet_arrays,
         peer=Peer("poet-estimator", their_poet, within(1e-6)),
         linear=False,
     ),

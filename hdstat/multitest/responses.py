@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,11 @@ import pandas as pd
 from hdstat.core.checks import check_memory
 from hdstat.core.columns import Factor
 from hdstat.core.errors import InputError, listing
+from hdstat.core.leftovers import check_no_totals
 from hdstat.core.table import Table, align
 from hdstat.multitest.regression import Features, column_blocks
 
+Labels: TypeAlias = pd.Index | None
 _MOST_SEARCHED = 64  # columns in which to look for the samples' names
 
 
@@ -90,10 +93,10 @@ def match(features: Any, table: Table, name: str) -> Matched:
     """Find the samples of `table` in the rows, or else the columns, of `features`."""
     if own := column_names(features):
         return Matched(table.numbers(own), np.arange(len(table)), pd.Index(own))
-    values, index, columns = _read(features, name)
+    values, index, columns, row_names = _read(features, name)
     if 0 in values.shape:
         raise InputError(f"{name} is empty: its shape is {values.shape}.")
-    sides = [(values, index, columns), (values.T, columns, index)]
+    sides = [(values, index, columns), (values.T, columns, row_names)]
     fitting = [side for side in sides if len(side[0]) == len(table)]
     if not fitting:
         raise InputError(
@@ -135,21 +138,42 @@ def _sample_labels(table: Table) -> dict[tuple[str, ...], pd.Index]:
     return keys
 
 
-def _read(features: Any, name: str) -> tuple[np.ndarray, pd.Index | None, pd.Index | None]:
-    """Return the values, and the labels of the rows and of the columns where there are any."""
+def _read(features: Any, name: str) -> tuple[np.ndarray, Labels, Labels, Labels]:
+    """Return the values, the labels of the rows and of the columns, and names for the rows.
+
+    The last are the rows' labels, or numbers that a file held in their place.
+    """
     if isinstance(features, pd.Series):
         features = features.to_frame()
     if not hasattr(features, "columns"):
-        return numbers(features, name), None, None
-    is_pandas = isinstance(features, pd.DataFrame)
-    index = features.index if is_pandas else None
+        return numbers(features, name), None, None, None
+    index = row_names = features.index if isinstance(features, pd.DataFrame) else None
+    # A file's row names arrive as a first column, and its trailing commas as empty columns.
+    while features.shape[1] > 1 and _is_filler(_split(features, -1)[0]):
+        features = _split(features, -1)[1]()
     if features.shape[1] > 1:
-        # A file's row names arrive as a first column of text.
-        head = Table(features.iloc[:, :1] if is_pandas else features[:, :1])
-        if _holds_names(head):
-            index = pd.Index(head.array(head.names[0]), name=head.names[0])
-            features = features.iloc[:, 1:] if is_pandas else features[:, 1:]
-    return numbers(features, name), index, pd.Index(features.columns)
+        head, rest = _split(features, 0)
+        if (text := _holds_names(head)) or _is_filler(head):
+            row_names = pd.Index(head.array(head.names[0]), name=head.names[0])
+            features, index = rest(), row_names if text else index
+    values = numbers(features, name)
+    if values.size:
+        check_no_totals(values.T, np.ones(len(values), dtype=bool))
+    return values, index, pd.Index(features.columns), row_names
+
+
+def _split(frame: Any, end: int) -> tuple[Table, Callable[[], Any]]:
+    """Return a frame's first (0) or last (-1) column, and a call that gives the others."""
+    if isinstance(frame, pd.DataFrame):
+        others = slice(-1) if end else slice(1, None)
+        return Table(frame.iloc[:, [end]]), lambda: frame.iloc[:, others]
+    column = frame.to_series(end)
+    return Table(column.to_frame()), lambda: frame.drop(column.name)
+
+
+def _is_filler(column: Table) -> bool:
+    """Tell whether a lone column has no header, and is empty or numbers the rows."""
+    return bool(column.unnamed()[0])
 
 
 def _holds_names(head: Table) -> bool:

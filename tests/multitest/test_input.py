@@ -1,5 +1,7 @@
 """Matrices of features, and contrasts, as users bring them."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -134,6 +136,14 @@ def test_hypothesis_other_than_zero():
     result = model(shifted).fit(contrast="group[T.treated] = 2")
     assert_allclose(result.tvalues, CLEAN.tvalues, atol=1e-7)
     assert_allclose(result.params, CLEAN.params + 2)
+
+
+def test_numbers_without_a_header_name_the_features_in_rows():
+    ids = 1000 + 7 * np.arange(Y.shape[1])
+    saved = Y.T.set_axis(ids).to_csv()
+    for read in (pd.read_csv, pl.read_csv):
+        result = model(read(io.StringIO(saved))).fit(contrast="group")
+        assert_allclose(result.tvalues.loc[ids], CLEAN.tvalues, atol=1e-7)
 
 
 def test_arrays():
