@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -85,34 +84,27 @@ class LogisticMethod(Method):
         return self.products
 
     def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
-        """Fit the grid, as exactly as a comparison of its points needs."""
-        return self.padded(self._path(Z, y, self.axes["alpha"], 1e-4), Z.shape[1])
-
-    def finish(self, Z: np.ndarray, y: np.ndarray, rule: Rule, at: int) -> Rule:
-        """Take the chosen point on to full accuracy."""
-        path = self._path(Z, y, self.axes["alpha"][: at + 1], 1e-7)
-        return path[at] if at < len(path) and not rule.stand_in else rule
-
-    def _path(self, Z: np.ndarray, y: np.ndarray, shares: list[float], tol: float) -> list[Rule]:
         """Follow the path, on the columns and perhaps all their squares and products."""
-        d, weights = Z.shape[1], row_weights(y, self.prior)
+        d, weights, shares = Z.shape[1], row_weights(y, self.prior), np.array(self.axes["alpha"])
         pairs = np.array(np.triu_indices(d if self.products else 0))
         columns = np.vstack([Z.T, Z.T[pairs[0]] * Z.T[pairs[1]]]).T if self.products else Z
         mean, sd = column_moments(columns, weights)
         pulls = np.abs(weights * (y - self.prior) @ columns)
         top = (pulls / np.where(sd > 1e-14 * np.abs(mean), sd, np.inf)).max() or 1.0
         # The lasso is convex, so a tiny min_ratio may spare it the default's many small steps.
-        options: dict[str, Any] = {
-            "family": "binomial",
-            "weights": weights,
-            "min_ratio": 1e-12,
-            "tol": tol,
-        }
-        found = solve_path(columns, 1.0 * y, lasso(), top * np.array(shares), **options)
+        found = solve_path(
+            columns,
+            1.0 * y,
+            lasso(),
+            top * shares,
+            family="binomial",
+            weights=weights,
+            min_ratio=1e-12,
+        )
         path, plain = [], found.columns < d
         for intercept, beta, ok in zip(found.intercepts, found.coef, found.converged, strict=True):
             linear, used = np.zeros(d), ~plain & (beta != 0)
             linear[found.columns[plain]] = beta[plain]
             terms = linear, pairs[:, found.columns[used] - d], beta[used]
             path.append(Rule(intercept, *terms, usable=bool(beta.any()), converged=bool(ok)))
-        return path
+        return self.padded(path, d)
