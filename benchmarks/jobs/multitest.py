@@ -234,7 +234,7 @@ JOBS = [
             Peer("stats", f'p.adjust(d$p, "BH")[1:{SOME}]', within(1e-12)),
         ],
     ),
-    qvalue_job("storey", (50_000, 500_000), Peer("qvalue", STOREY, within(1e-3))),
+    qvalue_job("storey", (3000, 50_000, 500_000), Peer("qvalue", STOREY, within(1e-3))),
     Job(
         "POET",
         COLUMNS,

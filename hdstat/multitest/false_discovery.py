@@ -62,7 +62,8 @@ def _storey(values: np.ndarray, listed: int, n_tests: int) -> float:
         return 1.0
     unlisted = n_tests - listed
     # Null p-values reach up to 1. A list that stops well short was cut, and hides its nulls.
-    if not unlisted and (2 * upper.max() - 1) ** len(upper) < 1e-3:
+    # Above 0.99 a cut would hide too few to matter.
+    if not unlisted and upper.max() < 0.99 and (2 * upper.max() - 1) ** len(upper) < 1e-3:
         return 1.0
     return min(1.0, float(1 + len(upper) + unlisted) / (n_tests / 2))
 

@@ -107,7 +107,8 @@ class KnownCovariance:
         adjustment = textbook.adjust(
             self.tested, self._raw, loadings, values, factor_fit, options.max_iter
         )
-        if options.method or (rule == "tail" and options.epsilon is None):
+        # Whoever sets one of the published method's own choices gets that method, as in R.
+        if options.method or (rule, options.epsilon, options.factor_fit) == ("tail", None, None):
             squares = self.correlation.squared_norm
             adjustment = guarded(adjustment, squares, factor_fit, options.max_iter)
         return Outcome(adjustment, Choices("known", FACTOR_RULES[rule], factor_fit), self.reasons)

@@ -194,8 +194,7 @@ class PFA(Model):
             The number of factors, or its rule. "noise", the default for raw data, keeps up to 30
             components that are stronger than pure noise. "ratio" stops at the steepest fall of
             the eigenvalues. "tail", the rule for a known covariance, is set by `epsilon`. Too
-            few factors can cause false discoveries; a few too many cost little. With a known
-            covariance, a number or `epsilon` gives the published tests, without safeguards.
+            few factors can cause false discoveries; a few too many cost little.
         factor_fit : {"lad", "ls", "trimmed", "huber", "scad"}, optional
             How the statistics are regressed on their loadings. The default is "scad" for the
             corrected method and "lad" otherwise. "trimmed" drops the largest 5% of them.
@@ -212,7 +211,8 @@ class PFA(Model):
             The default, "corrected", allows for the covariance being estimated. The others plug
             an estimate in as if it were exact, as R's ``pfa.test`` does, and make far too many
             false discoveries unless there are hundreds of samples. With a known covariance,
-            "corrected" keeps the default's safeguards when `n_factors` is given.
+            a number of factors, `factor_fit` or `epsilon` asks for the published tests, which
+            are R's; add "corrected" to keep the default's safeguards.
         moderate : bool, optional
             Whether to shrink the features' variances together, as limma does. By default this
             is done below 20 degrees of freedom.

@@ -132,8 +132,8 @@ def _known_notes(result: PFAResults) -> list[str]:
             )
     elif found.n_removed < result.n_factors:
         notes.append(
-            f"Of the {result.n_factors} factors, {result.n_factors - found.n_removed} are too "
-            "weak or too local to remove safely. They count only in estimating the FDP."
+            f"The tests remove {found.n_removed} of the {result.n_factors} factors. The rest are "
+            "too weak or too local to remove safely, and count only in estimating the FDP."
         )
     if found.n_unadjusted:
         notes.append(

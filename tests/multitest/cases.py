@@ -29,7 +29,7 @@ def fit_pfa(case):
             noise_sd=options["v"], **common
         )
     if "Sigma" in inputs:
-        return hd.PFA(read("z"), read("sigma")).fit(epsilon=options.get("e"), **common)
+        return hd.PFA(read("z"), read("sigma")).fit(**common)
     groups = [read("x"), read("y")] if "Y" in inputs else [read("x")]
     data = pd.DataFrame({"group": np.repeat(["x", "y"][: len(groups)], list(map(len, groups)))})
     model = hd.PFA.from_formula("~ group" if "Y" in inputs else "~ 1", data, np.vstack(groups))
