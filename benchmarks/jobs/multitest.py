@@ -191,9 +191,7 @@ SVA = """{
 # Its estimate of the share of nulls lacks our added 1, which moves it by 2 / n.
 STOREY = f"qvalue(d$p, lambda = 0.5, lfdr.out = FALSE)$qvalues[1:{SOME}]"
 FEATURES = {f"{p:,} features": p for p in (500, 5000, 50_000)}
-# The variants skip the small size, at which the first job shows their common overhead.
-LARGER = dict(list(FEATURES.items())[1:])
-FEWER = {f"{p:,} features": p for p in (800, 8000)}
+FEWER = {f"{p:,} features": p for p in (200, 800, 8000)}
 COLUMNS = {"50 columns": 50, "500 columns": 500, "5,000 columns": 5000}
 JOBS = [
     Job(
@@ -209,17 +207,17 @@ JOBS = [
     Job("PFA, F test", FEWER, three_groups, anova, power, peer=Peer("sva", SVA, at_least(0.05))),
     Job(
         "PFA, 4% missing",
-        LARGER,
+        FEATURES,
         lambda p: expression(p, 0.04),
         responses,
         power,
         response_arrays,
     ),
-    Job("PFA, marginal", LARGER, expression, marginal, power, marginal_arrays),
-    Job("PFA, known covariance", LARGER, statistics, known, lambda result, frame: [result.pi0]),
+    Job("PFA, marginal", FEATURES, expression, marginal, power, marginal_arrays),
+    Job("PFA, known covariance", FEATURES, statistics, known, lambda result, frame: [result.pi0]),
     Job(
         "PFA, dense known covariance",
-        {f"{p:,} statistics": p for p in (400, 4000)},
+        {f"{p:,} statistics": p for p in (100, 400, 4000)},
         dense_statistics,
         known_dense,
         lambda result, frame: [result.pi0],
@@ -247,7 +245,7 @@ JOBS = [
     ),
     Job(
         "POET, defaults",
-        dict(list(COLUMNS.items())[1:]),
+        COLUMNS,
         expression,
         default_poet,
         residual_sum,
