@@ -69,8 +69,7 @@ def mixed_model(frame):
 
 
 POINTS = {f"{n:,} points a scan": (12, n) for n in (25, 200, 2000)}
-LONGER = dict(list(POINTS.items())[1:])
-LEVELS = {f"{n} levels": (n, 100) for n in (20, 60)}
+LEVELS = {f"{n} levels": (n, 100) for n in (10, 20, 60)}
 JOBS = [
     job(
         "given shifts",
@@ -80,8 +79,8 @@ JOBS = [
         peer=Peer("mixedlm", mixed_model, at_least(1e-5)),
     ),
     job("average; compare_methods as resampling", POINTS, "average", compared=True),
-    job("average, tilted scans", LONGER, "average", tilt=1.0),
-    job("GFoBa", LONGER, "gfoba"),
-    job("exhaustive", LONGER, "exhaustive"),
+    job("average, tilted scans", POINTS, "average", tilt=1.0),
+    job("GFoBa", POINTS, "gfoba"),
+    job("exhaustive", POINTS, "exhaustive"),
     job("average, many levels", LEVELS, "average", linear=False),
 ]
