@@ -45,26 +45,23 @@ def peak_megabytes():
     )
 
 
-def measure(call, package="hdstat"):
-    """Time `call`, which returns a dict of answers; print one line of JSON for `launch`."""
+def seconds(call, compiles=False):
+    """Return the time of a call, and what it returned."""
     times = []
     while len(times) < 2 or (sum(times[1:]) < 1 and len(times) < 200):
         start = time.process_time()
-        answers = call()
+        value = call()
         times.append(time.process_time() - start)
-        if times[0] > 5 and package not in COMPILING:
+        if times[0] > 5 and not compiles:
             break
-    seconds = statistics.median(times[1:] or times)
-    print(
-        json.dumps(
-            {
-                "seconds": seconds,
-                "megabytes": peak_megabytes(),
-                "version": version(package),
-                **answers,
-            }
-        )
-    )
+    return statistics.median(times[1:] or times), value
+
+
+def measure(call, package="hdstat"):
+    """Time `call`, which returns a dict of answers; print one line of JSON for `launch`."""
+    taken, answers = seconds(call, package in COMPILING)
+    facts = {"seconds": taken, "megabytes": peak_megabytes(), "version": version(package)}
+    print(json.dumps(facts | answers))
 
 
 def launch(command, limit=90):

@@ -20,6 +20,9 @@ def jobs():
     X = rng.standard_normal((1000, 5000))
     y = X[:, :30].sum(axis=1) + 4 * rng.standard_normal(1000)
     lasso = hd.PenalizedGLM(y, X)
+    tall = rng.standard_normal((5000, 150))
+    labels = tall[:, :30].sum(axis=1) / 3 + rng.logistic(size=5000) > 0
+    logistic = hd.PenalizedGLM(labels, tall, family="binomial")
     lda = hd.SparseLDA.from_formula("label ~ .", hd.datasets.load("Golub"), screen=200)
     data = hd.datasets.simulate_ledger(60_000, n_features=20)
     roles = {name: name for name in ("rejected", "amount", "account", "time")}
@@ -30,6 +33,7 @@ def jobs():
     return {
         "MixedModel, 1,000 bootstrap refits": lambda n: mixed.bootstrap(1000, n_jobs=n).draws,
         "PenalizedGLM, 10 folds at 1,000 x 5,000": lambda n: lasso.fit(n_jobs=n).tuning,
+        "The same, logistic, at 5,000 x 150": lambda n: logistic.fit(n_jobs=n).tuning,
         "SparseLDA, tuning on Golub": lambda n: lda.fit(n_jobs=n).tuning,
         "TwoStageReject, fine grid at 60,000 x 20": lambda n: (
             reject.fit(grid="fine", n_jobs=n).tuning

@@ -17,10 +17,11 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
-from harness import HERE, launch, machine, measure, peak_megabytes, show
+from harness import HERE, launch, machine, measure, peak_megabytes, seconds, show
 
 INTERFACES = ["formula", "polars", "arrays", "predict", "summary", "plots", "resampling"]
 JOBS = {
@@ -62,15 +63,21 @@ def one_round(job, frame):
     return times, answer
 
 
-def run_ours(job, label):
+def run_ours(job):
+    """Time each size in turn. They rise, so the process's peak memory is that of the latest."""
     os.environ["MPLBACKEND"] = "agg"
     one_round(job, job.make(next(iter(job.sizes.values()))))  # compiles and imports
-    frame, rounds, start = job.make(job.sizes[label]), [], time.process_time()
-    while len(rounds) < 5 and time.process_time() - start < 1.5:
-        times, answer = one_round(job, frame)
-        rounds.append(times)
-    medians = {name: statistics.median(times[name] for times in rounds) for name in rounds[0]}
-    print(json.dumps(medians | {"megabytes": peak_megabytes(), "answer": answer}))
+    found = []
+    for size in job.sizes.values():
+        frame, rounds, start = job.make(size), [], time.process_time()
+        while len(rounds) < 5 and time.process_time() - start < 1:
+            times, answer = one_round(job, frame)
+            rounds.append(times)
+        medians = {name: statistics.median(times[name] for times in rounds) for name in rounds[0]}
+        if job.peers and medians["formula"] < 5:  # as the peers are timed
+            medians["formula"] = seconds(partial(job.fit, frame))[0]
+        found.append(medians | {"megabytes": peak_megabytes(), "answer": answer})
+    print(json.dumps({"sizes": found}))
 
 
 def run_peer(peer, file):
@@ -126,12 +133,12 @@ def brief(seconds):
 
 def compare(job, options, gaps):
     """Print a job's rows, and add its shortfalls to `gaps`; return whether all answers agree."""
-    rows, agreed, peers = [], True, [] if options.no_peers else job.peers
-    for label in job.sizes:
-        ours = launch([sys.executable, __file__, "--ours", job.name, label], 1800)
-        if "failed" in ours:
-            sys.exit(f"{job.name}, {label}: {ours['failed']}")
-        rows.append(ours)
+    found = launch([sys.executable, __file__, "--ours", job.name], 1800)
+    if "failed" in found:
+        show(job.name, f"FAILED: {found['failed']}")
+        return False
+    rows, agreed, peers = found["sizes"], True, [] if options.no_peers else job.peers
+    for label, ours in zip(job.sizes, rows, strict=True):
         cells, ratio, same = ["", "", ""], None, True
         if peers:
             cells, ratio, same = race(job, label, ours, peers, options)
@@ -139,7 +146,7 @@ def compare(job, options, gaps):
         if ratio:
             gaps.append((2 / ratio, f"{job.name}, {label}: {ratio:.1f} times {cells[0]}"))
         times = [brief(ours[name]) if name in ours else "" for name in INTERFACES]
-        show(job.name if len(rows) == 1 else "", label, *times, f"{ours['megabytes']:.0f}", *cells)
+        show(job.name if ours is rows[0] else "", label, *times, f"{ours['megabytes']:.0f}", *cells)
     for name in INTERFACES if job.linear else ():
         if name in ours:
             growth = ours[name] / rows[-2][name]
@@ -157,11 +164,11 @@ def main():
     parser.add_argument("--peers-r", nargs="+", default=["Rscript"])
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--limit", type=int, default=30, help="seconds before a peer is stopped")
-    parser.add_argument("--ours", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--ours", help=argparse.SUPPRESS)
     parser.add_argument("--peer", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.ours:
-        return run_ours(JOBS[options.ours[0]][1], options.ours[1])
+        return run_ours(JOBS[options.ours][1])
     if options.peer:
         name, position, file = options.peer
         return run_peer(JOBS[name][1].peers[int(position)], file)
