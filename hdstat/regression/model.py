@@ -272,9 +272,10 @@ class PenalizedGLM(SparseModel):
             codes = self._folds(folds, n_folds, seed) if method == "cv" else None
             path = self._path(solve, alphas)
             curve = self._curve(solve, path, method, codes, n_jobs)
-            if alphas is None and len(curve.score) == 100 and curve.still_falling:
-                ratio = (path.alphas[-1] / path.alphas[0]) ** 2
-                path = self._path(solve, None, n_alphas=199, min_ratio=ratio)
+            # A long path ends near the unpenalized fit, where a slight fall leads nowhere.
+            depth = path.alphas[-1] / path.alphas[0] if alphas is None else 0.0
+            if depth and len(curve.score) == 100 and curve.still_falling(0.01 * (depth < 0.01)):
+                path = self._path(solve, None, n_alphas=199, min_ratio=depth**2)
                 curve = self._curve(solve, path, method, codes, n_jobs)
             count = 0 if codes is None else int(codes.max()) + 1
             result = PenalizedResults(path, Tuning(method, rule, count, curve))

@@ -39,13 +39,12 @@ class Curve:
         slack = self.se[least] if rule == "1se" and self.se is not None else 0.0
         return int(np.argmax(self.score <= self.score[least] + slack))
 
-    @property
-    def still_falling(self) -> bool:
-        """Whether the best alpha is the last, with a gain of over 1% in the last ten steps."""
+    def still_falling(self, gain: float) -> bool:
+        """Tell whether the best alpha is the last, with over this `gain` in the last ten steps."""
         if len(self.score) < 11 or self.best() < len(self.score) - 1:
             return False
         unit = 1.0 if self.se is None else self.score[-1]  # a criterion is on a log scale
-        return bool(self.score[-11] - self.score[-1] > 0.01 * unit)
+        return bool(self.score[-11] - self.score[-1] > gain * unit)
 
 
 def deviances(y: np.ndarray, eta: np.ndarray, binomial: bool) -> np.ndarray:

@@ -9,6 +9,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import hdstat as hd
+from hdstat.regression.tuning import Curve
 
 TRUE = ["x1", "x2", "x3", "x4", "x5"]
 
@@ -103,6 +104,20 @@ def test_tuning_goes_on_while_the_error_falls():
     data = linear(100, 150, beta=(40, 1))
     assert "x2" not in model(data).fit(model(data).fit_path().alphas[-1]).selected
     assert "x2" in model(data).fit(n_folds=4).selected
+
+
+def test_tuning_with_many_columns_does_not_stop_at_the_edge_of_the_short_path(monkeypatch):
+    slight = Curve(np.linspace(1.001, 1, 100), np.full(100, 0.1), np.ones(100, dtype=bool))
+    depths = []
+
+    def score(self, solve, path, *rest):
+        depths.append(path.alphas[-1] / path.alphas[0])
+        return slight
+
+    monkeypatch.setattr(hd.PenalizedGLM, "_curve", score)
+    for p in (200, 10):
+        model(linear(60, p)).fit()
+    assert_allclose(depths, [0.05, 0.0025, 0.001])
 
 
 def test_folds_do_not_depend_on_workers_or_order_but_on_the_seed():
