@@ -24,6 +24,7 @@ import pandas as pd
 from harness import HERE, launch, machine, measure, peak_megabytes, seconds, show
 
 INTERFACES = ["formula", "polars", "arrays", "predict", "summary", "plots", "resampling"]
+MODULES = {"scikit-learn": "sklearn", "poet-estimator": "poet", "gretl4py": "gretl"}
 JOBS = {
     job.name: (path.stem, job)
     for path in sorted((HERE / "jobs").glob("[a-z]*.py"))
@@ -82,6 +83,8 @@ def run_ours(job):
 
 def run_peer(peer, file):
     warnings.simplefilter("ignore")
+    # A slow first call is the only one timed, so it must not include the import.
+    importlib.import_module(MODULES.get(peer.package, peer.package.replace("-", "_")))
     frame = pd.DataFrame(pickle.loads(Path(file).read_bytes()))
     measure(lambda: {"answer": [float(value) for value in peer.call(frame)]}, peer.package)
 
