@@ -22,7 +22,7 @@ def wall(call):
 
 
 def main():
-    import hdstat.core.design
+    import hdstat.core.formula.design
 
     print(machine(), "\n")
     show("Job", "Wall seconds", header=True)
@@ -41,7 +41,9 @@ def main():
     frames = [
         pd.DataFrame(values).add_prefix(name).rename(columns={f"{name}0": "y"}) for name in "abc"
     ]
-    times = [wall(lambda d=d: hdstat.core.design.formula_design("y ~ .", d, {})) for d in frames]
+    times = [
+        wall(lambda d=d: hdstat.core.formula.design.formula_design("y ~ .", d, {})) for d in frames
+    ]
     show("`y ~ .` on 100 x 50,000", f"{statistics.median(times):.2f}")
 
 

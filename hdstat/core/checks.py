@@ -1,4 +1,4 @@
-"""Checks on arguments and on the size and rank of a problem."""
+"""Checks on arguments and on the size of a problem."""
 
 from __future__ import annotations
 
@@ -11,11 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from hdstat.core.errors import InputError, listing
-
-ALIAS_TOLERANCE = 1e-7  # R's lm()
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> Any:
@@ -73,52 +70,3 @@ def check_memory(n_floats: float, what: str, remedy: str) -> None:
             f"{what} needs {8 * n_floats / 1e9:,.1f} GB, over half of the "
             f"{memory_limit() / 1e9:,.1f} GB of memory here. {remedy}"
         )
-
-
-def triangle(matrix: np.ndarray) -> np.ndarray:
-    """Return the square R of a QR decomposition, padded with zero rows if there are few."""
-    n, p = matrix.shape
-    step = max(2**15 // max(p, 1), 16 * p)
-    if n > step and p:
-        # Cross-products are five times faster, and good to 12 digits if no column is near the rest.
-        whole = np.asarray(matrix, dtype=float)
-        products = np.dot(whole.T, whole)
-        r, failed = lapack.dpotrf(products)
-        if (
-            not failed
-            and ((lapack.dtrtri(r)[0] ** 2).sum(axis=1) * products.diagonal() < 1e4).all()
-        ):
-            return r
-        # Blocks that fit the cache are several times faster, and need no large copy.
-        return triangle(np.vstack([triangle(matrix[i : i + step]) for i in range(0, n, step)]))
-    r = np.zeros((p, p))
-    if n and p:
-        r[:n] = lapack.dgeqrf(matrix, lwork=64 * p)[0][:p]
-    index = np.arange(p)
-    return r * (index[:, None] <= index)
-
-
-def independent_columns(r: np.ndarray) -> np.ndarray:
-    """Mark the columns that earlier columns do not explain, as R's `lm` does.
-
-    `r` is the `triangle` of the matrix in question.
-    """
-    floor = ALIAS_TOLERANCE * np.sqrt((r * r).sum(axis=0))
-    keep = np.abs(r.diagonal()) > floor
-    if keep.all():
-        return keep
-    # After a dependent column the diagonal says nothing, so orthogonalise afresh.
-    basis = np.zeros_like(r)
-    for j, column in enumerate(r.T):
-        for _ in range(2):
-            column = column - basis[:j].T @ (basis[:j] @ column)
-        length = np.linalg.norm(column)
-        keep[j] = length > floor[j]
-        if keep[j]:
-            basis[j] = column / length
-    return keep
-
-
-def lies_within(small: np.ndarray, large: np.ndarray) -> bool:
-    """Tell whether the independent columns of `large` explain every column of `small`."""
-    return bool(independent_columns(triangle(np.hstack([large, small]))).sum() == large.shape[1])

@@ -10,8 +10,9 @@ import pandas as pd
 import patsy
 from scipy import special
 
-from hdstat.core.checks import check_number, independent_columns, triangle
+from hdstat.core.checks import check_number
 from hdstat.core.errors import InputError, listing
+from hdstat.core.linalg import independent_columns, triangle
 from hdstat.core.summary import Summary, SummaryTable, format_pvalue, format_value
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hdstat.core.design import Design
+from hdstat.core.formula.design import Design
 
 
 class Model:

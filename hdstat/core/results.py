@@ -16,7 +16,7 @@ from hdstat.core.hypotheses import FTest, TTest, read_hypothesis
 from hdstat.core.summary import Summary, SummaryTable
 
 if TYPE_CHECKING:
-    from hdstat.core.design import Design
+    from hdstat.core.formula.design import Design
 
 
 @dataclass(frozen=True)

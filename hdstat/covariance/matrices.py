@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_memory
-from hdstat.core.design import Design, array_design
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
-from hdstat.core.table import Table
+from hdstat.core.formula.design import Design, array_design
 
 _HUGE_PAGE = 2**18  # doubles
 

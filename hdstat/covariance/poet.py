@@ -10,12 +10,12 @@ import pandas as pd
 from scipy import linalg, sparse
 
 from hdstat.core.checks import check_choice, check_count, check_memory, check_number
-from hdstat.core.design import Design, array_design
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
+from hdstat.core.formula.design import Design, array_design
 from hdstat.core.model import Model
 from hdstat.core.results import FitRecord, Results
 from hdstat.core.summary import Summary, SummaryTable
-from hdstat.core.table import Table
 from hdstat.covariance import poet_factors
 from hdstat.covariance.poet_thresholds import RULES, Thresholder, is_definite
 

@@ -5,12 +5,16 @@ from __future__ import annotations
 import textwrap
 import tomllib
 from dataclasses import dataclass
-from importlib.resources import as_file, files
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from hdstat.core.errors import InputError, suggestion
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel holds the data inside the package. A checkout holds it beside the package.
+_FOLDER = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent / "data"
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,7 +47,7 @@ class DatasetInfo:
 
 def names() -> list[str]:
     """List the bundled data sets."""
-    found = (item.name for item in files("hdstat._data").iterdir())
+    found = (item.name for item in _FOLDER.iterdir())
     return sorted((name[:-5] for name in found if name.endswith(".toml")), key=str.lower)
 
 
@@ -54,7 +58,7 @@ def _describe(name: str) -> dict[str, Any]:
     name = known[name.lower()]
     return {
         "name": name,
-        **tomllib.loads((files("hdstat._data") / f"{name}.toml").read_text("utf-8")),
+        **tomllib.loads((_FOLDER / f"{name}.toml").read_text("utf-8")),
     }
 
 
@@ -93,8 +97,7 @@ def load(name: str) -> pd.DataFrame:
     (180, 3)
     """
     fields = _describe(name)
-    with as_file(files("hdstat._data") / fields["file"]) as path:
-        frame = pd.read_csv(path, index_col=fields.get("index"))
+    frame = pd.read_csv(_FOLDER / fields["file"], index_col=fields.get("index"))
     # Numbered labels are factors in R, and must not enter a formula as numbers.
     frame = frame.astype(dict.fromkeys(fields.get("factors", ()), "category"))
     return frame.copy()  # joins the columns into blocks; pandas warns of thousands of loose ones

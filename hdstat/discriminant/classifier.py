@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_choice, check_count, check_memory, check_number
-from hdstat.core.design import Design, array_design, formula_design
 from hdstat.core.errors import InputError, listing, warn
+from hdstat.core.formula.design import Design, array_design, formula_design
+from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
 from hdstat.core.results import FitRecord
-from hdstat.core.variables import caller_namespace
 from hdstat.discriminant.rules import Method
 from hdstat.discriminant.screening import distinct_columns, varies
 from hdstat.discriminant.tuning import Search, stratified_folds

@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 
 from hdstat.core.checks import check_choice
-from hdstat.core.design import formula_design
 from hdstat.core.errors import InputError
+from hdstat.core.formula.design import formula_design
+from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.progress import progress
 from hdstat.core.results import compare
-from hdstat.core.variables import caller_namespace
 from hdstat.discriminant.comparators import FAIR, GLDA, LPD, ROAD, Scout, SparseLogistic
 from hdstat.discriminant.model import Quadro, SparseLDA
 

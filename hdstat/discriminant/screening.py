@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hdstat.core.checks import ALIAS_TOLERANCE, independent_columns, triangle
+from hdstat.core.linalg import ALIAS_TOLERANCE, independent_columns, triangle
 from hdstat.covariance.matrices import deviations
 
 _MOST_FOR_RANK = 1000

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from scipy import linalg
 
-from hdstat.core.checks import independent_columns, triangle
-from hdstat.core.design import Design
+from hdstat.core.formula.design import Design
+from hdstat.core.linalg import independent_columns, triangle
 
 
 def type3_hypotheses(design: Design, kept: np.ndarray, basis: str) -> dict[str, np.ndarray]:

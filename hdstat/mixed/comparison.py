@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hdstat.core.checks import lies_within, triangle
 from hdstat.core.errors import InputError
+from hdstat.core.linalg import lies_within, triangle
 
 if TYPE_CHECKING:
     from hdstat.mixed.results import MixedResults

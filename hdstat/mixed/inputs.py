@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.design import Design, RandomDesign
-from hdstat.core.encoding import plain_encoder
+from hdstat.core.data.table import Table, one_source
 from hdstat.core.errors import InputError, listing
-from hdstat.core.table import Table, one_source
+from hdstat.core.formula.design import Design, RandomDesign
+from hdstat.core.formula.encoding import plain_encoder
 
 
 def label_sources(value: Any, argument: str, table: Table) -> dict[str, Any]:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from hdstat.core.checks import independent_columns, triangle
-from hdstat.core.columns import Factor, Grouping, check_one_spelling, read_weights
-from hdstat.core.design import Design, RandomDesign
+from hdstat.core.data.columns import Factor, Grouping, check_one_spelling, read_weights
 from hdstat.core.errors import InputError, listing
+from hdstat.core.formula.design import Design, RandomDesign
+from hdstat.core.linalg import independent_columns, triangle
 from hdstat.mixed.correlation import Correlation
 from hdstat.mixed.engine.parameters import Space
 from hdstat.mixed.engine.rows import Rows, is_nested

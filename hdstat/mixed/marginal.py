@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from hdstat.core.checks import check_choice, check_memory, triangle
-from hdstat.core.design import Design
+from hdstat.core.checks import check_choice, check_memory
 from hdstat.core.errors import InputError, suggestion
+from hdstat.core.formula.design import Design
 from hdstat.core.hypotheses import TTest
+from hdstat.core.linalg import triangle
 from hdstat.mixed.grid import Grid
 
 

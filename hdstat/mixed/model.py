@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from hdstat.core.checks import check_choice, check_count, check_flag
-from hdstat.core.design import Design, array_design, formula_design
+from hdstat.core.data.table import Table, one_source
 from hdstat.core.errors import InputError
+from hdstat.core.formula.design import Design, array_design, formula_design
+from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
-from hdstat.core.table import Table, one_source
-from hdstat.core.variables import caller_namespace
 from hdstat.mixed.correlation import Correlation
 from hdstat.mixed.estimation import estimate
 from hdstat.mixed.inputs import RandomArrays, label_sources

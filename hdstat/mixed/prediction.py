@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from hdstat.core.columns import read_weights
-from hdstat.core.design import NewRows
+from hdstat.core.data.columns import read_weights
 from hdstat.core.errors import InputError, listing
-from hdstat.core.transforms import unseen_levels
+from hdstat.core.formula.design import NewRows
+from hdstat.core.formula.transforms import unseen_levels
 from hdstat.mixed.engine import sparse_kernels as kernels
 from hdstat.mixed.estimation import Estimate
 from hdstat.mixed.inputs import RandomArrays

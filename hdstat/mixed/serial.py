@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from hdstat.core.columns import Column, Factor, Grouping, is_missing
+from hdstat.core.data.columns import Column, Factor, Grouping, is_missing
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, suggestion
-from hdstat.core.table import Table
 from hdstat.mixed.layout import Layout
 from hdstat.mixed.prediction import Predictor, residual_variance
 from hdstat.mixed.series import read_time, sort_series

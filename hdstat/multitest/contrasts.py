@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.columns import Factor, Grouping, read_factor
-from hdstat.core.design import Design
+from hdstat.core.data.columns import Factor, Grouping, read_factor
 from hdstat.core.errors import InputError, listing, suggestion
+from hdstat.core.formula.design import Design
 from hdstat.core.hypotheses import read_hypothesis
 
 _MOST_VALUES = 5  # a number with no more distinct values marks groups

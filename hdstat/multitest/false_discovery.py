@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_choice, check_count
-from hdstat.core.columns import as_numbers
+from hdstat.core.data.columns import as_numbers
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
-from hdstat.core.table import Table
 
 FDR_METHODS = {"bh": "Benjamini-Hochberg", "by": "Benjamini-Yekutieli", "storey": "Storey"}
 

@@ -9,8 +9,8 @@ import pandas as pd
 from scipy import sparse
 
 from hdstat.core.checks import check_count, check_memory
+from hdstat.core.data.table import Table, align
 from hdstat.core.errors import InputError, listing
-from hdstat.core.table import Table, align
 from hdstat.covariance.poet import POETResults
 from hdstat.multitest import textbook
 from hdstat.multitest.correlation import Correlation, principal_loadings

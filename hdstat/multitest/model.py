@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.design import Design, Response, array_design, formula_design
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
+from hdstat.core.formula.design import Design, Response, array_design, formula_design
+from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
-from hdstat.core.table import Table
-from hdstat.core.variables import caller_namespace
 from hdstat.multitest.known import KnownCovariance
 from hdstat.multitest.options import Options
 from hdstat.multitest.raw import ManyPredictors, ManyResponses

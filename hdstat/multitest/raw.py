@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.checks import ALIAS_TOLERANCE, check_count, independent_columns, triangle
-from hdstat.core.design import Design
+from hdstat.core.checks import check_count
 from hdstat.core.errors import InputError, listing
+from hdstat.core.formula.design import Design
+from hdstat.core.linalg import ALIAS_TOLERANCE, independent_columns, triangle
 from hdstat.covariance.poet import check_width
 from hdstat.covariance.poet_factors import eigenvalue_ratio
 from hdstat.covariance.poet_thresholds import USUAL_CONSTANT

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_memory
-from hdstat.core.columns import Factor
+from hdstat.core.data.columns import Factor
+from hdstat.core.data.leftovers import check_no_totals
+from hdstat.core.data.table import Table, align
 from hdstat.core.errors import InputError, listing
-from hdstat.core.leftovers import check_no_totals
-from hdstat.core.table import Table, align
 from hdstat.multitest.regression import Features, column_blocks
 
 Labels: TypeAlias = pd.Index | None

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_choice, check_count, check_flag
-from hdstat.core.columns import as_numbers
-from hdstat.core.design import Design, array_design, formula_design
-from hdstat.core.encoding import portable
+from hdstat.core.data.columns import as_numbers
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
+from hdstat.core.formula.design import Design, array_design, formula_design
+from hdstat.core.formula.encoding import portable
+from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
-from hdstat.core.table import Table
-from hdstat.core.variables import caller_namespace
 from hdstat.profiles import baselines
 from hdstat.profiles.beam import FreeFreeBeam
 from hdstat.profiles.covariance import KINDS

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_flag, check_number
-from hdstat.core.columns import as_numbers
+from hdstat.core.data.columns import as_numbers
 from hdstat.core.errors import InputError, listing
 from hdstat.core.results import FitRecord, WaldResults
 from hdstat.core.summary import Summary

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.columns import Factor, check_one_spelling, read_factor
+from hdstat.core.data.columns import Factor, check_one_spelling, read_factor
 from hdstat.core.errors import InputError, listing
 
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?)")

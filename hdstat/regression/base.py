@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.design import Design
 from hdstat.core.errors import InputError, suggestion
+from hdstat.core.formula.design import Design
 from hdstat.core.model import Model
 from hdstat.core.resampling import assign_folds, content_order
 from hdstat.regression.exogeneity import Evidence, residual_evidence

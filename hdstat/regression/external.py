@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.columns import as_numbers
-from hdstat.core.design import Design
+from hdstat.core.data.columns import as_numbers
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing, suggestion
-from hdstat.core.table import Table
+from hdstat.core.formula.design import Design
 from hdstat.regression.roles import Roles
 
 

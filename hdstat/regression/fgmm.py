@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from hdstat.core.checks import check_choice, check_count, check_number
-from hdstat.core.design import Design, array_design, formula_design
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
-from hdstat.core.table import Table
-from hdstat.core.variables import caller_namespace
+from hdstat.core.formula.design import Design, array_design, formula_design
+from hdstat.core.formula.variables import caller_namespace
 from hdstat.regression import refit
 from hdstat.regression.base import MAX_MOVES, SparseModel
 from hdstat.regression.external import ExternalInstruments

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_choice, check_count, check_flag, check_number
-from hdstat.core.columns import is_missing, read_weights
-from hdstat.core.design import Design, Response, array_design, formula_design
+from hdstat.core.data.columns import is_missing, read_weights
+from hdstat.core.data.table import Table, one_source
 from hdstat.core.errors import InputError
+from hdstat.core.formula.design import Design, Response, array_design, formula_design
+from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.resampling import assign_folds
-from hdstat.core.table import Table, one_source
-from hdstat.core.variables import caller_namespace
 from hdstat.regression.base import SparseModel
 from hdstat.regression.penalized_results import PathResults, PenalizedResults, Tuning
 from hdstat.regression.tuning import Curve, cross_validate

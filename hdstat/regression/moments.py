@@ -9,8 +9,8 @@ import numpy as np
 from scipy import special
 from scipy.linalg import blas
 
-from hdstat.core.checks import independent_columns, triangle
 from hdstat.core.errors import InputError
+from hdstat.core.linalg import independent_columns, triangle
 from hdstat.regression.roles import standardize
 
 Function = Callable[[np.ndarray], np.ndarray]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg, special
 
-from hdstat.core.checks import independent_columns, triangle
+from hdstat.core.linalg import independent_columns, triangle
 from hdstat.regression.moments import OveridentificationTest
 from hdstat.regression.roles import standardize
 from hdstat.solvers import newton

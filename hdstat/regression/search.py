@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hdstat.core.checks import triangle
+from hdstat.core.linalg import triangle
 from hdstat.core.progress import progress
 from hdstat.regression.moments import (
     NEGLIGIBLE,

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hdstat.core.checks import independent_columns, triangle
+from hdstat.core.linalg import independent_columns, triangle
 from hdstat.reject.book import MIXED, RU, Book, content_keys, draw, join_books, tell_apart
 from hdstat.reject.parts import Parts
 from hdstat.reject.woe import WoeTerm

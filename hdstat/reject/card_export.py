@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.columns import Factor, as_numbers, read_factor
-from hdstat.core.design import Design
-from hdstat.core.encoding import TermEncoder
+from hdstat.core.data.columns import Factor, as_numbers, read_factor
 from hdstat.core.errors import InputError
-from hdstat.core.transforms import FACTOR_MAKERS, VOCABULARY
-from hdstat.core.variables import Variable
+from hdstat.core.formula.design import Design
+from hdstat.core.formula.encoding import TermEncoder
+from hdstat.core.formula.transforms import FACTOR_MAKERS, VOCABULARY
+from hdstat.core.formula.variables import Variable
 from hdstat.reject.expressions import evaluate, total
 from hdstat.reject.scorer import term_groups
 from hdstat.reject.woe import WoeTerm

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.columns import Factor, as_numbers, is_missing, read_factor
-from hdstat.core.design import Design, array_design, formula_design
+from hdstat.core.data.columns import Factor, as_numbers, is_missing, read_factor
+from hdstat.core.data.sample import Sample
+from hdstat.core.data.table import Table, align
 from hdstat.core.errors import InputError
-from hdstat.core.formula import parse
-from hdstat.core.table import Sample, Table, align
+from hdstat.core.formula.design import Design, array_design, formula_design
+from hdstat.core.formula.parsing import parse
 from hdstat.reject.batch import Batch, make_batch, scored_rows
 from hdstat.reject.book import Book
 from hdstat.reject.leaks import has_dot, leaking_columns

@@ -9,21 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.checks import (
-    check_choice,
-    check_count,
-    check_number,
-    independent_columns,
-    triangle,
-)
-from hdstat.core.columns import is_missing
-from hdstat.core.design import Design, Response, array_design, formula_design
+from hdstat.core.checks import check_choice, check_count, check_number
+from hdstat.core.data.columns import is_missing
+from hdstat.core.data.table import Table, align
 from hdstat.core.errors import InputError, warn
-from hdstat.core.formula import parse
+from hdstat.core.formula.design import Design, Response, array_design, formula_design
+from hdstat.core.formula.parsing import parse
+from hdstat.core.formula.variables import caller_namespace
+from hdstat.core.linalg import independent_columns, triangle
 from hdstat.core.model import Model
 from hdstat.core.results import FitRecord
-from hdstat.core.table import Table, align
-from hdstat.core.variables import caller_namespace
 from hdstat.reject import selection as numerics
 from hdstat.reject.heckman_results import HeckmanResults
 from hdstat.reject.leaks import has_dot, leaking_columns

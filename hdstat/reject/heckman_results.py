@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hdstat.core.checks import check_choice, independent_columns, triangle
+from hdstat.core.checks import check_choice
 from hdstat.core.errors import InputError
 from hdstat.core.hypotheses import t_quantile
+from hdstat.core.linalg import independent_columns, triangle
 from hdstat.core.results import FitRecord, LikelihoodCriteria, WaldResults, aliased_note
 from hdstat.core.summary import Summary, SummaryTable, format_pvalue
 from hdstat.reject import selection as numerics

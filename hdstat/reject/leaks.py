@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hdstat.core.data.table import Table
 from hdstat.core.errors import listing
-from hdstat.core.table import Table
 
 _FEWEST = 10
 _RARE = 0.1

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_number
-from hdstat.core.columns import as_numbers
+from hdstat.core.data.columns import as_numbers
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing, warn
 from hdstat.core.summary import Summary, SummaryTable
-from hdstat.core.table import Table
 from hdstat.reject import calibration as counts
 from hdstat.reject.book import MIXED, RB, RG, RU, SEGMENTS, Book
 from hdstat.reject.calibration import Calibration, census, ratio, solve

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_count, check_number
-from hdstat.core.design import Design
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, warn
+from hdstat.core.formula.design import Design
+from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
-from hdstat.core.table import Table
-from hdstat.core.variables import caller_namespace
 from hdstat.reject import batch as passes
 from hdstat.reject import features, tuning
 from hdstat.reject.batch import Batch, Evidence

@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_number
-from hdstat.core.columns import Factor, as_numbers, check_one_spelling
+from hdstat.core.data.columns import Factor, as_numbers, check_one_spelling
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
-from hdstat.core.table import Table
 from hdstat.reject.book import Book, find_intents, find_segments, label_keys, rank_keys
 from hdstat.reject.parts import Parts, is_dask
 

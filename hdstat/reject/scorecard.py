@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_count
-from hdstat.core.columns import read_factor
+from hdstat.core.data.columns import read_factor
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
-from hdstat.core.table import Table
-from hdstat.core.transforms import unseen_levels
+from hdstat.core.formula.transforms import unseen_levels
 from hdstat.reject import card_format, card_sql
 from hdstat.reject.expressions import bin_label, columns_of, evaluate
 from hdstat.reject.rule import Rule

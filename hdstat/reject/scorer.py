@@ -14,10 +14,10 @@ import pandas as pd
 from scipy import sparse, special
 
 from hdstat.core.checks import check_count
-from hdstat.core.columns import Factor, as_numbers, read_factor
-from hdstat.core.design import Design
+from hdstat.core.data.columns import Factor, as_numbers, read_factor
+from hdstat.core.data.table import Table, no_such_column
 from hdstat.core.errors import InputError
-from hdstat.core.table import Table, no_such_column
+from hdstat.core.formula.design import Design
 from hdstat.reject.parts import is_dask
 from hdstat.reject.rule import Rule
 from hdstat.reject.woe import WoeTerm, with_codes

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special
 
-from hdstat.core.checks import triangle
+from hdstat.core.linalg import triangle
 from hdstat.solvers import newton
 from hdstat.solvers.newton import Optimum, Sums, mills_ratio
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_count
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
-from hdstat.core.table import Table
 from hdstat.reject.reading import read_time
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ import pandas as pd
 from scipy import sparse, special
 
 from hdstat.core.checks import check_count, check_number
-from hdstat.core.columns import Factor
+from hdstat.core.data.columns import Factor
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
-from hdstat.core.table import Table
 from hdstat.reject.book import draw
 
 _TEXT = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import hdstat as hd
-from hdstat.core.design import formula_design
+from hdstat.core.formula.design import formula_design
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(
@@ -250,7 +250,7 @@ def test_labels_that_floats_would_merge():
 
 OVERSIZED = """
 import resource, numpy as np, pandas as pd, hdstat as hd
-from hdstat.core.design import formula_design
+from hdstat.core.formula.design import formula_design
 resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 data = pd.DataFrame(np.eye(30)).add_prefix("v").assign(y=1.0, a=pd.Categorical(range(30)))

@@ -11,9 +11,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hdstat as hd
-from hdstat.core.checks import independent_columns, triangle
-from hdstat.core.design import array_design, formula_design
-from hdstat.core.table import Table
+from hdstat.core.data.table import Table
+from hdstat.core.formula.design import array_design, formula_design
+from hdstat.core.linalg import independent_columns, triangle
 
 X = pd.DataFrame({"a": [1.0, 2, 3, 4], "b": [0.0, 1, 0, 2]}, index=[*"wxyz"])
 Y = pd.Series([10.0, 20, 30, 40], X.index, name="out")

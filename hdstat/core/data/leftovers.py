@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from hdstat.core.columns import Column, Factor, is_missing
+from hdstat.core.data.columns import Column, Factor, is_missing
 from hdstat.core.errors import InputError
 
 

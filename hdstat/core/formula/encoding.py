@@ -16,11 +16,11 @@ import patsy
 from patsy.builtins import C
 
 from hdstat.core.checks import check_memory
-from hdstat.core.columns import Column, Factor
+from hdstat.core.data.columns import Column, Factor
+from hdstat.core.data.sample import Sample
 from hdstat.core.errors import InputError
-from hdstat.core.formula import Term, Terms
-from hdstat.core.table import Sample
-from hdstat.core.variables import Variable
+from hdstat.core.formula.parsing import Term, Terms
+from hdstat.core.formula.variables import Variable
 
 
 class Encoder(Protocol):

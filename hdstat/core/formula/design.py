@@ -10,13 +10,14 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from hdstat.core.columns import Column, Factor, Grouping, as_binary, as_numbers, is_numeric
-from hdstat.core.encoding import Encoder, TermEncoder, lone_columns, plain_encoder
+from hdstat.core.data.columns import Column, Factor, Grouping, as_binary, as_numbers, is_numeric
+from hdstat.core.data.leftovers import refuse_unnamed
+from hdstat.core.data.sample import Sample, read_sample
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
-from hdstat.core.formula import Formula, parse
-from hdstat.core.leftovers import refuse_unnamed
-from hdstat.core.table import Sample, Table, read_sample
-from hdstat.core.variables import Variable, resolve_names
+from hdstat.core.formula.encoding import Encoder, TermEncoder, lone_columns, plain_encoder
+from hdstat.core.formula.parsing import Formula, parse
+from hdstat.core.formula.variables import Variable, resolve_names
 
 Response = Literal["numeric", "binary", "unread", "none"]
 
@@ -282,7 +283,7 @@ def _formulaic_design(
     columns: dict[str, Any],
     labels: dict[str, Any],
 ) -> Design:
-    from hdstat.core.formulaic_encoding import FormulaicEncoder, FormulaicSide
+    from hdstat.core.formula.formulaic_encoding import FormulaicEncoder, FormulaicSide
 
     _check_sides(hasattr(formula, "lhs"), response)
     right = FormulaicSide(getattr(formula, "rhs", formula), table, namespace)

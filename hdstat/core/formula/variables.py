@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from hdstat.core.columns import (
+from hdstat.core.data.columns import (
     Column,
     Factor,
     as_numbers,
@@ -21,10 +21,10 @@ from hdstat.core.columns import (
     check_one_spelling,
     read_factor,
 )
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing, suggestion
-from hdstat.core.formula import Expression
-from hdstat.core.table import Table
-from hdstat.core.transforms import INSTEAD, VOCABULARY, Declared, as_factor, unseen_levels
+from hdstat.core.formula.parsing import Expression
+from hdstat.core.formula.transforms import INSTEAD, VOCABULARY, Declared, as_factor, unseen_levels
 
 
 def caller_namespace() -> Mapping[str, Any]:

@@ -14,9 +14,9 @@ from patsy import PatsyError
 from patsy.infix_parser import Operator, ParseNode
 from patsy.parse_formula import parse_formula as _patsy_tree
 
+from hdstat.core.data.table import no_such_column
 from hdstat.core.errors import InputError
-from hdstat.core.table import no_such_column
-from hdstat.core.transforms import FACTOR_MAKERS, VOCABULARY
+from hdstat.core.formula.transforms import FACTOR_MAKERS, VOCABULARY
 
 MAX_LENGTH = 2_000_000
 MAX_NESTING = 50

@@ -18,12 +18,13 @@ from formulaic.parser.types import Term
 from formulaic.transforms import TRANSFORMS
 
 from hdstat.core.checks import check_memory
-from hdstat.core.columns import Column, Factor, as_numbers, read_factor
-from hdstat.core.encoding import portable
+from hdstat.core.data.columns import Column, Factor, as_numbers, read_factor
+from hdstat.core.data.sample import Sample
+from hdstat.core.data.table import Table, no_such_column
 from hdstat.core.errors import InputError, listing
-from hdstat.core.table import Sample, Table, no_such_column
-from hdstat.core.transforms import unseen_levels
-from hdstat.core.variables import check_text
+from hdstat.core.formula.encoding import portable
+from hdstat.core.formula.transforms import unseen_levels
+from hdstat.core.formula.variables import check_text
 
 
 class FormulaicSide:

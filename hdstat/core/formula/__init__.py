@@ -1,0 +1,1 @@
+"""Formulas: their grammar, their functions, and the design matrices that they give."""
