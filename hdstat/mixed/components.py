@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import special
 
 from hdstat.core.checks import check_memory
-from hdstat.core.data.columns import Factor
+from hdstat.core.data.labels import Factor
 from hdstat.core.errors import InputError, suggestion
 from hdstat.core.hypotheses import t_quantile
 from hdstat.mixed.correlation import Parameter

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_memory
-from hdstat.core.data.columns import Factor
+from hdstat.core.data.labels import Factor
 from hdstat.core.errors import InputError, suggestion
 from hdstat.core.formula.design import Design
 from hdstat.mixed.engine.rows import is_nested

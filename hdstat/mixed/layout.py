@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from hdstat.core.data.columns import Factor, Grouping, check_one_spelling, read_weights
+from hdstat.core.data.columns import read_weights
+from hdstat.core.data.labels import Factor, Grouping
 from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.design import Design, RandomDesign
 from hdstat.core.linalg import independent_columns, triangle
@@ -230,8 +231,6 @@ class Layout:
 
     def _strata(self) -> Grouping | None:
         parts = {name: self.design.sample.labels[name] for name in self.roles.strata}
-        for name, factor in parts.items():
-            check_one_spelling(factor, name)
         if self.series and self.series.timing.labels:  # a variance for each time
             visit = Factor(self.unsort(self.series.time).astype(np.intp), self.series.timing.labels)
             given = Grouping(parts).codes if parts else None

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from hdstat.core.data.columns import Column, Factor, Grouping, is_missing
+from hdstat.core.data.columns import Column, is_missing
+from hdstat.core.data.labels import Factor, Grouping
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, suggestion
 from hdstat.mixed.layout import Layout

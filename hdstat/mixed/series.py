@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hdstat.core.data.columns import Column, Factor, Grouping, check_not_numbers
+from hdstat.core.data.columns import Column
+from hdstat.core.data.labels import Factor, Grouping
+from hdstat.core.data.text import check_not_numbers
 from hdstat.core.errors import InputError
 from hdstat.mixed.correlation import Correlation, Timing
 from hdstat.mixed.engine.rows import stable_order

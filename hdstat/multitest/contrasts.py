@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.data.columns import Factor, Grouping, read_factor
+from hdstat.core.data.labels import Factor, Grouping, read_factor
 from hdstat.core.errors import InputError, listing, suggestion
 from hdstat.core.formula.design import Design
 from hdstat.core.hypotheses import read_hypothesis

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_memory
-from hdstat.core.data.columns import Factor
+from hdstat.core.data.labels import Factor
 from hdstat.core.data.leftovers import check_no_totals
 from hdstat.core.data.table import Table, align
 from hdstat.core.errors import InputError, listing

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.data.columns import Factor, check_one_spelling, read_factor
+from hdstat.core.data.labels import Factor, read_factor
 from hdstat.core.errors import InputError, listing
 
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
@@ -23,7 +23,6 @@ def measured_order(
     `force` has one value for each label, NaN if unknown. The order of rows never decides.
     """
     labels = level.levels
-    check_one_spelling(level, name)
     if order is not None:
         return _given(labels, order, name), "as given"
     if level.ordered:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from hdstat.core.data.columns import Factor, dense_codes
+from hdstat.core.data.labels import Factor, dense_codes
 from hdstat.core.errors import InputError
 from hdstat.profiles.ordering import measured_order
 

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.data.columns import Factor, as_numbers, read_factor
+from hdstat.core.data.columns import as_numbers
+from hdstat.core.data.labels import Factor, read_factor
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design
 from hdstat.core.formula.encoding import TermEncoder

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_number
-from hdstat.core.data.columns import dense_codes
+from hdstat.core.data.labels import dense_codes
 from hdstat.core.errors import InputError
 from hdstat.core.summary import Summary, SummaryTable
 from hdstat.reject.book import AB, AG, MIXED, RB, RG, RU, SEGMENTS, Book, cube

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.data.columns import Factor, as_numbers, is_missing, read_factor
+from hdstat.core.data.columns import as_numbers, is_missing
+from hdstat.core.data.labels import Factor, read_factor
 from hdstat.core.data.sample import Sample
 from hdstat.core.data.table import Table, align
 from hdstat.core.errors import InputError

@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_number
-from hdstat.core.data.columns import Factor, as_numbers, check_one_spelling
+from hdstat.core.data.columns import as_numbers
+from hdstat.core.data.labels import Factor, check_one_spelling
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
 from hdstat.reject.book import Book, find_intents, find_segments, label_keys, rank_keys
@@ -132,7 +133,7 @@ def two_labels(data: Any, role: str, name: str, positive: Any = None) -> list[An
     """Return a flag's labels for "no" and "yes". Unfamiliar words take the rarer as "yes"."""
     counts = frames(data, [name]).total(_label_counts, name)
     labels = sorted(counts, key=str)
-    check_one_spelling(Factor(np.arange(0), labels, labels), name)
+    check_one_spelling(labels, name)
     if positive is None and not any(isinstance(label, str) for label in labels):
         if set(labels) <= {0, 1}:
             return [False, True] if labels and isinstance(labels[0], bool) else [0, 1]

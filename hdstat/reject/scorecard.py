@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_count
-from hdstat.core.data.columns import read_factor
+from hdstat.core.data.labels import read_factor
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.transforms import unseen_levels

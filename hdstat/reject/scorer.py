@@ -14,7 +14,8 @@ import pandas as pd
 from scipy import sparse, special
 
 from hdstat.core.checks import check_count
-from hdstat.core.data.columns import Factor, as_numbers, read_factor
+from hdstat.core.data.columns import as_numbers
+from hdstat.core.data.labels import Factor, read_factor
 from hdstat.core.data.table import Table, no_such_column
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design

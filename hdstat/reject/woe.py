@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse, special
 
 from hdstat.core.checks import check_count, check_number
-from hdstat.core.data.columns import Factor
+from hdstat.core.data.labels import Factor
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
 from hdstat.reject.book import draw

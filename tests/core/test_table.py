@@ -124,10 +124,10 @@ def test_other_outcomes_are_refused(values, message):
         (pd.read_csv(io.StringIO("y;x\n1;2\n")), "sep="),
         (pd.read_csv(io.StringIO("Study,,\ny,x,z\n1,2,3\n")), "skiprows="),
         (pd.DataFrame([[1, 2, 3]], columns=["y", "x", "x"]), "several columns named 'x'"),
-        (pd.DataFrame({"y": [1, 2], "x": pd.to_datetime(["2020", "2021"])}), "dates"),
+        (pd.DataFrame({"x": [1, 2], "y": pd.to_datetime(["2020", "2021"])}), "dates"),
         (pd.DataFrame({"y": [1, 2], "x": ["a", "a"]}), "only one level"),
         (pd.DataFrame({"y": [], "x": []}), "no rows"),
-        ("data.csv", "must be a pandas or polars"),
+        ("data.csv", "must be a pandas, polars or Arrow"),
     ],
 )
 def test_refusals_name_the_cause(data, message):

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 
-from hdstat.core.data.columns import Column, Factor, is_missing
+from hdstat.core.data.columns import Column, is_missing
+from hdstat.core.data.labels import Factor
+from hdstat.core.data.numbers import rounding_unit
 from hdstat.core.errors import InputError
 
 
@@ -27,15 +31,25 @@ def is_filler(column: Column) -> bool:
 
 
 def check_no_totals(columns: Iterable[np.ndarray], complete: np.ndarray) -> None:
-    """Refuse data whose last `complete` row is the sum of those above in all numeric `columns`."""
-    last, odds = len(complete) - 1 - int(complete[::-1].argmax()), 1.0
-    for column in columns:
-        above = column[:last][np.isfinite(column[:last])]
-        if not abs(column[last] - above.sum()) <= 1e-6 * abs(column[last]):
+    """Refuse data whose last `complete` row is the sum of those above, as far as rounding shows.
+
+    Each of the numeric `columns` must add up, unless it is blank in that row.
+    """
+    last, chance = len(complete) - 1 - int(complete[::-1].argmax()), 1.0
+    for column in islice(columns, 200):
+        total, above = abs(float(column[last])), column[:last][np.isfinite(column[:last])]
+        if not math.isfinite(total):
+            continue
+        gap = abs(column[last] - above.sum(dtype=float)) - 1e-6 * total
+        # A rounding error has a variance of unit**2 / 12, and the total was summed before them.
+        slack = 4.5 * math.sqrt((len(above) + 1) / 12)
+        if gap > slack or gap > slack * (unit := rounding_unit(np.append(total, above[:99]))):
             return
-        if np.count_nonzero(above) > 4:  # small whole numbers can add up by chance
-            odds *= abs(column[last]) if (above % 1 == 0).all() else 1e6
-    if odds >= 1000:
+        if total and np.count_nonzero(above) > 4:
+            # How likely an ordinary value is to be as large, and to come as close by chance.
+            near = (2 * max(gap, 0) + unit) / total + 1e-6
+            chance *= min(1, near) * min(1, np.abs(above).max() / total)
+    if chance <= 1e-3:
         raise InputError(
             "The last row holds the totals of the rows above it. Drop it, or read the file with "
             "skipfooter=1."

@@ -1,9 +1,9 @@
-"""Read the columns that a model uses from a pandas or polars frame, and keep complete rows."""
+"""Access by name to the columns of any frame or matrix that a user passes."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -12,34 +12,13 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.data import leftovers
-from hdstat.core.data.columns import (
-    Column,
-    Factor,
-    as_numbers,
-    is_numeric,
-    read_column,
-    read_factor,
-)
+from hdstat.core.data.columns import Column, as_predictor, is_numeric, read_column
+from hdstat.core.data.containers import as_array, as_frame, as_matrix, is_frame, is_from
+from hdstat.core.data.labels import Factor, check_one_spelling, match_labels, read_factor
+from hdstat.core.data.times import Clock
 from hdstat.core.errors import InputError, listing, suggestion
 
 _MANY_COLUMNS = 6  # above this, one bulk copy beats a look-up for each column
-
-
-def _is_polars(value: Any, kind: str) -> bool:
-    return type(value).__name__ == kind and type(value).__module__.startswith("polars")
-
-
-def _from_polars(series: Any) -> Any:
-    values, kind = series.to_numpy(), type(series.dtype).__name__
-    if kind == "Date":  # pandas has no unit of days
-        values = values.astype("datetime64[s]")
-    if kind == "Enum":
-        return pd.Categorical(values, series.dtype.categories.to_list())
-    if kind == "Categorical":
-        return pd.Categorical(values)
-    if series.dtype.is_integer() and series.has_nulls():  # floats would round long ids
-        return pd.array(series.to_list(), dtype="Int64")
-    return pd.Series(values, dtype=values.dtype).array
 
 
 def one_source(value: Any, argument: str) -> dict[str, Any]:
@@ -53,12 +32,15 @@ def align(index: pd.Index, other: Any, name: str) -> Any:
     """Put the rows of a pandas object in the order of `index`, by label, or refuse."""
     if other.index.equals(index):
         return other
-    if index.is_unique and other.index.is_unique and len(other) == len(index):
+    cause = "their labels repeat"
+    if index.is_unique and other.index.is_unique:
         order = other.index.get_indexer(index)
-        if (order >= 0).all():
+        if (order < 0).any():
+            order = match_labels(index.tolist(), other.index.tolist())
+        odd = index[order < 0].tolist() + other.index.delete(order[order >= 0]).tolist()
+        if not odd and len(other) == len(index):
             return other.iloc[order]
-    odd = index.symmetric_difference(other.index, sort=False).tolist()
-    cause = f"only one of them has {listing(odd, 3)}" if odd else "their labels repeat"
+        cause = f"only one of them has {listing(odd, 3)}" if odd else cause
     raise InputError(
         f"The rows of {name} ({len(other):,}) cannot be matched by label to those of the data "
         f"({len(index):,}): {cause}. Give both the same index, or pass {name} as a plain array "
@@ -71,26 +53,22 @@ class Table:
 
     Parameters
     ----------
-    data : pandas.DataFrame, polars.DataFrame or dict of columns
+    data : pandas, polars or Arrow table, or dict of columns
 
     Attributes
     ----------
     names : tuple of str
+    index_names : tuple of str
+        The named levels of a pandas index. They can be read as columns, but are not in `names`.
+    clocks : dict
+        The `Clock` of each column of datetimes that has been read, or is to be read by it.
     labelled : bool
         Whether the rows carry labels of the user's, which other pandas objects must match.
     """
 
     def __init__(self, data: Any) -> None:
-        if isinstance(data, Mapping):
-            try:
-                data = pd.DataFrame([data] if all(map(np.isscalar, data.values())) else data)
-            except ValueError as error:
-                raise InputError(f"data cannot be made into a DataFrame: {error}.") from None
-        self.polars = _is_polars(data, "DataFrame")
-        if not (self.polars or isinstance(data, pd.DataFrame)):
-            raise InputError(
-                f"data must be a pandas or polars DataFrame, not a {type(data).__name__}."
-            )
+        data = as_frame(data)
+        self.polars = not isinstance(data, pd.DataFrame)
         self.data, self.labelled = data, not self.polars
         self._keys = data.columns if self.polars else data.columns.tolist()
         self.names = tuple(map(str, self._keys))
@@ -99,24 +77,24 @@ class Table:
         if len(self._where) < len(self.names):
             self._repeated = {name for name, n in Counter(self.names).items() if n > 1}
         self.index: pd.Index = pd.RangeIndex(len(data)) if self.polars else data.index
+        levels = (level for level in self.index.names if isinstance(level, str))
+        self.index_names = tuple(level for level in levels if level not in self._where)
+        self.clocks: dict[str, Clock] = {}
         self._read: dict[str, Column] = {}
         self._matrix: np.ndarray | None = None  # the data, if it came as a wide numeric array
 
     @classmethod
     def from_matrix(cls, values: Any, name: str, names: Sequence[str] | None = None) -> Table:
         """Wrap a frame, a Series or a bare array, whose columns become `names` or x1, x2, ..."""
-        if isinstance(values, pd.Series) or _is_polars(values, "Series"):
+        if isinstance(values, pd.Series) or is_from(values, "polars", "Series"):
             values = values.to_frame(values.name or (names[0] if names else "x1"))
-        if isinstance(values, pd.DataFrame) or _is_polars(values, "DataFrame"):
+        if is_frame(values):
             return cls(values) if names else cls(values).variables(name)
-        try:
-            array = np.ma.filled(values, np.nan) if np.ma.is_masked(values) else np.asarray(values)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{name} is not a matrix of numbers: {error}") from None
+        array = as_matrix(values, name)
         if array.ndim == 1:
             array = array[None, :] if names and len(names) > 1 else array[:, None]
         if array.ndim != 2:
-            raise InputError(f"{name} must be a dense matrix, but its shape is {array.shape}.")
+            raise InputError(f"{name} must be a matrix, but its shape is {array.shape}.")
         if names is not None and array.shape[1] != len(names):
             raise InputError(f"{name} must have {len(names)} columns, not {array.shape[1]}.")
         names = names or [f"x{j + 1}" for j in range(array.shape[1])]
@@ -151,12 +129,12 @@ class Table:
         return len(self.index)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._where
+        return name in self._where or name in self.index_names
 
     def position(self, name: str) -> int:
         """Return a column's position, or refuse a name that is absent or repeated."""
         if name not in self._where:
-            raise no_such_column(name, self.names)
+            raise no_such_column(name, self.names + self.index_names)
         if name in self._repeated:
             raise InputError(f"The data has several columns named {name!r}. Rename or drop one.")
         return self._where[name]
@@ -164,39 +142,48 @@ class Table:
     def array(self, source: Any, name: str = "") -> Any:
         """Return a named column, or a vector of the user's aligned with the rows."""
         if isinstance(source, str):
-            series = self.data[self._keys[self.position(source)]]
-            return _from_polars(series) if self.polars else series.array
+            if source in self.index_names:
+                return as_array(self.index.get_level_values(source))
+            return as_array(self.data[self._keys[self.position(source)]])
         if isinstance(source, pd.DataFrame) and source.shape[1] == 1:
             source = source.iloc[:, 0]
         if isinstance(source, pd.Series) and self.labelled:
-            return align(self.index, source, name).array
+            return as_array(align(self.index, source, name))
         if np.shape(source) not in ((len(self),), (len(self), 1)):
             raise InputError(
                 f"{name} must hold one value for each of the {len(self):,} rows, but its shape "
                 f"is {np.shape(source)}."
             )
-        if _is_polars(source, "Series"):
-            return _from_polars(source)
+        if is_from(source, "polars", "Series"):
+            return as_array(source)
+        if is_from(source, "pyarrow"):
+            return source.to_pandas(integer_object_nulls=True).array
         if not isinstance(source, pd.Series):
             source = pd.Series(np.ravel(source) if np.ndim(source) == 2 else source)
         elif not self.labelled:  # the first labelled vector lends its labels to the rows
             self.index, self.labelled = source.index, True
-        return source.array
+        return as_array(source)
 
     def column(self, source: Any, name: str = "") -> Column:
         """Read a named column or a vector as numbers, times or labels, as its values suggest."""
         if not isinstance(source, str):
-            return read_column(self.array(source, name), name)
+            return read_column(self.array(source, name), name, self.clocks)
         if source not in self._read:
-            self._read[source] = read_column(self.array(source), source)
+            self._read[source] = read_column(self.array(source), source, self.clocks)
         return self._read[source]
 
     def factor(self, source: Any, name: str = "") -> Factor:
-        """Read a named column or a vector as labels, whatever its values."""
-        values = self.array(source, name)
+        """Read a named column or a vector as groups, whatever its values.
+
+        Levels that no row has are left out. Two spellings of one label are refused.
+        """
+        values, name = self.array(source, name), source if isinstance(source, str) else name
         factor = read_factor(values)
+        factor = factor.compact() if isinstance(values, pd.Categorical) else factor
         if values.dtype.kind == "f" and np.isinf(factor.levels).any():
-            raise refuse_infinite(source if isinstance(source, str) else name)
+            raise refuse_infinite(name)
+        if values.dtype.kind not in "fiub":
+            check_one_spelling(factor.levels, name)
         return factor
 
     @cached_property
@@ -208,14 +195,14 @@ class Table:
         else:
             kinds = [dtype.kind for dtype in self.data.dtypes.tolist()]
             other = set(kinds) - set("fiu")
-        return set(compress(self.names, map(other.__contains__, kinds)))
+        return {*compress(self.names, map(other.__contains__, kinds)), *self.index_names}
 
     def _typed(self, names: Sequence[str]) -> bool:
         """Tell whether there are many `names`, all of columns with a numeric type."""
         if len(names) <= _MANY_COLUMNS:
             return False
         if self._repeated or not all(map(self._where.__contains__, names)):
-            for name in names:
+            for name in (name for name in names if name not in self.index_names):
                 self.position(name)  # refuses the first that is absent or repeated
         return self._not_numeric.isdisjoint(names)
 
@@ -227,7 +214,7 @@ class Table:
         return [name for name in names if name not in doubtful or is_numeric(self.column(name))]
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:
-        """Return columns as one float matrix, with NaN where missing. It may be a view."""
+        """Return columns as a float matrix, which may be a view. Dates count in days."""
         if self._matrix is not None and tuple(names) == self.names:
             return self._matrix.astype(float, copy=False)
         if self._typed(names):
@@ -239,7 +226,7 @@ class Table:
             return self.data.iloc[:, columns].to_numpy(dtype=float, na_value=np.nan)
         matrix = np.empty((len(self), len(names)), order="F")
         for j, name in enumerate(names):
-            matrix[:, j] = as_numbers(self.column(name), name)
+            matrix[:, j] = as_predictor(self.column(name), name)
             del self._read[name]  # the matrix is the copy to keep
         return matrix
 

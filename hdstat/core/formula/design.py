@@ -10,7 +10,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from hdstat.core.data.columns import Column, Factor, Grouping, as_binary, as_numbers, is_numeric
+from hdstat.core.data.columns import Column, as_binary, as_numbers, is_numeric
+from hdstat.core.data.labels import Factor, Grouping
 from hdstat.core.data.leftovers import refuse_unnamed
 from hdstat.core.data.sample import Sample, read_sample
 from hdstat.core.data.table import Table
@@ -144,7 +145,7 @@ class Design:
         encoders = [term.encoder for term in random]
         needed = self.encoder.sources + [n for e in encoders for n in (*e.plain, *e.sources)]
         sources = _by_name(needed) | dict(columns or {})
-        sample = read_sample(table, self.encoder.plain, sources, labels or {}, allow_empty=True)
+        sample = read_sample(table, self.encoder.plain, sources, labels or {}, like=self.sample)
         X, *Z = (
             encoder.encode(sample) if len(sample) else np.empty((0, len(encoder.names)))
             for encoder in (self.encoder, *encoders)
@@ -256,7 +257,8 @@ def formula_design(
         sides.append(parsed.response)
     columns |= _by_name(name for side in sides for name in side.columns())
     labels |= _by_name(name for term in parsed.random for name in term.group)
-    sample = read_sample(table, plain, columns, labels)
+    outcome = name if response == "binary" and name in columns else None
+    sample = read_sample(table, plain, columns, labels, outcome=outcome)
 
     y, classes = _NO_RESPONSE
     if response in ("numeric", "binary"):
@@ -323,7 +325,8 @@ def array_design(
     table = exog if isinstance(exog, Table) else Table.from_matrix(exog, "exog")
     read = response in ("numeric", "binary")
     sources = ({"endog": endog} if read else {}) | dict(columns or {})
-    sample = read_sample(table, table.names, sources, labels or {})
+    outcome = "endog" if response == "binary" else None
+    sample = read_sample(table, table.names, sources, labels or {}, outcome=outcome)
     name = str(getattr(endog, "name", None) or "y") if read else ""
     y, classes = _response(sample.columns["endog"], name, response) if read else _NO_RESPONSE
     encoder = plain_encoder(table.names)

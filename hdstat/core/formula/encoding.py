@@ -16,7 +16,8 @@ import patsy
 from patsy.builtins import C
 
 from hdstat.core.checks import check_memory
-from hdstat.core.data.columns import Column, Factor
+from hdstat.core.data.columns import Column
+from hdstat.core.data.labels import Factor
 from hdstat.core.data.sample import Sample
 from hdstat.core.errors import InputError
 from hdstat.core.formula.parsing import Term, Terms

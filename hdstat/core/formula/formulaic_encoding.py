@@ -18,7 +18,8 @@ from formulaic.parser.types import Term
 from formulaic.transforms import TRANSFORMS
 
 from hdstat.core.checks import check_memory
-from hdstat.core.data.columns import Column, Factor, as_numbers, read_factor
+from hdstat.core.data.columns import Column, as_numbers
+from hdstat.core.data.labels import Factor, read_factor
 from hdstat.core.data.sample import Sample
 from hdstat.core.data.table import Table, no_such_column
 from hdstat.core.errors import InputError, listing

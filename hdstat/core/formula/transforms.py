@@ -11,7 +11,7 @@ import pandas as pd
 import patsy
 import patsy.builtins
 
-from hdstat.core.data.columns import Factor, read_factor
+from hdstat.core.data.labels import Factor, read_factor
 from hdstat.core.errors import listing
 
 

@@ -13,15 +13,10 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from hdstat.core.data.columns import (
-    Column,
-    Factor,
-    as_numbers,
-    check_not_numbers,
-    check_one_spelling,
-    read_factor,
-)
+from hdstat.core.data.columns import Column, as_predictor
+from hdstat.core.data.labels import Factor, read_factor
 from hdstat.core.data.table import Table
+from hdstat.core.data.text import check_factor
 from hdstat.core.errors import InputError, listing, suggestion
 from hdstat.core.formula.parsing import Expression
 from hdstat.core.formula.transforms import INSTEAD, VOCABULARY, Declared, as_factor, unseen_levels
@@ -62,8 +57,7 @@ def resolve_names(
 def check_text(column: Column, name: str) -> None:
     """Refuse a column of undeclared text that was probably not meant as it stands."""
     if isinstance(column, Factor):
-        check_not_numbers(column, name, f" If it is a factor, write C({name}).")
-        check_one_spelling(column, name, f" If they do differ, write C({name}).")
+        check_factor(column, name)
 
 
 class Variable:
@@ -118,7 +112,7 @@ class Variable:
         if self.expression is None:
             column = columns[self.label]
             if self.label in self._numeric:
-                return as_numbers(column, self.label)
+                return as_predictor(column, self.label)
             return Declared(column if isinstance(column, Factor) else read_factor(column))
         data = {
             key: self._input(columns[name], name) for key, name in self.expression.columns.items()
@@ -142,7 +136,7 @@ class Variable:
 
     def _input(self, column: Column, name: str) -> Any:
         if name in self._numeric and name not in self.declared:
-            return as_numbers(column, name).copy()  # the user's function may write to it
+            return as_predictor(column, name).copy()  # the user's function may write to it
         if not isinstance(column, Factor):
             return column
         return np.array(column.levels)[column.codes] if column.is_boolean else column.to_pandas()

@@ -11,7 +11,7 @@ from typing import Protocol
 
 import numpy as np
 
-from hdstat.core.data.columns import dense_codes
+from hdstat.core.data.labels import dense_codes
 from hdstat.mixed.correlation import (
     ChainCorrelation,
     Correlation,

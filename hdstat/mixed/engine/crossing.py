@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hdstat.core.checks import check_memory
-from hdstat.core.data.columns import dense_codes
+from hdstat.core.data.labels import dense_codes
 from hdstat.mixed.engine.rows import Rows, is_nested
 
 

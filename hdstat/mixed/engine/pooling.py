@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg import lapack
 
-from hdstat.core.data.columns import dense_codes
+from hdstat.core.data.labels import dense_codes
 from hdstat.core.linalg import triangle
 from hdstat.mixed.engine.rows import Rows, common_patterns, equal_runs, is_nested, stable_order
 from hdstat.mixed.engine.sparse_kernels import rotate

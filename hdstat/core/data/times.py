@@ -1,0 +1,100 @@
+"""Dates, times and durations: as days in a predictor, and as calendar steps in a series."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+DAY = np.timedelta64(1, "D")
+
+_MONTHS = {"year": 12, "quarter": 3, "month": 1}
+_SECONDS = {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60, "second": 1}
+_NEAR_END = 4  # a month's first or last working day lies among this many days
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How a column's times are counted, so that new data can be counted in the same way.
+
+    Attributes
+    ----------
+    zone : tzinfo or None
+    local : bool
+        Whether the zone's own clock is read. It is when all rows have one time of day, so that
+        dates stay whole days apart when the clocks change. Otherwise elapsed time counts.
+    """
+
+    zone: Any
+    local: bool
+
+    @classmethod
+    def of(cls, stamps: pd.DatetimeIndex) -> Clock:
+        """Choose the clock of a column."""
+        if stamps.tz is None:
+            return cls(None, True)
+        local = stamps.tz_localize(None)
+        return cls(stamps.tz, (local - local.normalize()).nunique() <= 1)
+
+    def read(self, stamps: pd.DatetimeIndex) -> np.ndarray:
+        """Return times without a zone. Those that have none are taken to be in the clock's."""
+        if stamps.tz is None and not self.local:
+            summer = np.ones(len(stamps), dtype=bool)  # for the hour that occurs twice
+            stamps = stamps.tz_localize(self.zone, ambiguous=summer, nonexistent="shift_forward")
+        if stamps.tz is not None and self.zone is not None:
+            stamps = stamps.tz_convert(self.zone if self.local else "UTC")
+        return stamps.tz_localize(None).to_numpy(copy=True)
+
+
+def as_days(times: np.ndarray) -> np.ndarray:
+    """Return dates as days since 1 January 1970, as R does, and durations as days."""
+    return (times - np.datetime64(0, "s") if times.dtype.kind == "M" else times) / DAY
+
+
+@dataclass(frozen=True)
+class CalendarStep:
+    """The step of a regular series: a number of `months`, or else a length in `seconds`."""
+
+    months: int = 0
+    seconds: float = 0.0
+
+    @classmethod
+    def of(cls, earlier: np.ndarray, later: np.ndarray) -> CalendarStep | None:
+        """Find the longest step that divides the gaps between pairs of distinct times.
+
+        Returns None if they are neither whole days apart nor multiples of the shortest gap.
+        """
+        if earlier.dtype.kind == "M" and (months := _months_between(earlier, later)).min() >= 1:
+            return cls(months=int(np.gcd.reduce(months.astype(np.int64))))
+        days = (later - earlier) / DAY
+        if _whole(days):
+            return cls(seconds=86_400.0 * np.gcd.reduce(np.rint(days).astype(np.int64)))
+        shortest = (later - earlier).min() / np.timedelta64(1, "s")
+        return cls(seconds=shortest) if _whole(days / days.min()) else None
+
+    def count(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+        """Return the steps between pairs of times; NaN if months are asked for and not whole."""
+        if self.months:
+            return _months_between(earlier, later) / self.months
+        return (later - earlier) / np.timedelta64(1, "s") / self.seconds
+
+    def __str__(self) -> str:
+        size, units = (self.months, _MONTHS) if self.months else (self.seconds, _SECONDS)
+        unit = next((name for name, length in units.items() if size % length == 0), "second")
+        return unit if size == units[unit] else f"{size / units[unit]:g} {unit}s"
+
+
+def _whole(values: np.ndarray) -> bool:
+    return bool(values.min() > 0.5 and np.abs(values - np.rint(values)).max() < 1e-6)
+
+
+def _months_between(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """Count months between dates that have the same place in their months; NaN for others."""
+    times = np.array(np.broadcast_arrays(earlier, later))
+    months, days = times.astype("datetime64[M]"), times.astype("datetime64[D]")
+    since_start, until_end = (days - months) / DAY, (months + 1 - days) / DAY
+    same_place = since_start[0] == since_start[1]
+    same_place |= (since_start < _NEAR_END).all(axis=0) | (until_end <= _NEAR_END).all(axis=0)
+    return np.where(same_place, (months[1] - months[0]).astype(float), np.nan)
