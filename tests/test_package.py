@@ -6,6 +6,7 @@ import importlib
 import pkgutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import jupytext
@@ -42,6 +43,12 @@ def test_every_subpackage_ships():
     config.read(ROOT / "setup.cfg")
     folders = {".".join(p.parent.relative_to(ROOT).parts) for p in ROOT.glob("hdstat/**/*.py")}
     assert folders | {"hdstat._data"} == set(config["options"]["packages"].split())
+
+
+def test_licence_metadata_covers_the_bundled_data():
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["license"]
+    shipped = {hd.datasets.info(name).licence for name in hd.datasets.names()}
+    assert {part.strip("()") for part in declared.split(" AND ")} == shipped | {"BSD-3-Clause"}
 
 
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
