@@ -51,11 +51,24 @@ def check_count(name: str, value: Any, low: int = 1, high: float = math.inf) -> 
     raise InputError(f"{name} must be a whole number {bounds}, not {value!r}.")
 
 
-@cache
 def memory_limit() -> float:
-    """Return the bytes that this process can hope for: the machine's, or its container's."""
+    """Return the bytes that this process can hope for, under ``ulimit -v`` too."""
     if not hasattr(os, "sysconf"):  # Windows
         return 64e9
+    import resource
+
+    cap = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if cap == resource.RLIM_INFINITY:
+        return _physical_memory()
+    # Libraries and threads' stacks count against this cap, and can take most of it.
+    usage = Path("/proc/self/statm")
+    pages = int(usage.read_text().split()[0]) if usage.exists() else 0
+    return min(_physical_memory(), max(0, cap - pages * resource.getpagesize()))
+
+
+@cache
+def _physical_memory() -> float:
+    """Return the machine's memory, or its container's."""
     limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     container = Path("/sys/fs/cgroup/memory.max")
     if container.exists() and (text := container.read_text().strip()).isdigit():
@@ -65,8 +78,8 @@ def memory_limit() -> float:
 
 def check_memory(n_floats: float, what: str, remedy: str) -> None:
     """Refuse an array of `n_floats` doubles that would take over half of the memory."""
-    if 8 * n_floats > memory_limit() / 2:
+    if 8 * n_floats > (limit := memory_limit()) / 2:
         raise InputError(
             f"{what} needs {8 * n_floats / 1e9:,.1f} GB, over half of the "
-            f"{memory_limit() / 1e9:,.1f} GB of memory here. {remedy}"
+            f"{limit / 1e9:,.1f} GB of memory here. {remedy}"
         )

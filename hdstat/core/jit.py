@@ -6,6 +6,7 @@ other share a file.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -31,7 +32,8 @@ class _Notice(event.Listener):
 
     def on_start(self, started: event.Event) -> None:
         line = None
-        if not self._lines and started.data["dispatcher"].__module__.startswith("hdstat."):
+        ours = started.data["dispatcher"].__module__.startswith("hdstat.")
+        if ours and not self._lines and sys.stderr is not None:  # pythonw has no stderr
             from tqdm import tqdm
 
             line = tqdm(bar_format="Compiling, on first use only", leave=False, disable=None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
@@ -16,7 +17,7 @@ def progress(steps: Iterable[T], label: str, total: int | None = None) -> Iterat
     start, steps = time.monotonic(), iter(steps)
     for done, step in enumerate(steps, 1):
         yield step
-        if time.monotonic() - start > DELAY:
+        if time.monotonic() - start > DELAY and sys.stderr is not None:  # pythonw has none
             from tqdm.auto import tqdm
 
             # disable=None keeps logs and pipes clean.

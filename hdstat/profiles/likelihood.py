@@ -105,9 +105,7 @@ class Likelihood:
         self._statistics: dict[Point, Statistics] = {}
         self._rough: dict[Cuts, Minimum] = {}
         self._fits: dict[Cuts, Fit] = {}
-        self._maximise = kernels.maximise
-        self._state = np.empty((3, 2 + len(self._df)))
-        self._work = np.empty((kernels.WORK_ROWS, len(counts))), np.empty((len(self._df), 4))
+        self._maximise, self._work_rows = kernels.maximise, kernels.WORK_ROWS
 
     def statistics(self, theta: Point) -> Statistics:
         """Whiten and reduce the data, once for each `theta`."""
@@ -187,16 +185,22 @@ class Likelihood:
         curves = len(cuts) * len(self.curves.theory)
         return 1 + curves + 2 + len(self._df) + len(self.covariance.bounds)
 
-    def _score(self, edges: np.ndarray, theta: Point) -> tuple[float, float, float, int]:
-        found, start = self.statistics(theta), self._state[0]
+    def _score(
+        self, edges: np.ndarray, theta: Point
+    ) -> tuple[float, float, float, int, np.ndarray]:
+        """Return the deviance, the slope, its precision, the steps taken and the variances."""
+        # Each call has its own work space, because threads may share a fit.
+        state = np.empty((3, 2 + len(self._df)))
+        work = np.empty((self._work_rows, len(self.group))), np.empty((len(self._df), 4))
+        found, start = self.statistics(theta), state[0]
         # A vast level variance leaves the first slope to the shapes, which know it best.
         start[0], start[1], start[2:] = 1e6 * found.noise[0], found.noise[0], found.noise
         arrays = found.levels, found.shapes.distance, found.theory, edges, self.group
-        deviance, *rest = self._maximise(
-            *arrays, len(self.curves.theory), self._max_iter, self._state, *self._work
+        deviance, slope, precision, steps = self._maximise(
+            *arrays, len(self.curves.theory), self._max_iter, state, *work
         )
         constant = self.curves.values.size * math.log(2 * math.pi) + len(self.level) * found.logdet
-        return deviance + constant, *rest  # type: ignore[return-value]
+        return deviance + constant, slope, precision, steps, state[0]
 
     def _deviance(self, edges: np.ndarray, theta: Point) -> float:
         return self._score(edges, theta)[0]
@@ -216,8 +220,8 @@ class Likelihood:
             edges = np.array([*cuts, len(self.group)])
             start, bounds = self.rough(cuts).point, self.covariance.bounds
             theta, _, converged = descend(partial(self._deviance, edges), start, bounds, FINE, 1e-7)
-            deviance, slope, precision, steps = self._score(edges, theta)
-            variances, q = self._state[0], self.statistics(theta).q
+            deviance, slope, precision, steps, variances = self._score(edges, theta)
+            q = self.statistics(theta).q
             self._fits[cuts] = Fit(
                 cuts,
                 theta,

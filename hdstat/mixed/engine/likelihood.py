@@ -145,8 +145,9 @@ class Evaluation:
             self._kz = self.residual.solve(self._wide)
             self.factor = Cholesky(system.pattern, self._z, self._kz)
             logdet += np.dot(system.effect_share, np.log(self.factor.pivots))
-        self._absorbed = self.absorb(rows.W)
-        triangle, failed = lapack.dpotrf(self._absorbed.inner(self._absorbed))
+        absorbed = self.absorb(rows.W)
+        self._variables = absorbed, False  # and whether `normal` has made them orthonormal
+        triangle, failed = lapack.dpotrf(absorbed.inner(absorbed))
         if failed:
             raise np.linalg.LinAlgError("the fixed effects' equations are not positive definite")
         diagonal = triangle.diagonal()
@@ -180,13 +181,17 @@ class Evaluation:
         along = own.inner(self.normal)[:, :-1]
         return Absorbed(*(a - along @ b[:-1] for a, b in zip(own, self.normal, strict=True)))
 
-    @cached_property
+    @property
     def normal(self) -> Absorbed:
         """The orthonormal variables ``W mix``, absorbed. The last is the residual, at length 1."""
-        (effects, rest, solved), mix = self._absorbed, self.mix.T
-        del self._absorbed
-        mixed = mix @ rest
-        return Absorbed(mix @ effects, mixed, mixed if solved is rest else mix @ solved)
+        found, orthonormal = self._variables
+        if not orthonormal:
+            (effects, rest, solved), mix = found, self.mix.T
+            mixed = mix @ rest
+            found = Absorbed(mix @ effects, mixed, mixed if solved is rest else mix @ solved)
+            # One assignment frees the old arrays, so no thread or Ctrl-C finds the swap half done.
+            self._variables = found, True
+        return found
 
     @cached_property
     def gradient(self) -> np.ndarray:
