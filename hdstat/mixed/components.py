@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import special
 
 from hdstat.core.checks import check_memory
-from hdstat.core.data.labels import Factor
+from hdstat.core.data.labels import Factor, match_labels
 from hdstat.core.errors import InputError, suggestion
 from hdstat.core.hypotheses import t_quantile
 from hdstat.mixed.correlation import Parameter
@@ -119,14 +119,12 @@ def series_covariance(estimate: Estimate, label: Any) -> pd.DataFrame:
         raise InputError("The residuals are independent; residual_variances gives their variance.")
     index = np.arange(len(layout.series.order))
     if grouping:
-        if label is not None and label not in grouping.labels.tolist():
+        code = np.bincount(grouping.codes).argmax()
+        if label is not None:
+            code = match_labels([label], grouping.labels.tolist())[0]
+        if code < 0:
             hint = suggestion(str(label), map(str, grouping.labels))
             raise InputError(f"{grouping.name!r} has no series {label!r}. {hint}")
-        code = (
-            np.bincount(grouping.codes).argmax()
-            if label is None
-            else grouping.labels.get_loc(label)
-        )
         index = index[layout.sort(grouping.codes) == code]
     check_memory(4 * len(index) ** 2, "This series' covariance matrix", "See correlation_params.")
     rows, theta = estimate.response.rows[index], estimate.theta
@@ -137,7 +135,8 @@ def series_covariance(estimate: Estimate, label: Any) -> pd.DataFrame:
     if key := layout.roles.time:
         sample = layout.design.sample
         column = (sample.columns | sample.labels)[key][layout.series.order[index]]
-        times = pd.Index(
-            np.asarray(column.to_pandas() if isinstance(column, Factor) else column), name=key
-        )
+        times = pd.Index(np.asarray(column.to_pandas() if isinstance(column, Factor) else column))
+        if key in sample.clocks and not isinstance(column, Factor):
+            times = sample.clocks[key].stamps(column)
+        times = times.rename(key)
     return pd.DataFrame(matrix * sd * sd[:, None], times, times)

@@ -155,7 +155,8 @@ class TableCorrelation(Correlation):
 class AR1(ChainCorrelation):
     """First-order autoregression: the correlation is ``phi ** abs(t - s)``, as nlme's corAR1.
 
-    Times are whole numbers, and a gap counts as several steps. `phi` may be negative.
+    Times are whole numbers, or dates, which count in their calendar step, such as a month. A gap
+    counts as several steps. `phi` may be negative.
 
     Parameters
     ----------
@@ -307,7 +308,7 @@ class Gaussian(_Ranged, DistanceCorrelation):
 
 
 class Toeplitz(TableCorrelation):
-    """One correlation for each lag, as mmrm's ``toep``. Times are whole numbers.
+    """One correlation for each lag, as mmrm's ``toep``. Times are as in `AR1`.
 
     Parameters
     ----------

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_memory
-from hdstat.core.data.labels import Factor
+from hdstat.core.data.columns import read_column
+from hdstat.core.data.labels import Factor, match_labels
 from hdstat.core.errors import InputError, suggestion
 from hdstat.core.formula.design import Design
 from hdstat.mixed.engine.rows import is_nested
@@ -44,24 +45,48 @@ class Grid:
         self._factors: dict[str, Factor] = {}
         for name, column in self.predictors.items():
             if not isinstance(column, Factor):
+                if name in design.sample.clocks and column.dtype.kind == "f":  # dates in a matrix
+                    column = pd.to_datetime(column, unit="D").round("us").to_numpy()
+                    self.predictors[name] = column
                 distinct = np.unique(column)
                 if len(distinct) > 2 and name not in declared:
-                    self.values[name] = [column.mean()]
+                    self.values[name] = [self._shown(name, column).mean()]
                     continue
-                column = Factor(np.searchsorted(distinct, column), distinct.tolist())
+                column = Factor(
+                    np.searchsorted(distinct, column), list(self._shown(name, distinct))
+                )
             self._factors[name], self.values[name] = column, column.levels
         for name, values in at.items():
-            self.values[self._known(name, "at=")] = found = np.atleast_1d(values).tolist()
-            if not found or pd.isna(found).any():
-                raise InputError(
-                    f"at= must give at least one value for {name!r}, and none missing."
-                )
+            self.values[name] = self._read_at(self._known(name, "at="), values)
         # For each nested factor, those that hold it, the closest first.
         self._outer: dict[str, list[str]] = {}
         ranked = sorted(self._factors.items(), key=lambda item: -len(item[1].levels))
         for (name, inner), (other, outer) in permutations(ranked, 2) if aliased else ():
             if len(inner.levels) > len(outer.levels) and is_nested(inner.codes, outer.codes):
                 self._outer.setdefault(name, []).append(other)
+
+    def _shown(self, name: str, column: np.ndarray) -> pd.Series:
+        """Return a covariate's values as a user would pass them."""
+        clock = self.design.sample.clocks.get(name)
+        return pd.Series(clock.stamps(column) if clock else column)
+
+    def _read_at(self, name: str, values: Any) -> list[Any]:
+        """Return the values that `at` gives a predictor, with its levels spelt as in the data."""
+        found = pd.Series(list(values) if pd.api.types.is_list_like(values) else [values])
+        if found.empty or found.isna().any():
+            raise InputError(f"at= must give at least one value for {name!r}, and none missing.")
+        if name in (clocks := self.design.sample.clocks):
+            if all(isinstance(value, str) for value in found):
+                found = pd.to_datetime(found, format="ISO8601", errors="coerce")
+            times = read_column(found.array, name, dict(clocks))
+            if isinstance(times, Factor) or times.dtype.kind != "M" or np.isnan(times).any():
+                raise InputError(f"at= must give dates for {name!r}, such as '2024-01-31'.")
+            found = self._shown(name, times)
+        if name not in self._factors:
+            return found.tolist()
+        levels = self._factors[name].levels
+        pairs = zip(match_labels(found.tolist(), levels), found, strict=True)
+        return [levels[i] if i >= 0 else value for i, value in pairs]
 
     def _known(self, name: str, argument: str) -> str:
         if name not in self.values:
@@ -134,6 +159,8 @@ class Grid:
         column = self.predictors[self._known(covariate, "slope=")]
         if isinstance(column, Factor) or covariate in self.design.encoder.factor_sources:
             raise InputError(f"slope= must name a covariate, but {covariate!r} is a factor.")
+        if column.dtype.kind in "Mm":
+            return self._slopes_per_day(names, covariate, self._shown(covariate, column))
         at = np.array(self.values[covariate], dtype=float)
         # A logarithm or a root bends sharply near zero.
         step = 1e-6 * min(np.ptp(column), at.min() if min(at.min(), column.min()) > 0 else np.inf)
@@ -141,3 +168,10 @@ class Grid:
         low = np.where(at == column.min(), at, at - step * np.where(at == column.max(), 2, 1))
         below, above = (self.rows(names, {covariate: list(x)}) for x in (low, low + 2 * step))
         return (above - below) / (2 * step)
+
+    def _slopes_per_day(self, names: list[str], covariate: str, times: pd.Series) -> np.ndarray:
+        first, last = times.min(), times.max()
+        step = (last - first).as_unit("us") / 100_000
+        low = [t if t == first else t - step * (1 + (t == last)) for t in self.values[covariate]]
+        below, above = (self.rows(names, {covariate: [t + h * step for t in low]}) for h in (0, 2))
+        return (above - below) / (2 * step / pd.Timedelta(days=1))

@@ -226,7 +226,12 @@ class Layout:
         source = sample.labels if structure.clock in ("labels", "unused") else sample.columns
         column = source[roles.time] if roles.time else None
         return arrange_series(
-            structure, self.series_grouping, column, roles.time or "", len(sample)
+            structure,
+            self.series_grouping,
+            column,
+            roles.time or "",
+            len(sample),
+            dict(sample.clocks),
         )
 
     def _strata(self) -> Grouping | None:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_choice, check_memory
+from hdstat.core.data.labels import match_labels
 from hdstat.core.errors import InputError, suggestion
 from hdstat.core.formula.design import Design
 from hdstat.core.hypotheses import TTest
@@ -76,7 +77,8 @@ def marginal_means(
     possible = np.flatnonzero(grid.weights(names, []))  # a nested factor rules out some cells
     if adjust:
         cells = [", ".join(map(str, cell)) for cell in product(*(labels[n] for n in compared))]
-        first, second, sizes = _pairs(cells, possible, request, len(kept))
+        reference = _reference(request.reference, [labels[name] for name in compared], cells)
+        first, second, sizes = _pairs(cells, possible, reference, request, len(kept))
         pairs = zip(first % len(cells), second % len(cells), strict=True)
         index = pd.MultiIndex.from_arrays(
             [
@@ -114,18 +116,27 @@ def _adjustment(request: Request) -> str | None:
     return adjust or "sidak"
 
 
+def _reference(reference: Any, levels: list[list[Any]], cells: list[str]) -> int | None:
+    """Return the position among `cells` of the reference, which has a label for each factor."""
+    if reference is None:
+        return None
+    parts = reference if isinstance(reference, list | tuple) else [reference]
+    if len(parts) == len(levels):
+        where = [match_labels([part], known)[0] for part, known in zip(parts, levels, strict=True)]
+        if min(where) >= 0:
+            return int(np.ravel_multi_index(where, list(map(len, levels))))
+    text = ", ".join(str(_whole(part)) for part in parts)
+    if (found := match_labels([text], cells)[0]) < 0:
+        hint = suggestion(text, cells)
+        raise InputError(f"reference={reference!r} is not among the means. {hint}")
+    return int(found)
+
+
 def _pairs(
-    cells: list[str], possible: np.ndarray, request: Request, width: int
+    cells: list[str], possible: np.ndarray, reference: int | None, request: Request, width: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the two means in each difference, and how many means its family has."""
-    reference = request.reference
-    if reference is not None:
-        parts = reference if isinstance(reference, list | tuple) else [reference]
-        reference = ", ".join(str(_whole(part)) for part in parts)
-        if reference not in cells:
-            hint = suggestion(reference, cells)
-            raise InputError(f"reference={request.reference!r} is not among the means. {hint}")
-    else:
+    if reference is None:
         size = len(cells) * len(possible) * (width + 500)
         check_memory(size, "The pairwise table", "Compare fewer means, or each with a reference=.")
     found = []
@@ -133,7 +144,7 @@ def _pairs(
         if reference is None:
             first, second = (family[side] for side in np.triu_indices(len(family), 1))
         else:
-            base = family % len(cells) == cells.index(reference)
+            base = family % len(cells) == reference
             first, second = (side.ravel() for side in np.meshgrid(family[~base], family[base]))
         found.append([first, second, np.full(len(first), len(family))])
     first, second, sizes = np.concatenate(found, axis=1)

@@ -54,7 +54,7 @@ def serial(
     result: MixedResults, ax: Axes | None, group: Any, time: Any, seed: int, variogram: bool
 ) -> Axes:
     """Draw `MixedResults.plot_autocorrelation` or `MixedResults.plot_variogram`."""
-    series = series_of(result._layout, group, time)
+    series = series_of(result._layout, group, time, in_steps=not variogram)
     lag, observed, simulated = serial_profile(result._predictor, series, generator(seed), variogram)
     title, ylabel = (
         ("Variogram", "Semivariance") if variogram else ("Autocorrelation", "Correlation")

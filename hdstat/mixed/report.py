@@ -34,7 +34,7 @@ def facts(result: MixedResults) -> dict[str, Any]:
     found |= result._likelihood_facts()
     found["Degrees of freedom"] = result.df_method.title()
     if layout.terms:
-        found["R² marginal, conditional"] = (
+        found["R2 marginal, conditional"] = (
             f"{result.rsquared_marginal:.3f}, {result.rsquared_conditional:.3f}"
         )
     return found
@@ -49,6 +49,8 @@ def _residuals(layout: Layout) -> str:
             text += f" within {layout.series_grouping.name}"
         if structure.clock != "unused":
             text += f", by {roles.time}" if roles.time else ", in row order"
+        if layout.series and layout.series.unit:
+            text += f", in {layout.series.unit}"
     if layout.strata:
         text += f"; a variance for each {layout.strata.name}"
     return text + (f"; weighted by {roles.weights}" if roles.weights else "")

@@ -14,10 +14,11 @@ import pandas as pd
 from hdstat.core.data.columns import Column, is_missing
 from hdstat.core.data.labels import Factor, Grouping
 from hdstat.core.data.table import Table
+from hdstat.core.data.times import Clock
 from hdstat.core.errors import InputError, suggestion
 from hdstat.mixed.layout import Layout
 from hdstat.mixed.prediction import Predictor, residual_variance
-from hdstat.mixed.series import read_time, sort_series
+from hdstat.mixed.series import count_dates, read_time, sort_series
 
 _BINS = 15
 _MOST_PAIRS = 100_000
@@ -33,7 +34,7 @@ class Timeline(NamedTuple):
     time_name: str | None
 
 
-def _column(layout: Layout, source: Any, argument: str) -> Column:
+def _column(layout: Layout, source: Any, argument: str, clocks: dict[str, Clock]) -> Column:
     design = layout.design
     if isinstance(source, str):
         known = design.sample.labels | design.predictors() | design.sample.columns
@@ -44,30 +45,37 @@ def _column(layout: Layout, source: Any, argument: str) -> Column:
             )
         return known[source]
     table = Table(pd.DataFrame(index=design.source_index))
-    column = table.column(source, argument)[design.sample.complete]
+    read = table.factor if argument == "group" else table.column
+    column = read(source, f"({argument})")[design.sample.complete]
+    clocks |= table.clocks
     if is_missing(column).any():
         raise InputError(f"{argument}= has missing values in rows that were fitted.")
     return column
 
 
-def series_of(layout: Layout, group: Any, time: Any) -> Timeline:
-    """Find the series: as given, or as the model has them."""
+def series_of(layout: Layout, group: Any, time: Any, in_steps: bool) -> Timeline:
+    """Find the series: as given, or as the model has them. `in_steps` is as in `count_dates`."""
+    clocks = dict(layout.design.sample.clocks)
     grouping: Grouping | None = layout.series_grouping if layout.structure else layout.innermost()
     codes = grouping.codes if grouping else np.zeros(len(layout.X), dtype=np.intp)
     if group is not None:
-        column = _column(layout, group, "group")
+        column = _column(layout, group, "group", clocks)
         codes = pd.factorize(column.codes if isinstance(column, Factor) else column)[0]
     elif grouping is None and layout.terms:
         raise InputError("The random terms are crossed: say with group= which rows form a series.")
-    name, values = None, None
+    name, values, unit = None, None, ""
+    key = time if isinstance(time, str) else "(time)"
     if time is not None:
         name = time if isinstance(time, str) else str(getattr(time, "name", None) or "time")
-        values = read_time(_column(layout, time, "time"), name)
+        values = read_time(_column(layout, time, "time", clocks), key, clocks)
     elif layout.structure and layout.series and layout.structure.clock != "unused":
         name = "visits" if layout.structure.clock == "labels" else layout.roles.time
         values = layout.unsort(layout.series.time * layout.series.timing.unit)
-    order, _, values = sort_series(codes, values)
-    return Timeline(order, codes[order], values, name)
+        unit = layout.series.unit
+    order, first, values = sort_series(codes, values)
+    if values.dtype.kind in "Mm":
+        values, unit, _ = count_dates(values, first, clocks.get(key), in_steps)
+    return Timeline(order, codes[order], values, f"{name} ({unit})" if unit else name)
 
 
 def _pairs(line: Timeline, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -6,23 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hdstat.core.data.columns import Column
+from hdstat.core.data.columns import Column, unpack
 from hdstat.core.data.labels import Factor, Grouping
 from hdstat.core.data.text import check_not_numbers
+from hdstat.core.data.times import DAY, Clock, calendar_gaps
 from hdstat.core.errors import InputError
 from hdstat.mixed.correlation import Correlation, Timing
 from hdstat.mixed.engine.rows import stable_order
 
-_DAY = np.timedelta64(1, "D")
-
 
 class Series(NamedTuple):
-    """The `order` that sorts rows by series and time; `first` and `time` are as in `Rows`."""
+    """The `order` that sorts rows by series and time; `first` and `time` are as in `Rows`.
+
+    `unit` names what dates and durations are counted in, and is empty for other times.
+    """
 
     order: np.ndarray
     first: np.ndarray
     time: np.ndarray
     timing: Timing
+    unit: str = ""
 
 
 def sort_series(codes: np.ndarray, time: np.ndarray | None) -> tuple[np.ndarray, ...]:
@@ -42,13 +45,13 @@ def sort_series(codes: np.ndarray, time: np.ndarray | None) -> tuple[np.ndarray,
     return order, first, time[order]
 
 
-def read_time(column: Column, name: str) -> np.ndarray:
-    """Return times as numbers: dates and durations in days, ordered categories by position."""
+def read_time(column: Column, name: str, clocks: dict[str, Clock]) -> np.ndarray:
+    """Return times as numbers, dates or durations; ordered labels count by position."""
+    if isinstance(column, Factor):
+        check_not_numbers(column, name, "")
+        column = unpack(column, name, clocks)
     if not isinstance(column, Factor):
-        return column if column.dtype.kind == "f" else (column - column.min()) / _DAY
-    check_not_numbers(column, name, "")
-    if all(isinstance(level, int | float) for level in column.levels):
-        return np.array(column.levels, dtype=float)[column.codes]
+        return column
     if not column.ordered:
         raise InputError(
             f"The time {name!r} holds labels such as {column.levels[0]!r}, which say nothing of "
@@ -57,18 +60,42 @@ def read_time(column: Column, name: str) -> np.ndarray:
     return column.codes.astype(float)
 
 
+def count_dates(
+    time: np.ndarray, first: np.ndarray, clock: Clock | None, in_steps: bool
+) -> tuple[np.ndarray, str, bool]:
+    """Count sorted dates or durations in calendar steps, if asked and possible, or else in days.
+
+    Returns the counts, the name of their unit, and whether that is a step.
+    """
+    moves = np.flatnonzero(~first[1:] & (time[1:] != time[:-1]))
+    found = calendar_gaps(time[moves], time[moves + 1], clock) if in_steps and len(moves) else None
+    if found is None:
+        return (time - time.min()) / DAY, "days", False
+    gaps = np.zeros(len(time))
+    gaps[moves + 1] = found[1]
+    return gaps.cumsum(), found[0].unit, True
+
+
 def arrange_series(
-    structure: Correlation, grouping: Grouping | None, column: Column | None, name: str, n: int
+    structure: Correlation,
+    grouping: Grouping | None,
+    column: Column | None,
+    name: str,
+    n: int,
+    clocks: dict[str, Clock],
 ) -> Series:
     """Arrange `n` rows into the series of `grouping`, by the times in `column`."""
     clock, labels, values = structure.clock, [], None
     if isinstance(column, Factor) and clock in ("labels", "unused"):
         labels, values = column.levels, column.codes.astype(float)
     elif column is not None:
-        values = read_time(column, name)
+        values = read_time(column, name, clocks)
     order, first, time = sort_series(grouping.codes if grouping else np.zeros(n, np.intp), values)
     if clock == "unused":  # times only put the rows in order, and may repeat
         time = np.arange(n, dtype=float)
+    unit_name, regular = "", True
+    if time.dtype.kind in "Mm":
+        time, unit_name, regular = count_dates(time, first, clocks.get(name), clock == "steps")
     starts = np.flatnonzero(first)
     lengths = np.append(starts[1:], n) - starts
     of = f" of {grouping.name!r}" if grouping else ""
@@ -100,28 +127,31 @@ def arrange_series(
             )
         labels = labels or list(range(1, lengths.max() + 1))
         return Series(order, first, time, Timing(1, 1, len(labels) - 1, lengths.max(), labels))
-    dated = isinstance(column, np.ndarray) and column.dtype.kind != "f"
-    unit = _step(gaps, name, dated) if clock == "steps" else float(np.median(gaps))
+    if clock == "steps" and not regular:
+        ratios = gaps / gaps.min()
+        odd = gaps[np.abs(ratios - ratios.round()).argmax()]
+        raise _uneven(name, f"gaps of {gaps.min():g} and {odd:g} days")
+    unit = _step(gaps, name) if clock == "steps" else float(np.median(gaps))
     time = (time - np.repeat(time[starts], lengths)) / unit
     if clock == "steps":
-        time, gaps, unit = time.round(), (gaps / unit).round(), 1 if dated else unit
+        time, gaps = time.round(), (gaps / unit).round()
     timing = Timing(
         unit, gaps.min() / (1 if clock == "steps" else unit), time.max(), lengths.max(), []
     )
-    return Series(order, first, time, timing)
+    return Series(order, first, time, timing, unit_name)
 
 
-def _step(gaps: np.ndarray, name: str, dated: bool) -> float:
-    """Return the longest step that divides every gap. For dates it must be the shortest gap."""
-    counts = gaps / gaps.min() if dated else gaps
-    whole = counts.round()
-    error = np.abs(counts - whole)
+def _step(gaps: np.ndarray, name: str) -> float:
+    """Return the longest whole step that divides every gap."""
+    whole = gaps.round()
+    error = np.abs(gaps - whole)
     if error.max() > 1e-6 or whole.min() < 1 or whole.max() > 2**53:
-        raise InputError(
-            f"The time {name!r} must move in whole steps, but it has a gap of "
-            f"{gaps[error.argmax()]:g}{' days' * dated}. Number the occasions, or use "
-            "hd.ContinuousAR1 for times that are not evenly spaced."
-        )
-    if dated or whole.min() == 1:
-        return float(gaps.min()) if dated else 1.0
-    return float(np.gcd.reduce(whole.astype(np.int64)))
+        raise _uneven(name, f"a gap of {gaps[error.argmax()]:g}")
+    return 1.0 if whole.min() == 1 else float(np.gcd.reduce(whole.astype(np.int64)))
+
+
+def _uneven(name: str, gaps: str) -> InputError:
+    return InputError(
+        f"The time {name!r} must move in whole steps, but it has {gaps}. Number the occasions, "
+        "or use hd.ContinuousAR1 for times that are not evenly spaced."
+    )

@@ -47,6 +47,11 @@ class Clock:
             stamps = stamps.tz_convert(self.zone if self.local else "UTC")
         return stamps.tz_localize(None).to_numpy(copy=True)
 
+    def stamps(self, times: np.ndarray) -> pd.DatetimeIndex:
+        """Undo `read`, as far as is needed for it to give `times` again."""
+        stamps = pd.DatetimeIndex(times)
+        return stamps if self.local else stamps.tz_localize("UTC").tz_convert(self.zone)
+
 
 def as_days(times: np.ndarray) -> np.ndarray:
     """Return dates as days since 1 January 1970, as R does, and durations as days."""
@@ -69,6 +74,8 @@ class CalendarStep:
         if earlier.dtype.kind == "M" and (months := _months_between(earlier, later)).min() >= 1:
             return cls(months=int(np.gcd.reduce(months.astype(np.int64))))
         days = (later - earlier) / DAY
+        if days.min() <= 0:  # a local clock repeats an hour in autumn
+            return None
         if _whole(days):
             return cls(seconds=86_400.0 * np.gcd.reduce(np.rint(days).astype(np.int64)))
         shortest = (later - earlier).min() / np.timedelta64(1, "s")
@@ -80,10 +87,39 @@ class CalendarStep:
             return _months_between(earlier, later) / self.months
         return (later - earlier) / np.timedelta64(1, "s") / self.seconds
 
+    @property
+    def length(self) -> float:
+        """The step in seconds, with months at their mean length."""
+        return self.seconds + 2_629_746 * self.months
+
+    @property
+    def unit(self) -> str:
+        """What a count of steps is in, such as "months" or "steps of 2 weeks"."""
+        return f"steps of {self}" if " " in str(self) else f"{self}s"
+
     def __str__(self) -> str:
         size, units = (self.months, _MONTHS) if self.months else (self.seconds, _SECONDS)
         unit = next((name for name, length in units.items() if size % length == 0), "second")
         return unit if size == units[unit] else f"{size / units[unit]:g} {unit}s"
+
+
+def calendar_gaps(
+    earlier: np.ndarray, later: np.ndarray, clock: Clock | None = None
+) -> tuple[CalendarStep, np.ndarray] | None:
+    """Return the step of pairs of distinct times, and each pair's steps; None if there is none.
+
+    Across a clock change, hourly readings keep to elapsed time, and those at 8:00 and 20:00 to the
+    local clock. Whichever of the two has the longer step counts.
+    """
+    readings = [(earlier, later)]
+    if clock is not None and not clock.local:
+        earlier, later = (clock.stamps(t).tz_localize(None).to_numpy() for t in (earlier, later))
+        readings.append((earlier, later))
+    found = [(step, pair) for pair in readings if (step := CalendarStep.of(*pair))]
+    if not found:
+        return None
+    step, pair = max(found, key=lambda item: item[0].length)
+    return step, step.count(*pair).round()
 
 
 def _whole(values: np.ndarray) -> bool:
