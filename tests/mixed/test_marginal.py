@@ -74,7 +74,7 @@ def test_slope_of_a_logarithm_near_zero():
 @pytest.mark.parametrize(
     ("spec", "options", "message"),
     [
-        ("RACE", {"reference": "white"}, "Did you mean 'White'"),
+        ("RACE", {"reference": "Whte"}, "Did you mean 'White'"),
         ("RACE", {"reference": "White", "adjust": "tukey"}, "all pairs"),
         ("RACE", {"slope": "SEX"}, "is a factor"),
         ("pairwise ~ RACE", {}, "pairwise=True"),

@@ -153,8 +153,7 @@ def test_predict_includes_the_random_effects_of_seen_groups():
 
 def test_groups_of_another_type_are_not_taken_for_new_ones():
     result = fit("Reaction ~ Days + (1 | Subject)", hd.datasets.load("sleepstudy"))
-    with pytest.raises(hd.InputError, match="same type"):
-        result.predict({"Days": 1, "Subject": "308"})
+    assert_allclose(result.predict({"Days": 1, "Subject": "308"}), result.fittedvalues[1])
 
 
 @pytest.mark.parametrize(
