@@ -18,6 +18,8 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import hdstat as hd
+from hdstat.core.data.labels import match_labels
+from hdstat.core.data.leftovers import unnamed
 from hdstat.discriminant.quadro import RATIOS
 
 __all__ = [
@@ -34,7 +36,13 @@ _INTERCEPT = "Intercept"
 
 
 def _named(estimator: BaseEstimator, X: np.ndarray) -> pd.DataFrame:
-    names = getattr(estimator, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
+    """Label the features so that the model takes each of them, as scikit-learn expects."""
+    names = list(getattr(estimator, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])]))
+    reserved, taken = {_INTERCEPT, *unnamed(names)}, set(names)
+    for j in (j for j, name in enumerate(names) if name in reserved):
+        names[j] = f"x{j}"
+        while names[j] in taken:
+            names[j] += "_"
     return pd.DataFrame(X, columns=pd.Index(names, dtype=object))
 
 
@@ -46,7 +54,7 @@ class _Supervised(BaseEstimator):
 
     def _exog(self, X: np.ndarray) -> pd.DataFrame:
         frame = _named(self, X)
-        frame.insert(0, _INTERCEPT, 1.0, allow_duplicates=True)
+        frame.insert(0, _INTERCEPT, 1.0)
         return frame
 
     def _new(self, X: Any) -> pd.DataFrame:
@@ -188,8 +196,14 @@ class _Discriminant(_Classifier):
     def _fit(self, y: np.ndarray, X: pd.DataFrame) -> Any:
         options = self.get_params()
         screen, priors = options.pop("screen"), options.pop("priors")
-        if isinstance(priors, dict):  # the model sees the classes as 0 and 1
-            priors = [priors.get(label) for label in self.classes_]
+        if isinstance(priors, dict | pd.Series):  # the model sees the classes as 0 and 1
+            given = dict(priors.items())
+            codes = match_labels(list(given), self.classes_.tolist())
+            if sorted(codes) != [0, 1]:
+                raise hd.InputError(
+                    f"priors names {list(given)}, but the classes are {self.classes_.tolist()}."
+                )
+            priors = dict(zip(codes.tolist(), given.values(), strict=True))
         return getattr(hd, self._model)(y, X, screen=screen, priors=priors).fit(**options)
 
     def decision_function(self, X: Any) -> np.ndarray:

@@ -1,10 +1,15 @@
 """Working with scikit-learn, statsmodels and notebooks."""
 
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from dask.distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.covariance import GraphicalLasso
 from sklearn.linear_model import Lasso
 from sklearn.model_selection import GridSearchCV
@@ -69,6 +74,62 @@ def test_adapters_give_scikit_learns_numbers():
 def test_adapters_give_the_models_predictions():
     result = hd.SparseLDA(LABELS, X).fit()
     assert_array_equal(adapters.SparseLDAClassifier().fit(X, LABELS).predict(X), result.predict(X))
+
+
+@pytest.mark.parametrize("name", ["Unnamed: 0", "Intercept"])
+@pytest.mark.parametrize("kind", [adapters.PenalizedRegressor, adapters.FGMMRegressor])
+def test_every_feature_has_a_coefficient_whatever_its_name(kind, name):
+    values = np.column_stack([np.arange(len(X)), X])
+    frame = pd.DataFrame(values, columns=[name, *(f"x{j}" for j in range(8))])
+    fitted, bare = kind().fit(frame, Y), kind().fit(values, Y)
+    assert_allclose(fitted.coef_, bare.coef_)
+    assert_allclose(fitted.predict(frame), values @ fitted.coef_ + fitted.intercept_)
+
+
+@pytest.mark.parametrize("kind", [adapters.PenalizedClassifier, adapters.SparseLDAClassifier])
+def test_classes_agree_with_probabilities_in_any_letter_case(kind):
+    labels = np.where(Y > 3, "Yes", "no")
+    fitted = kind().fit(X, labels)
+    assert_array_equal(fitted.classes_[fitted.predict_proba(X).argmax(axis=1)], fitted.predict(X))
+    assert fitted.score(X, labels) > 0.75
+
+
+def test_classes_and_priors_ignore_letter_case():
+    labels = np.where(Y > 3, "Yes", "no")
+    assert hd.PenalizedGLM(labels, X, family="binomial").fit(0.01).params["x1"] > 0
+    priors = {"yes": 0.3, "NO": 0.7}
+    assert hd.SparseLDA(labels, X, priors=priors).priors.to_dict() == {"no": 0.7, "Yes": 0.3}
+    fitted = adapters.SparseLDAClassifier(priors=priors).fit(X, labels)
+    assert dict(zip(fitted.classes_, fitted.results_.model.priors, strict=True))["Yes"] == 0.3
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        hd.POET,
+        hd.GraphicalLasso,
+        lambda X: hd.PenalizedGLM(Y, X),
+        lambda X: hd.FGMM(Y, X),
+        lambda X: hd.SparseLDA(LABELS, X),
+    ],
+)
+def test_scattered_gaps_and_sparse_matrices_are_refused_with_the_remedy(build):
+    with pytest.raises(hd.InputError, match=r"over half.*fillna"):
+        build(np.where(np.random.default_rng(1).random(X.shape) < 0.2, np.nan, X))
+    with pytest.raises(hd.InputError, match="toarray"):
+        build(sparse.csr_array(X))
+
+
+@pytest.mark.parametrize("kind", [hd.PenalizedGLM, hd.FGMM, hd.SparseLDA, hd.Quadro])
+def test_results_are_shared_by_threads_print_in_ascii_and_keep_no_unused_column(kind):
+    y = LABELS if kind in (hd.SparseLDA, hd.Quadro) else Y
+    data = pd.DataFrame(X[:, :3], columns=list("abc")).assign(y=y, email="someone@example.org")
+    model = kind.from_formula("y ~ a + b + c", data)
+    result = model.fit()
+    with ThreadPoolExecutor(3) as pool:
+        texts = set(pool.map(lambda _: str(result.summary()), range(3)))
+    assert texts == {str(model.fit().summary())} and texts.pop().isascii()
+    assert b"example.org" not in pickle.dumps(result)
 
 
 def test_resampling_runs_unchanged_on_dask():

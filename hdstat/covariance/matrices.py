@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_memory
+from hdstat.core.data.containers import is_frame
+from hdstat.core.data.labels import match_labels
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.design import Design, array_design
@@ -38,9 +40,9 @@ def check_size(design: Design, n_squares: int) -> Design:
 def read_symmetric(matrix: Any, name: str) -> tuple[np.ndarray, list[str]]:
     """Return a copy of a finite, symmetric matrix in C order, and its columns' names."""
     if isinstance(matrix, pd.DataFrame):
-        rows, columns = matrix.index, matrix.columns
-        if rows.is_unique and len(rows) == len(columns) and set(rows) == set(columns):
-            matrix = matrix.loc[columns]
+        order = match_labels(matrix.columns.tolist(), matrix.index.tolist())
+        if np.array_equal(np.sort(order), np.arange(len(matrix))):
+            matrix = matrix.iloc[order]
     table = Table.from_matrix(matrix, name)
     values, names = table.numbers(table.names), list(table.names)
     if not names or len(values) != len(names):
@@ -57,7 +59,7 @@ def read_symmetric(matrix: Any, name: str) -> tuple[np.ndarray, list[str]]:
 
 def like_input(source: Any, values: np.ndarray, names: Sequence[str]) -> Any:
     """Label a vector or square matrix by column if `source` is a frame; a vector gets a number."""
-    if not hasattr(source, "columns"):
+    if not is_frame(source):
         return values.item() if np.ndim(source) == 1 and values.ndim == 1 else values
     labels = source.columns if isinstance(source, pd.DataFrame) else pd.Index(names)
     if values.ndim == 1:

@@ -76,11 +76,6 @@ class POET(Model):
         if design.n_dropped:
             gaps = np.isnan(table.numbers(table.names)).sum(axis=0)
             self._incomplete = [table.names[j] for j in np.argsort(-gaps)[: np.sum(gaps > 0)]]
-        if design.n_dropped > n:
-            raise InputError(
-                f"Only {n:,} of {len(table):,} rows are complete: values are missing in "
-                f"{listing(self._incomplete)}. Fill them in, or drop those columns."
-            )
         self._varies = design.X.min(axis=0) < design.X.max(axis=0)
         if n < 3 or not self._varies.any():
             raise InputError("POET needs at least three complete rows, and a column that varies.")

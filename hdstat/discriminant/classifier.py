@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_choice, check_count, check_memory, check_number
+from hdstat.core.data.labels import match_labels
 from hdstat.core.errors import InputError, listing, warn
 from hdstat.core.formula.design import Design, array_design, formula_design
 from hdstat.core.formula.variables import caller_namespace
@@ -134,11 +135,12 @@ def _read_priors(priors: Any, classes: list[Any], counts: np.ndarray) -> pd.Seri
         priors = [0.5, 0.5]
     elif isinstance(priors, Mapping | pd.Series):
         given = dict(priors.items())
-        if set(given) != set(classes):
+        order = match_labels(classes, list(given))
+        if sorted(order) != list(range(len(given))):
             raise InputError(
                 f"priors names {listing(list(given))}, but the classes are {listing(classes)}."
             )
-        priors = [given[label] for label in classes]
+        priors = [list(given.values())[at] for at in order]
     if np.shape(priors) != (2,):
         raise InputError(
             f"priors must be 'equal', or a probability for each of {listing(classes)} as a dict "

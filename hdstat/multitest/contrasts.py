@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.data.labels import Factor, Grouping, read_factor
+from hdstat.core.data.labels import Factor, Grouping, match_labels, read_factor
 from hdstat.core.errors import InputError, listing, suggestion
 from hdstat.core.formula.design import Design
 from hdstat.core.hypotheses import read_hypothesis
@@ -120,9 +120,11 @@ def _difference(design: Design, name: str, *pair: Any) -> Contrast:
         raise InputError(f"{name!r} is not among the formula's factors, {factors}.")
     span, levels = design.encoder.term_columns[term], factor.levels
     coded = design.X[np.unique(factor.codes, return_index=True)[1]][:, span]
-    for level in pair:
-        if level not in levels:
+    found = match_labels(pair, levels)
+    for level, at in zip(pair, found, strict=True):
+        if at < 0:
             raise InputError(f"{name!r} has no level {level!r}. Choose from {listing(levels)}.")
+    pair = tuple(levels[at] for at in found)
     if pair and pair[0] == pair[1]:
         raise InputError(f"contrast compares {pair[0]!r} with itself. Choose two levels.")
     reference = levels[int(coded.any(axis=1).argmin())]

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from hdstat.core.checks import check_count, check_memory
+from hdstat.core.data.features import numbers
 from hdstat.core.data.table import Table, align
 from hdstat.core.errors import InputError, listing
 from hdstat.covariance.poet import POETResults
@@ -16,7 +17,6 @@ from hdstat.multitest import textbook
 from hdstat.multitest.correlation import Correlation, principal_loadings
 from hdstat.multitest.options import FACTOR_RULES, Choices, Options
 from hdstat.multitest.outcome import Outcome
-from hdstat.multitest.responses import numbers
 from hdstat.multitest.safeguards import guarded
 from hdstat.multitest.statistics import Statistics
 
@@ -136,7 +136,7 @@ def _read_covariance(cov: Any, table: Table) -> tuple[np.ndarray, Any]:
         at = order.to_numpy()
         low_rank, rest = cov.loadings.to_numpy()[at], cov.residual_covariance[np.ix_(at, at)]
     elif isinstance(cov, tuple) and len(cov) == 2 and np.ndim(cov[1]) < 2:
-        low_rank = numbers(_rows(cov[0], table, "The loadings"), "The loadings").astype(float)
+        low_rank = _floats(_rows(cov[0], table, "The loadings"), "The loadings")
         diagonal = _rows(cov[1], table, "The diagonal")
         diagonal = numbers(np.full(p, diagonal) if np.ndim(diagonal) == 0 else diagonal, "cov")
         rest = sparse.diags_array(diagonal[:, 0].astype(float), format="csr")
@@ -161,4 +161,10 @@ def _dense(cov: Any, table: Table) -> np.ndarray:
         order = _rows(pd.Series(np.arange(len(cov)), cov.index), table, "cov").to_numpy()
         if cov.shape[0] == cov.shape[1] and (np.diff(order) != 1).any():
             cov = cov.iloc[order, order]
-    return np.array(numbers(cov.toarray() if sparse.issparse(cov) else cov, "cov"), dtype=float)
+    return _floats(cov, "cov")
+
+
+def _floats(matrix: Any, name: str) -> np.ndarray:
+    """Return a dense copy in double precision."""
+    values = numbers(matrix, name)
+    return np.array(values.toarray() if sparse.issparse(values) else values, dtype=float)

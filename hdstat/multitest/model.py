@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hdstat.core.data.features import PairedFeatures, as_features, pair_features
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design, Response, array_design, formula_design
@@ -15,7 +16,7 @@ from hdstat.core.model import Model
 from hdstat.multitest.known import KnownCovariance
 from hdstat.multitest.options import Options
 from hdstat.multitest.raw import ManyPredictors, ManyResponses
-from hdstat.multitest.responses import Matched, column_names, match
+from hdstat.multitest.regression import Features
 from hdstat.multitest.results import PFAResults
 
 
@@ -55,9 +56,9 @@ class PFA(Model):
     def __init__(self, z: Any, cov: Any) -> None:
         self._source = KnownCovariance(z, cov)
 
-    def _setup(self, design: Design, matched: Matched, intercept: bool = False) -> None:
+    def _setup(self, design: Design, matched: PairedFeatures, intercept: bool = False) -> None:
         self.design = design
-        features, names = matched.features(design.sample.complete), matched.names
+        features, names = Features(*matched.copy(design.sample.complete)), matched.names
         if len(design.y):
             self._source = ManyPredictors(design, intercept, features, names)
         else:
@@ -76,10 +77,11 @@ class PFA(Model):
             With `predictors`, the one response and its covariates: ``"y ~ age"`` or ``"y ~ 1"``.
         data : DataFrame
             One row for each sample. Rows with a missing value in a used column are dropped.
-        responses : matrix, DataFrame, or list of columns of `data`
+        responses : matrix, table, AnnData, or list of columns of `data`
             Features that are each regressed on the design, such as log expression. Samples may
             be in rows or in columns. Their labels must match the index of `data`, or a column
-            of names in it; a bare array is paired by position, by its rows if it is square.
+            of ids in it, and `data` may list fewer samples. A bare array, dense or sparse, is
+            paired by position, by its rows if it is square.
             A feature with missing values is tested on the samples that it has.
         predictors : as `responses`
             Features on which the response is regressed one at a time, as in a GWAS.
@@ -100,14 +102,14 @@ class PFA(Model):
             )
         table, namespace = Table(data), caller_namespace()
         features = predictors if responses is None else responses
-        matched = match(features, table, "predictors" if responses is None else "responses")
+        matched = pair_features(features, table, "predictors" if responses is None else "responses")
         design = formula_design(
             formula,
             table,
             namespace,
             response=_response_kind(formula, table) if responses is None else "none",
             columns=matched.empty_samples(),
-            exclude=[*column_names(features), *matched.key],
+            exclude=matched.sheet_columns,
         )
         return cls._from_design(design, matched)
 
@@ -126,8 +128,10 @@ class PFA(Model):
         -------
         PFA
         """
+        if exog is None:
+            responses = as_features(responses, "responses")
         table = _ones(responses, "responses") if exog is None else Table.from_matrix(exog, "exog")
-        matched = match(responses, table, "responses")
+        matched = pair_features(responses, table, "responses", id_columns=False)
         design = array_design(None, table, response="none", columns=matched.empty_samples())
         return cls._from_design(design, matched)
 
@@ -150,7 +154,7 @@ class PFA(Model):
         given = covariates is not None
         table = Table.from_matrix(covariates, "covariates") if given else _ones(endog, "endog")
         numeric = table.array(endog, "endog").dtype.kind in "fiu"
-        matched = match(predictors, table, "predictors")
+        matched = pair_features(predictors, table, "predictors", id_columns=False)
         kind: Response = "numeric" if numeric else "binary"
         design = array_design(endog, table, response=kind, columns=matched.empty_samples())
         constant = (np.ptp(design.X, axis=0) == 0) & (design.X[0] != 0)
@@ -258,11 +262,12 @@ class PFA(Model):
 
 def _ones(like: Any, name: str) -> Table:
     """Return the design of an intercept, with the rows of `like` and any labels they have."""
-    if isinstance(like, str) or np.ndim(like) == 0:
+    if isinstance(like, str) or not np.shape(like):
         raise InputError(f"{name} must be an array or a pandas object, not {like!r:.60}.")
-    if isinstance(like, pd.DataFrame | pd.Series):
+    labelled = isinstance(like, pd.DataFrame | pd.Series)
+    if labelled and not like.index.equals(pd.RangeIndex(len(like))):
         return Table(pd.DataFrame({"Intercept": 1.0}, like.index))
-    return Table.from_matrix(np.ones((len(like), 1)), name, ["Intercept"])
+    return Table.from_matrix(np.ones((np.shape(like)[0], 1)), name, ["Intercept"])
 
 
 def _response_kind(formula: Any, table: Table) -> Response:

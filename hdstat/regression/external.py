@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.data.columns import as_numbers
+from hdstat.core.data.containers import is_frame
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing, suggestion
 from hdstat.core.formula.design import Design
@@ -39,7 +40,7 @@ class ExternalInstruments:
             values = list(instruments) if named else [instruments]
         elif instruments is not None:
             table = Table.from_matrix(instruments, "instruments")
-            framed = hasattr(instruments, "columns") or isinstance(instruments, pd.Series)
+            framed = is_frame(instruments) or isinstance(instruments, pd.Series)
             self._labels = list(table.names) if framed else []
             values = [
                 pd.Series(table.array(name), table.index) if table.labelled else table.array(name)

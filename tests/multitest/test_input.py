@@ -57,9 +57,9 @@ def test_square_matrix_and_repeated_feature_names():
 @pytest.mark.parametrize(
     ("responses", "data", "message"),
     [
-        (Y.iloc[1:], SAMPLES, "29 x 120.*30 samples"),
+        (Y.iloc[1:], SAMPLES, "no sample 's1'"),
         (Y.to_numpy()[1:].T, SAMPLES, "120 x 29.*30 samples"),
-        (Y.rename({"s3": "s03"}).T, SAMPLES, "'s3', 's03'"),
+        (Y.rename({"s3": "s03"}).T, SAMPLES, "no sample 's3'.*It has 's03'"),
         (Y, SAMPLES.reset_index(drop=True), "cannot be matched by label"),
         (Y.assign(g7=Y["g7"].mask(Y.index == "s2", -np.inf)), SAMPLES, "'g7' hold infinite"),
         (Y.assign(g7=Y["g7"].astype(str)), SAMPLES, "'g7' holds numbers as text"),
