@@ -54,9 +54,9 @@ class Batch:
 
 
 def scored_rows(book: Book, size: int, min_amount: float) -> np.ndarray:
-    """Return a column that is missing wherever a row of the frame is not to be scored."""
-    marks = np.full(size, np.nan, dtype=np.float32)
-    marks[book.row[(book.segment != MIXED) & (book.amount >= min_amount)]] = 0.0
+    """Mark the rows of the frame that are to be scored."""
+    marks = np.zeros(size, dtype=bool)
+    marks[book.row[(book.segment != MIXED) & (book.amount >= min_amount)]] = True
     return marks
 
 

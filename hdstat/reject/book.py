@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from hdstat.core.data.labels import spelling_keys
 
 SEGMENTS = ("AG", "AB", "RG", "RB", "RU", "MIXED")
 AG, AB, RG, RB, RU, MIXED = range(6)
@@ -140,13 +143,16 @@ def find_intents(
 
 
 def label_keys(labels: Sequence[Any]) -> np.ndarray:
-    """Hash account labels, the same way in every process."""
-    try:
-        whole = all(type(label) is int for label in (*labels[:1], *labels[-1:]))
-        values = np.array(labels, dtype=np.int64 if whole else object)
-    except (OverflowError, ValueError):
-        values = np.array(labels, dtype=object)
-    return pd.util.hash_array(values, categorize=False)
+    """Hash account labels, the same way in every process and in every spelling."""
+    if set(map(type, labels)) <= {int}:
+        with suppress(OverflowError):
+            return pd.util.hash_array(np.array(labels, dtype=np.int64))
+    text = spelling_keys(labels)
+    keys = pd.util.hash_array(np.array(text, dtype=object), categorize=False)
+    digits = (i for i, key in enumerate(text) if key.removeprefix("-").isdecimal())
+    whole = [i for i in digits if len(text[i]) <= 20 and -(2**63) <= int(text[i]) < 2**63]
+    keys[whole] = label_keys([int(text[i]) for i in whole])
+    return keys
 
 
 def _sortable(values: np.ndarray, kinds: np.ndarray, spare: int) -> np.ndarray:
@@ -177,7 +183,7 @@ def tell_apart(key: np.ndarray) -> np.ndarray:
 
 def draw(key: np.ndarray, purpose: str, seed: int = 0) -> np.ndarray:
     """Turn keys into uniform numbers that are independent between purposes and seeds."""
-    salt = label_keys([f"{purpose} {seed}"])
+    salt = pd.util.hash_array(np.array([f"{purpose} {seed}"], dtype=object), categorize=False)
     return (pd.util.hash_array(key ^ salt) >> 11) / 2.0**53
 
 

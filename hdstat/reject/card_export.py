@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.data.columns import as_numbers
+from hdstat.core.data.columns import as_numbers, is_numeric
 from hdstat.core.data.labels import Factor, read_factor
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design
@@ -109,6 +109,7 @@ class _Exporter:
     def __init__(self, design: Design, woe: Mapping[str, tuple[WoeTerm, np.ndarray]]) -> None:
         self.encoder: Any = design.encoder
         self.columns, self.woe = design.sample.columns, woe
+        self.dates = set(design.sample.clocks)
         self.factors: list[dict[str, Any]] = []
 
     def parts(self, name: str, beta: np.ndarray) -> list[dict[str, Any]]:
@@ -122,7 +123,8 @@ class _Exporter:
                 return [_part([at], [], np.outer(beta, np.r_[values[seen], values[-2:]]))]
             if isinstance(self.encoder, TermEncoder) and name not in self.encoder.plain:
                 return self.coded(name, beta)
-            if name in self.encoder.plain or isinstance(self.columns.get(name), np.ndarray):
+            numeric = name in self.columns and is_numeric(self.columns[name])
+            if (numeric or name in self.encoder.plain) and name not in self.dates:
                 return [_part([], [["column", name]], beta.T)]
             raise _UnsupportedError
         except _UnsupportedError:

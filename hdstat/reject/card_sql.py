@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hdstat.core.data.labels import spelling_keys
 from hdstat.core.errors import InputError, listing
 from hdstat.reject.expressions import OPERATIONS, columns_of, sql_number
 from hdstat.reject.scorer import Terms
@@ -36,14 +37,34 @@ def _bounded(pieces: Sequence[str]) -> Sequence[str]:
     return pieces
 
 
+def _beside(expression: Any, edge: Any) -> str:
+    """Write one side of a comparison. A single-precision 0.3 then equals an `edge` of 0.3."""
+    text = _expression(expression)
+    match expression, edge:
+        case ["column", name], float() if abs(edge) < 1e38 and float(np.float32(edge)) != edge:
+            written = f"CAST(CAST(t.{identifier(name)} AS TEXT) AS DOUBLE PRECISION)"
+            narrow = sql_number(float(np.float32(edge)))
+            return f"CASE WHEN {text} = {narrow} THEN {written} ELSE {text} END"
+    return text
+
+
 def _expression(expression: Any) -> str:
     if not isinstance(expression, list):
         return sql_number(expression)
     if expression[0] == "column":
         # Without the prefix, SQLite would take a missing column's name for a string.
         return f"NULLIF(CAST(t.{identifier(expression[1])} AS DOUBLE PRECISION), 'NaN')"
-    operands = _bounded([_expression(operand) for operand in expression[1:]])
-    return OPERATIONS[expression[0]].sql.format(*operands)
+    name, *operands = expression
+    if name in ("less", "less_equal", "equal", "not_equal"):
+        return OPERATIONS[name].sql.format(*_bounded([*map(_beside, operands, operands[::-1])]))
+    return OPERATIONS[name].sql.format(*_bounded([*map(_expression, operands)]))
+
+
+def _folding(levels: Sequence[Any]) -> str:
+    """Return a template that evens out as much of a label's spelling as standard SQL can."""
+    if not (levels and isinstance(levels[0], str)) or len({*spelling_keys(levels)}) < len(levels):
+        return "{}"
+    return "LTRIM({}, '0')" if all(map(str.isdecimal, levels)) else "LOWER({})"
 
 
 def _sum(pieces: Sequence[str], gap: str = " ") -> str:
@@ -66,10 +87,12 @@ def _lookup(factors: Sequence[dict[str, Any]], weights: np.ndarray) -> str:
         label = f"t.{identifier(factor['column'])}"
     rows = weights.reshape(len(levels) + 2 * factor["open"], -1)
     values = _bounded([_lookup(rest, row) for row in rows])
-    cases = " ".join(f"WHEN {_literal(k)} THEN {v}" for k, v in zip(levels, values, strict=False))
+    fold = _folding(levels).format
+    pairs = zip(levels, values, strict=False)
+    cases = " ".join(f"WHEN {fold(_literal(k))} THEN {v}" for k, v in pairs)
     if not factor["open"]:
-        return f"CASE {label} {cases} END"
-    known = f"CASE {label} {cases} ELSE {values[-1]} END" if levels else values[-1]
+        return f"CASE {fold(label)} {cases} END"
+    known = f"CASE {fold(label)} {cases} ELSE {values[-1]} END" if levels else values[-1]
     return f"CASE WHEN {label} IS NULL THEN {values[-2]} ELSE {known} END"
 
 
@@ -134,7 +157,7 @@ def select(
 ) -> str:
     """Return the statement: terms, then scores, then decisions, each a layer on the last."""
     scores = range(len(terms.intercepts))
-    amount = _expression(["column", terms.amount]) if terms.needs_amount else None
+    amount = _beside(["column", terms.amount], terms.min_amount) if terms.needs_amount else None
     inputs = [f"t.{identifier(name)} AS k{i}" for i, name in enumerate(keep)]
     inputs.append(f"{amount or sql_number(np.inf if terms.amount else 1)} AS amount")
     for i, term in enumerate(document["terms"]):

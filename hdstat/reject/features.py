@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.data.columns import as_numbers, is_missing
-from hdstat.core.data.labels import Factor, read_factor
+from hdstat.core.data.labels import Factor
 from hdstat.core.data.sample import Sample
 from hdstat.core.data.table import Table, align
 from hdstat.core.errors import InputError
@@ -18,13 +18,13 @@ from hdstat.core.formula.design import Design, array_design, formula_design
 from hdstat.core.formula.parsing import parse
 from hdstat.reject.batch import Batch, make_batch, scored_rows
 from hdstat.reject.book import Book
+from hdstat.reject.guards import class_lost
 from hdstat.reject.leaks import has_dot, leaking_columns
 from hdstat.reject.ledger import Ledger
 from hdstat.reject.parts import Parts, is_dask
-from hdstat.reject.reading import FLAGS, Roles, by_account, frames, read_book
-from hdstat.reject.woe import WoeTerm, find_terms, with_codes
-
-SCORED = "rows to score"
+from hdstat.reject.reading import FLAGS, Roles, by_account, frames, pool_labels, read_book
+from hdstat.reject.subset import design_on_rows
+from hdstat.reject.woe import Levels, WoeTerm, find_terms, with_codes
 
 _PILOT_ROWS = 50_000
 _MOST_LEVELS = 5000
@@ -43,12 +43,29 @@ class Features:
 def without_rows(design: Design) -> Design:
     """Keep only what encodes new data, to send to workers."""
     empty = np.empty(0)
-    sample = Sample(empty.astype(bool), {})
+    kinds = {name: column[np.arange(0)] for name, column in design.sample.columns.items()}
+    sample = Sample(empty.astype(bool), kinds, clocks=design.sample.clocks)
     return replace(design, y=empty, X=empty, sample=sample, source_index=pd.RangeIndex(0))
 
 
+def columns_used(design: Design, woe: Sequence[WoeTerm]) -> set[str]:
+    """Return the columns of the data that a design reads."""
+    return {*design.encoder.plain, *design.encoder.sources, *(term.column for term in woe)}
+
+
+def _check_classes(ledger: Ledger, table: Table, design: Design, marks: np.ndarray) -> None:
+    """Refuse features whose gaps take away all good rows, or all bad ones."""
+    book = ledger._book
+    for label, known in zip(ledger._classes, (book.good, book.fraud), strict=True):
+        rows = book.row[known & marks[book.row]]
+        if len(rows) and not design.sample.complete[rows].any():
+            names = [*design.encoder.plain, *design.encoder.sources]
+            gaps = {name: is_missing(table.column(name))[rows] for name in names}
+            raise class_lost(ledger._roles, label, gaps)
+
+
 def _check_amounts(ledger: Ledger, marks: np.ndarray, min_amount: float) -> np.ndarray:
-    if np.isnan(marks).all():
+    if not marks.any():
         name = ledger._roles.columns.get("amount")
         where = f"amount in {name!r}" if name else "amount (each is 1 without amount=)"
         raise InputError(f"No {where} reaches min_amount={min_amount:g}. Lower it.")
@@ -66,7 +83,8 @@ def from_arrays(ledger: Ledger, exog: Any, min_amount: float) -> Features:
     if len(table) != len(rows):
         raise InputError(f"exog has {len(table):,} rows, but the ledger's data has {len(rows):,}.")
     marks = _check_amounts(ledger, scored_rows(ledger._book, len(rows), min_amount), min_amount)
-    design = array_design(None, table, response="unread", columns={SCORED: marks})
+    design = design_on_rows(lambda part: array_design(None, part, response="unread"), table, marks)
+    _check_classes(ledger, table, design, marks)
     design = replace(design, response=ledger._roles.columns["outcome"])
     batch = make_batch(ledger._book, design.sample.complete, design.X, min_amount, ())
     return Features(design, Parts([batch]))
@@ -86,22 +104,21 @@ def from_formula(
         book = read_book(table.data, replace(roles, columns=_without_accounts(roles)))
     else:
         book = ledger._book
-        woe = [replace(term, levels=table.factor(term.column).levels) for term in woe]
+        woe = [replace(term, levels=Levels(table.factor(term.column).levels)) for term in woe]
     leaks = leaking_columns(table, _sides(book), exclude) if has_dot(text) else []
     marks = _check_amounts(ledger, scored_rows(book, len(table), min_amount), min_amount)
-    design = formula_design(
-        text,
-        with_codes(table, woe),
-        namespace,
-        response="unread",
-        columns={SCORED: marks},
-        exclude=[*exclude, *leaks],
+    table, exclude = with_codes(table, woe), [*exclude, *leaks]
+    design = design_on_rows(
+        lambda rows: formula_design(text, rows, namespace, response="unread", exclude=exclude),
+        table,
+        marks,
     )
     used = {*design.encoder.plain, *design.encoder.sources}
     woe, leaks = [t for t in woe if t.name in used], [name for name in leaks if name not in used]
     _check_terms(design, roles, woe)
     design = replace(design, formula=formula) if isinstance(formula, str) else design
     if not lazy:
+        _check_classes(ledger, table, design, marks)
         at = [design.names.index(term.name) for term in woe]
         batch = make_batch(book, design.sample.complete, design.X, min_amount, at)
         return Features(design, Parts([batch]), woe, leaks)
@@ -130,7 +147,7 @@ def _check_terms(design: Design, roles: Roles, woe: Sequence[WoeTerm]) -> None:
             f"The formula's response must be the ledger's outcome, {outcome!r}, not "
             f"{design.response!r}."
         )
-    used = {*design.encoder.plain, *design.encoder.sources, *(term.column for term in woe)}
+    used = columns_used(design, woe)
     for role in FLAGS:
         if roles.columns.get(role) in used:
             raise InputError(
@@ -153,8 +170,8 @@ def _encode(
     frame: Any, design: Design, roles: Roles, woe: Sequence[WoeTerm], min_amount: float
 ) -> Batch:
     book = read_book(frame, roles)
-    marks = scored_rows(book, len(frame), min_amount)
-    new = design.encode(with_codes(Table(frame), woe), columns={SCORED: marks})
+    marks = np.where(scored_rows(book, len(frame), min_amount), 0.0, np.nan)
+    new = design.encode(with_codes(Table(frame), woe), columns={"rows to score": marks})
     at = [design.names.index(term.name) for term in woe]
     return make_batch(book, new.sample.complete, new.X, min_amount, at)
 
@@ -182,9 +199,9 @@ def _pilot(
     job = labels, coded, roles.get("amount"), min_amount, len(ledger) // _PILOT_ROWS + 1
     found = frames(ledger.data, [*roles.values(), *used, *coded]).gather(_pilot_rows, *job)
     for j, term in enumerate(woe):
-        seen = pd.Series([level for _, levels in found for level in levels[j]], dtype=object)
-        woe[j] = replace(term, levels=read_factor(seen.array).levels)
-    return Table(pd.concat([rows for rows, _ in found], ignore_index=True)), woe
+        seen = [level for _, levels in found for level in levels[j]]
+        woe[j] = replace(term, levels=Levels(pool_labels(seen, term.column).levels))
+    return Table(pd.concat([rows for rows, _ in found])), woe
 
 
 def _pilot_rows(

@@ -11,6 +11,7 @@ import pandas as pd
 
 from hdstat.core.checks import check_choice, check_count, check_number
 from hdstat.core.data.columns import is_missing
+from hdstat.core.data.sample import check_enough_rows
 from hdstat.core.data.table import Table, align
 from hdstat.core.errors import InputError, warn
 from hdstat.core.formula.design import Design, Response, array_design, formula_design
@@ -22,14 +23,14 @@ from hdstat.core.results import FitRecord
 from hdstat.reject import selection as numerics
 from hdstat.reject.heckman_results import HeckmanResults
 from hdstat.reject.leaks import has_dot, leaking_columns
+from hdstat.reject.subset import design_on_rows
 
 _RESPONSES: dict[str, Response] = {"gaussian": "numeric", "probit": "binary"}
 _EDGE = 0.9999
 _ALIAS_ROWS = 4000
-_USED = "rows in use"
 
-# Builds a design on the marked rows, or on all.
-_Builder = Callable[[np.ndarray | None], Design]
+# An equation's table, and what builds its design from some of the rows.
+_Equation = tuple[Table, Callable[[Table], Design]]
 
 
 class Heckman(Model):
@@ -85,8 +86,8 @@ class Heckman(Model):
         flags = seen if selected is None else table.array(selected, "selected")
         flags = pd.Series(flags, other.index, name="selected")
         designs = _designs(
-            lambda rows: array_design(endog, table, response=kind, columns=_only(rows)),
-            lambda rows: array_design(flags, other, response="binary", columns=_only(rows)),
+            (table, lambda rows: array_design(endog, rows, response=kind)),
+            (other, lambda rows: array_design(flags, rows, response="binary")),
         )
         self._setup(*designs, family)
 
@@ -117,9 +118,9 @@ class Heckman(Model):
         outcome, flag = (_response_columns(item, table) for item in (formula, selection))
         leaks = _leaks(selection, table, namespace, [*outcome, *flag])
 
-        def builder(text: Any, response: Response, exclude: list[str]) -> _Builder:
-            return lambda rows: formula_design(
-                text, table, namespace, response=response, columns=_only(rows), exclude=exclude
+        def equation(text: Any, response: Response, exclude: list[str]) -> _Equation:
+            return table, lambda rows: formula_design(
+                text, rows, namespace, response=response, exclude=exclude
             )
 
         def check(chosen: np.ndarray, design: Design) -> None:
@@ -133,8 +134,8 @@ class Heckman(Model):
                         f"{design.classes[0]!r}) ~ ..."
                     )
 
-        builders = builder(formula, kind, flag), builder(selection, "binary", [*outcome, *leaks])
-        return cls._from_design(*_designs(*builders, check), family, leaks)
+        both = equation(formula, kind, flag), equation(selection, "binary", [*outcome, *leaks])
+        return cls._from_design(*_designs(*both, check), family, leaks)
 
     def _setup(self, design: Design, selection: Design, family: str, leaks: Any = ()) -> None:
         self.design, self.selection_design, self.family = design, selection, family
@@ -260,22 +261,24 @@ def _columns(matrix: np.ndarray, keep: np.ndarray) -> np.ndarray:
     return matrix if keep.all() else matrix[:, keep]
 
 
-def _only(rows: np.ndarray | None) -> dict[str, np.ndarray]:
-    return {} if rows is None else {_USED: np.where(rows, 0.0, np.nan)}
-
-
 def _designs(
-    outcome: _Builder, selection: _Builder, check: Callable[..., None] | None = None
+    outcome: _Equation, selection: _Equation, check: Callable[..., None] | None = None
 ) -> tuple[Design, Design]:
     """Build both designs. A selected row that the outcome equation drops leaves both."""
-    first = selection(None)
+    (table, build), (other, build_selection) = outcome, selection
+    first = build_selection(other)
     chosen = first.sample.complete.copy()
     chosen[chosen] = first.y == 1
     if check:
         check(chosen, first)
-    second = outcome(chosen)
+    second = design_on_rows(build, table, chosen)
     lost = chosen & ~second.sample.complete
-    return second, selection(~lost) if lost.any() else first
+    if not lost.any():
+        return second, first
+    kept = first.sample.complete & ~lost
+    gaps = {"the selection equation": ~first.sample.complete, "the outcome equation": lost}
+    check_enough_rows(kept, gaps, len(gaps))
+    return second, design_on_rows(build_selection, other, kept)
 
 
 def _response_columns(formula: Any, table: Table) -> list[str]:

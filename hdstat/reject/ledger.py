@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -12,20 +13,23 @@ import pandas as pd
 from hdstat.core.checks import check_number
 from hdstat.core.data.columns import as_numbers
 from hdstat.core.data.table import Table
-from hdstat.core.errors import InputError, listing, warn
+from hdstat.core.errors import InputError, warn
 from hdstat.core.summary import Summary, SummaryTable
 from hdstat.reject import calibration as counts
-from hdstat.reject.book import MIXED, RB, RG, RU, SEGMENTS, Book
+from hdstat.reject.book import AB, AG, MIXED, RB, RG, RU, SEGMENTS, Book
 from hdstat.reject.calibration import Calibration, census, ratio, solve
 from hdstat.reject.evaluation import Evaluation, tally
+from hdstat.reject.guards import check_amounts_not_totalled, check_losses
 from hdstat.reject.parts import Parts, is_dask
 from hdstat.reject.reading import (
     FLAGS,
     Roles,
     by_account,
+    find_clock,
     is_earlier,
     read_book,
     read_window,
+    select,
     two_labels,
 )
 
@@ -45,7 +49,7 @@ class Ledger:
     Parameters
     ----------
     data : DataFrame
-        From pandas, polars or Dask.
+        From pandas, polars, Arrow or Dask. A named level of the index counts as a column.
     outcome : str
         The column that marks fraud or default. It is missing exactly in the rejected rows.
     rejected : str, optional
@@ -106,6 +110,8 @@ class Ledger:
         head = Table(data._meta_nonempty if is_dask(data) else data)
         names = _column_names(given, head)
         data = data if is_dask(data) else _snapshot(head)
+        if amount is not None:
+            check_amounts_not_totalled(data, amount)
         if time is not None and account is None and retry_window is None:
             retry_window = np.inf  # without accounts nothing is a retrial
         window = read_window(retry_window, None if time is None else head.column(time), time)
@@ -115,8 +121,8 @@ class Ledger:
             if role in names
         }
         self._classes = labels["outcome"]
-        self._dates = time is not None and head.column(time).dtype.kind == "M"  # type: ignore[union-attr]
-        self._open(data, Roles(names, window, {role: pair[1] for role, pair in labels.items()}))
+        yes = {role: pair[1] for role, pair in labels.items()}
+        self._open(data, Roles(names, window, yes, find_clock(data, time) if time else None))
         if time is None and self._totals[counts.ROWS].sum() > self._totals[counts.INTENTS].sum():
             warn(
                 "Without time=, whatever follows a rejection in its account counts as a retrial, "
@@ -133,15 +139,21 @@ class Ledger:
         self._census = np.sum(totals, axis=0)
         self._totals = self._census.sum(axis=0)
         self.n_dropped = sum(sizes) - len(self)
-        if not len(self):
-            raise InputError(
-                "No rows are left once those with a missing value in "
-                f"{listing(list(roles.columns.values()), 7)} are dropped."
-                if sum(sizes)
-                else "The data has no rows."
-            )
+        rows = self._totals[counts.ROWS].sum(axis=(1, 2))
+        both_classes = rows[[AG, RG, MIXED]].any() and rows[[AB, RB, MIXED]].any()
+        if self.n_dropped >= len(self) or (self.n_dropped and not both_classes):
+            check_losses(data, roles, self._classes)
         if self._books.lazy:  # a model reads the columns again, so free the scratch files
             del self._books
+
+    def _narrowed(self, columns: Iterable[str]) -> Ledger:
+        """Return the same ledger, holding only its own columns and these."""
+        data = select(self.data, [*self._roles.columns.values(), *columns])
+        narrow = object.__new__(Ledger)
+        # A Dask frame's graph, like that of a cached Series, leads back to all its columns.
+        vars(narrow).update({k: v for k, v in vars(self).copy().items() if not is_dask(v)})
+        narrow.data = data.persist() if is_dask(data) else data
+        return narrow
 
     def __len__(self) -> int:
         return int(self._totals[counts.ROWS].sum())
@@ -210,17 +222,19 @@ class Ledger:
         """
         if "time" not in self._roles.columns:
             raise InputError("This ledger has no times. Build it with time=.")
-        data, name = self.data, self._roles.columns["time"]
+        data, roles = self.data, self._roles
         try:
-            early = is_earlier(data._meta_nonempty if is_dask(data) else data, name, time)
+            early = is_earlier(data._meta_nonempty if is_dask(data) else data, roles, time)
         except (TypeError, ValueError) as error:
             raise InputError(f"The ledger's times cannot be compared with {time!r}.") from error
         if is_dask(data):
-            data = data[data[[name]].map_partitions(is_earlier, name, time, meta=early.iloc[:0])]
+            times = select(data, [roles.columns["time"]])
+            job = partial(is_earlier, roles=roles, time=time)
+            data = data[times.map_partitions(job, meta=early.iloc[:0])]
         else:
             data = data.filter(early.to_numpy()) if Table(data).polars else data[early.to_numpy()]
         earlier = object.__new__(Ledger)
-        earlier._classes, earlier._dates = self._classes, self._dates
+        earlier._classes = self._classes
         earlier._open(data, self._roles)
         return earlier
 
@@ -329,7 +343,7 @@ def _column_names(given: dict[str, Any], table: Table) -> dict[str, str]:
     for role, name in names.items():
         if not isinstance(name, str):
             raise InputError(f"{role} must be the name of a column, not a {type(name).__name__}.")
-        table.position(name)
+        table.array(name)  # refuses a name that is absent or repeated
     return names
 
 

@@ -287,6 +287,11 @@ class RejectModel(Model):
         sample = self._sample(max_rows, seed)
         return leaderboard(self, sample, methods, alpha, n_folds, n_boot, seed, n_jobs)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Fits are stored and passed on, and the ledger's other columns may be personal data.
+        used = features.columns_used(self.design, self._woe) if self.formula else ()
+        return vars(self) | {"ledger": self.ledger._narrowed(used)}
+
     def __repr__(self) -> str:
         shape = f"{self._scored:,} rows, {len(self.exog_names):,} columns"
         return f"<{type(self).__name__}: {self.formula or self.endog_names:.80}; {shape}>"

@@ -6,7 +6,7 @@ import datetime
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -14,9 +14,16 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_number
-from hdstat.core.data.columns import as_numbers
-from hdstat.core.data.labels import Factor, check_one_spelling
+from hdstat.core.data.columns import as_numbers, is_missing
+from hdstat.core.data.labels import (
+    Factor,
+    check_one_spelling,
+    match_labels,
+    read_factor,
+    spelling_keys,
+)
 from hdstat.core.data.table import Table
+from hdstat.core.data.times import Clock
 from hdstat.core.errors import InputError, listing
 from hdstat.reject.book import Book, find_intents, find_segments, label_keys, rank_keys
 from hdstat.reject.parts import Parts, is_dask
@@ -42,19 +49,25 @@ _KEY, _POSITION = "__hdstat_key", "__hdstat_position"
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns' names by role, the retry window, and each text flag's label for "yes"."""
+    """The columns' names by role, the retry window, each flag's "yes", and the times' clock."""
 
     columns: dict[str, str]
     window: float = math.inf
     yes: dict[str, Any] = field(default_factory=dict)
+    clock: Clock | None = None
+
+
+def select(data: Any, columns: Collection[str]) -> Any:
+    """Return those columns of a pandas, polars or Dask frame that are among `columns`."""
+    wanted = set(columns)
+    return data[list(dict.fromkeys(name for name in data.columns if str(name) in wanted))]
 
 
 def frames(data: Any, columns: Sequence[str], shuffle_on: str | None = None) -> Parts[Any]:
     """Return a frame as parts. Of a Dask frame, only `columns` are read."""
     if not is_dask(data):
         return Parts([data])
-    wanted = set(columns)
-    data = data[[name for name in data.columns if str(name) in wanted]]
+    data = select(data, columns)
     if shuffle_on is None:
         return Parts(data.to_delayed(), lazy=True)
     meta = data._meta.assign(**{_KEY: np.uint64(0), _POSITION: 0})
@@ -129,11 +142,20 @@ def _label_counts(frame: Any, name: str) -> Counter[Any]:
     return +Counter(dict(zip(factor.levels, counts.tolist(), strict=True)))
 
 
+def pool_labels(labels: Sequence[Any], name: str) -> Factor:
+    """Read the labels that several partitions found as those of one column."""
+    factor = read_factor(np.fromiter(labels, dtype=object))
+    check_one_spelling(factor.levels, name)
+    return factor
+
+
 def two_labels(data: Any, role: str, name: str, positive: Any = None) -> list[Any]:
     """Return a flag's labels for "no" and "yes". Unfamiliar words take the rarer as "yes"."""
-    counts = frames(data, [name]).total(_label_counts, name)
+    found = frames(data, [name]).total(_label_counts, name)
+    pooled = pool_labels(list(found), name)
+    sizes = np.bincount(pooled.codes, list(found.values()))
+    counts = dict(zip(pooled.levels, sizes, strict=True))
     labels = sorted(counts, key=str)
-    check_one_spelling(labels, name)
     if positive is None and not any(isinstance(label, str) for label in labels):
         if set(labels) <= {0, 1}:
             return [False, True] if labels and isinstance(labels[0], bool) else [0, 1]
@@ -144,12 +166,14 @@ def two_labels(data: Any, role: str, name: str, positive: Any = None) -> list[An
         yes, no = _WORDS[role]
         sense = {
             label: (word in yes | _YES) - (word in no | _NO)
-            for label, word in ((label, str(label).casefold()) for label in labels)
+            for label, word in zip(labels, spelling_keys(labels), strict=True)
         }
         positive = max(reversed(labels), key=lambda label: (sense[label], -counts[label]))
         if len(labels) == 1 and sense[positive] <= 0:
             return [positive, None]
-    elif positive not in labels:
+    elif (at := match_labels([positive], labels)[0]) >= 0:
+        positive = labels[at]
+    else:
         raise InputError(f"positive={positive!r} is not in {name!r}, which has {listing(labels)}.")
     return [next((label for label in labels if label != positive), None), positive]
 
@@ -195,8 +219,28 @@ def read_window(window: Any, time: Any, name: str | None) -> float:
     return seconds
 
 
-def read_time(table: Table, name: str) -> np.ndarray:
+def find_clock(data: Any, name: str) -> Clock | None:
+    """Choose one clock for the datetimes of all partitions."""
+    head = Table(data._meta_nonempty if is_dask(data) else data)
+    head.column(name)
+    clock = head.clocks.get(name)
+    if clock is None or clock.zone is None or not is_dask(data):
+        return clock
+    first, *rest = frames(data, [name]).gather(_times_of_day, name)
+    return Clock.of(first.append(rest))
+
+
+def _times_of_day(frame: Any, name: str) -> pd.DatetimeIndex:
+    stamps = pd.DatetimeIndex(Table(frame).array(name)).dropna()
+    local = stamps.tz_localize(None)
+    return stamps[~(local - local.normalize()).duplicated()][:2]
+
+
+def read_time(frame: Any, roles: Roles) -> np.ndarray:
     """Return times as numbers; datetimes and durations become seconds."""
+    table, name = Table(frame), roles.columns["time"]
+    if roles.clock:
+        table.clocks[name] = roles.clock
     time = table.column(name)
     if isinstance(time, Factor) or time.dtype.kind == "f":
         return as_numbers(time, name)
@@ -204,25 +248,24 @@ def read_time(table: Table, name: str) -> np.ndarray:
     return (time - origin) / np.timedelta64(1, "s")
 
 
-def is_earlier(frame: Any, name: str, time: Any) -> pd.Series:
+def is_earlier(frame: Any, roles: Roles, time: Any) -> pd.Series:
     """Mark the rows before `time`. A date without a zone is taken in the column's zone."""
-    table = Table(frame)
-    values: Any = table.column(name)
-    if values.dtype.kind == "M":
-        values, time = pd.DatetimeIndex(table.array(name)), pd.Timestamp(time)
-        if table.polars and (zone := getattr(frame.schema[name], "time_zone", None)):
-            values = values.tz_localize("UTC").tz_convert(zone)
-        time = time if time.tz else time.tz_localize(values.tz)
-    return pd.Series(values < time, table.index)
+    table, name = Table(frame), roles.columns["time"]
+    if clock := roles.clock:
+        stamp = time.start_time if isinstance(time, pd.Period) else pd.Timestamp(time)
+        if stamp.tz and not clock.zone:
+            raise TypeError("The ledger's times have no zone.")
+        table.clocks[name], time = clock, clock.read(pd.DatetimeIndex([stamp]))[0]
+    return pd.Series(table.column(name), table.index) < time
 
 
 def _flag(table: Table, roles: Roles, role: str) -> np.ndarray:
     """Return a flag as 1 for yes and NaN where it is missing."""
-    name = roles.columns[role]
-    if roles.yes[role] == 1 and (values := _plain_flags(table, name)) is not None:
+    name, yes = roles.columns[role], roles.yes[role]
+    if yes == 1 and (values := _plain_flags(table, name)) is not None:
         return values.astype(float)
     factor = table.factor(name)
-    return np.array([*(level == roles.yes[role] for level in factor.levels), np.nan])[factor.codes]
+    return np.where(is_missing(factor), np.nan, factor.positions([] if yes is None else [yes]) == 0)
 
 
 def _refuse(table: Table, wrong: np.ndarray, problem: str, remedy: str) -> None:
@@ -262,22 +305,42 @@ def _check(table: Table, names: dict[str, str], values: dict[str, np.ndarray]) -
         _refuse(table, np.isinf(values[role]), problem, "Correct them, or set them to NaN.")
 
 
-def read_book(frame: Any, roles: Roles) -> Book:
-    """Read the complete rows of a frame that holds whole accounts."""
-    table, names = Table(frame), roles.columns
-    n = len(table)
+def _values(table: Table, roles: Roles) -> tuple[dict[str, np.ndarray], Factor | None]:
+    """Read the ledger's columns by role, and its accounts."""
+    names, n = roles.columns, len(table)
     values = {role: _flag(table, roles, role) if role in names else np.zeros(n) for role in FLAGS}
     if "rejected" not in names:
         values["rejected"] = np.isnan(values["outcome"]).astype(float)
     amount = names.get("amount")
     values["amount"] = as_numbers(table.column(amount), amount) if amount else np.ones(n)
-    values["time"] = read_time(table, names["time"]) if "time" in names else np.zeros(n)
+    values["time"] = read_time(table.data, roles) if "time" in names else np.zeros(n)
     _check(table, names, values)
+    return values, table.factor(names["account"]) if "account" in names else None
+
+
+def _gaps(values: dict[str, np.ndarray], accounts: Factor | None) -> dict[str, np.ndarray]:
+    """Mark by role the gaps that drop a row. A rejected row's missing outcome is not one."""
+    gaps = {role: np.isnan(values[role]) for role in ("rejected", "control", "amount", "time")}
+    gaps["would_reject"] = np.isnan(values["would_reject"]) & (values["control"] == 1)
+    return gaps if accounts is None else gaps | {"account": is_missing(accounts)}
+
+
+def read_gaps(frame: Any, roles: Roles) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Return the gaps by column, and the outcomes, of the rows that are not blank throughout."""
+    table = Table(frame)
+    values, accounts = _values(table, roles)
+    used = ~np.all([is_missing(table.column(name)) for name in roles.columns.values()], axis=0)
+    gaps = _gaps(values, accounts)
+    named = {name: gaps[role][used] for role, name in roles.columns.items() if role in gaps}
+    return named, values["outcome"][used].astype(np.float16)
+
+
+def read_book(frame: Any, roles: Roles) -> Book:
+    """Read the complete rows of a frame that holds whole accounts."""
+    table = Table(frame)
+    values, labels = _values(table, roles)
     values["flagged"] = np.where(values["control"], values["would_reject"], values["rejected"])
-    needed = ("rejected", "control", "flagged", "amount", "time")
-    complete = ~np.any([np.isnan(values[role]) for role in needed], axis=0)
-    labels = table.factor(names["account"]) if "account" in names else None
-    row = np.flatnonzero(complete if labels is None else complete & (labels.codes >= 0))
+    row = np.flatnonzero(~np.any(list(_gaps(values, labels).values()), axis=0))
     fraud, rejected, control, flagged = (
         (values[role] == 1)[row] for role in ("outcome", "rejected", "control", "flagged")
     )

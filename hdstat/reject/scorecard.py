@@ -13,15 +13,13 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_count
-from hdstat.core.data.labels import read_factor
-from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.transforms import unseen_levels
 from hdstat.reject import card_format, card_sql
 from hdstat.reject.expressions import bin_label, columns_of, evaluate
 from hdstat.reject.rule import Rule
-from hdstat.reject.scorer import MOST_REASONS, OneRow, Scorer, Terms
-from hdstat.reject.woe import level_codes
+from hdstat.reject.scorer import MOST_REASONS, ManyRows, OneRow, Scorer, Terms
+from hdstat.reject.woe import Levels
 
 _ONE = pd.RangeIndex(1)
 
@@ -66,7 +64,7 @@ class Scorecard(Scorer):
             document["on_missing"],
         )
         self._factors = document["factors"]
-        self._where = [{level: i for i, level in enumerate(f["levels"])} for f in self._factors]
+        self._levels = [Levels(factor["levels"]) for factor in self._factors]
         self._arrange(scores)
 
     def _arrange(self, scores: int) -> None:
@@ -87,6 +85,9 @@ class Scorecard(Scorer):
                     self._parts.append((factors, numbers, weights))
                     loadings.append(np.eye(scores))
                     term_of += [i] * scores
+        computed = [e for _, numbers, _ in self._parts for e in numbers]
+        computed += [factor.get("expression") for factor in self._factors]
+        self._computed = list(dict.fromkeys(name for e in computed for name in columns_of(e)))
         self._loadings, self._term_of = np.vstack(loadings), np.array(term_of, dtype=np.intp)
 
     @classmethod
@@ -157,26 +158,25 @@ class Scorecard(Scorer):
                     rows.append((term["name"], label, 0.0 - slope * weight))
         return pd.DataFrame(rows, columns=["term", "level", "points"])
 
-    def _read(self, new: Any) -> Table | OneRow:
+    def _read(self, new: Any) -> ManyRows | OneRow:
         if isinstance(new, pd.Series):
-            return OneRow(dict(zip(new.index, new.tolist(), strict=True)), pd.Index([new.name]))
-        if isinstance(new, pd.DataFrame) and len(new) == 1 and new.columns.is_unique:
+            return OneRow(dict(zip(new.index, new.array, strict=True)), pd.Index([new.name]))
+        if isinstance(new, pd.DataFrame) and len(new) == 1 and _survives_as_objects(new):
             values = new.to_numpy(dtype=object)[0]
             return OneRow(dict(zip(new.columns.tolist(), values, strict=True)), new.index)
         if isinstance(new, Mapping) and all(map(pd.api.types.is_scalar, new.values())):
             return OneRow(new, _ONE)
-        return Table(new)
+        return ManyRows(new)
 
     def _codes(self, i: int, rows: Any, columns: Any, live: np.ndarray) -> np.ndarray:
         """Return a factor's cell in each row, or -1 if it is missing."""
-        factor, where = self._factors[i], self._where[i]
+        factor, where = self._factors[i], self._levels[i]
         if "column" in factor:
-            name, labels = factor["column"], rows.factor(factor["column"])
+            name, values = factor["column"], rows.array(factor["column"])
         else:
             values = evaluate(factor["expression"], columns) + np.zeros(len(live))
             name = ", ".join(dict.fromkeys(columns_of(factor["expression"])))
-            labels = read_factor(values)
-        codes = level_codes(labels, where, name)
+        labels, codes = where.read(values, name)
         if factor["open"]:
             return codes
         if (unseen := live & (codes > len(where))).any():
@@ -197,14 +197,15 @@ class Scorecard(Scorer):
         live = live & ~np.isnan(numbers).any(axis=1)
         blocks = [numbers]
         with np.errstate(all="ignore"):
-            columns = dict(zip(self._numeric, numbers.T, strict=True)) if self._parts else {}
+            # Read singly, a float32 column keeps its side of a threshold.
+            columns = {name: rows.numbers([name])[:, 0] for name in self._computed}
             codes = [self._codes(i, rows, columns, live) for i in range(len(self._factors))]
             for factor_codes in codes:
                 live &= factor_codes >= 0
             for factors, expressions, weights in self._parts:
                 cell = np.zeros(len(live), dtype=np.intp)
                 for i in factors:
-                    size = len(self._where[i]) + 2 * self._factors[i]["open"]
+                    size = len(self._levels[i]) + 2 * self._factors[i]["open"]
                     cell = cell * size + np.maximum(codes[i], 0)
                 product = math.prod(evaluate(e, columns) for e in expressions)
                 blocks.append(weights[cell] * np.reshape(product, (-1, 1)))
@@ -225,6 +226,12 @@ class Scorecard(Scorer):
 
     def __repr__(self) -> str:
         return f"<Scorecard: {self._document['description']:.100}; {len(self._terms.names)} terms>"
+
+
+def _survives_as_objects(frame: pd.DataFrame) -> bool:
+    """Tell whether a row's values are all there is to it: no named index, and no float32."""
+    narrow = any(dtype.kind == "f" and dtype.itemsize < 8 for dtype in frame.dtypes.tolist())
+    return frame.columns.is_unique and not any(frame.index.names) and not narrow
 
 
 def _cell_labels(factor: dict[str, Any]) -> list[Any]:

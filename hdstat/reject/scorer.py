@@ -15,7 +15,7 @@ from scipy import sparse, special
 
 from hdstat.core.checks import check_count
 from hdstat.core.data.columns import as_numbers
-from hdstat.core.data.labels import Factor, read_factor
+from hdstat.core.data.numbers import as_written
 from hdstat.core.data.table import Table, no_such_column
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design
@@ -26,7 +26,7 @@ from hdstat.reject.woe import WoeTerm, with_codes
 ON_MISSING = ("undecided", "accept", "reject")
 MOST_REASONS = 20
 
-_PLAIN_NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.bool_, type(None)}
+_PLAIN_NUMBERS = {float, int, bool, np.float64, np.int64, np.bool_, type(None)}
 _CHUNK = 16_384
 
 
@@ -80,20 +80,32 @@ class OneRow:
 
     def _get(self, names: Sequence[str]) -> list[Any]:
         try:
-            return [self.values[name] for name in names]
+            values = [self.values[name] for name in names]
         except KeyError as error:
             raise no_such_column(error.args[0], list(self.values)) from None
+        return [as_written(np.array([v]))[0] if type(v) is np.float32 else v for v in values]
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:
         """Return columns as a matrix of one row."""
         values = self._get(names)
         if set(map(type, values)) <= _PLAIN_NUMBERS:
             return np.array([values], dtype=float)
-        return Table(pd.DataFrame([values], columns=list(names))).numbers(names)
+        return ManyRows(pd.DataFrame([values], columns=list(names))).numbers(names)
 
-    def factor(self, name: str) -> Factor:
-        """Return a column as labels."""
-        return read_factor(np.fromiter(self._get([name]), dtype=object))
+    def array(self, name: str) -> np.ndarray:
+        """Return a column as it came."""
+        return np.fromiter(self._get([name]), dtype=object)
+
+
+class ManyRows(Table):
+    """A scorecard's batch. A scorecard holds no dates, so they cannot stand for its numbers."""
+
+    def numbers(self, names: Sequence[str]) -> np.ndarray:
+        """Return columns as a float matrix."""
+        numeric = set(self.numeric(names))
+        for name in (name for name in names if name not in numeric):
+            as_numbers(self.column(name), name)
+        return super().numbers(names)
 
 
 class Scorer:

@@ -60,19 +60,19 @@ def stability_index(
 def stability_table(result: RejectResults, periods: Any, new: Any) -> pd.DataFrame:
     """Build the table of `RejectResults.stability`."""
     model, scorer, policy = result.model, result._formula_scorer, result._fit.policy
-    name = model.ledger._roles.columns.get("time")
-    if name is None:
+    roles = model.ledger._roles
+    if "time" not in roles.columns:
         raise InputError("This ledger has no times. Build it with time=.")
     sample = model._deployed(model._sample())
     X, time, amount = sample.X, sample.scored.time, sample.scored.amount
     if new is not None:
         table = Table(new)
-        time, amount = read_time(table, name), scorer._amounts(table, None)
+        time, amount = read_time(table.data, roles), scorer._amounts(table, None)
         X, scored = scorer._features(table, (amount >= model.min_amount) & ~np.isnan(time))
         X, time, amount = X[:, model._kept], time[scored], amount[scored]
         if not len(X):
             raise InputError("The new data has no complete row to score.")
-    period, labels = periods_of(time, periods, model.ledger._dates)
+    period, labels = periods_of(time, periods, roles.clock is not None)
     rows = np.bincount(period, minlength=len(labels))
     rejected = np.bincount(period, policy.rule.apply(X @ policy.beta, amount)[0], len(labels))
     found = {"rows": rows, "rejected": rejected / np.maximum(rows, 1)}

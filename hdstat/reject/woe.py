@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import pandas as pd
 from scipy import sparse, special
 
 from hdstat.core.checks import check_count, check_number
-from hdstat.core.data.labels import Factor
+from hdstat.core.data.labels import Factor, read_factor, spelling_keys
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
 from hdstat.reject.book import draw
@@ -23,6 +24,50 @@ _TERM = re.compile(
     rf"`[^`]*`|{_TEXT}|(?<![\w.])woe\((?P<column>\s*(?:`[^`]*`|Q\((?:{_TEXT})\))\s*|[^,()]+)"
     r"(?P<options>,[^()]*)?\)"
 )
+
+
+class Levels(tuple[Any, ...]):
+    """Known labels, indexed once so that a single new row is looked up quickly among many."""
+
+    @cached_property
+    def _exact(self) -> dict[Any, int]:
+        return {level: i for i, level in enumerate(self)}
+
+    @cached_property
+    def _spelt(self) -> dict[str, int]:
+        found: dict[str, int] = {}
+        for i, key in enumerate(spelling_keys(self)):
+            found[key] = len(self) + 1 if key in found else i
+        return found
+
+    def read(self, values: Any, name: str) -> tuple[Factor, np.ndarray]:
+        """Read labels in any spelling, and find their positions as `match_labels` does.
+
+        A missing label gets the number of levels, and an unseen one the number after it.
+        """
+        labels, unseen = read_factor(values), len(self) + 1
+        found = [self._exact.get(label, unseen) for label in labels.levels]
+        if other := [i for i, code in enumerate(found) if code == unseen]:
+            keys = spelling_keys([labels.levels[i] for i in other])
+            for i, key in zip(other, keys, strict=True):
+                found[i] = self._spelt.get(key, unseen)
+            first = labels.levels[other[0]]
+            if isinstance(first, int | float) and self and not self._has_numbers:
+                raise InputError(
+                    f"Column {name!r} has labels such as {first!r}, but the model was fitted to "
+                    f"labels such as {self[0]!r}. Convert it to the same type."
+                )
+        codes = np.array([*found, len(self)], dtype=np.intp)[labels.codes]
+        if len(labels.text) > len(labels.levels):  # a stored card may tell look-alikes apart
+            exact = pd.Series(values, dtype=object).map(self._exact).to_numpy(float)
+            codes = np.where(np.isnan(exact), codes, exact).astype(np.intp)
+        return labels, codes
+
+    @cached_property
+    def _has_numbers(self) -> bool:
+        return not isinstance(self[0], str) or bool(
+            pd.to_numeric(pd.Series(self), errors="coerce").notna().any()
+        )
 
 
 @dataclass(frozen=True)
@@ -37,7 +82,7 @@ class WoeTerm:
     smoothing: float = 20.0
     n_folds: int = 5
     seed: int = 0
-    levels: Sequence[Any] = field(default=(), compare=False)
+    levels: Levels = field(default_factory=Levels, compare=False)
 
     @property
     def name(self) -> str:
@@ -74,7 +119,7 @@ def find_terms(formula: Any, table: Table) -> tuple[Any, list[WoeTerm]]:
             return match[0]
         text = match["column"].strip()
         column = ast.literal_eval(text[2:-1]) if text.startswith("Q(") else text.strip("`")
-        table.position(column)
+        table.array(column)  # refuses a name that is absent or repeated
         term = _with_options(column, match["options"] or "", match[0])
         if found.setdefault(column, term) != term:
             raise InputError(f"The formula has two different woe() terms of {column!r}. Keep one.")
@@ -99,28 +144,13 @@ def _with_options(column: str, options: str, text: str) -> WoeTerm:
     return WoeTerm(column, smoothing, n_folds, check_count("seed", term.seed, 0))
 
 
-def level_codes(labels: Factor, where: dict[Any, int], name: str) -> np.ndarray:
-    """Return positions in `where`, with its length for a missing label and one more if unseen."""
-    codes = [where.get(level, len(where) + 1) for level in labels.levels]
-    if where and codes and min(codes) > len(where):
-        ours, theirs = next(iter(where)), labels.levels[0]
-        # Labels read once as text and once as numbers would all pass for unseen.
-        if isinstance(ours, str) != isinstance(theirs, str):
-            raise InputError(
-                f"Column {name!r} has labels such as {theirs!r}, but the model was fitted to "
-                f"labels such as {ours!r}. Convert it to the same type."
-            )
-    return np.array([*codes, len(where)], dtype=np.intp)[labels.codes]
-
-
 def with_codes(table: Table, terms: Sequence[WoeTerm]) -> Table:
     """Add a numeric column of codes for each term, which stands in for its values."""
     if not terms:
         return table
     columns = {}
     for term in terms:
-        where = {level: i for i, level in enumerate(term.levels)}
-        codes = level_codes(table.factor(term.column), where, term.column)
+        _, codes = term.levels.read(table.array(term.column), term.column)
         columns[term.name] = codes.astype(float)
     if isinstance(table.data, pd.DataFrame):
         return Table(table.data.assign(**columns))

@@ -392,7 +392,10 @@ def test_array_constructors():
         (lambda d: two_stage(d, "fraud ~ woe(device, m=3)"), "cannot be read"),
         (lambda d: two_stage(d, "fraud ~ woe(devcie)"), "Did you mean"),
         (lambda d: two_stage(d.assign(x2=d["x2"].mask(d["rejected"]))), "Every rejected row"),
-        (lambda d: two_stage(d[::4].assign(id="t" + d["time"].astype(str)), "fraud ~ id"), "woe"),
+        (
+            lambda d: two_stage(d[::4].assign(id="t" + d["time"].astype(str)), "fraud ~ C(id)"),
+            "woe",
+        ),
         (lambda d: two_stage(d, reject_rate=8), "reject_rate"),
         (lambda d: two_stage(d, min_amount=1e9), "min_amount"),
         (lambda d: two_stage(d).fit(weight=0), "weight"),
