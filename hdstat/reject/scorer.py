@@ -287,7 +287,9 @@ class FormulaScorer(Scorer):
             self._term_of[[j for name in members for j in spans[name]]] = i
 
     def _read(self, new: Any) -> Table:
-        return self._design.table(new.to_frame().T if isinstance(new, pd.Series) else new)
+        if isinstance(new, pd.Series):
+            new = new.to_frame().T.infer_objects()
+        return self._design.table(new)
 
     def _features(self, rows: Table, live: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         table = with_codes(rows, [term for term, _ in self._woe])
