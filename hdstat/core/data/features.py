@@ -25,6 +25,7 @@ from hdstat.core.errors import InputError, listing
 
 _MOST_SEARCHED = 64  # columns of a sheet in which to look for the samples' names
 _EDGE = 12  # columns at the start of a matrix that are examined, beside the last few
+_MOST_ROWS = 10_000  # that are examined to tell what a column holds
 _BLOCK = 2**17  # values that are copied and checked at a time
 
 
@@ -298,7 +299,7 @@ def _id_columns(
         elif (
             fillers
             or (j in shared and _holds_ids(table, name))
-            or (not typed and _holds_names(table, name))
+            or (not typed and _holds_names(Table(table.data.head(_MOST_ROWS)), name))
             or (j == 0 and _numbers_name_rows(table, edge, keys))
         ):
             ids.append(_labels(table, name))
@@ -320,7 +321,7 @@ def _numbers_name_rows(first: Table, edge: Any, keys: list[pd.Index]) -> bool:
         if (match_labels([name], key.tolist()) >= 0).all():
             return False  # its header is a sample's
     for key in keys:
-        listed = np.count_nonzero(match_labels(key.tolist(), labels[:10_000].tolist()) >= 0)
+        listed = np.count_nonzero(match_labels(key.tolist(), labels[:_MOST_ROWS].tolist()) >= 0)
         if not _are_row_numbers(key, len(first)) and 2 * listed > max(len(key), len(first) / 2):
             return True
     if labels.dtype.kind not in "iu" or len(first) < 8:
