@@ -204,7 +204,7 @@ def test_comparison_uses_the_same_folds():
         (lambda y, X: hd.SparseLDA(y, X, priors=[0.5, 0.6]), "sum to 1"),
         (lambda y, X: hd.SparseLDA(y, X, priors=[0, 1]), "priors"),
         (lambda y, X: hd.SparseLDA(y, X, priors=0.3), "each of 'A', 'B'"),
-        (lambda y, X: hd.SparseLDA(y, X, priors={"A": 0.5, "b": 0.5}), "classes are 'A', 'B'"),
+        (lambda y, X: hd.SparseLDA(y, X, priors={"A": 0.5, "c": 0.5}), "classes are 'A', 'B'"),
         (lambda y, X: hd.SparseLDA(y, X).fit("aic"), "tune"),
         (lambda y, X: hd.SparseLDA(y, X).fit(precision_alpha=0), "precision_alpha"),
         (lambda y, X: hd.SparseLDA(y, X).fit(mean_alphas=[]), "mean_alphas is empty"),
