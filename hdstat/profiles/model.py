@@ -13,7 +13,7 @@ from hdstat.core.data.columns import as_numbers
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.design import Design, array_design, formula_design
-from hdstat.core.formula.encoding import portable
+from hdstat.core.formula.program import portable
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
 from hdstat.profiles import baselines

@@ -141,7 +141,7 @@ class _Exporter:
         while isinstance(tree, ast.Call) and _called(tree) in wrappers and tree.args:
             tree = tree.args[0]
         names = code.columns if code else {"x": variable.label}
-        expression = _translate(tree, names, self.encoder._namespace)
+        expression = _translate(tree, names, self.encoder.namespace)
         try:
             data = {name: as_numbers(self.columns[name], name) for name in variable.sources}
         except InputError:

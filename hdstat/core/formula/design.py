@@ -17,7 +17,10 @@ from hdstat.core.data.sample import Sample, read_sample
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.encoding import Encoder, TermEncoder, lone_columns, plain_encoder
+from hdstat.core.formula.gaps import find_gaps
 from hdstat.core.formula.parsing import Formula, parse
+from hdstat.core.formula.program import Program
+from hdstat.core.formula.syntax import Expression
 from hdstat.core.formula.variables import Variable, resolve_names
 
 Response = Literal["numeric", "binary", "unread", "none"]
@@ -43,6 +46,7 @@ class NewRows:
     Z: list[np.ndarray]
     sample: Sample
     table: Table
+    offset: np.ndarray | None = None
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Return one value for each row of the new data, with NaN in the incomplete rows."""
@@ -76,6 +80,8 @@ class Design:
     random : list of RandomDesign
     formula : str or None
         None if the model was built from arrays.
+    offsets : list of Variable
+        The formula's ``offset()`` terms.
     """
 
     y: np.ndarray
@@ -87,6 +93,12 @@ class Design:
     source_index: pd.Index
     formula: str | None = None
     random: list[RandomDesign] = field(default_factory=list)
+    offsets: list[Variable] = field(default_factory=list)
+
+    @cached_property
+    def offset(self) -> np.ndarray | None:
+        """The sum of the formula's offsets in each row, or None if it has none."""
+        return _total([variable.value for variable in self.offsets])
 
     @property
     def names(self) -> list[str]:
@@ -144,13 +156,26 @@ class Design:
         table = self.table(new)
         encoders = [term.encoder for term in random]
         needed = self.encoder.sources + [n for e in encoders for n in (*e.plain, *e.sources)]
-        sources = _by_name(needed) | dict(columns or {})
-        sample = read_sample(table, self.encoder.plain, sources, labels or {}, like=self.sample)
+        needed += [name for variable in self.offsets for name in variable.sources]
+        columns = dict(columns or {})
+        programs = [p for e in (self.encoder, *encoders) for p in e.programs.values()]
+        programs += [variable.program for variable in self.offsets if variable.program]
+        strict = self.encoder.bare + [n for e in encoders for n in (*e.plain, *e.bare)]
+        table.clocks |= self.sample.clocks
+        sample = read_sample(
+            table,
+            self.encoder.plain,
+            _by_name(needed) | columns,
+            labels or {},
+            gaps=find_gaps(table, programs, [*strict, *columns]),
+            like=self.sample,
+        )
         X, *Z = (
             encoder.encode(sample) if len(sample) else np.empty((0, len(encoder.names)))
             for encoder in (self.encoder, *encoders)
         )
-        return NewRows(X, Z, sample, table)
+        parts = [v.evaluate(sample.columns) if len(sample) else np.empty(0) for v in self.offsets]
+        return NewRows(X, Z, sample, table, _total(parts))
 
     def table(self, new: Any) -> Table:
         """Wrap new data. A bare matrix will do only for a model that was built from arrays."""
@@ -161,6 +186,57 @@ class Design:
 
 def _by_name(names: Iterable[str]) -> dict[str, Any]:
     return {name: name for name in names}
+
+
+def _total(offsets: Sequence[Column]) -> np.ndarray | None:
+    parts = [np.ravel(as_numbers(offset, "offset")) for offset in offsets]
+    return np.sum(parts, axis=0) if parts else None
+
+
+def _offsets(labels: Iterable[str], programs: Mapping[str, Program]) -> list[Variable]:
+    variables = [Variable(label, programs[label]) for label in labels]
+    for variable in variables:
+        if isinstance(variable.value, Factor) or variable.value.size != len(variable.value):
+            raise InputError(f"The term {variable.label!r} must give one number for each row.")
+    return variables
+
+
+def _check_offsets(offsets: Mapping[str, Expression], allowed: bool) -> None:
+    if offsets and not allowed:
+        raise InputError(
+            f"This model takes no offset such as {next(iter(offsets))}. Subtract an offset from a "
+            "numeric response, as in 'I(y - z) ~ x', or make it an ordinary term."
+        )
+
+
+def _read(
+    table: Table,
+    plain: Sequence[str],
+    columns: Mapping[str, Any],
+    labels: Mapping[str, Any],
+    expressions: Mapping[str, Expression],
+    namespace: Mapping[str, Any],
+    outcome: str | None,
+    kind: type[Program] = Program,
+) -> tuple[Sample, dict[str, Program]]:
+    """Read the rows in which `columns` and `expressions` have values, and bind these to them."""
+    names = resolve_names(expressions.values(), namespace, table, kind.vocabulary)
+    whole = {name: table.column(name) for e in expressions.values() for name in e.columns.values()}
+    # These trial runs see rows that will be dropped, so what they learn is thrown away.
+    trials = (kind(label, e, whole, names, table.clocks) for label, e in expressions.items())
+    gaps = find_gaps(table, trials, columns)
+    sources = _by_name(whole) | dict(columns)
+    sample = read_sample(table, plain, sources, labels, gaps=gaps, outcome=outcome)
+    programs = {}
+    for label, expression in expressions.items():
+        own = {name: sample.columns[name] for name in expression.columns.values()}
+        for name in own:  # a level that no row has still holds its place in a Categorical's order
+            column = whole[name]
+            ranked = name in expression.tested or "as_numeric" in expression.called
+            if ranked and isinstance(column, Factor) and not column.text:
+                own[name] = column[sample.complete]
+        programs[label] = kind(label, expression, own, names, table.clocks)
+    return sample, programs
 
 
 def _response(column: Column, name: str, kind: Response) -> tuple[np.ndarray, list[Any]]:
@@ -188,7 +264,9 @@ def _check_sides(has_response: bool, kind: Response) -> None:
 def _parse(formula: str, table: Table, exclude: Sequence[str]) -> Formula:
     """Parse a formula whose dot takes in no column without a header."""
     fillers, others = table.unnamed() if "." in formula else ([], [])
-    parsed = parse(formula, table.names, (*exclude, *fillers))
+    parsed = parse(
+        formula, table.names + table.index_names, (*exclude, *fillers, *table.index_names)
+    )
     for name in others:  # Rows are often sorted by the outcome, so their names would predict it.
         if (name,) in parsed.fixed.terms and (name or "``") not in formula:
             raise refuse_unnamed(name)
@@ -214,6 +292,7 @@ def formula_design(
     labels: Mapping[str, Any] | None = None,
     exclude: Sequence[str] = (),
     random: bool = False,
+    offset: bool = False,
 ) -> Design:
     """Build the design of a formula.
 
@@ -232,11 +311,13 @@ def formula_design(
         Columns that ``.`` leaves out.
     random : bool
         Whether the model takes random terms.
+    offset : bool
+        Whether the model takes ``offset()`` terms.
     """
     table = data if isinstance(data, Table) else Table(data)
     columns, labels = dict(columns or {}), dict(labels or {})
     if type(formula).__module__.startswith("formulaic"):
-        return _formulaic_design(formula, table, namespace, response, columns, labels)
+        return _formulaic_design(formula, table, namespace, response, columns, labels, offset)
     if not isinstance(formula, str):
         raise InputError(f"formula must be a string such as 'y ~ x', not {formula!r:.60}.")
     parsed = _parse(formula, table, exclude)
@@ -246,8 +327,7 @@ def formula_design(
     name = parsed.response.terms[0][0] if parsed.response.terms else ""
     if (name,) in parsed.fixed.terms:
         raise InputError(f"The response {name!r} is on the right side of the formula too.")
-    expressions = parsed.fixed.expressions
-    functions = resolve_names(expressions.values(), namespace, table)
+    _check_offsets(parsed.offsets.expressions, offset)
 
     plain = table.numeric(lone_columns(parsed.fixed))
     bypass = set(plain)
@@ -255,26 +335,31 @@ def formula_design(
     sides = [replace(parsed.fixed, terms=coded), *(term.terms for term in parsed.random)]
     if response in ("numeric", "binary"):
         sides.append(parsed.response)
-    columns |= _by_name(name for side in sides for name in side.columns())
+    used = dict.fromkeys(label for side in sides for term in side.terms for label in term)
+    written = parsed.fixed.expressions
+    expressions = {label: written[label] for label in used if label in written}
+    expressions |= parsed.offsets.expressions
+    columns |= _by_name(label for label in used if label not in written)
     labels |= _by_name(name for term in parsed.random for name in term.group)
     outcome = name if response == "binary" and name in columns else None
-    sample = read_sample(table, plain, columns, labels, outcome=outcome)
+    sample, programs = _read(table, plain, columns, labels, expressions, namespace, outcome)
 
     y, classes = _NO_RESPONSE
     if response in ("numeric", "binary"):
-        value = sample.columns.get(name)
-        if value is None:
-            value = Variable(name, expressions[name], sample.columns, functions).value
+        value = Variable(name, programs[name]).value if name in programs else sample.columns[name]
         y, classes = _response(value, name, response)
-    encoder = TermEncoder(parsed.fixed, plain, sample.columns, functions)
+    encoder = TermEncoder(parsed.fixed, plain, sample.columns, programs)
     terms = []
     for term in parsed.random:
         numeric = [name for name in lone_columns(term.terms) if is_numeric(sample.columns[name])]
-        inner = TermEncoder(term.terms, numeric, sample.columns, functions)
+        inner = TermEncoder(term.terms, numeric, sample.columns, programs)
         grouping = Grouping({name: sample.labels[name] for name in term.group})
         terms.append(RandomDesign(inner, inner.names, grouping, term.correlated))
     X = encoder.fitted_matrix(sample)
-    return _finish(Design(y, X, name, classes, encoder, sample, table.index, formula, terms))
+    offsets = _offsets(parsed.offsets.expressions, programs)
+    return _finish(
+        Design(y, X, name, classes, encoder, sample, table.index, formula, terms, offsets)
+    )
 
 
 def _formulaic_design(
@@ -284,28 +369,35 @@ def _formulaic_design(
     response: Response,
     columns: dict[str, Any],
     labels: dict[str, Any],
+    offset: bool,
 ) -> Design:
-    from hdstat.core.formula.formulaic_encoding import FormulaicEncoder, FormulaicSide
+    from hdstat.core.formula import formulaic_encoding as library
 
     _check_sides(hasattr(formula, "lhs"), response)
-    right = FormulaicSide(getattr(formula, "rhs", formula), table, namespace)
+    right = library.FormulaicSide(getattr(formula, "rhs", formula), table)
+    _check_offsets(right.offsets, offset)
     name, left = str(getattr(formula, "lhs", "")), None
+    expressions = right.expressions | right.offsets
     if response in ("numeric", "binary"):
-        left = FormulaicSide(formula.lhs, table, namespace)
-        columns |= _by_name(left.sources)
-    sample = read_sample(table, (), columns | _by_name(right.sources), labels)
+        left = library.FormulaicSide(formula.lhs, table)
+        _check_offsets(left.offsets, allowed=False)
+        columns |= _by_name(left.bare)
+        expressions |= left.expressions
+    columns |= _by_name(right.bare)
+    outcome = name if response == "binary" and name in columns else None
+    sample, programs = _read(
+        table, (), columns, labels, expressions, namespace, outcome, library.FormulaicProgram
+    )
     y, classes = _NO_RESPONSE
     if left is not None:
         value = sample.columns.get(name)
-        y, classes = _response(
-            FormulaicEncoder(left, sample).encode(sample) if value is None else value,
-            name,
-            response,
-        )
-    encoder = FormulaicEncoder(right, sample)
-    text = f"{name} ~ {right.terms}".strip()
+        if value is None:
+            value = library.FormulaicEncoder(left, sample, programs).fitted_matrix(sample)
+        y, classes = _response(value, name, response)
+    encoder = library.FormulaicEncoder(right, sample, programs)
+    text, offsets = f"{name} ~ {right.text}".strip(), _offsets(right.offsets, programs)
     X = encoder.fitted_matrix(sample)
-    return _finish(Design(y, X, name, classes, encoder, sample, table.index, text))
+    return _finish(Design(y, X, name, classes, encoder, sample, table.index, text, [], offsets))
 
 
 def array_design(
@@ -324,11 +416,13 @@ def array_design(
         raise InputError("endog must be a vector. For a formula, call from_formula(formula, data).")
     table = exog if isinstance(exog, Table) else Table.from_matrix(exog, "exog")
     read = response in ("numeric", "binary")
-    sources = ({"endog": endog} if read else {}) | dict(columns or {})
-    outcome = "endog" if response == "binary" else None
-    sample = read_sample(table, table.names, sources, labels or {}, outcome=outcome)
     name = str(getattr(endog, "name", None) or "y") if read else ""
-    y, classes = _response(sample.columns["endog"], name, response) if read else _NO_RESPONSE
+    taken = name in table or name in (columns or {}) or name in (labels or {})
+    key = name if getattr(endog, "name", None) and not taken else "endog"
+    sources = ({key: endog} if read else {}) | dict(columns or {})
+    outcome = key if response == "binary" else None
+    sample = read_sample(table, table.names, sources, labels or {}, outcome=outcome)
+    y, classes = _response(sample.columns[key], name, response) if read else _NO_RESPONSE
     encoder = plain_encoder(table.names)
     X = encoder.fitted_matrix(sample)
     return _finish(Design(y, X, name, classes, encoder, sample, table.index))

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from types import ModuleType
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,6 +19,7 @@ from hdstat.core.data.labels import Factor
 from hdstat.core.data.sample import Sample
 from hdstat.core.errors import InputError
 from hdstat.core.formula.parsing import Term, Terms
+from hdstat.core.formula.program import Program
 from hdstat.core.formula.variables import Variable
 
 
@@ -35,11 +34,17 @@ class Encoder(Protocol):
         Numeric columns of the data that are copied as they are.
     sources : list of str
         The other columns of the data that it reads.
+    programs : dict
+        The `Program` of each expression, by its label.
+    bare : list of str
+        Those of `sources` that are used outside an expression.
     """
 
     names: list[str]
     plain: Sequence[str]
     sources: list[str]
+    programs: dict[str, Program]
+    bare: list[str]
 
     @property
     def term_columns(self) -> dict[str, range]:
@@ -78,28 +83,6 @@ class _Balanced(patsy.Treatment):
 _BALANCED = {"treatment": _Balanced, "sum": patsy.Sum}
 
 
-def portable(namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """Make the caller's modules, lambdas and local functions fit for pickle."""
-    from joblib import wrap_non_picklable_objects
-
-    return {
-        name: _Import(value.__name__)
-        if isinstance(value, ModuleType)
-        else wrap_non_picklable_objects(value, keep_wrapper=False)
-        if callable(value) and not isinstance(value, type)
-        else value
-        for name, value in namespace.items()
-    }
-
-
-class _Import:
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return importlib.import_module, (self.name,)
-
-
 class TermEncoder:
     """The `Encoder` of a formula string. Names, order and values are those of patsy."""
 
@@ -108,18 +91,19 @@ class TermEncoder:
         terms: Terms,
         plain: Sequence[str],
         columns: Mapping[str, Column],
-        namespace: Mapping[str, Any],
+        programs: Mapping[str, Program],
     ) -> None:
-        self.terms, self.plain, self._namespace = terms, plain, namespace
+        self.terms, self.plain = terms, plain
         bypass = set(plain)
         self._coded = [term for term in terms.terms if term[0] not in bypass]
+        labels = dict.fromkeys(label for term in self._coded for label in term)
+        self.programs = {label: programs[label] for label in labels if label in programs}
+        self.bare = [label for label in labels if label not in programs]
         self.variables = {
-            label: Variable(label, terms.expressions.get(label), columns, namespace)
-            for label in dict.fromkeys(label for term in self._coded for label in term)
+            label: Variable(label, programs.get(label) or columns[label]) for label in labels
         }
         self.sources = list(dict.fromkeys(s for v in self.variables.values() for s in v.sources))
         self._columns = {name: columns[name] for name in self.sources}
-        self._row_wise = False
         if self._coded:
             self._check_factors()
             self._info = self._design_info(balanced=None)
@@ -131,7 +115,12 @@ class TermEncoder:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # patsy's objects refuse pickle, so they are rebuilt from the columns that they saw.
-        return TermEncoder, (self.terms, self.plain, self._columns, portable(self._namespace))
+        return TermEncoder, (self.terms, self.plain, self._columns, self.programs)
+
+    @property
+    def namespace(self) -> dict[str, Any]:
+        """The caller's functions and constants that the terms use."""
+        return {k: v for program in self.programs.values() for k, v in program.namespace.items()}
 
     def _check_factors(self) -> None:
         sizes = {label: len(v.levels) for label, v in self.variables.items() if v.levels}
@@ -179,8 +168,9 @@ class TermEncoder:
         }
         coded_names = self._info.column_names
         for level in (level for v in self.variables.values() for level in v.levels or ()):
-            if isinstance(level, pd.Interval):  # patsy prints the repr of pandas.cut's bins
-                coded_names = [name.replace(repr(level), str(level)) for name in coded_names]
+            if isinstance(level, pd.Interval | pd.Timestamp | pd.Timedelta):  # patsy prints reprs
+                shown = str(level).removesuffix(" 00:00:00")
+                coded_names = [name.replace(repr(level), shown) for name in coded_names]
         self.names = []
         self._plain_at, self._coded_at = [], np.empty(len(coded_names), dtype=np.intp)
         self._spans: dict[Term, range] = {}
@@ -223,10 +213,6 @@ class TermEncoder:
 
     def encode(self, sample: Sample) -> np.ndarray:
         """Encode new rows."""
-        if not self._row_wise:
-            for variable in self.variables.values():
-                variable.check_row_wise(self._columns)
-            self._row_wise = True
         values = {label: v.evaluate(sample.columns) for label, v in self.variables.items()}
         return self._matrix(sample, values, balanced=None)
 

@@ -15,54 +15,93 @@ import pandas as pd
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.parser.types import Factor as FormulaicFactor
 from formulaic.parser.types import Term
-from formulaic.transforms import TRANSFORMS
+from formulaic.transforms import TRANSFORMS, stateful_transform
 
 from hdstat.core.checks import check_memory
-from hdstat.core.data.columns import Column, as_numbers
+from hdstat.core.data.columns import Column, as_predictor
 from hdstat.core.data.labels import Factor, read_factor
 from hdstat.core.data.sample import Sample
-from hdstat.core.data.table import Table, no_such_column
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
-from hdstat.core.formula.encoding import portable
-from hdstat.core.formula.transforms import unseen_levels
+from hdstat.core.formula.factors import Contrasts, Declared, unseen_levels
+from hdstat.core.formula.parsing import as_offset, parse_expression
+from hdstat.core.formula.program import Program
+from hdstat.core.formula.syntax import Expression
+from hdstat.core.formula.transforms import VOCABULARY
 from hdstat.core.formula.variables import check_text
+
+_C, _CONTRASTS = TRANSFORMS["C"], TRANSFORMS["contr"]
+
+
+def _for_formulaic(value: Any) -> Any:
+    """Translate the factors that our own functions make."""
+    if not isinstance(value, Declared):
+        return pd.Series(value) if isinstance(value, pd.Categorical) else value
+    factor = value.arranged() if value.levels else value.factor.compact()
+    labels = pd.Series(factor.to_pandas())
+    return _C(labels, _CONTRASTS.poly) if value.contrast is Contrasts.poly else labels
+
+
+@stateful_transform
+def _bs(x: Any, *args: Any, _state: Any = None, **named: Any) -> Any:
+    return TRANSFORMS["bs"](x, *args, _state=_state, **{"extrapolation": "extend", **named})
+
+
+class FormulaicProgram(Program):
+    """A term's code under formulaic's functions, and under ours where it has none."""
+
+    vocabulary = {  # noqa: RUF012
+        **VOCABULARY,
+        **TRANSFORMS,
+        "bs": _bs,
+        "log": VOCABULARY["log"],
+        "C": lambda data, *args, **named: _C(_for_formulaic(data), *args, **named),
+    }
+
+    def _input(self, column: Column, name: str) -> pd.Series:
+        values = pd.Series(super()._input(column, name))
+        as_labels = name in self.expression.declared or self.label.startswith("C(")
+        whole = as_labels and values.dtype == float and (values % 1 == 0).all()
+        return values.astype(int) if whole else values
 
 
 class FormulaicSide:
-    """The columns and other names that one side of a formula uses."""
+    """One side of a formula: its `bare` columns, `expressions` and `offsets`, and other `terms`.
 
-    def __init__(self, terms: Any, table: Table, namespace: Mapping[str, Any]) -> None:
+    The terms only look their factors up, since a `FormulaicProgram` computes them.
+    """
+
+    def __init__(self, terms: Any, table: Table) -> None:
         if not isinstance(terms, formulaic.SimpleFormula):
             raise InputError("A formulaic.Formula cannot hold '|'. Pass random terms in a string.")
-        self.terms = terms
-        self.namespace: dict[str, Any] = {}
-        self.undeclared: set[str] = set()
-        self.factors = {f.expr: f for term in terms for f in term.factors}
-        self.uses = {expr: self._columns(f, table, namespace) for expr, f in self.factors.items()}
+        self.text = str(terms)
+        self.bare: list[str] = []
+        self.expressions: dict[str, Expression] = {}
+        self.offsets: dict[str, Expression] = {}
+        kept = [Term([self._read(f, term, table) for f in term.factors]) for term in terms]
+        kept = [term for term in kept if term.factors[0].expr not in self.offsets]
+        self.terms = formulaic.SimpleFormula(kept, _ordering="none")
+        self.uses = {name: [name] for name in self.bare}
+        self.uses |= {label: list(e.columns.values()) for label, e in self.expressions.items()}
         self.sources = list(dict.fromkeys(name for names in self.uses.values() for name in names))
 
-    def _columns(self, factor: Any, table: Table, namespace: Mapping[str, Any]) -> list[str]:
+    def _read(self, factor: Any, term: Any, table: Table) -> Any:
         if factor.eval_method == FormulaicFactor.EvalMethod.LOOKUP:
-            self.undeclared.add(factor.expr)
-            return [factor.expr]
-        names = re.findall(r"`([^`]*)`", factor.expr)
-        for node in ast.walk(ast.parse(re.sub(r"`[^`]*`", "0", factor.expr), mode="eval")):
-            if isinstance(node, ast.BitXor):
-                raise InputError(
-                    f"formulaic reads '^' in {factor.expr!r} as XOR. Write '**' for a power, or "
-                    "pass the formula as a string."
-                )
-            if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Q":
-                names.append(ast.literal_eval(node.args[0]))
-            elif isinstance(node, ast.Name) and node.id in table:
-                names.append(node.id)
-            elif isinstance(node, ast.Name) and node.id not in TRANSFORMS:
-                if node.id not in namespace:
-                    raise no_such_column(node.id, table.names)
-                self.namespace[node.id] = namespace[node.id]
-        if not factor.expr.startswith("C("):
-            self.undeclared.update(names)
-        return names
+            self.bare.append(factor.expr)
+        if factor.eval_method != FormulaicFactor.EvalMethod.PYTHON:
+            return factor
+        tree = ast.parse(re.sub(r"`[^`]*`", "0", factor.expr), mode="eval")
+        if any(isinstance(node, ast.BitXor) for node in ast.walk(tree)):
+            raise InputError(
+                f"formulaic reads '^' in {factor.expr!r} as XOR. Write '**' for a power, or "
+                "pass the formula as a string."
+            )
+        expression = parse_expression(factor.expr, table.names + table.index_names)
+        if len(term.factors) == 1 and (inner := as_offset(expression)):
+            self.offsets[factor.expr] = inner
+        else:
+            self.expressions[factor.expr] = expression
+        return FormulaicFactor(factor.expr, eval_method="lookup")
 
 
 @contextmanager
@@ -80,39 +119,38 @@ class FormulaicEncoder:
 
     plain: Sequence[str] = ()
 
-    def __init__(self, side: FormulaicSide, sample: Sample) -> None:
-        self._side, self.sources = side, side.sources
-        self._levels: dict[str, list[Any]] = {}
-        for name in self.sources:
-            column = sample.columns[name]
-            if name in side.undeclared:
-                check_text(column, name)
-            if isinstance(column, Factor):
-                self._levels[name] = column.levels
-        width = sum(map(len, self._levels.values())) + len(side.factors)
+    def __init__(
+        self, side: FormulaicSide, sample: Sample, programs: Mapping[str, Program]
+    ) -> None:
+        self._side, self.sources, self.bare = side, side.sources, side.bare
+        self.programs = {label: programs[label] for label in side.expressions}
+        for name in self.bare:
+            check_text(sample.columns[name], name)
+        for label, program in self.programs.items():
+            declared = program.sources if label.startswith("C(") else program.expression.declared
+            program.check_text(program.expression.tested.union(declared))
+        columns = {name: sample.columns[name] for name in self.sources}
+        self._levels = {name: v.levels for name, v in columns.items() if isinstance(v, Factor)}
+        tested = {name for p in self.programs.values() for name in p.expression.tested}
+        coded = (v for name, v in self._levels.items() if name in self.bare or name not in tested)
+        width = sum(map(len, coded)) + len(side.uses)
         check_memory(
             2 * len(sample) * width,
             f"A design matrix of {len(sample):,} rows and about {width:,} columns",
             "Merge the levels of its factors, or leave some out.",
         )
+        values = {label: program.fit() for label, program in self.programs.items()}
         with _guarded():
-            self._spec = self._build(side.terms, sample).model_spec
+            self._spec = self._build(side.terms, self._values(sample, values)).model_spec
         self.names = list(self._spec.column_names)
 
-    def __getstate__(self) -> dict[str, Any]:
-        side = object.__new__(FormulaicSide)
-        side.__dict__ = {**self._side.__dict__, "namespace": portable(self._side.namespace)}
-        return {**self.__dict__, "_side": side}
-
-    def _frame(self, sample: Sample) -> pd.DataFrame:
-        data = {name: self._input(sample.columns[name], name) for name in self.sources}
-        return pd.DataFrame(data, index=range(len(sample)))
+    def _values(self, sample: Sample, computed: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
+        bare = {name: pd.Series(self._input(sample.columns[name], name)) for name in self.bare}
+        return len(sample), bare | {label: _for_formulaic(v) for label, v in computed.items()}
 
     def _input(self, column: Column, name: str) -> Any:
         if name not in self._levels:
-            values = as_numbers(column, name)
-            whole = name not in self._side.undeclared and (values % 1 == 0).all()
-            return values.astype(int) if whole else values
+            return as_predictor(column, name)
         factor, levels = (
             column if isinstance(column, Factor) else read_factor(column),
             self._levels[name],
@@ -126,14 +164,13 @@ class FormulaicEncoder:
         factor = Factor(codes, levels)
         return np.array(levels)[codes] if factor.is_boolean else factor.to_pandas()
 
-    def _build(self, terms: Any, sample: Sample) -> Any:
-        return terms.get_model_matrix(
-            self._frame(sample), context=self._side.namespace, na_action="ignore", output="numpy"
-        )
+    def _build(self, terms: Any, rows: tuple[int, dict[str, Any]]) -> Any:
+        frame = pd.DataFrame(index=range(rows[0]))
+        return terms.get_model_matrix(frame, context=rows[1], na_action="ignore", output="numpy")
 
-    def _matrix(self, terms: Any, sample: Sample) -> np.ndarray:
+    def _matrix(self, terms: Any, rows: tuple[int, dict[str, Any]]) -> np.ndarray:
         with _guarded():
-            matrix = np.array(self._build(terms, sample), dtype=float, order="F")
+            matrix = np.array(self._build(terms, rows), dtype=float, order="F")
         finite = np.isfinite(matrix).all(axis=0)
         if not finite.all():
             raise InputError(
@@ -154,7 +191,10 @@ class FormulaicEncoder:
     def term_sources(self) -> dict[str, list[str]]:
         """The columns of the data, by term."""
         uses = self._side.uses
-        own = {str(t): [name for f in t.factors for name in uses[f.expr]] for t in self._side.terms}
+        own = {
+            str(term): [name for f in term.factors for name in uses.get(f.expr, ())]
+            for term in self._side.terms
+        }
         return {"Intercept": []} | own
 
     @property
@@ -170,15 +210,14 @@ class FormulaicEncoder:
 
     def fitted_matrix(self, sample: Sample, balanced: str | None = None) -> np.ndarray:
         """Encode the fitting rows; any `balanced` basis gives sum contrasts."""
+        computed = {label: p.run(sample.columns) for label, p in self.programs.items()}
+        n, values = self._values(sample, computed)
         if not balanced:
-            return self.encode(sample)
-        factors = dict(self._side.factors)
-        for expr in self._categorical:
-            inner = f"`{expr}`" if expr in self.sources else expr
-            factors[expr] = FormulaicFactor(f"C({inner}, contr.sum)", eval_method="python")
-        terms = [Term([factors[f.expr] for f in term.factors]) for term in self._side.terms]
-        return self._matrix(formulaic.SimpleFormula(terms, _ordering="none"), sample)
+            return self._matrix(self._spec, (n, values))
+        values |= {expr: _C(values[expr], _CONTRASTS.sum) for expr in self._categorical}
+        return self._matrix(self._side.terms, (n, values))
 
     def encode(self, sample: Sample) -> np.ndarray:
         """Encode new rows."""
-        return self._matrix(self._spec, sample)
+        computed = {label: p.predict(sample.columns) for label, p in self.programs.items()}
+        return self._matrix(self._spec, self._values(sample, computed))

@@ -7,7 +7,7 @@ import keyword
 import re
 import tokenize
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from patsy import PatsyError
@@ -16,7 +16,8 @@ from patsy.parse_formula import parse_formula as _patsy_tree
 
 from hdstat.core.data.table import no_such_column
 from hdstat.core.errors import InputError
-from hdstat.core.formula.transforms import FACTOR_MAKERS, VOCABULARY
+from hdstat.core.formula.syntax import STRING, Expression, as_typed, hide, read_expression
+from hdstat.core.formula.transforms import VOCABULARY
 
 MAX_LENGTH = 2_000_000
 MAX_NESTING = 50
@@ -25,34 +26,14 @@ MAX_PRODUCTS = 100_000
 Term = tuple[str, ...]
 
 _BARS = [Operator("|", 2, 50), Operator("|", 1, 50)]  # `x || g` arrives as `x | (| g)`
-_STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _WORD = r"[\w.\u0300-\u036f]+"
 _PIECE = re.compile(
-    rf"`(?P<ticked>[^`]*)`|\bQ\(\s*(?P<quoted>{_STRING})\s*\)|{_STRING}"
+    rf"`(?P<ticked>[^`]*)`|\bQ\(\s*(?P<quoted>{STRING})\s*\)|{STRING}"
     rf"|(?P<word>{_WORD}(?: +{_WORD})*)(?P<used>\s*(?:\(|=(?!=)))?|(?P<mark>[][(){{}}|^#])"
+    r"|!(?!=)|%(?:in|/)?%"
 )
+_RESERVED = {*VOCABULARY, "offset"}
 _ALIAS = re.compile(r"_column(\d+)_")
-
-
-@dataclass(frozen=True)
-class Expression:
-    """Python code in a formula, such as ``log(x)``.
-
-    Attributes
-    ----------
-    code : str
-    columns : dict
-        The data's columns, by their identifier in `code`.
-    free : tuple of str
-        Other names in `code`: functions and constants.
-    declared : frozenset of str
-        The columns that `code` declares to be factors.
-    """
-
-    code: str
-    columns: dict[str, str]
-    free: tuple[str, ...]
-    declared: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -89,6 +70,7 @@ class Formula:
     response: Terms
     fixed: Terms
     random: tuple[RandomTerm, ...]
+    offsets: Terms
 
 
 @dataclass
@@ -119,6 +101,24 @@ def parse(text: str, columns: tuple[str, ...], exclude: tuple[str, ...] = ()) ->
     )
 
 
+def parse_expression(text: str, columns: tuple[str, ...]) -> Expression:
+    """Parse the code of a single term."""
+    walker = _Walker(columns, ())
+    return walker.expression(walker.tokens(text))
+
+
+def as_offset(expression: Expression) -> Expression | None:
+    """Return the argument of ``offset(...)``, or None if the expression is anything else."""
+    if not expression.code.startswith("offset("):
+        return None
+    match ast.parse(expression.code, mode="eval").body:
+        case ast.Call(ast.Name(), [inner], []):
+            free = list(expression.free)
+            free.remove("offset")
+            return replace(expression, code=f"({ast.unparse(inner)}) * 1", free=tuple(free))
+    return None
+
+
 class _Walker:
     def __init__(self, columns: tuple[str, ...], exclude: tuple[str, ...]) -> None:
         self.columns, self.known = columns, set(columns)
@@ -127,13 +127,16 @@ class _Walker:
         self.expressions: dict[str, Expression] = {}
         self.depth = 0
 
-    def formula(self, text: str) -> Formula:
+    def tokens(self, text: str) -> str:
         code = _PIECE.sub(self._rewrite, text)
         self.names = list(self.aliased)
-        if "%in%" in code or re.search(r"\bas\.\w+\(", code):
+        return code
+
+    def formula(self, text: str) -> Formula:
+        code = self.tokens(text)
+        if other := re.search(r"\b(as|is)\.\w+(?=\()", code):
             raise InputError(
-                "R's %in% and as.numeric() do not work in a formula. Write nesting as a / b, and "
-                "convert columns in the data."
+                f"R's {other[0]}() does not work in a formula. Compute the column in the data."
             )
         if "\0" in code:
             raise SyntaxError("it holds a null character")
@@ -146,7 +149,15 @@ class _Walker:
         parts = list(_chain(right))
         random = [t for sign, node in parts if node.type == "|" for t in self._bar(sign, node)]
         fixed = self._add([part for part in parts if part[1].type != "|"])
-        return Formula(response, self._terms(fixed), tuple(random))
+        offsets = {}
+        for label, expression in list(self.expressions.items()):
+            if (inner := as_offset(expression)) and fixed.terms.pop(frozenset([label]), None):
+                offsets[label] = inner
+                sides = [self._terms(fixed), response, *(term.terms for term in random)]
+                if not any(label in term for side in sides for term in side.terms):
+                    del self.expressions[label]
+        alone = Terms(False, tuple((label,) for label in offsets), offsets)
+        return Formula(response, self._terms(fixed), tuple(random), alone)
 
     def _rewrite(self, match: re.Match[str]) -> str:
         """Make one piece of text fit for Python's tokenizer."""
@@ -157,7 +168,7 @@ class _Walker:
             return self._alias(ast.literal_eval(match["quoted"]))
         if word and not match["used"] and word in self.known and not _is_number(word):
             plain = word.isascii() and word.isidentifier() and not keyword.iskeyword(word)
-            hidden = word in VOCABULARY or _ALIAS.search(word)
+            hidden = word in _RESERVED or word.startswith("_r_") or _ALIAS.search(word)
             return word if plain and not hidden else self._alias(word)
         mark = mark or (match["used"] or "").strip()
         self.depth += (mark in ("(", "[", "{")) - (mark in (")", "]", "}"))
@@ -167,7 +178,9 @@ class _Walker:
             raise SyntaxError("'#' would hide the rest of it")
         if mark == "|" and self.depth == 0:
             raise InputError("A random term needs its brackets, as in 'y ~ x + (1 + x | g)'.")
-        return {"^": "**", "as.factor(": "factor("}.get(match[0], match[0])
+        if word:
+            return hide("factor" if word == "as.factor" else word) + (match["used"] or "")
+        return "**" if mark == "^" else hide(match[0])
 
     def _alias(self, name: str) -> str:
         if name not in self.known:
@@ -246,42 +259,24 @@ class _Walker:
     def _atom(self, code: str) -> list[str]:
         if code == ".":
             return [name for name in self.columns if name not in self.not_in_dot]
-        label = self._restore(code)
+        label = self._restore(as_typed(code))
         if label in self.known and (code.isidentifier() or label == code) and not _is_number(code):
             return [label]
         if _is_number(code):
             raise SyntaxError(f"the number {code} is not a term (arithmetic goes inside I())")
-        if re.fullmatch(r"[\w. ]+", code):
+        if re.fullmatch(r"[\w. ]+", as_typed(code)):
             raise no_such_column(label, self.columns)
         if label in self.known:
             label = f"I({label})"
-        self.expressions[label] = self._expression(code)
+        self.expressions[label] = self.expression(code)
         return [label]
 
-    def _expression(self, code: str) -> Expression:
-        columns, free = {}, []
-        declared: set[str] = set()
-        tree = ast.parse(code, mode="eval")
-        for node in list(ast.walk(tree)):
-            # In R, arithmetic makes numbers of booleans. In numpy, True + True is True.
-            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub | ast.Mult):
-                node.left = _times_one(node.left)
-            elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-                node.operand = _times_one(node.operand)
-            elif isinstance(node, ast.Name):
-                name = self._restore(node.id)
-                if name in self.known and node.id not in VOCABULARY:
-                    columns[node.id] = name
-                else:
-                    free.append(node.id)
-            elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in FACTOR_MAKERS:
-                declared.update(self._restore(getattr(arg, "id", "")) for arg in node.args[:1])
-        return Expression(ast.unparse(tree), columns, tuple(free), frozenset(declared))
+    def expression(self, code: str) -> Expression:
+        return read_expression(code, self._column_of)
 
-
-def _times_one(node: ast.expr) -> ast.expr:
-    numeric = isinstance(node, ast.BinOp) and not isinstance(node.op, ast.BitAnd | ast.BitOr)
-    return node if numeric else ast.BinOp(node, ast.Mult(), ast.Constant(1))
+    def _column_of(self, identifier: str) -> str | None:
+        name = self._restore(identifier)
+        return name if name in self.known and identifier not in _RESERVED else None
 
 
 def _is_number(text: str) -> bool:
