@@ -115,6 +115,7 @@ def test_learnt_constants_are_public():
 
 
 @both
+@pytest.mark.filterwarnings("ignore:Mean of empty slice")
 def test_rows_that_depend_on_others_cannot_predict(kind):
     for term in ("I(x - x.mean())", "np.nan_to_num(m, nan=np.nanmean(m))"):
         with pytest.raises(hd.InputError, match="depends on other rows"):

@@ -418,7 +418,9 @@ def array_design(
     read = response in ("numeric", "binary")
     name = str(getattr(endog, "name", None) or "y") if read else ""
     taken = name in table or name in (columns or {}) or name in (labels or {})
-    key = name if getattr(endog, "name", None) and not taken else "endog"
+    key = name if read and getattr(endog, "name", None) and not taken else "endog"
+    if key != "endog":
+        table.array(endog, "endog")  # rows that do not match are the argument's fault
     sources = ({key: endog} if read else {}) | dict(columns or {})
     outcome = key if response == "binary" else None
     sample = read_sample(table, table.names, sources, labels or {}, outcome=outcome)

@@ -29,8 +29,8 @@ terms <- c(
   "I(dose >= 'mid')", "I(dose > 'some')", "I(date > '2024-02-10')", "I(k == '2')", "date",
   "date:x", "ns(date, 3)", "bs(x, df = 5)", "bs(x)", "bs(x, knots = 0, degree = 2)", "ns(x, 3)",
   "poly(x, 2)", "scale(x)", "is.na(m)", "is.na(note)", "ifelse(is.na(m), 0, m)", "I(m > 0)",
-  "ifelse(m > 0, 1, 0)", "I(m > 0 & s)", "I(m > 0 | s)", "ifelse(s, m, 0)", "I(m %in% c(1, 2))",
-  "is.na(m) + m:x", "I(note == 'n7')", "x + offset(z) + offset(log(k))"
+  "ifelse(m > 0, 1, 0)", "I(m > 0 & s)", "I(m > 0 | s)", "ifelse(s, m, 0)", "I(round(m) %in% 0)",
+  "is.na(note) + m:x", "I(note == 'n7')", "x + offset(z) + offset(log(k))"
 )
 # R computes these afresh on new data, so only their fitting values are a reference.
 summaries <- c(
