@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 import math
+import re
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.data.columns import as_numbers, is_numeric
+from hdstat.core.data.columns import as_numbers, is_missing, is_numeric
 from hdstat.core.data.labels import Factor, read_factor
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design
@@ -24,7 +25,8 @@ from hdstat.reject.scorer import term_groups
 from hdstat.reject.woe import WoeTerm
 
 _BINARY = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"}
-_BINARY |= {ast.Pow: "power", ast.BitAnd: "minimum", ast.BitOr: "maximum"}
+_BINARY |= {ast.Pow: "power"}
+_LOGIC = {ast.BitAnd: "minimum", ast.BitOr: "maximum"}
 _COMPARE = {ast.Lt: "less", ast.LtE: "less_equal", ast.Eq: "equal", ast.NotEq: "not_equal"}
 _MIRRORED = {ast.Gt: "less", ast.GtE: "less_equal"}
 _DIRECT = ("log", "sqrt", "exp", "abs", "floor", "sin", "cos", "tan")
@@ -41,6 +43,9 @@ _CALLS: dict[tuple[str, int], Any] = {
     ("clip", 3): lambda x, low, high: ["minimum", ["maximum", x, low], high],
     ("where", 3): lambda test, a, b: ["where", test, a, b],
 }
+_CALLS |= {("pmin", 2): _CALLS["minimum", 2], ("pmax", 2): _CALLS["maximum", 2]}
+_CALLS |= {("ifelse", 3): _CALLS["where", 3]}
+_READS_GAPS = re.compile(r"\b(is_in|is_na|isna|isnull|notna|notnull|fillna)\(")
 _POLYNOMIALS = ("center", "scale", "standardize", "poly")
 
 
@@ -77,6 +82,13 @@ def _translate(node: ast.AST, columns: Mapping[str, str], constants: Mapping[str
     def inner(child: ast.AST) -> Any:
         return _translate(child, columns, constants)
 
+    def truth(child: ast.AST) -> Any:
+        """Give 1 or 0. As in R, a number is true unless it is 0."""
+        logical = type(getattr(child, "op", None)) in (ast.Invert, *_LOGIC)
+        if logical or isinstance(child, ast.Compare):
+            return inner(child)
+        return ["not_equal", inner(child), 0.0]
+
     match node:
         case ast.Name(name) if name in columns:
             return ["column", columns[name]]
@@ -86,8 +98,12 @@ def _translate(node: ast.AST, columns: Mapping[str, str], constants: Mapping[str
             return math.pi
         case ast.Name(name) if isinstance(constants.get(name), int | float | np.number):
             return float(constants[name])
-        case ast.UnaryOp(ast.USub() | ast.Invert() as op, operand):
-            return ["subtract", float(isinstance(op, ast.Invert)), inner(operand)]
+        case ast.UnaryOp(ast.USub(), operand):
+            return ["subtract", 0.0, inner(operand)]
+        case ast.UnaryOp(ast.Invert(), operand):
+            return ["subtract", 1.0, truth(operand)]
+        case ast.BinOp(left, op, right) if type(op) in _LOGIC:
+            return [_LOGIC[type(op)], truth(left), truth(right)]
         case ast.BinOp(left, ast.Mult(), ast.Constant(1)):
             return inner(left)
         case ast.BinOp(left, op, right) if type(op) in _BINARY:
@@ -131,7 +147,8 @@ class _Exporter:
             raise InputError(
                 f"The term {name!r} cannot be exported. A scorecard holds arithmetic, comparisons, "
                 "common functions, scale(), poly(), pd.cut(), factors and woe() from a formula "
-                "string. Compute this term beforehand, as a column of numbers or text."
+                "string, but no dates and no term that fills in missing values. Compute this term "
+                "beforehand, as a column of numbers or text."
             ) from None
 
     def _expression(self, variable: Variable, wrappers: Sequence[str]) -> tuple[Any, np.ndarray]:
@@ -177,6 +194,12 @@ class _Exporter:
             raise _UnsupportedError
         return self.add(entry | {"levels": _levels(labels.levels), "open": False}), level
 
+    def _fills_gaps(self, variable: Variable) -> bool:
+        """Tell whether a variable scores rows that a scorecard would leave undecided."""
+        code = variable.expression.code if variable.expression else ""
+        filled = any(is_missing(self.columns[name]).any() for name in variable.sources)
+        return filled or bool(_READS_GAPS.search(code))
+
     def add(self, entry: dict[str, Any]) -> int:
         if entry not in self.factors:
             self.factors.append(entry)
@@ -189,6 +212,8 @@ class _Exporter:
         for piece in info.term_codings[term]:
             own, beta = beta[: piece.num_columns], beta[piece.num_columns :]
             variables = [self.encoder.variables[factor.name()] for factor in piece.factors]
+            if any(map(self._fills_gaps, variables)):
+                raise _UnsupportedError
             bases, used, numeric = [], [], []
             for factor, variable in zip(piece.factors, variables, strict=True):
                 if variable.levels:

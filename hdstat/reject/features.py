@@ -187,7 +187,8 @@ def _pilot(
     """Fetch rows that fix the encoding: an even sample, and a row of each factor's each level."""
     declared: set[str] = set()
     if isinstance(formula, str):
-        terms = parse(formula, with_codes(head, woe).names, tuple(exclude)).fixed
+        names = with_codes(head, woe).names + head.index_names
+        terms = parse(formula, names, (*exclude, *head.index_names)).fixed
         used = [name for name in terms.columns() if name in head]
         declared = declared.union(*(item.declared for item in terms.expressions.values()))
     else:

@@ -278,3 +278,65 @@ def test_results_survive_interrupts_and_threads():
             assert_allclose(use(result), wanted)
         with ThreadPoolExecutor(4) as pool:
             assert_allclose(list(pool.map(use, [fit()] * 4)), [wanted] * 4)
+
+
+def with_r_columns():
+    frame = small()
+    return frame.assign(
+        count=frame.index % 2,
+        gappy=frame.x4.mask(frame.index % 5 == 0),
+        label=frame.shop.mask(frame.index % 5 == 0),
+        opened=pd.to_datetime(frame.index % 50 + 19_000, unit="D"),
+    )
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "I(x4 > 0 & count)",
+        "I(!count | x4 > 1)",
+        "I(!x4 > 0)",
+        "ifelse(x4 > 0, pmin(x5, 1), pmax(x5, 0))",
+        "relevel(shop, ref=2)",
+        "ordered(shop)",
+        "C(shop, contr.sum)",
+        "scale(gappy)",
+    ],
+)
+def test_r_terms_that_export(term):
+    frame = with_r_columns()
+    result = expected_loss(frame, f"fraud ~ x1 + {term}").fit()
+    new = frame.assign(count=frame.index % 4 - 1, x4=2 * frame.x4)
+    wanted = result._formula_scorer.score(new)["points"]
+    assert_allclose(result.scorecard().score(new)["points"], wanted)
+    assert_allclose(in_sql(result.scorecard(), new), wanted)
+
+
+@anywhere
+@pytest.mark.parametrize(
+    "term",
+    [
+        "I(x3 %% 2)",
+        "round(x4)",
+        "I(x4 - mean(x4))",
+        "I(label %in% c('app'))",
+        "is.na(label)",
+        "ifelse(is.na(gappy), 0, gappy)",
+        "I(x5 > 0 | gappy > 0)",
+        "np.where(x5 > 0, gappy, 0)",
+        "I(opened > '2022-02-01')",
+    ],
+)
+def test_r_terms_that_predict_but_do_not_export(hold, term):
+    frame, formula = with_r_columns(), f"fraud ~ x1 + {term}"
+    fitted = expected_loss(frame, formula).fit().predict()
+    result = expected_loss(hold(frame), formula).fit()
+    with pytest.raises(hd.InputError, match="cannot be exported"):
+        result.scorecard()
+    if hold is pd.DataFrame or "mean" not in term:  # Dask learns constants from a sample
+        assert_allclose(result.predict(frame)[fitted.index], fitted, rtol=1e-6)
+
+
+def test_an_offset_is_refused():
+    with pytest.raises(hd.InputError, match="no offset"):
+        expected_loss(small(), "fraud ~ x1 + offset(x2)")
