@@ -19,12 +19,17 @@ if TYPE_CHECKING:
 
 def compare_fits(results: Sequence[MixedResults], names: Sequence[str]) -> pd.DataFrame:
     """Build the table of `hd.compare`."""
-    matrices = [
-        _aligned_exog(results[0], result, name) for result, name in zip(results, names, strict=True)
-    ]
+    aligned = (_aligned(results[0], r, name) for r, name in zip(results, names, strict=True))
+    matrices, offsets = zip(*aligned, strict=True)
+
+    def nested(small: int, large: int) -> bool:
+        shift = offsets[small] - offsets[large]
+        return lies_within(np.column_stack([matrices[small], shift]), matrices[large])
+
     # Restricted likelihoods are of different data unless the fixed effects are the same.
     if not all(
-        r.reml and _same_columns(matrices[0], X) for r, X in zip(results, matrices, strict=True)
+        r.reml and _same_volume(matrices[0], matrices[i]) and nested(0, i)
+        for i, r in enumerate(results)
     ):
         results = [result.model.fit(reml=False) if result.reml else result for result in results]
     table = pd.DataFrame(
@@ -43,13 +48,13 @@ def compare_fits(results: Sequence[MixedResults], names: Sequence[str]) -> pd.Da
             results[large].n_params - results[small].n_params,
             2 * (results[large].llf - results[small].llf),
         )
-        if df and ratio > -1e-6 and lies_within(matrices[small], matrices[large]):
+        if df and ratio > -1e-6 and nested(small, large):
             tests[i] = max(ratio, 0.0), df, special.chdtrc(df, max(ratio, 0.0))
     return table.assign(lr=tests[:, 0], df=tests[:, 1], pvalue=tests[:, 2])
 
 
-def _aligned_exog(first: MixedResults, other: MixedResults, name: str) -> np.ndarray:
-    """Return a fit's fixed effects in the first fit's order of rows, if the data are the same."""
+def _aligned(first: MixedResults, other: MixedResults, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return a fit's fixed effects and offset in the first fit's rows, if the data are the same."""
     a, b = first.model.design, other.model.design
     if len(a.y) != len(b.y):
         raise InputError(
@@ -64,10 +69,10 @@ def _aligned_exog(first: MixedResults, other: MixedResults, name: str) -> np.nda
             f"The response of {name!r} differs from the first fit's, in its values, its scale or "
             "its rows. Likelihoods can be compared only on the same data."
         )
-    return other.model.exog[order]
+    return other.model.exog[order], np.zeros(len(order)) if b.offset is None else b.offset[order]
 
 
-def _same_columns(a: np.ndarray, b: np.ndarray) -> bool:
-    """Tell whether two codings give one restricted likelihood: the same span and volume."""
+def _same_volume(a: np.ndarray, b: np.ndarray) -> bool:
+    """Tell whether two codings of one span give one restricted likelihood."""
     volumes = [np.log(np.abs(triangle(X).diagonal())).sum() for X in (a, b)]
-    return a.shape == b.shape and abs(volumes[0] - volumes[1]) < 1e-8 and lies_within(a, b)
+    return a.shape == b.shape and abs(volumes[0] - volumes[1]) < 1e-8

@@ -41,6 +41,8 @@ class Grid:
             )
         self.design, self.proportional = design, proportional
         self.predictors, declared = design.predictors(), design.encoder.factor_sources
+        self._offset_sources = [name for offset in design.offsets for name in offset.sources]
+        self.predictors |= {name: design.sample.columns[name] for name in self._offset_sources}
         self.values: dict[str, list[Any]] = {}
         self._factors: dict[str, Factor] = {}
         for name, column in self.predictors.items():
@@ -129,28 +131,35 @@ class Grid:
     def rows(self, names: list[str], moved: Mapping[str, Any] | None = None) -> np.ndarray:
         """Return the contrast of each cell of `names`, the first of them varying slowest.
 
-        Each term is averaged over its own predictors only, since the whole grid can be vast.
+        Each term is averaged over its own predictors only, since the whole grid can be vast. An
+        extra last column holds the offset.
         """
         design, values = self.design, self.values | dict(moved or {})
         cells, sources = math.prod(len(values[name]) for name in names), design.encoder.term_sources
         groups: dict[tuple[str, ...], list[int]] = {}
-        for term, span in design.encoder.term_columns.items():
-            own = {n for n in sources[term] if n not in names and len(values[n]) > 1}
+        terms = [(sources[term], span) for term, span in design.encoder.term_columns.items()]
+        width = len(design.names)
+        if design.offsets:
+            terms.append((self._offset_sources, range(width, width + 1)))
+        for used, span in terms:
+            own = {n for n in used if n not in names and len(values[n]) > 1}
             own |= {outer for n in own for outer in self._outer.get(n, ()) if outer not in names}
             groups.setdefault(tuple(sorted(own)), []).extend(span)
         widest = max(math.prod(len(values[n]) for n in key) for key in groups)
         check_memory(
-            4 * cells * len(design.names) * widest,
+            4 * cells * width * widest,
             f"The grid of {cells:,} marginal means",
             "Name fewer factors.",
         )
-        rows = np.empty((cells, len(design.names)))
+        rows = np.zeros((cells, width + 1))
         for others, columns in groups.items():
             varying = [*names, *others]
             grid = pd.MultiIndex.from_product([values[name] for name in varying], names=varying)
             fixed = {name: options[0] for name, options in values.items()}
             frame = pd.DataFrame(fixed | {name: grid.get_level_values(name) for name in varying})
-            X = design.encode(frame).X[:, columns].reshape(cells, -1, len(columns))
+            new = design.encode(frame)
+            X = new.X if new.offset is None else np.column_stack([new.X, new.offset])
+            X = X[:, columns].reshape(cells, -1, len(columns))
             rows[:, columns] = np.einsum("ij,ijk->ik", self.weights(names, list(others)), X)
         return rows
 

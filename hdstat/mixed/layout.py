@@ -125,6 +125,11 @@ class Layout:
         """The fixed effects' columns that are not aliased."""
         return self.design.X if self.kept.all() else self.design.X[:, self.kept]
 
+    @property
+    def offset(self) -> np.ndarray | float:
+        """The part of the mean that is known, in each row."""
+        return 0.0 if self.design.offset is None else self.design.offset
+
     def sort(self, values: np.ndarray) -> np.ndarray:
         """Put rows, on the last axis, in the engine's order."""
         return values if self.order is None else values.take(self.order, axis=-1)
@@ -156,7 +161,7 @@ class Layout:
         """Return the engine's rows for a response. The first call finds the aliased columns."""
         X = self.X
         n, p = X.shape
-        both = self._weighted(np.vstack([X.T, y]))
+        both = self._weighted(np.vstack([X.T, y - self.offset]))
         r = triangle(both.T)
         keep = independent_columns(r[:p, :p])
         if not keep.all():

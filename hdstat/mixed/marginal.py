@@ -91,7 +91,8 @@ def marginal_means(
     else:
         rows, index = rows[possible], index[possible]
     labelled = index if index.nlevels > 1 else index.get_level_values(0)
-    test = t_test(rows[:, kept], np.zeros(len(rows)), labelled)
+    rows, offset = rows[:, :-1], rows[:, -1]
+    test = t_test(rows[:, kept], -offset, labelled)
     table = test.summary_frame(request.alpha)
     if adjust:
         pvalues, half = np.empty((2, len(rows)))
@@ -102,6 +103,7 @@ def marginal_means(
             )
         table["pvalue"] = pvalues
         table["lower"], table["upper"] = test.effect - half * test.sd, test.effect + half * test.sd
+    table[["estimate", "lower", "upper"]] += offset[:, None]
     table.loc[~estimable(grid.design, kept, rows)] = np.nan
     return table if adjust or request.slope else table.drop(columns=["t", "pvalue"])
 

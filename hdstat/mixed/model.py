@@ -89,7 +89,7 @@ class MixedModel(Model):
         ----------
         formula : str or formulaic.Formula
             For example ``"y ~ x + (1 + x | g)"``, ``"y ~ x + (x || g)"`` or
-            ``"y ~ x + (1 | a/b) + (1 | c)"``.
+            ``"y ~ x + (1 | a/b) + (1 | c)"``. ``offset(z)`` adds z with a coefficient of 1.
         data : DataFrame
             From pandas or polars. Rows with a missing value in a used column are dropped.
         correlation : Correlation, optional
@@ -118,6 +118,7 @@ class MixedModel(Model):
             labels=labels,
             exclude=[*roles.series, *filter(None, [roles.weights])],
             random=True,
+            offset=True,
         )
         return cls._from_design(design, correlation, roles)
 

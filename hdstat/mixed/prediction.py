@@ -34,6 +34,7 @@ class Targets(NamedTuple):
     X: np.ndarray
     Z: np.ndarray
     groups: np.ndarray
+    offset: np.ndarray | float
 
 
 class Predictor:
@@ -89,7 +90,7 @@ class Predictor:
 
     def mean(self, targets: Targets) -> np.ndarray:
         """Return the fixed part plus the effects that are known."""
-        total = targets.X @ self.estimate.beta
+        total = targets.X @ self.estimate.beta + targets.offset
         for span, level, effects in zip(
             self.layout.space.spans, targets.groups, self.effects, strict=True
         ):
@@ -127,7 +128,8 @@ class Predictor:
     def simulate(self, rng: np.random.Generator, count: int, new_effects: bool) -> np.ndarray:
         """Draw responses as rows, with new random effects or with the predicted ones."""
         layout = self.layout
-        mean = layout.X @ self.estimate.beta if new_effects else layout.design.y - self.resid
+        fixed = layout.X @ self.estimate.beta + layout.offset
+        mean = fixed if new_effects else layout.design.y - self.resid
         return mean + layout.restore(self.noise(rng, count, new_effects))
 
 
@@ -135,7 +137,7 @@ def own_targets(layout: Layout, conditional: bool) -> Targets:
     """Return the rows that were fitted."""
     rows = layout.response.rows
     groups = layout.unsort(rows.groups) if conditional else np.full_like(rows.groups, -1)
-    return Targets(layout.X, layout.restore(rows.Z), groups)
+    return Targets(layout.X, layout.restore(rows.Z), groups, layout.offset)
 
 
 def new_targets(
@@ -168,7 +170,8 @@ def new_targets(
     groups = np.full((len(layout.terms), n), -1)
     for t, term in enumerate(layout.terms if conditional else ()):
         groups[t] = term.grouping.match([rows.sample.labels[name] for name in term.grouping.parts])
-    return Targets(rows.X[:, layout.kept], Z, groups), rows
+    offset = 0.0 if rows.offset is None else rows.offset
+    return Targets(rows.X[:, layout.kept], Z, groups, offset), rows
 
 
 def _source(key: str, vectors: dict[str, Any], argument: str) -> Any:

@@ -104,6 +104,8 @@ def test_marginal_means_of_a_date_predictor(data, times):
     expected = plain.emmeans("when", at={"when": days[[1, 4]]})
     for at in (times[[1, 4]], [str(t)[:19] for t in stamps[[1, 4]]]):
         assert_allclose(fit.emmeans("when", at={"when": at}), expected, rtol=1e-4)
+    indexed = dated.set_index(["g", "when"])
+    assert_allclose(M(fit.model.formula, indexed).fit().predict(indexed), fit.fittedvalues)
     assert_allclose(fit.predict(dated), plain.fittedvalues, atol=1e-6)
     with pytest.raises(hd.InputError, match="must give dates"):
         fit.emmeans("arm", at={"when": 3})
