@@ -4,6 +4,7 @@ import importlib
 import io
 import pickle
 import re
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import formulaic
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from statsmodels.iolib.summary2 import summary_col
@@ -51,6 +53,13 @@ def assert_same(model, result, frame=None, reference=None):
 
 CONVERSIONS = {
     "polars": pl.from_pandas,
+    "LazyFrame": lambda d: pl.from_pandas(d).lazy(),
+    "Arrow table": pa.Table.from_pandas,
+    "Arrow dictionary": lambda d: pa.Table.from_pandas(d.astype({"f": "category"})).to_pandas(
+        types_mapper=pd.ArrowDtype
+    ),
+    "columns in the index": lambda d: d.set_index([name for name in ("f", "g", "t") if name in d]),
+    "no-break spaces": lambda d: d.assign(f=d["f"].mask(d.index % 3 == 0, "\xa0" + d["f"])),
     "nullable": lambda d: d.convert_dtypes(),
     "arrow": lambda d: d.convert_dtypes(dtype_backend="pyarrow"),
     "objects": lambda d: d.astype(object),
@@ -143,13 +152,107 @@ def test_numbers_as_text(model, spoil, example):
         model.fit(FORMULA, model.data().assign(x=lambda d: spoil(d["x"])))
 
 
-def test_two_spellings_of_a_level(model):
-    frame = model.data().assign(f=lambda d: d["f"].mask(d.index % 5 == 0, d["f"].str.title()))
-    with pytest.raises(hd.InputError, match=r"'f' holds both"):
+@pytest.mark.parametrize("dtype", [object, "category"])
+@pytest.mark.parametrize("spellings", [("low", "Low"), ("M", "m"), ("7", "007"), ("no", "no.")])
+def test_two_spellings_of_a_level(model, spellings, dtype):
+    frame = model.data()
+    spelt = frame["f"].mask(frame["f"] == "low", np.take(spellings, frame.index % 2))
+    with pytest.raises(hd.InputError, match=r"'f' holds (both|numbers as text)"):
+        model.fit(FORMULA, frame.assign(f=spelt.astype(dtype)))
+
+
+def test_new_data_in_another_spelling(model):
+    assert_same(model, clean(model.name), model.data().assign(f=lambda d: d["f"].str.upper()))
+
+
+def test_bands_are_a_factor(model):
+    frame = model.data().assign(f=lambda d: d["f"].map({"low": "1", "mid": "2", "top": "3+"}))
+    assert_same(model, model.fit(FORMULA, frame), frame)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (lambda d: "r" + d.index.astype(str), "names the rows"),
+        (lambda d: as_dates(d["z"]).astype(str), "dates as text"),
+        (lambda d: (d.index % 40).astype(str) + " kg", "measurements as text"),
+    ],
+)
+def test_text_that_is_no_factor(model, text, cause):
+    with pytest.raises(hd.InputError, match=f"'note'.*{cause}"):
+        model.fit("y ~ x + note", model.data().assign(note=text))
+
+
+def as_dates(days):
+    return pd.Timestamp("2024-03-15") + pd.to_timedelta(days, "D")
+
+
+DATED = {
+    "datetimes": lambda d: d.assign(z=as_dates(d["z"])),
+    "dates": lambda d: d.assign(z=as_dates(d["z"]).dt.date),
+    "Periods": lambda d: d.assign(z=as_dates(d["z"]).dt.to_period("D")),
+    "durations": lambda d: d.assign(z=pd.to_timedelta(d["z"], "D")),
+    "zoned, in polars": lambda d: pl.from_pandas(
+        d.assign(z=as_dates(d["z"]).dt.tz_localize("Europe/Berlin"))
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", DATED)
+def test_dates_count_in_days(model, kind):
+    frame = DATED[kind](model.data())
+    assert_same(model, model.fit(FORMULA, frame), frame)
+
+
+def assert_term_equals_column(model, term, frame, column):
+    written = model.fit(f"y ~ x + {term}", frame)
+    computed = model.fit("y ~ x + v", frame.assign(v=column))
+    assert written.nobs == computed.nobs
+    expected = np.asarray(model.answer(computed, frame.assign(v=column)), dtype=float)
+    assert_allclose(np.asarray(model.answer(written, frame), dtype=float), expected, rtol=1e-5)
+
+
+def test_logical_operators(model):
+    d = model.data()
+    wanted = ((d["z"] > 9) & (d["x"] < 1)) | ~d["f"].isin(["low", "mid"])
+    assert_term_equals_column(model, "I(z > 9 & x < 1 | !f %in% c('low', 'mid'))", d, wanted)
+
+
+def test_term_that_fills_its_gaps(model):
+    d = model.data().assign(z=lambda d: d["z"].mask(d.index % 4 == 0))
+    assert_term_equals_column(model, "ifelse(is.na(z), 0, z)", d, d["z"].fillna(0))
+
+
+def test_float32_on_a_threshold(model):
+    d = model.data().assign(z=lambda d: (d["z"] % 10 / 10).astype("float32"))
+    assert_term_equals_column(model, "I(z <= 0.3)", d, d["z"] <= 0.3)
+
+
+def test_most_rows_incomplete(model):
+    frame = model.data().assign(x=lambda d: d["x"].where(d.index % 3 == 0))
+    with pytest.raises(hd.InputError, match=r"over half.*'x'.*dropna"):
         model.fit(FORMULA, frame)
 
 
-@pytest.mark.parametrize("labels", [(False, True), ("no", "yes")])
+def test_classes_lost_with_incomplete_rows(model):
+    frame = model.data()
+    rarer = frame["y"].value_counts().idxmin()
+    with pytest.raises(hd.InputError, match=r"class would be lost.*'x'"):
+        model.fit(FORMULA, frame.assign(x=frame["x"].mask(frame["y"] == rarer)))
+
+
+def test_pickle_holds_no_unused_column(model):
+    frame = model.data().assign(email=lambda d: "user" + d.index.astype(str) + "@shop.example")
+    assert b"shop.example" not in pickle.dumps(model.fit(FORMULA, frame))
+
+
+def test_threads_share_a_result(model):
+    result = model.fit(FORMULA, model.data())
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: assert_same(model, result), range(4)))
+
+
+@pytest.mark.parametrize("labels", [(False, True), ("no", "yes"), ("no", "Yes")])
 def test_two_classes(model, labels):
     frame = model.data().assign(y=lambda d: d["y"].map(dict(enumerate(labels))))
     result = model.fit(FORMULA, frame)
@@ -202,7 +305,7 @@ def test_summary_and_pickle(model):
     result = clean(model.name)
     summary = result.summary()
     assert max(map(len, str(summary).splitlines())) <= 80
-    assert summary.facts["Converged"] == "yes"
+    assert summary.facts["Converged"] == "yes" and str(summary).isascii()
     copy = pickle.loads(pickle.dumps(result))
     assert str(copy.summary()) == str(summary)
     assert_same(model, copy)

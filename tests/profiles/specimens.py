@@ -40,6 +40,13 @@ def fit(formula, frame):
 
 
 ONE_TERM = "the model has one numeric term; test_input.py has the equivalent"
+ABOUT_PREDICTORS = [
+    "test_text_that_is_no_factor",
+    "test_dates_count_in_days",
+    "test_term_that_fills_its_gaps",
+    "test_logical_operators",
+    "test_float32_on_a_threshold",
+]
 SPECIMENS = [
     Specimen(
         "ProfileModel",
@@ -48,6 +55,7 @@ SPECIMENS = [
         own=("scan",),
         lacks=dict.fromkeys(
             ["test_boolean_predictor", "test_r_habits", "test_collinear_columns"], ONE_TERM
-        ),
+        )
+        | dict.fromkeys(ABOUT_PREDICTORS, "a force and a position are plain numbers"),
     )
 ]
