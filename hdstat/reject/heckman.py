@@ -283,7 +283,7 @@ def _designs(
 
 def _response_columns(formula: Any, table: Table) -> list[str]:
     if isinstance(formula, str):
-        return parse(formula, table.names).response.columns()
+        return parse(formula, table.names + table.index_names).response.columns()
     names = getattr(getattr(formula, "lhs", None), "required_variables", ())
     return [str(name) for name in names if name in table]
 

@@ -274,3 +274,16 @@ for right in [
 def test_oversized_formulas_are_refused_under_a_cap_on_memory_and_time():
     done = subprocess.run([sys.executable, "-c", OVERSIZED], capture_output=True, text=True)
     assert done.stdout.split() == ["refused"] * 7, done.stderr[-500:]
+
+
+def test_a_function_keeps_a_gap_only_if_it_looks_for_one():
+    data = {"y": [1.0, 2, 3, 4], "x": [-1.0, 2, np.nan, 4]}
+    names = {"blind": lambda v: np.where(v > 0, 1, 0), "fill": lambda v: np.nan_to_num(v, nan=7)}
+    assert formula_design("y ~ 0 + blind(x)", data, names).X.ravel().tolist() == [0, 1, 1]
+    assert formula_design("y ~ 0 + fill(x)", data, names).X.ravel().tolist() == [-1, 2, 7, 4]
+
+
+def test_brackets_that_formulaic_drops_are_refused():
+    data = {"y": [1.0, 2, 3], "a": [True, False, False], "b": [False, True, False]}
+    with pytest.raises(hd.InputError, match="two readings"):
+        formula_design(formulaic.Formula("y ~ I((a | b) == 0)"), data, {})

@@ -89,7 +89,7 @@ def test_other_spellings_of_logic():
 )
 def test_only_a_term_that_fills_its_gaps_keeps_their_rows(kind, term, kept):
     functions = {
-        "fill": lambda v: np.where(v == v, v, 0),
+        "fill": lambda v: np.where(~np.isnan(v), v, 0),
         "above_average": lambda v: v > np.asarray(v).mean(),
         "whole": lambda v: np.array([int(item) for item in v]),
     }

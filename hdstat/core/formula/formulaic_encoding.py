@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -31,6 +32,7 @@ from hdstat.core.formula.transforms import VOCABULARY
 from hdstat.core.formula.variables import check_text
 
 _C, _CONTRASTS = TRANSFORMS["C"], TRANSFORMS["contr"]
+_FILTERS = threading.RLock()  # the filters of warnings are shared by all threads
 
 
 def _for_formulaic(value: Any) -> Any:
@@ -91,11 +93,8 @@ class FormulaicSide:
         if factor.eval_method != FormulaicFactor.EvalMethod.PYTHON:
             return factor
         tree = ast.parse(re.sub(r"`[^`]*`", "0", factor.expr), mode="eval")
-        if any(isinstance(node, ast.BitXor) for node in ast.walk(tree)):
-            raise InputError(
-                f"formulaic reads '^' in {factor.expr!r} as XOR. Write '**' for a power, or "
-                "pass the formula as a string."
-            )
+        for node in ast.walk(tree):
+            _check_one_meaning(node, factor.expr)
         expression = parse_expression(factor.expr, table.names + table.index_names)
         if len(term.factors) == 1 and (inner := as_offset(expression)):
             self.offsets[factor.expr] = inner
@@ -104,9 +103,25 @@ class FormulaicSide:
         return FormulaicFactor(factor.expr, eval_method="lookup")
 
 
+def _check_one_meaning(node: ast.AST, term: str) -> None:
+    """Refuse code whose meaning was lost in formulaic's parser."""
+    match node:
+        case ast.BitXor():
+            raise InputError(
+                f"formulaic reads '^' in {term!r} as XOR. Write '**' for a power, or pass the "
+                "formula as a string."
+            )
+        case ast.Compare(ast.BinOp(op=ast.BitAnd() | ast.BitOr()), [test], [ast.Constant(value)]):
+            if (type(test), value) in ((ast.Eq, 0), (ast.NotEq, 1)):
+                raise InputError(
+                    f"formulaic drops the brackets from (a | b) == 0, so {term!r} has two "
+                    "readings. Write ~(a | b) or a | (b == 0), or pass the formula as a string."
+                )
+
+
 @contextmanager
 def _guarded() -> Iterator[None]:
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
+    with _FILTERS, warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("error", DataMismatchWarning)
         try:
             yield

@@ -1,12 +1,14 @@
 """Decide which rows a missing value costs, given that a term may fill it in.
 
 A value that is computed from a missing one is missing, although numpy says that NaN > 0 is False.
-The exceptions are R's logic, the functions that are made for missing values, and the caller's own.
+The exceptions are R's logic, the functions that are made for missing values, and those of the
+caller's functions that use one of them.
 """
 
 from __future__ import annotations
 
 import ast
+import inspect
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -19,10 +21,10 @@ from hdstat.core.formula.operators import is_na, truth
 from hdstat.core.formula.program import Program, as_array, same_values
 from hdstat.core.formula.syntax import callee
 
-_MADE_FOR_GAPS = (
-    "is_na is_in isna isnull notna notnull isnan isnat isfinite nan_to_num fillna fmax fmin"
+_MADE_FOR_GAPS = frozenset(
+    "is_na is_in isna isnull notna notnull isnan isnat isfinite nan_to_num fillna fmax fmin".split()  # noqa: SIM905
 )
-_LIBRARIES = ("builtins", "formulaic", "hdstat", "numpy", "pandas", "patsy", "scipy")
+_LIBRARIES = ("formulaic", "hdstat", "numpy", "pandas", "patsy", "scipy")
 
 
 def find_gaps(
@@ -76,15 +78,18 @@ class _Tracer:
                 value = self.value(node)
                 if np.isscalar(value):  # such as a mean
                     return gaps if is_na(value) else self.none
-                if callee(node) in _MADE_FOR_GAPS.split() or self.fills(node, value, gaps):
+                if callee(node) in _MADE_FOR_GAPS or self.fills(node, value, gaps):
                     unseen = [parts[arg] & ~is_na(self.value(arg)) for arg in args]
                     return np.any([gaps & is_na(value), *unseen], axis=0)
         return gaps
 
     def fills(self, node: ast.Call, value: Any, gaps: np.ndarray) -> bool:
-        """Tell whether a function is the caller's, and gaps do not spoil its other rows."""
-        module = getattr(self.value(node.func), "__module__", None) or "builtins"
-        if module.partition(".")[0] in _LIBRARIES:
+        """Tell whether a function looks for gaps, and they do not spoil its other rows."""
+        function = inspect.unwrap(self.value(node.func))
+        code = getattr(function, "__code__", None)
+        if code is None or function.__module__.partition(".")[0] in _LIBRARIES:
+            return False
+        if _MADE_FOR_GAPS.isdisjoint(code.co_names):
             return False
         if gaps.all():
             return True
