@@ -12,7 +12,7 @@ from scipy import special
 
 from hdstat.core.checks import check_number
 from hdstat.core.errors import InputError, listing
-from hdstat.core.linalg import independent_columns, triangle
+from hdstat.core.linalg import Aliasing
 from hdstat.core.summary import Summary, SummaryTable, format_pvalue, format_value
 
 
@@ -46,9 +46,9 @@ def read_hypothesis(
     if not (np.isfinite(rows).all() and np.isfinite(null).all() and rows.any(axis=1).all()):
         raise InputError("Each hypothesis must involve a coefficient, with finite weights.")
     if joint_units is not None:
-        keep = independent_columns(triangle((rows * joint_units).T))
+        keep = Aliasing.of((rows * joint_units).T).kept
         with_null = np.column_stack([rows * joint_units, null])
-        if not keep.all() and independent_columns(triangle(with_null.T)).sum() > keep.sum():
+        if not keep.all() and Aliasing.of(with_null.T).kept.sum() > keep.sum():
             raise InputError("The hypotheses contradict each other.")
         rows, null = rows[keep], null[keep]
     return rows, null, [_label(row, value, names) for row, value in zip(rows, null, strict=True)]

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -54,4 +58,38 @@ def independent_columns(r: np.ndarray) -> np.ndarray:
 
 def lies_within(small: np.ndarray, large: np.ndarray) -> bool:
     """Tell whether the independent columns of `large` explain every column of `small`."""
-    return bool(independent_columns(triangle(np.hstack([large, small]))).sum() == large.shape[1])
+    return bool(Aliasing.of(np.hstack([large, small])).kept.sum() == large.shape[1])
+
+
+@dataclass(frozen=True)
+class Aliasing:
+    """Which columns of a matrix are kept, because earlier ones do not explain them.
+
+    Attributes
+    ----------
+    kept : ndarray of bool
+    r : ndarray
+        The `triangle` of all columns.
+    """
+
+    kept: np.ndarray
+    r: np.ndarray
+
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> Aliasing:
+        """Examine a matrix, or any other with the same cross-products, such as its triangle."""
+        r = triangle(matrix)
+        return cls(independent_columns(r), r)
+
+    @property
+    def kept_triangle(self) -> np.ndarray:
+        """The `triangle` of the columns that are kept."""
+        return self.r if self.kept.all() else triangle(self.r[:, self.kept])
+
+    def drop(self, matrix: np.ndarray) -> np.ndarray:
+        """Return the kept columns of a matrix, uncopied if they are all of them."""
+        return matrix if self.kept.all() else matrix[..., self.kept]
+
+    def dropped(self, names: Sequence[str]) -> list[str]:
+        """Return the names of the aliased columns."""
+        return list(compress(names, ~self.kept))

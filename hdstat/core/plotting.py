@@ -1,15 +1,16 @@
-"""What the families' plots share. Only their plot modules import it, on first use."""
+"""What the families' plots share. matplotlib is slow to import, so that waits for a plot."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from scipy import special
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 DATA, FIT, GUIDE = "#33658a", "#d1495b", "#777777"
 MAX_POINTS = 20_000
@@ -26,13 +27,34 @@ def literal(label: Any, width: int = 40) -> str:
 def axes(ax: Axes | None, title: str, xlabel: str, ylabel: str) -> Axes:
     """Label `ax`, or new axes if it is None."""
     if ax is None:
+        import matplotlib.pyplot as plt
+
         ax = plt.subplots(layout="constrained")[1]
     ax.set(title=title, xlabel=xlabel, ylabel=ylabel)
     return ax
 
 
+def penalty_axes(
+    ax: Axes | None, steps: np.ndarray, title: str, ylabel: str, name: str = "alpha"
+) -> Axes:
+    """Label axes along a grid of penalties, on a log scale if all are positive."""
+    from matplotlib.ticker import LogLocator
+
+    ax = axes(ax, title, name, ylabel)
+    if steps.min() > 0:
+        ax.set_xscale("log")
+        if steps.max() < 200 * steps.min():
+            ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.tick_params(axis="x", which="minor", labelbottom=False)
+    ax.xaxis.set_inverted(bool(steps[0] > steps[-1]))
+    return ax
+
+
 def panels(plots: Sequence[Callable[..., Any]]) -> Figure:
     """Draw plots that take ``ax=`` in one figure, two to a row."""
+    import matplotlib.pyplot as plt
+
     columns = min(2, len(plots))
     rows = -(-len(plots) // columns)
     figure = plt.figure(figsize=(5 * columns, 3.8 * rows), layout="constrained")

@@ -1,4 +1,4 @@
-"""Seeds, folds and the one place where repeated work is handed to joblib."""
+"""Seeds, and the one place where repeated work is handed to joblib."""
 
 from __future__ import annotations
 
@@ -109,35 +109,3 @@ def run_tasks(
         pool = Parallel(n_jobs, return_as="generator" if streams else "list", prefer=prefer)
         done = pool(delayed(_run)(function, task) for task in tasks)
         return list(progress(done, label, len(tasks)))
-
-
-def content_order(y: np.ndarray, X: np.ndarray) -> np.ndarray:
-    """Order rows by what they hold, whatever their order and the columns' order and units.
-
-    Random draws that are dealt out in this order give the same fit to shuffled data.
-    """
-    distance = np.zeros(len(X))
-    step = max(1, 2**20 // len(X))
-    for start in range(0, X.shape[1], step):
-        block = X[:, start : start + step]
-        squares = (block - block.mean(axis=0)) ** 2
-        varies = block.min(axis=0) < block.max(axis=0)
-        distance += squares[:, varies] @ (1 / squares.sum(axis=0)[varies])
-    # Single precision hides the rounding that a change of order or units brings.
-    return np.lexsort((distance.astype(np.float32), y))
-
-
-def assign_folds(
-    order: np.ndarray, n_folds: int, seed: int, strata: np.ndarray | None = None
-) -> np.ndarray:
-    """Return each row's fold, with near-equal sizes overall and within each of the `strata`.
-
-    `order` is the rows' `content_order`.
-    """
-    check_count("The number of folds", n_folds, 2, len(order))
-    rows = order[generator(seed).permutation(len(order))]
-    if strata is not None:
-        rows = rows[np.argsort(strata[rows], kind="stable")]
-    folds = np.empty(len(order), dtype=np.intp)
-    folds[rows] = np.arange(len(order)) % n_folds
-    return folds

@@ -19,9 +19,11 @@ if TYPE_CHECKING:
     from hdstat.core.formula.design import Design
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FitRecord:
     """How an iterative fit ended.
+
+    Each family derives its record from this one, and adds all that its Results are built from.
 
     Attributes
     ----------

@@ -17,8 +17,9 @@ from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.design import Design, formula_design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.progress import progress
-from hdstat.core.resampling import assign_folds, content_order, run_tasks
+from hdstat.core.resampling import run_tasks
 from hdstat.core.results import FitRecord
+from hdstat.core.tuning import assign_folds, content_order
 from hdstat.covariance.glasso_solver import Solution, largest_penalty, log_determinant, solve
 from hdstat.covariance.graphical_results import GraphicalLassoPathResults, GraphicalLassoResults
 from hdstat.covariance.matrices import check_size, read_data, read_symmetric, sample_covariance

@@ -9,7 +9,8 @@ from itertools import combinations
 
 import numpy as np
 
-from hdstat.core.resampling import assign_folds, content_order, run_tasks
+from hdstat.core.resampling import run_tasks
+from hdstat.core.tuning import assign_folds, content_order
 from hdstat.covariance.matrices import deviations
 from hdstat.discriminant.rules import Method, Rule, row_weights
 from hdstat.discriminant.screening import Features, screen

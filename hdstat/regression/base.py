@@ -12,7 +12,7 @@ import pandas as pd
 from hdstat.core.errors import InputError, suggestion
 from hdstat.core.formula.design import Design
 from hdstat.core.model import Model
-from hdstat.core.resampling import assign_folds, content_order
+from hdstat.core.tuning import assign_folds, content_order
 from hdstat.regression.exogeneity import Evidence, residual_evidence
 from hdstat.regression.moments import bell
 from hdstat.regression.roles import assign_roles, standardize

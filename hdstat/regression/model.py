@@ -15,7 +15,7 @@ from hdstat.core.data.table import Table, one_source
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design, Response, array_design, formula_design
 from hdstat.core.formula.variables import caller_namespace
-from hdstat.core.resampling import assign_folds
+from hdstat.core.tuning import assign_folds
 from hdstat.regression.base import SparseModel
 from hdstat.regression.penalized_results import PathResults, PenalizedResults, Tuning
 from hdstat.regression.tuning import Curve, cross_validate

@@ -72,10 +72,10 @@ def least_squares(Z: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> E
 
 def logistic(Z: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Estimate | None:
     """Fit as R's `glm` does; return None if the classes are separated."""
-    found = newton.fit_glm(Z, y, "binomial", weights=weights)
+    found = newton.fit_glm(Z, y, weights=weights)
     if not found.converged:
         return None
-    hessian = newton.glm_sums(Z, y, found.beta, "binomial", weights=weights).hessian
+    hessian = newton.glm_sums(Z, y, found.beta, weights=weights).hessian
     assert hessian is not None
     return Estimate(found.beta, newton.invert(hessian)[0], math.inf)
 

@@ -20,6 +20,7 @@ from hdstat.core.summary import Summary, SummaryTable, format_pvalue
 from hdstat.reject import selection as numerics
 from hdstat.reject.leaks import leak_note
 from hdstat.solvers import newton
+from hdstat.solvers.families import FAMILIES, mills_ratio
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -189,7 +190,7 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
         if self.method == "two-step" or self.cov_type == "robust":
             return float(special.chdtrc(1, self._theta[-1] ** 2 / self._joint_cov[-1, -1]))
         data, family = self.model._data, self.model.family
-        own = newton.fit_glm(data.X, data.y, family)
+        own = newton.fit_glm(data.X, data.y, FAMILIES[family])
         loss, n = own.value, len(data.y)
         if family == "gaussian":
             loss = n * (1 + math.log(2 * math.pi * np.mean((data.y - data.X @ own.beta) ** 2))) / 2
@@ -199,7 +200,7 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
     def _expected(self, m: np.ndarray, s: np.ndarray, sign: int) -> np.ndarray:
         """Return the mean outcome of selected rows (`sign` 1) or of the others (-1)."""
         if self.model.family == "gaussian":
-            return m + sign * self.rho * self.sigma * newton.mills_ratio(sign * s)
+            return m + sign * self.rho * self.sigma * mills_ratio(sign * s)
         joint = numerics.log_bivariate_normal(sign * s, m, np.full(len(m), sign * self.rho))
         return np.exp(joint - special.log_ndtr(sign * s))
 

@@ -16,7 +16,8 @@ from scipy import linalg, special
 
 from hdstat.core.linalg import triangle
 from hdstat.solvers import newton
-from hdstat.solvers.newton import Optimum, Sums, mills_ratio
+from hdstat.solvers.families import PROBIT, mills_ratio
+from hdstat.solvers.newton import Optimum, Sums
 
 _LOG_ROOT_TAU = math.log(2 * math.pi) / 2
 _OWEN_FLOOR = 1e-7
@@ -140,7 +141,7 @@ def likelihood(data: Sample, family: str, theta: np.ndarray, hessian: bool = Tru
         return Sums(math.inf, np.zeros(len(theta)), None)
     (logs, first, second), blocks = _selected(data, family, theta)
     q, out = data.W.shape[1], data.unselected
-    rest = newton.glm_sums(out, np.zeros(len(out)), theta[:q], "probit", hessian=hessian)
+    rest = newton.glm_sums(out, np.zeros(len(out)), theta[:q], PROBIT, hessian=hessian)
     with np.errstate(all="ignore"):
         gradient = -np.concatenate([d @ block for d, block in zip(first, blocks, strict=True)])
         gradient[:q] += rest.gradient
@@ -171,7 +172,7 @@ def score_products(data: Sample, family: str, theta: np.ndarray) -> np.ndarray:
 
 def selection_probit(data: Sample, max_iter: int = 100) -> Optimum:
     """Fit the selection equation by itself."""
-    return newton.fit_glm(data.columns, data.chosen, "probit", max_iter=max_iter)
+    return newton.fit_glm(data.columns, data.chosen, PROBIT, max_iter=max_iter)
 
 
 @dataclass(frozen=True)
@@ -201,7 +202,7 @@ def two_step(data: Sample, a: np.ndarray) -> TwoStep:
 def two_step_cov(data: Sample, found: TwoStep) -> np.ndarray:
     """Return Heckman's covariance, which allows for unequal variances and the estimated ratio."""
     a = found.theta[: data.W.shape[1]]
-    information: Any = newton.glm_sums(data.columns, data.chosen, a, "probit").hessian
+    information: Any = newton.glm_sums(data.columns, data.chosen, a, PROBIT).hessian
     first = newton.invert(information)[0]
     index = data.W @ a
     ratio = mills_ratio(index)
@@ -224,7 +225,7 @@ def starting_point(data: Sample, a: np.ndarray, steps: TwoStep | None) -> tuple[
     The flag tells whether the outcome's probit is separated.
     """
     if steps is None:
-        own = newton.fit_glm(data.X, data.y, "probit")
+        own = newton.fit_glm(data.X, data.y, PROBIT)
         return np.r_[a, own.beta, 0.0], own.separated
     rho = np.clip(steps.rho, -0.9, 0.9)  # it can lie outside -1 to 1
     return np.r_[steps.theta[:-1], math.log(steps.sigma), np.arctanh(rho)], False

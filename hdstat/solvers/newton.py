@@ -11,16 +11,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 from scipy.linalg import lapack
+
+from hdstat.solvers.families import BINOMIAL, GAUSSIAN, Family
 
 TOLERANCE = 1e-11
 PILOT_STRIDE = 16
 
 _BLOCK_BYTES = 2**19  # a block and its weighted copy stay in the cache
 _HALVINGS = 40
-
-_Terms = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -65,41 +64,6 @@ class Optimum:
     singular: bool = False
 
 
-def _binomial(eta: np.ndarray, y: np.ndarray) -> _Terms:
-    odds = np.exp(-np.abs(eta))
-    tail = odds / (1 + odds)
-    gap = (eta > 0) - y
-    return np.log1p(odds) + gap * eta, gap - np.copysign(tail, gap + y - 0.5), tail * (1 - tail)
-
-
-def mills_ratio(index: np.ndarray) -> np.ndarray:
-    """Return the normal density over the normal distribution function, in either tail."""
-    return math.sqrt(2 / math.pi) / special.erfcx(-index / math.sqrt(2))
-
-
-def _probit(eta: np.ndarray, y: np.ndarray) -> _Terms:
-    sign = 2 * y - 1
-    index = sign * eta
-    far = index < -30  # where the direct formulas, which are faster, underflow
-    chance = special.ndtr(np.maximum(index, -30))
-    loss, ratio = -np.log(chance), np.exp(-index * index / 2) / (math.sqrt(2 * math.pi) * chance)
-    loss[far], ratio[far] = -special.log_ndtr(index[far]), mills_ratio(index[far])
-    return loss, -sign * ratio, np.maximum(ratio * (ratio + index), 0)
-
-
-def _poisson(eta: np.ndarray, y: np.ndarray) -> _Terms:
-    mean = np.exp(eta)
-    return mean - y * eta, mean - y, mean
-
-
-def _gaussian(eta: np.ndarray, y: np.ndarray) -> _Terms:
-    return (eta - y) ** 2 / 2, eta - y, np.ones_like(eta)
-
-
-# Each gives the rows' losses and their first two derivatives in the linear predictor.
-FAMILIES = {"binomial": _binomial, "probit": _probit, "poisson": _poisson, "gaussian": _gaussian}
-
-
 def gram(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return ``X' diag(weights) X`` for non-negative weights, without a large copy."""
     n, p = X.shape
@@ -116,7 +80,7 @@ def glm_sums(
     X: np.ndarray,
     y: np.ndarray,
     beta: np.ndarray,
-    family: str = "binomial",
+    family: Family = BINOMIAL,
     *,
     weights: np.ndarray | None = None,
     offset: np.ndarray | None = None,
@@ -124,9 +88,7 @@ def glm_sums(
 ) -> Sums:
     """Sum a GLM's weighted negative log-likelihood and its derivatives over the rows.
 
-    The value leaves out terms without `beta`: log y! for "poisson", while "gaussian" gives half
-    the sum of squares. A "binomial" `y` may be fractional; a "probit" one is 0 or 1. Products
-    are formed in the precision of `X`.
+    Products are formed in the precision of `X`.
     """
     n, p = X.shape
     total = Sums(0.0, np.zeros(p), np.zeros((p, p)) if hessian else None)
@@ -135,7 +97,7 @@ def glm_sums(
         for rows in (slice(i, i + step) for i in range(0, n, step)):
             block = X[rows]
             eta = block @ beta if offset is None else block @ beta + offset[rows]
-            loss, slope, curvature = FAMILIES[family](eta, y[rows])
+            loss, slope, curvature = family.derivatives(eta, y[rows])
             if weights is not None:
                 loss, slope, curvature = (v * weights[rows] for v in (loss, slope, curvature))
             total += Sums(
@@ -237,7 +199,7 @@ def minimize(
 def pilot_fit(
     X: np.ndarray,
     y: np.ndarray,
-    family: str = "binomial",
+    family: Family = BINOMIAL,
     *,
     weights: np.ndarray | None = None,
     offset: np.ndarray | None = None,
@@ -253,23 +215,24 @@ def pilot_fit(
 def starting_values(
     X: np.ndarray,
     y: np.ndarray,
-    family: str = "binomial",
+    family: Family = BINOMIAL,
     *,
     weights: np.ndarray | None = None,
     offset: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return a rough fit: that of every 16th row if there are many, or else of the intercept."""
     n, p = X.shape
-    if n > max(20_000, 40 * PILOT_STRIDE * p) and family != "gaussian":
+    if n > max(20_000, 40 * PILOT_STRIDE * p) and family != GAUSSIAN:
         rows = slice(None, None, PILOT_STRIDE)
         weights, offset = (None if v is None else v[rows] for v in (weights, offset))
         return pilot_fit(X[rows].copy(order="K"), y[rows], family, weights=weights, offset=offset)
     start = np.zeros(p)
     constant = [j for j in range(p) if n and X[0, j] and (X[:, j] == X[0, j]).all()]
-    if constant and family != "gaussian" and (weights is None or weights.any()):
-        mean = max(float(np.average(y, weights=weights)), 1e-3 / n)
-        link = {"binomial": special.logit, "probit": special.ndtri}.get(family)
-        level = link(min(mean, 1 - 1e-3 / n)) if link else math.log(mean)
+    if constant and family != GAUSSIAN and (weights is None or weights.any()):
+        low, high = family.bounds
+        level = family.link(
+            np.clip(np.average(y, weights=weights), low + 1e-3 / n, high - 1e-3 / n)
+        )
         start[constant[0]] = (level - (0 if offset is None else offset.mean())) / X[0, constant[0]]
     return start
 
@@ -277,7 +240,7 @@ def starting_values(
 def fit_glm(
     X: np.ndarray,
     y: np.ndarray,
-    family: str = "binomial",
+    family: Family = BINOMIAL,
     *,
     weights: np.ndarray | None = None,
     offset: np.ndarray | None = None,
@@ -293,7 +256,7 @@ def fit_glm(
     X : ndarray of float
         In either memory order and any units. Single precision needs a `tol` of 1e-4 or more.
     y : ndarray of float
-    family : {"binomial", "probit", "poisson", "gaussian"}
+    family : Family
     weights, offset : ndarray, optional
         Each row's non-negative weight in the log-likelihood, and its known part of the predictor.
     ridge, tol, max_iter

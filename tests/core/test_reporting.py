@@ -12,8 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hdstat as hd
 from hdstat.core import jit, progress
-from hdstat.core.resampling import assign_folds, content_order, run_tasks
+from hdstat.core.resampling import run_tasks
 from hdstat.core.summary import Summary, SummaryTable, format_value
+from hdstat.core.tuning import assign_folds, content_order
 from tests.specimen import base_frame
 
 

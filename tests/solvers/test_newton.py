@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 from sklearn.linear_model import LogisticRegression
 
+from hdstat.solvers.families import FAMILIES
 from hdstat.solvers.newton import Sums, fit_glm, glm_sums, invert, minimize
 
 
@@ -27,10 +28,10 @@ def test_families_against_statsmodels(family):
         "gaussian": sm.families.Gaussian(),
     }[family]
     model = sm.GLM(y, X, theirs, freq_weights=weights, offset=offset)
-    found = fit_glm(X, y, family, weights=weights, offset=offset)
+    found = fit_glm(X, y, FAMILIES[family], weights=weights, offset=offset)
     assert found.converged
     assert_allclose(found.beta, model.fit(tol=1e-14, maxiter=200).params, atol=1e-7)
-    sums = glm_sums(X, y, found.beta, family, weights=weights, offset=offset)
+    sums = glm_sums(X, y, found.beta, FAMILIES[family], weights=weights, offset=offset)
     assert_allclose(sums.hessian, -model.hessian(found.beta, scale=1.0), rtol=1e-6)
     assert_allclose(found.value, sums.value)
 
@@ -76,9 +77,9 @@ def test_separation_is_detected_and_a_ridge_cures_it(kind, n, family):
             y = 0 * y
         else:
             X[:, 1], y[:3] = (np.arange(n) < 3) == (kind == "level"), 0
-        found = fit_glm(X, y, family)
+        found = fit_glm(X, y, FAMILIES[family])
         assert found.separated and not found.converged and np.isfinite(found.beta).all()
-        assert fit_glm(X, y, family, ridge=1.0).converged
+        assert fit_glm(X, y, FAMILIES[family], ridge=1.0).converged
 
 
 def test_strong_signal_and_outliers_are_not_separation():

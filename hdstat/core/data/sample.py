@@ -38,6 +38,8 @@ class Sample:
         Numeric columns that were read in bulk; `block` still has the incomplete rows.
     clocks : dict
         The `Clock` of each column of datetimes.
+    labelled : bool
+        Whether the rows carry labels of the user's.
     """
 
     complete: np.ndarray
@@ -46,6 +48,7 @@ class Sample:
     block: np.ndarray | None = None
     block_names: Sequence[str] = ()
     clocks: dict[str, Clock] = field(default_factory=dict)
+    labelled: bool = True
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self.complete))
@@ -124,7 +127,7 @@ def read_sample(
             values[name] = column.compact()
         elif column.dtype.kind == "f" and np.isinf(column).any():
             raise refuse_infinite(name)
-    return Sample(complete, values, factors, block, block_names, dict(table.clocks))
+    return Sample(complete, values, factors, block, block_names, dict(table.clocks), table.labelled)
 
 
 def check_enough_rows(complete: np.ndarray, missing: Mapping[str, np.ndarray], n_read: int) -> None:

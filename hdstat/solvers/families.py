@@ -1,0 +1,77 @@
+"""Distributions of a response, each with its link. A solver reads nothing else about them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+Derivatives = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Family:
+    """A distribution and a link.
+
+    Attributes
+    ----------
+    name : str
+    derivatives : callable
+        Takes the linear predictor and the response. It returns each row's negative
+        log-likelihood, without the terms that lack the predictor, and its first two derivatives.
+    mean, link : callable
+        From the linear predictor to the response's mean, and back.
+    bounds : tuple of float
+        The range of the mean.
+    """
+
+    name: str
+    derivatives: Callable[[np.ndarray, np.ndarray], Derivatives]
+    mean: Callable[..., np.ndarray]
+    link: Callable[..., np.ndarray]
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+
+
+def _logistic(eta: np.ndarray, y: np.ndarray) -> Derivatives:
+    odds = np.exp(-np.abs(eta))
+    tail = odds / (1 + odds)
+    gap = (eta > 0) - y
+    return np.log1p(odds) + gap * eta, gap - np.copysign(tail, gap + y - 0.5), tail * (1 - tail)
+
+
+def mills_ratio(index: np.ndarray) -> np.ndarray:
+    """Return the normal density over the normal distribution function, in either tail."""
+    return math.sqrt(2 / math.pi) / special.erfcx(-index / math.sqrt(2))
+
+
+def _probit(eta: np.ndarray, y: np.ndarray) -> Derivatives:
+    sign = 2 * y - 1
+    index = sign * eta
+    far = index < -30  # where the direct formulas, which are faster, underflow
+    chance = special.ndtr(np.maximum(index, -30))
+    loss, ratio = -np.log(chance), np.exp(-index * index / 2) / (math.sqrt(2 * math.pi) * chance)
+    loss[far], ratio[far] = -special.log_ndtr(index[far]), mills_ratio(index[far])
+    return loss, -sign * ratio, np.maximum(ratio * (ratio + index), 0)
+
+
+def _poisson(eta: np.ndarray, y: np.ndarray) -> Derivatives:
+    mean = np.exp(eta)
+    return mean - y * eta, mean - y, mean
+
+
+def _gaussian(eta: np.ndarray, y: np.ndarray) -> Derivatives:
+    return (eta - y) ** 2 / 2, eta - y, np.ones_like(eta)
+
+
+#: The loss is half the squared error.
+GAUSSIAN = Family("gaussian", _gaussian, np.positive, np.positive)
+#: The response may be a proportion.
+BINOMIAL = Family("binomial", _logistic, special.expit, special.logit, (0, 1))
+#: The response is 0 or 1.
+PROBIT = Family("probit", _probit, special.ndtr, special.ndtri, (0, 1))
+POISSON = Family("poisson", _poisson, np.exp, np.log, (0, math.inf))
+
+FAMILIES = {family.name: family for family in (GAUSSIAN, BINOMIAL, PROBIT, POISSON)}
