@@ -6,6 +6,7 @@ from . import multitest as multitest
 from . import profiles as profiles
 from . import regression as regression
 from . import reject as reject
+from . import selection as selection
 from .core.errors import ConvergenceWarning as ConvergenceWarning
 from .core.errors import InputError as InputError
 from .core.results import compare as compare
@@ -28,9 +29,9 @@ from .regression import FGMM as FGMM
 from .regression import PenalizedGLM as PenalizedGLM
 from .reject import Calibration as Calibration
 from .reject import ExpectedLossReject as ExpectedLossReject
-from .reject import Heckman as Heckman
 from .reject import Ledger as Ledger
 from .reject import Scorecard as Scorecard
 from .reject import TwoStageReject as TwoStageReject
+from .selection import Heckman as Heckman
 
 __version__: str

@@ -79,6 +79,16 @@ def scatter(ax: Axes, x: np.ndarray, y: np.ndarray, **style: Any) -> None:
     ax.plot(x, y, "o", rasterized=not few, **(defaults | style))
 
 
+def outlines(ax: Axes, values: np.ndarray, groups: dict[str, tuple[np.ndarray, str]]) -> None:
+    """Outline the histogram of `values` in each group, given by its label, rows and colour."""
+    low, high = np.quantile(values, [0.0005, 0.9995])
+    edges = np.histogram_bin_edges([low, high], int(np.clip(len(values) ** 0.4, 10, 40)))
+    for label, (rows, colour) in groups.items():
+        if rows.any():
+            heights = np.histogram(np.clip(values[rows], low, high), edges, density=True)[0]
+            ax.stairs(heights, edges, color=colour, lw=1.5, label=f"{label} ({rows.sum():,})")
+
+
 def qq(ax: Axes | None, values: np.ndarray, ylabel: str) -> Axes:
     """Plot values that should be standard normal against its quantiles."""
     ax = axes(ax, "Normal Q-Q", "Normal quantile", ylabel)

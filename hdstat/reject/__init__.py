@@ -2,8 +2,6 @@
 
 from hdstat.reject.calibration import Calibration
 from hdstat.reject.evaluation import Evaluation
-from hdstat.reject.heckman import Heckman
-from hdstat.reject.heckman_results import HeckmanResults, SelectionResults
 from hdstat.reject.ledger import Ledger
 from hdstat.reject.ledger_model import RejectModel
 from hdstat.reject.model import BaselineReject, ExpectedLossReject, TwoStageReject
@@ -15,6 +13,8 @@ from hdstat.reject.results import (
     TwoStageResults,
 )
 from hdstat.reject.scorecard import Scorecard
+from hdstat.selection.model import Heckman
+from hdstat.selection.results import HeckmanResults, SelectionResults
 
 __all__ = [
     "BaselineReject",

@@ -11,19 +11,19 @@ import pandas as pd
 
 from hdstat.core.data.columns import as_numbers, is_missing
 from hdstat.core.data.labels import Factor
+from hdstat.core.data.leaks import has_dot, leaking_columns
 from hdstat.core.data.sample import Sample
 from hdstat.core.data.table import Table, align
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design, array_design, formula_design
 from hdstat.core.formula.parsing import parse
+from hdstat.core.formula.subset import design_on_rows
 from hdstat.reject.batch import Batch, make_batch, scored_rows
 from hdstat.reject.book import Book
 from hdstat.reject.guards import class_lost
-from hdstat.reject.leaks import has_dot, leaking_columns
 from hdstat.reject.ledger import Ledger
 from hdstat.reject.parts import Parts, is_dask
 from hdstat.reject.reading import FLAGS, Roles, by_account, frames, pool_labels, read_book
-from hdstat.reject.subset import design_on_rows
 from hdstat.reject.woe import Levels, WoeTerm, find_terms, with_codes
 
 _PILOT_ROWS = 50_000

@@ -12,7 +12,7 @@ import pandas as pd
 from hdstat.core.checks import check_choice, check_count, check_number
 from hdstat.core.errors import InputError, listing, warn
 from hdstat.core.resampling import run_tasks
-from hdstat.reject import methods, selection, tuning
+from hdstat.reject import methods, tuning
 from hdstat.reject.batch import Batch, Evidence
 from hdstat.reject.book import draw
 from hdstat.reject.calibration import Calibration
@@ -21,6 +21,7 @@ from hdstat.reject.logistic import OneClassError
 from hdstat.reject.methods import BASELINES, Fit, Task
 from hdstat.reject.parts import Parts
 from hdstat.reject.rule import Policy, Rule, judge
+from hdstat.selection import estimation
 
 if TYPE_CHECKING:
     from hdstat.reject.ledger_model import RejectModel
@@ -36,13 +37,13 @@ def heckman_policy(batch: Batch, method: str) -> Policy:
     y = batch.scored.fraud[~rejected].astype(float)
     if not (rejected.any() and 0 < y.sum() < len(y)):
         raise OneClassError("no rejected rows, or accepted rows of one class")
-    data = selection.Sample.of(y, batch.X[~rejected], batch.X, ~rejected)
-    a = selection.selection_probit(data).beta
+    data = estimation.Sample.of(y, batch.X[~rejected], batch.X, ~rejected)
+    a = estimation.selection_probit(data).beta
     if method == "heckman":
-        theta = selection.two_step(data, a).theta
+        theta = estimation.two_step(data, a).theta
     else:
-        start = selection.starting_point(data, a, None)[0]
-        theta = selection.maximum_likelihood(data, "probit", start, _HECKMAN_STEPS).beta
+        start = estimation.starting_point(data, a, None)[0]
+        theta = estimation.maximum_likelihood(data, "probit", start, _HECKMAN_STEPS).beta
     return Policy(theta[p : 2 * p, None], Rule())
 
 

@@ -1,4 +1,4 @@
-"""Plots of the reject models and of the Heckman model."""
+"""Plots of the reject models."""
 
 from __future__ import annotations
 
@@ -11,12 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from hdstat.core import plotting
-from hdstat.core.plotting import DATA, FIT, GUIDE, literal
+from hdstat.core.plotting import DATA, FIT, GUIDE
 from hdstat.reject.book import RU
 from hdstat.reject.tuning import best_cell
 
 if TYPE_CHECKING:
-    from hdstat.reject.heckman_results import HeckmanResults
     from hdstat.reject.results import RejectResults
 
 _RATE = "First attempts rejected"
@@ -69,22 +68,15 @@ def gains(result: RejectResults, ax: Axes | None, curve: Any = None) -> Axes:
     return ax
 
 
-def _outlines(ax: Axes, values: np.ndarray, groups: dict[str, tuple[np.ndarray, str]]) -> None:
-    low, high = np.quantile(values, [0.0005, 0.9995])
-    edges = np.histogram_bin_edges([low, high], int(np.clip(len(values) ** 0.4, 10, 40)))
-    for label, (rows, colour) in groups.items():
-        if rows.any():
-            heights = np.histogram(np.clip(values[rows], low, high), edges, density=True)[0]
-            ax.stairs(heights, edges, color=colour, lw=1.5, label=f"{label} ({rows.sum():,})")
-
-
 def scores(result: RejectResults, ax: Axes | None) -> Axes:
     """Draw `RejectResults.plot_scores`."""
     ax = plotting.axes(ax, "Scores by account's outcome", "First score (log-odds)", "Density")
     sample = result.model._sample()
     rows = sample.scored
     groups = {"Good": (rows.good, DATA), "Bad": (rows.fraud, FIT)}
-    _outlines(ax, sample.X @ result._beta, groups | {"Never accepted": (rows.segment == RU, GUIDE)})
+    plotting.outlines(
+        ax, sample.X @ result._beta, groups | {"Never accepted": (rows.segment == RU, GUIDE)}
+    )
     if result._fit.policy.rule.margin is None:
         for cutoff in result.cutoffs.iloc[:2]:
             if np.isfinite(cutoff):
@@ -119,66 +111,3 @@ def surface(result: Any, ax: Axes | None) -> Axes:
         at = range(0, len(values), -(-len(values) // _MOST_TICKS))
         axis.set_ticks(at, [f"{values[k]:g}" for k in at])
     return ax
-
-
-def overlap(result: HeckmanResults, ax: Axes | None) -> Axes:
-    """Draw `HeckmanResults.plot_selection`."""
-    ax = plotting.axes(ax, "Overlap", "Fitted probability of selection", "Density")
-    chosen = result.model.selection_design.y == 1
-    groups = {"Selected": (chosen, DATA), "Not selected": (~chosen, FIT)}
-    _outlines(ax, result.selection.predict().to_numpy(), groups)
-    ax.margins(y=0.3)
-    ax.legend(frameon=False)
-    return ax
-
-
-def _binned(ax: Axes, x: np.ndarray, y: np.ndarray, label: str | None = None) -> None:
-    """Draw the means of `y` in tenths of `x`, with two standard errors."""
-    groups = np.array_split(np.argsort(x, kind="stable"), min(10, max(len(x) // 5, 1)))
-    rows = np.array([[x[g].mean(), y[g].mean(), y[g].std() / len(g) ** 0.5] for g in groups])
-    ax.errorbar(rows[:, 0], rows[:, 1], 2 * rows[:, 2], fmt="o", color=DATA, label=label)
-
-
-def _calibration(title: str, fitted: np.ndarray, y: np.ndarray, ax: Axes | None) -> Axes:
-    ax = plotting.axes(ax, title, "Fitted probability", "Observed share")
-    _binned(ax, fitted, y)
-    ax.axline((fitted.mean(),) * 2, slope=1, color=FIT, lw=1)
-    return ax
-
-
-def _residuals(result: HeckmanResults, ax: Axes | None) -> Axes:
-    xlabel = f"Fitted {literal(result.model.endog_names)}, given selection"
-    ax = plotting.axes(ax, "Outcome equation", xlabel, "Residual")
-    plotting.scatter(ax, result.fittedvalues.to_numpy(), result.resid.to_numpy())
-    ax.axhline(0, color=GUIDE, lw=1)
-    return ax
-
-
-def _selection_effect(result: HeckmanResults, ax: Axes | None) -> Axes:
-    ylabel = "Outcome less its population mean"
-    ax = plotting.axes(ax, "Selection effect", "Fitted probability of selection", ylabel)
-    model, mean = result.model, result.predict().to_numpy()
-    chance = result.selection.predict().to_numpy()[model.selection_design.y == 1]
-    _binned(ax, chance, model.endog - mean, "Observed")
-    groups = np.array_split(np.argsort(chance, kind="stable"), min(10, len(chance)))
-    effect = result.fittedvalues.to_numpy() - mean
-    ax.plot(
-        *np.array([[chance[g].mean(), effect[g].mean()] for g in groups]).T, c=FIT, label="Model"
-    )
-    ax.axhline(0, color=GUIDE, lw=1)
-    ax.margins(y=0.25)
-    ax.legend(frameon=False, ncols=2)
-    return ax
-
-
-def heckman_diagnostics(result: HeckmanResults) -> Figure:
-    """Draw `HeckmanResults.plot_diagnostics`."""
-    model, chance = result.model, result.selection.predict().to_numpy()
-    selection = partial(_calibration, "Selection equation", chance, model.selection_design.y)
-    outcome: Any = partial(_residuals, result)
-    if model.family == "probit":
-        fitted = result.fittedvalues.to_numpy()
-        outcome = partial(_calibration, "Outcome equation", fitted, model.endog)
-    return plotting.panels(
-        [result.plot_selection, selection, outcome, partial(_selection_effect, result)]
-    )

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from hdstat.core.data.leaks import leak_note
 from hdstat.core.results import aliased_note
 from hdstat.core.summary import SummaryTable
 from hdstat.reject.evaluation import INCUMBENT_CAUTION
-from hdstat.reject.leaks import leak_note
 
 if TYPE_CHECKING:
     from hdstat.reject.ledger_model import RejectModel

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,9 @@ from scipy import integrate, special
 from statsmodels.tools.numdiff import approx_fprime
 
 import hdstat as hd
-from hdstat.reject import selection
-from tests.reject.cases import REFERENCE
+from hdstat.selection import estimation
+
+REFERENCE = Path(__file__).parent / "reference"
 
 R = json.loads((REFERENCE / "heckman.json").read_text())
 MROZ = pd.read_csv(REFERENCE / "mroz.csv")
@@ -63,7 +65,7 @@ def test_derivatives(case):
     theta = model.fit()._theta * 1.1 + 0.003
 
     def sums(at):
-        return selection.likelihood(model._data, model.family, at)
+        return estimation.likelihood(model._data, model.family, at)
 
     options = {"epsilon": 1e-6, "centered": True}
     slope = approx_fprime(theta, lambda at: sums(at).value, **options)
@@ -75,7 +77,7 @@ def test_derivatives(case):
 @pytest.mark.parametrize("r", [-0.95, -0.4, 0.0, 0.5, 0.95])
 def test_bivariate_normal_into_the_far_tails(r):
     h, k = (v.ravel() for v in np.meshgrid([-12, -5.5, -2, 0, 3], [-9, -4, 0, 0.3, 7.0]))
-    found = selection.log_bivariate_normal(h, k, np.full(len(h), r))
+    found = estimation.log_bivariate_normal(h, k, np.full(len(h), r))
     for a, b, value in zip(np.minimum(h, k), np.maximum(h, k), found, strict=True):
 
         def density(u, b=b, value=value):

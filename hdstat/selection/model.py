@@ -11,19 +11,19 @@ import pandas as pd
 
 from hdstat.core.checks import check_choice, check_count, check_number
 from hdstat.core.data.columns import is_missing
+from hdstat.core.data.leaks import has_dot, leaking_columns
 from hdstat.core.data.sample import check_enough_rows
 from hdstat.core.data.table import Table, align
 from hdstat.core.errors import InputError, warn
 from hdstat.core.formula.design import Design, Response, array_design, formula_design
 from hdstat.core.formula.parsing import parse
+from hdstat.core.formula.subset import design_on_rows
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.linalg import independent_columns, triangle
 from hdstat.core.model import Model
 from hdstat.core.results import FitRecord
-from hdstat.reject import selection as numerics
-from hdstat.reject.heckman_results import HeckmanResults
-from hdstat.reject.leaks import has_dot, leaking_columns
-from hdstat.reject.subset import design_on_rows
+from hdstat.selection import estimation as numerics
+from hdstat.selection.results import HeckmanResults
 
 _RESPONSES: dict[str, Response] = {"gaussian": "numeric", "probit": "binary"}
 _EDGE = 0.9999

@@ -12,13 +12,13 @@ import pandas as pd
 from scipy import special
 
 from hdstat.core.checks import check_choice
+from hdstat.core.data.leaks import leak_note
 from hdstat.core.errors import InputError
 from hdstat.core.hypotheses import t_quantile
 from hdstat.core.linalg import independent_columns, triangle
 from hdstat.core.results import FitRecord, LikelihoodCriteria, WaldResults, aliased_note
 from hdstat.core.summary import Summary, SummaryTable, format_pvalue
-from hdstat.reject import selection as numerics
-from hdstat.reject.leaks import leak_note
+from hdstat.selection import estimation as numerics
 from hdstat.solvers import newton
 from hdstat.solvers.families import FAMILIES, mills_ratio
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from hdstat.reject.heckman import Heckman
+    from hdstat.selection.model import Heckman
 
 
 class SelectionResults(WaldResults):
@@ -302,13 +302,13 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
 
     def plot_selection(self, ax: Axes | None = None) -> Axes:
         """Draw the fitted probability of selection, for selected rows and for the others."""
-        from hdstat.reject import plots
+        from hdstat.selection import plots
 
         return plots.overlap(self, ax)
 
     def plot_diagnostics(self) -> Figure:
         """Draw the overlap of the two groups, both equations' fit, and the selection effect."""
-        from hdstat.reject import plots
+        from hdstat.selection import plots
 
         return plots.heckman_diagnostics(self)
 
