@@ -1,17 +1,15 @@
-"""The timing protocol that all benchmarks share. It needs only the standard library.
+"""The timing protocol. It needs only the standard library.
 
 Each contender runs in a fresh process on one thread. Its first call is discarded, unless that
-takes over five seconds, and the figure is the median CPU time of the later calls.
+takes over two seconds, and the figure is the median CPU time of the later calls.
 """
 
-import argparse
 import json
 import os
 import platform
 import shutil
 import statistics
 import subprocess
-import sys
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -23,17 +21,6 @@ ONE_THREAD = dict.fromkeys(
     + ["POLARS_MAX_THREADS"],
     "1",
 )
-
-
-def command_line(description, workloads):
-    """Return a parser with the options that the families' benchmarks share."""
-    parser = argparse.ArgumentParser(
-        description=description, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("workloads", nargs="*", default=workloads)
-    parser.add_argument("--peers-python", default=sys.executable)
-    parser.add_argument("--no-peers", action="store_true")
-    return parser
 
 
 def peak_megabytes():
@@ -48,11 +35,11 @@ def peak_megabytes():
 def seconds(call, compiles=False):
     """Return the time of a call, and what it returned."""
     times = []
-    while len(times) < 2 or (sum(times[1:]) < 1 and len(times) < 200):
+    while len(times) < 2 or (sum(times[1:]) < 0.4 and len(times) < 200):
         start = time.process_time()
         value = call()
         times.append(time.process_time() - start)
-        if times[0] > 5 and not compiles:
+        if times[0] > 2 and not compiles:
             break
     return statistics.median(times[1:] or times), value
 

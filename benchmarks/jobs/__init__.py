@@ -1,4 +1,4 @@
-"""What benchmarks/scaling.py times. Each family's module lists its `JOBS`.
+"""What benchmarks/run.py times. Each family's module lists its `JOBS`.
 
 These modules are also imported where only a peer is installed, so they import hdstat and the
 peers inside functions.
@@ -13,11 +13,13 @@ class Peer(NamedTuple):
 
     `call` fits the frame and returns numbers to compare with the job's `answer`. It is a Python
     function, or R code in which the frame is ``d``. `agree` takes our numbers and the peer's.
+    `setup` is not timed: a function that turns the frame into what `call` takes, or R code.
     """
 
     package: str
     call: Callable | str
     agree: Callable
+    setup: Callable | str | None = None
 
 
 class Job(NamedTuple):
@@ -26,7 +28,8 @@ class Job(NamedTuple):
     Attributes
     ----------
     sizes : dict
-        The argument of `make`, by label: small, usual, and ten times the usual.
+        The argument of `make`, by label: small, usual, and ten times the usual. A standard
+        workload has one size.
     make : callable
         Simulates a pandas frame of that size.
     fit : callable

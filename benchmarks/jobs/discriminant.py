@@ -98,6 +98,13 @@ def rows(shape):
     return columns(*shape)
 
 
+def banded(shape):
+    import hdstat as hd
+
+    X = hd.datasets.simulate_classes("ar2", *shape, zeros=1).iloc[:, 1:]
+    return (X - X.mean()) / X.std(ddof=0)
+
+
 def correlations(shape):
     return columns(*shape).corr()
 
@@ -146,6 +153,14 @@ JOBS = [
         lambda hd, X: hd.GraphicalLasso(X).fit(0.4, tol=1e-6),
         lambda result, frame: [result.objective / frame.shape[1]],
         Peer("glassoFast", GLASSO_FAST, within(1e-5)),
+    ),
+    estimator(
+        "GraphicalLasso, AR(2)",
+        widths(100, 200, 500, 1000),
+        banded,
+        lambda hd, X: hd.GraphicalLasso(X).fit(0.1, tol=1e-6),
+        lambda result, frame: [result.objective / frame.shape[1]],
+        Peer("glassoFast", GLASSO_FAST.replace("0.4", "0.1"), within(1e-5)),
     ),
     estimator(
         "GraphicalLasso, EBIC",

@@ -1,9 +1,10 @@
-"""Mixed models on simulated data that is unbalanced, shuffled and irregularly timed."""
+"""Mixed models on untidy simulated data at three sizes, and on standard workloads."""
 
 import numpy as np
 import pandas as pd
 
 from jobs import Job, Peer, at_least
+from jobs import _mixed_data as data
 
 
 def visits(n):
@@ -108,15 +109,34 @@ def job(name, sizes, make, formula, peer, structure=None, linear=True, **options
     )
 
 
+def standard(name, make, formula, peer, correlation=(), **options):
+    """Describe a workload of one size. `correlation` is a structure's name and arguments."""
+
+    def fit(frame):
+        import hdstat as hd
+
+        structure = getattr(hd, correlation[0])(*correlation[1:]) if correlation else None
+        return hd.MixedModel.from_formula(formula, frame, correlation=structure, **options).fit()
+
+    sizes, answer = {name: None}, lambda result, frame: [result.llf]
+    return Job(f"MixedModel, standard {name}", sizes, lambda _: make(), fit, answer, peer=peer)
+
+
+def to_polars(frame):
+    import polars
+
+    return polars.DataFrame({name: frame[name].tolist() for name in frame})
+
+
 def compiled(fixed, *random):
     """Return the packages in Rust that fit a model with independent residuals."""
-    formula, converted = " + ".join([fixed, *random]), {}
+    formula = " + ".join([fixed, *random])
 
     def mixedlm_rs(frame):
         from mixedlm_rs import mixedlm
 
-        slopes = "~" + random[0][1:].split(" | ")[0]
-        return [mixedlm(fixed, frame, groups="g", re_formula=slopes).fit().llf]
+        slopes, group = random[0].strip("()").split(" | ")
+        return [mixedlm(fixed, frame, groups=group, re_formula="~" + slopes).fit().llf]
 
     def mixedlm(frame):
         import mixedlm
@@ -125,15 +145,12 @@ def compiled(fixed, *random):
 
     def lme_python(frame):
         import lme_python
-        import polars
 
-        if not converted:  # it reads polars only, and the first call is not timed
-            converted["frame"] = polars.DataFrame({name: frame[name].tolist() for name in frame})
-        return [lme_python.lmer(formula, data=converted["frame"], reml=True).reml_criterion / -2]
+        return [lme_python.lmer(formula, data=frame, reml=True).reml_criterion / -2]
 
-    calls = {"mixedlm": mixedlm, "lme-python": lme_python}
-    calls |= {"mixedlm-rs": mixedlm_rs} if len(random) == 1 else {}
-    return [Peer(package, call, at_least(1e-5)) for package, call in calls.items()]
+    agree = at_least(1e-5)
+    peers = [Peer("mixedlm", mixedlm, agree), Peer("lme-python", lme_python, agree, to_polars)]
+    return peers + [Peer("mixedlm-rs", mixedlm_rs, agree)] * (len(random) == 1)
 
 
 def in_r(package, call):
@@ -183,5 +200,45 @@ JOBS = [
         "y ~ x + (1 | g) + (1 | item)",
         [in_r("lme4", LMER), *compiled("y ~ x", "(1 | g)", "(1 | item)")],
         linear=False,
+    ),
+    standard(
+        "sleepstudy",
+        data.sleepstudy,
+        "Reaction ~ Days + (Days | Subject)",
+        compiled("Reaction ~ Days", "(1 + Days | Subject)"),
+    ),
+    standard(
+        "Ovary",
+        data.ovary,
+        "follicles ~ s + c + (1 | Mare)",
+        in_r("nlme", "lme(follicles ~ s + c, d, ~ 1 | Mare, corAR1(form = ~ t | Mare))"),
+        ("AR1", "Mare", "t"),
+    ),
+    standard(
+        "nested scans",
+        data.gaussian_scans,
+        "y ~ cond + s + c + (1 | subject/trial)",
+        None,
+        ("Gaussian", "subject:trial", "t", True),
+        variance_by="cond",
+    ),
+    standard(
+        "trial with dropout",
+        lambda: data.trial(4),
+        "y ~ base + arm * visit",
+        in_r("mmrm", "mmrm(y ~ base + arm * visit + us(visit | id), d)"),
+        ("Unstructured", "id", "t"),
+    ),
+    standard(
+        "million rows",
+        lambda: data.untidy(data.growth(8, 125_000, 0.0), 0.4),
+        "y ~ t + x + (t | id)",
+        compiled("y ~ t + x", "(1 + t | id)")[-1],
+    ),
+    standard(
+        "InstEval",
+        data.insteval,
+        "y ~ service + (1 | s) + (1 | d) + (1 | dept)",
+        compiled("y ~ service", "(1 | s)", "(1 | d)", "(1 | dept)")[0],
     ),
 ]

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from jobs import Job, Peer, within
+from jobs import Job, Peer, at_least, within
 
 
 def expression(size, binary=False):
@@ -118,11 +118,74 @@ def lasso_peers(family):
     return peers + [Peer("scikit-learn", scikit_learn, within(0.05))] * (family == "gaussian")
 
 
+def path_job(name, sizes, family):
+    """Describe a path over given alphas. Our objective must be as low as the peer's throughout."""
+
+    def make(size):
+        frame = expression(size, family == "binomial")
+        X = frame.iloc[:, 1:]
+        return pd.concat([frame["y"], (X - X.mean()) / X.std(ddof=0)], axis=1)
+
+    def problem(frame):
+        y, X = np.asarray(frame["y"]), np.asfortranarray(frame.to_numpy()[:, 1:])
+        top = np.abs((y - y.mean()) @ X).max() / len(y)
+        return X, y, top * np.geomspace(1, 0.05 if X.shape[1] > len(y) else 0.001, 100)
+
+    def objective(X, y, alpha, intercept, slopes):
+        used = np.flatnonzero(slopes)
+        eta = intercept + X[:, used] @ slopes[used]
+        loss = np.logaddexp(0, eta) - y * eta if family == "binomial" else (y - eta) ** 2 / 2
+        return [-loss.mean() - alpha * np.abs(slopes).sum()]
+
+    def fit(frame):
+        import hdstat as hd
+
+        return hd.PenalizedGLM.from_formula("y ~ .", frame, family=family).fit_path()
+
+    def answer(result, frame):
+        (X, y, alphas), last = problem(frame), result.params.to_numpy()[-1]
+        return objective(X, y, alphas[-1], last[0], last[1:])
+
+    def by_adelie(given):
+        import adelie as ad
+
+        X, y, alphas = given
+        glm = getattr(ad.glm, family)(y)
+        fit = ad.grpnet(X, glm, lmda_path=alphas, early_exit=False, progress_bar=False)
+        return objective(X, y, alphas[-1], fit.intercepts[-1], fit.betas[-1].toarray()[0])
+
+    def by_scikit_learn(given):
+        from sklearn.linear_model import lasso_path
+
+        X, y, alphas = given
+        slopes = lasso_path(X, y - y.mean(), alphas=alphas)[1][:, -1]
+        return objective(X, y, alphas[-1], y.mean(), slopes)
+
+    loss = "log1p(exp(eta)) - y * eta" if family == "binomial" else "(y - eta)^2 / 2"
+    glmnet = f"""{{
+        fit <- glmnet(X, y, "{family}", lambda = alphas, standardize = FALSE)
+        eta <- predict(fit, X, s = alphas[100])
+        -mean({loss}) - alphas[100] * sum(abs(fit$beta[, ncol(fit$beta)]))
+    }}"""
+    agree = at_least(1e-9)
+    peers = [Peer("glmnet", glmnet, agree, R_PROBLEM), Peer("adelie", by_adelie, agree, problem)]
+    peers += [Peer("scikit-learn", by_scikit_learn, agree, problem)] * (family == "gaussian")
+    return Job(f"PenalizedGLM, {name}", sizes, make, fit, answer, peer=peers, linear=False)
+
+
+R_PROBLEM = """{
+    X <- as.matrix(d[-1]); y <- as.numeric(d$y)
+    top <- max(abs(crossprod(X, y - mean(y)))) / length(y)
+    alphas <- top * (if (ncol(X) > nrow(X)) 0.05 else 0.001)^seq(0, 1, length.out = 100)
+}"""
+SHAPES = {"200 x 300": (200, 300), "50,000 x 200": (50_000, 200), "1,000 x 10,000": (1000, 10_000)}
 WIDE = {"60 x 200": (60, 200), "200 x 3,000": (200, 3000), "200 x 30,000": (200, 30_000)}
 TALL = {"300 x 40": (300, 40), "10,000 x 60": (10_000, 60), "100,000 x 60": (100_000, 60)}
 SQUARE = {"60 x 50": (60, 50), "300 x 250": (300, 250), "1,000 x 800": (1000, 800)}
 LOGISTIC = {"family": "binomial"}
 JOBS = [
+    path_job("lasso path", SHAPES, "gaussian"),
+    path_job("logistic path", SHAPES, "binomial"),
     job("wide lasso", WIDE, "PenalizedGLM", peer=lasso_peers("gaussian")),
     job("tall lasso", TALL, "PenalizedGLM", peer=lasso_peers("gaussian")),
     job("square lasso", SQUARE, "PenalizedGLM", peer=lasso_peers("gaussian"), linear=False),

@@ -42,7 +42,7 @@ def selected(n):
     return frame.assign(bad=np.where(s, y > 0.5, np.nan))
 
 
-def book(frame, accounts=True):
+def read(frame, accounts=True):
     import hdstat as hd
 
     roles = {"account": "account", "time": "time", "retry_window": 1 / 24} if accounts else {}
@@ -54,13 +54,13 @@ def reject_job(name, kind, terms, accounts=True, peer=None, contest=None, **sett
         import hdstat as hd
 
         build = getattr(hd.reject, kind).from_formula
-        return build(f"fraud ~ {terms}", book(frame, accounts), margin=0.3).fit(**settings)
+        return build(f"fraud ~ {terms}", read(frame, accounts), margin=0.3).fit(**settings)
 
     def arrays(frame):
         import hdstat as hd
 
         X, build = np.c_[np.ones(len(frame)), frame[FEATURES]], getattr(hd.reject, kind)
-        return lambda: build(book(frame, accounts), X, margin=0.3).fit(**settings)
+        return lambda: build(read(frame, accounts), X, margin=0.3).fit(**settings)
 
     return Job(
         f"{kind}, {name}",
@@ -112,7 +112,7 @@ def evaluate(frame):
     import hdstat as hd
 
     stated = hd.Calibration(r=0.2, s=0.3, mean_amount_good=30, mean_amount_bad=60)
-    return book(frame).evaluate(frame["x0"] > 3, 0.3, stated)
+    return read(frame).evaluate(frame["x0"] > 3, 0.3, stated)
 
 
 def evaluate_by_groupby(frame):
@@ -134,7 +134,7 @@ def scorecard():
     import hdstat as hd
 
     formula = f"fraud ~ {TERMS} + log(amount) + shop"
-    model = hd.reject.BaselineReject.from_formula(formula, book(ledger(5000), False), margin=0.3)
+    model = hd.reject.BaselineReject.from_formula(formula, read(ledger(5000), False), margin=0.3)
     return hd.reject.Scorecard.from_json(model.fit().scorecard().to_json())
 
 

@@ -104,7 +104,3 @@ def insteval():
 
 def gaussian_scans():
     return scans(3, 0.9 * np.exp(-((_lags(161) / 6) ** 2)) + 0.1 * np.eye(161), [1.0, 1.5, 0.7])
-
-
-def ar1_scans():
-    return scans(2, 0.8 ** _lags(161), [1.0, 1.0, 1.0])
