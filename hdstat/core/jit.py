@@ -53,3 +53,12 @@ def kernel(function: F) -> F:
         return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:  # neither the package's folder nor the user's cache is writable
         return cast(F, numba.njit(**_OPTIONS)(function))
+
+
+def callback(function: Callable[..., Any], signature: str, cache: bool = True) -> Any:
+    """Compile a function to pass to kernels. All of one `signature` share the kernels' code."""
+    options = {name: _OPTIONS[name] for name in ("fastmath", "error_model")}
+    try:
+        return numba.cfunc(signature, cache=cache, **options)(function)
+    except RuntimeError:  # as in `kernel`
+        return numba.cfunc(signature, **options)(function)

@@ -10,8 +10,9 @@ from scipy import linalg
 from hdstat.covariance.constrained_l1 import least_l1_path
 from hdstat.discriminant.rules import Method, Pooled, Rule, row_weights
 from hdstat.discriminant.screening import welch_t
+from hdstat.solvers.families import BINOMIAL
 from hdstat.solvers.path import solve_path
-from hdstat.solvers.path_columns import column_moments
+from hdstat.solvers.path.columns import column_moments
 from hdstat.solvers.penalties import lasso
 
 _FLOOR = 1e-8  # of a within-class variance, on the scale where the overall variance is 1
@@ -97,7 +98,7 @@ class LogisticMethod(Method):
             1.0 * y,
             lasso(),
             top * shares,
-            family="binomial",
+            family=BINOMIAL,
             weights=weights,
             min_ratio=1e-12,
         )

@@ -20,6 +20,7 @@ from hdstat.regression.base import SparseModel
 from hdstat.regression.penalized_results import PathResults, PenalizedResults, Tuning
 from hdstat.regression.tuning import Curve, cross_validate
 from hdstat.solvers import penalties
+from hdstat.solvers.families import FAMILIES
 from hdstat.solvers.path import Path, solve_path
 from hdstat.solvers.penalties import Penalty
 
@@ -150,7 +151,7 @@ class PenalizedGLM(SparseModel):
         return partial(
             solve_path,
             penalty=self.penalty,
-            family=self.family,
+            family=FAMILIES[self.family],
             weights=self.weights,
             factors=factors,
             intercept=self._roles.centred,

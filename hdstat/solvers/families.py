@@ -22,10 +22,16 @@ class Family:
     derivatives : callable
         Takes the linear predictor and the response. It returns each row's negative
         log-likelihood, without the terms that lack the predictor, and its first two derivatives.
+        The first must tend to 0 as the mean nears a response that lies on one of the `bounds`.
     mean, link : callable
         From the linear predictor to the response's mean, and back.
     bounds : tuple of float
         The range of the mean.
+    fused : callable, optional
+        `derivatives` as one loop, for the path solver, which otherwise has numba compile
+        `derivatives` itself in each process. It takes the response, the weights, the predictor
+        and an empty array. It overwrites the predictor with minus the first derivative, fills
+        the array with the weighted second, and returns the weighted sum of the losses.
     """
 
     name: str
@@ -33,6 +39,17 @@ class Family:
     mean: Callable[..., np.ndarray]
     link: Callable[..., np.ndarray]
     bounds: tuple[float, float] = (-math.inf, math.inf)
+    fused: Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], float] | None = None
+
+    def least_loss(self, y: np.ndarray) -> np.ndarray:
+        """Return each row's loss in the saturated model, whose mean is the response."""
+        least, inside = np.zeros(y.shape), (self.bounds[0] < y) & (y < self.bounds[1])
+        least[inside] = self.derivatives(self.link(y[inside]), y[inside])[0]
+        return least
+
+    def deviance(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return each row's deviance at the linear predictor `eta`."""
+        return 2 * (self.derivatives(eta, y)[0] - self.least_loss(y))
 
 
 def _logistic(eta: np.ndarray, y: np.ndarray) -> Derivatives:
@@ -40,6 +57,19 @@ def _logistic(eta: np.ndarray, y: np.ndarray) -> Derivatives:
     tail = odds / (1 + odds)
     gap = (eta > 0) - y
     return np.log1p(odds) + gap * eta, gap - np.copysign(tail, gap + y - 0.5), tail * (1 - tail)
+
+
+def _logistic_fused(y: np.ndarray, w: np.ndarray, eta: np.ndarray, curvature: np.ndarray) -> float:
+    loss, product = 0.0, 1.0
+    for i in range(len(y)):
+        odds = math.exp(-abs(eta[i]))
+        larger, gap = 1 / (1 + odds), (eta[i] > 0) - y[i]
+        loss, product = loss + w[i] * gap * eta[i], product * larger
+        eta[i] = (odds if eta[i] > 0 else -odds) * larger - gap
+        curvature[i] = w[i] * odds * larger * larger
+        if i + 1 == len(y) or w[i + 1] != w[i] or product < 1e-200:
+            loss, product = loss - w[i] * math.log(product), 1.0  # Equal weights share a logarithm.
+    return loss
 
 
 def mills_ratio(index: np.ndarray) -> np.ndarray:
@@ -69,8 +99,8 @@ def _gaussian(eta: np.ndarray, y: np.ndarray) -> Derivatives:
 #: The loss is half the squared error.
 GAUSSIAN = Family("gaussian", _gaussian, np.positive, np.positive)
 #: The response may be a proportion.
-BINOMIAL = Family("binomial", _logistic, special.expit, special.logit, (0, 1))
-#: The response is 0 or 1.
+BINOMIAL = Family("binomial", _logistic, special.expit, special.logit, (0, 1), _logistic_fused)
+#: The response is 0 or 1. numba cannot compile its derivatives, so it has no penalised path.
 PROBIT = Family("probit", _probit, special.ndtr, special.ndtri, (0, 1))
 POISSON = Family("poisson", _poisson, np.exp, np.log, (0, math.inf))
 

@@ -1,17 +1,21 @@
-"""Paths of penalised least squares and logistic regression, on arrays."""
+"""Paths of penalised generalised linear models, on arrays."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from hdstat.core.checks import check_memory
 from hdstat.core.errors import InputError
+from hdstat.core.jit import callback, kernel
 from hdstat.core.progress import progress
-from hdstat.solvers import coordinate_descent as cd
-from hdstat.solvers.path_columns import by_column, column_moments, products
+from hdstat.solvers.families import GAUSSIAN, Family
+from hdstat.solvers.path import coordinate_descent as cd
+from hdstat.solvers.path.columns import by_column, column_moments, products
 from hdstat.solvers.penalties import Penalty
 
 _HUGE = 1e100  # an alpha that keeps every penalised column out
@@ -33,13 +37,12 @@ class Path:
     scale : ndarray
         What their coefficients were multiplied by in the penalty.
     loss, objective : ndarray
-        Half the mean squared residual, or the mean negative log-likelihood; and the same with
-        the penalty.
+        Half the mean deviance, and the same with the penalty.
     converged, sweeps : ndarray
     alpha_max : float
         The least alpha at which no penalised column enters.
     saturated : bool
-        Whether a logistic path stopped early because the classes became separated.
+        Whether the path stopped early at a nearly perfect fit, as when classes are separated.
     """
 
     alphas: np.ndarray
@@ -73,7 +76,7 @@ def solve_path(
     penalty: Penalty,
     alphas: np.ndarray | None = None,
     *,
-    family: str = "gaussian",
+    family: Family = GAUSSIAN,
     weights: np.ndarray | None = None,
     factors: np.ndarray | None = None,
     intercept: bool = True,
@@ -88,15 +91,14 @@ def solve_path(
     Parameters
     ----------
     X, y : ndarray
-        X is read in place if it is in Fortran order. Its constant columns never enter. A
-        binomial y holds 0 and 1.
+        X is read in place if it is in Fortran order. Its constant columns never enter.
     penalty : Penalty
         For least squares its ridge is divided by the spread of y, as in glmnet.
     alphas : ndarray, optional
         Falling and not negative. Wide gaps, as from `alpha_max` to the first, are crossed in the
         default steps. By default, `n_alphas` geometric steps from `alpha_max` down to
         `min_ratio` of it: 0.05 if there are more columns than rows, or else 0.001.
-    family : {"gaussian", "binomial"}
+    family : Family
     weights : ndarray, optional
         Zero leaves a row out, so that a fold needs no copy of X.
     factors : ndarray, optional
@@ -115,7 +117,7 @@ def solve_path(
     n, p = X.shape
     weights = np.full(n, 1 / n) if weights is None else weights / weights.sum()
     factors = np.ones(p) if factors is None else factors
-    solver = _Solver(X, y, weights, factors, penalty, family == "binomial", intercept, standardize)
+    solver = _PathSolver(X, y, weights, factors, penalty, family, intercept, standardize)
     # A penalty that levels off has no minimum once the classes are separated.
     floor = 0.01 if not penalty.convex else 0.001 if alphas is None else 1e-9
     top = solver.alpha_max(tol, max_iter)
@@ -143,7 +145,24 @@ def _bridge(alphas: np.ndarray, top: float, step: float) -> tuple[np.ndarray, np
     return grid[::-1], len(grid) - 1 - np.searchsorted(grid, alphas)
 
 
-class _Solver:
+@cache
+def _compile(family: Family) -> Any:
+    """Compile a family's loop over rows, for the kernels to call."""
+    signature = "f8(f8[::1], f8[::1], f8[::1], f8[::1])"
+    if family.fused is not None:
+        return callback(family.fused, signature)
+    derivatives = kernel(family.derivatives)
+
+    def fused(y: np.ndarray, w: np.ndarray, eta: np.ndarray, curvature: np.ndarray) -> float:
+        loss, first, second = derivatives(eta, y)
+        for i in range(len(y)):
+            eta[i], curvature[i] = -first[i], w[i] * second[i]
+        return (w * loss).sum()
+
+    return callback(fused, signature, cache=False)
+
+
+class _PathSolver:
     """The kernels' state, which it sets up, enlarges and reads."""
 
     def __init__(
@@ -153,7 +172,7 @@ class _Solver:
         weights: np.ndarray,
         factors: np.ndarray,
         penalty: Penalty,
-        binomial: bool,
+        family: Family,
         intercept: bool,
         standardize: bool,
     ) -> None:
@@ -162,16 +181,17 @@ class _Solver:
         usable = (sd > 1e-14 * np.abs(mean)) & np.isfinite(factors)
         scale = np.where(usable & standardize, sd, 1.0)
         center = mean if intercept else np.zeros_like(mean)
-        level = float(weights @ y) if intercept else 0.5 * binomial
-        if binomial and np.ptp(y[weights > 0]) == 0:
+        linear, y = family == GAUSSIAN, np.asarray(y, dtype=float)
+        if not linear and np.ptp(y[weights > 0]) == 0:
             raise InputError("The response has only one class among the rows to be fitted.")
-        self.offset = 0.0 if binomial else level
+        level = float(weights @ y if intercept else family.mean(0.0))
+        null = float(family.link(level))  # the predictor of the model without columns
+        self.fused = None if linear else _compile(family)
+        self.offset = level if linear else 0.0
         self.spread = math.sqrt(weights @ (y - level) ** 2) or 1.0
-        self.null_loss = (
-            -level * math.log(level) - (1 - level) * math.log1p(-level)
-            if binomial
-            else weights @ (y - level) ** 2 / 2
-        )
+        losses, _, curvature = family.derivatives(np.full(len(y), null), y)
+        least_loss = 0.0 if linear else float(weights @ family.least_loss(y))
+        self.null_loss = weights @ losses - least_loss
         self.convex, self.n_candidates = penalty.convex, int(usable.sum())
         self.problem = cd.Problem(
             columns,
@@ -181,14 +201,16 @@ class _Solver:
             scale,
             np.where(usable, factors, 1.0),
             np.array([*penalty.pieces, (np.inf, 0, 0)]),
-            penalty.ridge / (1.0 if binomial else self.spread),
-            binomial,
+            penalty.ridge / (self.spread if linear else 1.0),
+            least_loss,
         )
         # With few columns, one product gives least squares all that it needs from X.
-        self.whole = not binomial and self.n_candidates <= min(len(y), 1000)
+        self.whole = linear and self.n_candidates <= min(len(y), 1000)
         inside = usable if self.whole else usable & (factors == 0)
         self._start_screen(usable & ~inside, np.hypot(sd, mean - center) / scale)
-        self._start_work(np.flatnonzero(inside), binomial and intercept, level)
+        self._start_work(
+            np.flatnonzero(inside), intercept and not linear, null, weights * curvature
+        )
 
     def _start_screen(self, outside: np.ndarray, norms: np.ndarray) -> None:
         slots = min(_SLOTS, 2 + len(outside) // 8)
@@ -204,23 +226,24 @@ class _Solver:
             radius=np.zeros(slots),
         )
 
-    def _start_work(self, members: np.ndarray, constant: bool, level: float) -> None:
+    def _start_work(
+        self, members: np.ndarray, constant: bool, null: float, variance: np.ndarray
+    ) -> None:
         problem, n = self.problem, len(self.problem.y)
         members = np.append(-1, members) if constant else members
         size = len(members)
         room = size if self.whole else min(size + 160, self.n_candidates + 1)
-        variance = problem.weights * (level * (1 - level) if problem.binomial else 1)
         self.work = work = cd.Working(
             np.array([size, 0, not problem.ridge]),
             residual=np.zeros(n),
             variance=variance,
             gram_weights=variance.copy(),
-            debt=np.zeros(1, np.int64),
+            wasted_steps=np.zeros(1, np.int64),
             **self._storage(room),
         )
         work.members[:size] = members
         if constant:
-            work.Z[0], work.beta[0] = 1.0, math.log(level / (1 - level))
+            work.Z[0], work.beta[0] = 1.0, null
         if self.whole:
             work.gram[:], work.target[:] = products(problem, members)
             work.factors[:] = problem.factors[members]
@@ -252,8 +275,8 @@ class _Solver:
         """Fit the unpenalised columns, and return the least alpha that keeps the others out."""
         if not len(self.follow(np.array([_HUGE]), tol / 100, max_iter, 1e-6)[0]):
             raise InputError(
-                "The unpenalized columns separate the two classes, so their coefficients are "
-                "infinite. Penalize them, or leave them out."
+                "The unpenalised columns separate the two classes, so their coefficients are "
+                "infinite. Penalise them, or leave them out."
             )
         work, problem = self.work, self.problem
         inside = np.flatnonzero(work.factors)
@@ -280,17 +303,14 @@ class _Solver:
         self, alphas: np.ndarray, tol: float, max_iter: int, floor: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the members' coefficients and the kernel's record, up to any saturation."""
-        plan, limits = self._plan(alphas, tol), (max_iter, floor * self.null_loss)
+        plan = self._plan(alphas, tol)
+        fixed = self.screen, self.problem, self.fused, plan, max_iter, floor * self.null_loss
         betas, record = np.zeros((len(plan), len(self.work.beta))), np.zeros((len(plan), 4))
         stride = max(1, int(_WORK_PER_CALL / max(self.problem.columns.size, 1)))
         starts = range(0, len(plan), stride)
         for k in progress(starts, "Path", len(starts)):
             stop = min(k + stride, len(plan))
-            while (
-                k := cd.follow(
-                    self.work, self.screen, self.problem, plan, *limits, betas, record, k, stop
-                )
-            ) < stop:
+            while (k := cd.follow(self.work, *fixed, betas, record, k, stop)) < stop:
                 if record[k, 0] == cd.SATURATED:
                     # A step that ran out of sweeps on the way there was already diverging.
                     lost = (record[:, 0] == cd.EXHAUSTED) & (record[:, 2] < self.null_loss / 4)
@@ -312,7 +332,7 @@ class _Solver:
         columns = members[used]
         coef = betas[:, used] / problem.scale[columns]
         constant = betas[:, 0] if len(members) and members[0] < 0 else self.offset
-        loss = record[:, 2] if problem.binomial else np.maximum(self.null_loss + record[:, 2], 0)
+        loss = np.maximum(self.null_loss + record[:, 2], 0) if self.fused is None else record[:, 2]
         return Path(
             alphas,
             constant - coef @ problem.center[columns],

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from hdstat.core.jit import kernel
-from hdstat.solvers.coordinate_descent import Problem
+from hdstat.solvers.path.coordinate_descent import Problem
 
 _BLOCK_ROWS = 1000
 

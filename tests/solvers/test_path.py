@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.integrate import quad
-from scipy.special import expit
+from scipy.special import expit, kl_div
 
 from hdstat import InputError
+from hdstat.solvers.families import FAMILIES, POISSON
 from hdstat.solvers.path import solve_path
 from hdstat.solvers.penalties import Penalty, elastic_net, lasso, mcp, scad
 
@@ -57,7 +58,7 @@ def violation(path, X, y, slope, family, weights=None, factors=1.0, intercept=Tr
 def test_every_step_is_stationary(n, p, shared, name, family):
     X, y = problem(n, p, family, shared)
     penalty, slope = PENALTIES[name]
-    path = solve_path(X, y, penalty, family=family)
+    path = solve_path(X, y, penalty, family=FAMILIES[family])
     assert path.converged.all() and path.coef[-1].any() and not path.coef[0].any()
     assert len(path.alphas) == 100 or (path.saturated and family == "binomial")
     assert violation(path, X, y, slope, family) < 1.01e-7
@@ -92,7 +93,7 @@ def test_weights_factors_and_no_intercept(seed, name, family, p, intercept):
         "factors": np.append(0, rng.uniform(0.5, 2, p - 1)),
         "intercept": intercept,
     }
-    path = solve_path(X, y, penalty, family=family, n_alphas=15, **options)
+    path = solve_path(X, y, penalty, family=FAMILIES[family], n_alphas=15, **options)
     assert path.converged.all() and path.dense()[:, 0].all()
     assert violation(path, X, y, slope, family, **options) < 1.01e-7
 
@@ -101,10 +102,25 @@ def test_weights_factors_and_no_intercept(seed, name, family, p, intercept):
 def test_whole_weights_are_repeated_rows(family):
     X, y = problem(60, 100, family)
     counts = np.arange(60) % 3
-    weighted = solve_path(X, y, lasso(), family=family, weights=1.0 * counts)
-    repeated = solve_path(X.repeat(counts, axis=0), y.repeat(counts), lasso(), family=family)
+    weighted = solve_path(X, y, lasso(), family=FAMILIES[family], weights=1.0 * counts)
+    repeated = solve_path(
+        X.repeat(counts, axis=0), y.repeat(counts), lasso(), family=FAMILIES[family]
+    )
     assert_allclose(weighted.linear_predictor(X), repeated.linear_predictor(X), atol=1e-4)
     assert_allclose(weighted.objective, repeated.objective, rtol=1e-9)
+
+
+@pytest.mark.parametrize("p", [6, 200])
+def test_a_family_needs_only_its_derivatives(p):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((120, p))
+    y = rng.poisson(np.exp(1 + X[:, 0] - X[:, 1] / 2))
+    path = solve_path(X, y, lasso(), family=POISSON, standardize=False)
+    mean, B = np.exp(path.linear_predictor(X)).T, path.dense()
+    G, alphas = (y - mean) @ X / len(y), path.alphas[:, None]
+    assert len(alphas) == 100 and path.converged.all() and B[-1, :2].all()
+    assert np.where(B == 0, np.abs(G) - alphas, np.abs(G - np.sign(B) * alphas)).max() < 1e-5
+    assert_allclose(path.loss, kl_div(y, mean).mean(axis=1))
 
 
 def test_working_set_grows_past_the_rows():

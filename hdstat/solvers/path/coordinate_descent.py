@@ -1,14 +1,17 @@
-"""The kernels of `path.solve_path`: coordinate descent on the Gram matrix of a working set.
+"""The kernels of `solve_path`: coordinate descent on the Gram matrix of a working set.
 
 A column joins the working set when it first breaks its optimality condition, and stays. The
 others are read from X only when a bound on their gradient cannot clear them. Throughout, a
 "gradient" is that of minus the loss, on standardised columns, and weights sum to one.
+
+`fused` is the family's compiled loop over rows (see `Family`), or None for least squares, whose
+Gram matrix is the exact Hessian.
 """
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,26 +32,26 @@ class Problem(NamedTuple):
     factors: np.ndarray
     pieces: np.ndarray  # rows of (knot, level, bend), closed by an infinite knot
     ridge: float
-    binomial: bool
+    least_loss: float  # that of the saturated model, from which losses are counted
 
 
 class Working(NamedTuple):
     """The working set. Arrays have spare room; `size[0]` members are in use."""
 
-    size: np.ndarray
-    members: np.ndarray
-    Z: np.ndarray
+    size: np.ndarray  # the members, those in the Cholesky factor, and 1 if that factor is used
+    members: np.ndarray  # their columns in X
+    Z: np.ndarray  # their standardised values, a row for each
     gram: np.ndarray
-    order: np.ndarray  # `size[1]` members, and the upper Cholesky factor of their `gram`
-    root: np.ndarray  # It is in use if `size[2]`.
+    order: np.ndarray  # the members in the factor
+    root: np.ndarray  # the upper Cholesky factor of their part of `gram`
     factors: np.ndarray
     target: np.ndarray  # the gradient at zero, for least squares
     beta: np.ndarray
     gradient: np.ndarray
     residual: np.ndarray
-    variance: np.ndarray  # the binomial's weights at beta
+    variance: np.ndarray  # the rows' weights in the Hessian at beta
     gram_weights: np.ndarray  # those that `gram` was built with
-    debt: np.ndarray  # steps lost to an old `gram` since it was built
+    wasted_steps: np.ndarray  # the extra Newton steps that an outdated `gram` has cost
 
 
 class Screen(NamedTuple):
@@ -56,10 +59,10 @@ class Screen(NamedTuple):
 
     seen: np.ndarray  # -inf for members and excluded columns
     norms: np.ndarray
-    slot: np.ndarray
-    users: np.ndarray
+    slot: np.ndarray  # the past residual at which each column was seen
+    users: np.ndarray  # the number of columns that refer to each past residual
     residuals: np.ndarray
-    ratio: np.ndarray
+    ratio: np.ndarray  # |c| and |d| in the bound of `_check_outside`, for each past residual
     radius: np.ndarray
 
 
@@ -154,7 +157,7 @@ def _forward(root: np.ndarray, count: int, v: np.ndarray) -> None:
 @kernel
 def _refactor(work: Working, moving: np.ndarray, bend: np.ndarray, spare: np.ndarray) -> None:
     """Update the factor to the members that are `moving`. Few come or go at a time."""
-    root, order, count, v, known = work.root, work.order, work.size[1], spare[0], spare[1]
+    root, order, count, v, factored = work.root, work.order, work.size[1], spare[0], spare[1]
     for k in range(count - 1, -1, -1):
         if moving[order[k]]:
             continue
@@ -174,19 +177,19 @@ def _refactor(work: Working, moving: np.ndarray, bend: np.ndarray, spare: np.nda
                     cos * upper[c] + sin * lower[c],
                     cos * lower[c] - sin * upper[c],
                 )
-    for a in range(len(known)):
-        known[a] = 0.0
+    for a in range(len(factored)):
+        factored[a] = 0.0
     for k in range(count):
-        known[order[k]] = 1.0
-    for a in range(len(known)):
-        if moving[a] and not known[a]:
+        factored[order[k]] = 1.0
+    for a in range(len(factored)):
+        if moving[a] and not factored[a]:
             for k in range(count):
                 v[k] = work.gram[a, order[k]]
             _forward(root, count, v)
             left = work.gram[a, a] + max(bend[a], 0.0)
             for k in range(count):
                 root[k, count], left = v[k], left - v[k] * v[k]
-            # The margin serves members that the others explain exactly.
+            # The small addition keeps the factor invertible if members are collinear.
             root[count, count] = math.sqrt(max(left, 0.0) + 1e-10 * work.gram[a, a])
             order[count], count = a, count + 1
     work.size[1] = count
@@ -221,7 +224,8 @@ def _conjugate(
             largest = max(largest, abs(force[a]) * moving[a])
         if largest <= tol:
             break
-        # A ridge alone often conditions the problem. If not, its fall soon outdates a factor.
+        # Steps are many when the factor is missing, as it is at first under a ridge, or was
+        # built at a larger ridge. Build it afresh.
         if unbroken == 10 + size // 6:
             work.size[1], work.size[2], before = 0, 1, math.inf
         if before == math.inf and work.size[2]:
@@ -268,12 +272,17 @@ def _conjugate(
 
 
 @kernel
-def _descend(
-    work: Working, alpha: float, problem: Problem, stiffness: float, tol: float, budget: int
+def descend(
+    work: Working,
+    alpha: float,
+    pieces: np.ndarray,
+    ridge: float,
+    stiffness: float,
+    tol: float,
+    budget: int,
 ) -> int:
     """Minimise the quadratic with Hessian ``stiffness * gram`` plus the penalty; count sweeps."""
     size, beta, gram, gradient = work.size[0], work.beta, work.gram, work.gradient
-    pieces, ridge, factors = problem.pieces, problem.ridge, work.factors
     sweeps, steepest, plain = 0, 0.0, 0 if work.size[2] else 2
     for k in range(len(pieces)):
         steepest = max(steepest, pieces[k, 2])
@@ -281,7 +290,7 @@ def _descend(
     while sweeps < budget:
         largest, sweeps = 0.0, sweeps + 1
         for a in range(size):
-            own, old = alpha * factors[a], beta[a]
+            own, old = alpha * work.factors[a], beta[a]
             curvature = stiffness * gram[a, a]
             if (old == 0 and abs(gradient[a]) <= own * pieces[0, 1]) or curvature <= 0:
                 continue
@@ -303,45 +312,29 @@ def _descend(
 
 
 @kernel
-def _logistic_rows(y: np.ndarray, w: np.ndarray, e: np.ndarray, variance: np.ndarray) -> float:
-    """Turn `e` from minus the log odds into the residual, fill `variance`, and return the loss."""
-    loss, product = 0.0, 1.0
-    for i in range(len(e)):
-        sign = 2 * y[i] - 1
-        wrong = sign * e[i]  # the log odds of the class that was not observed
-        odds = math.exp(-abs(wrong))
-        larger = 1 / (1 + odds)
-        e[i] = sign * larger * (1.0 if wrong > 0 else odds)
-        variance[i] = w[i] * odds * larger * larger
-        loss, product = loss + w[i] * max(wrong, 0.0), product * larger
-        if i + 1 == len(e) or w[i + 1] != w[i] or product < 1e-200:
-            loss, product = loss - w[i] * math.log(product), 1.0  # Equal weights share a logarithm.
-    return loss
-
-
-@kernel
-def _evaluate(work: Working, problem: Problem) -> float:
-    """Compute the residual. For a binomial, compute the gradient too, and return the loss.
+def _evaluate(work: Working, problem: Problem, fused: Any) -> float:
+    """Compute the residual. Unless in least squares, also the gradient; and return the loss.
 
     Members are read four at a time; past the last, it is repeated with a coefficient of zero.
     """
-    Z, beta, last, loss = work.Z, work.beta, work.size[0] - 1, 0.0
-    for a in range(last + 1 if problem.binomial else 0):
+    Z, beta, last, loss = work.Z, work.beta, work.size[0] - 1, -problem.least_loss
+    sign = -1.0 if fused is None else 1.0  # `e` first holds the residual, or else the predictor
+    for a in range(0 if fused is None else last + 1):
         work.gradient[a] = 0.0
     for start in range(0, len(problem.y), 4 * _ROWS):
         rows = slice(start, start + 4 * _ROWS)
         y, w, e = problem.y[rows], problem.weights[rows], work.residual[rows]
         for i in range(len(e)):
-            e[i] = 0.0 if problem.binomial else y[i]
+            e[i] = y[i] if fused is None else 0.0
         for a in range(0, last + 1, 4):
             b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
             ba, bb, bc, bd = beta[a], beta[b] * (b > a), beta[c] * (c > b), beta[d] * (d > c)
             za, zb, zc, zd = Z[a, rows], Z[b, rows], Z[c, rows], Z[d, rows]
             for i in range(len(e)):
-                e[i] -= ba * za[i] + bb * zb[i] + bc * zc[i] + bd * zd[i]
-        if not problem.binomial:
+                e[i] += sign * (ba * za[i] + bb * zb[i] + bc * zc[i] + bd * zd[i])
+        if fused is None:
             continue
-        loss += _logistic_rows(y, w, e, work.variance[rows])
+        loss += fused(y, w, e, work.variance[rows])
         for a in range(0, last + 1, 4):
             b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
             za, zb, zc, zd = Z[a, rows], Z[b, rows], Z[c, rows], Z[d, rows]
@@ -397,7 +390,7 @@ def _check_outside(
             c = cross / old if old > 0 else 0.0
             ratio[s], radius[s] = abs(c) + 1e-300, math.sqrt(abs(own - c * cross) + 1e-14 * own)
     if remember:
-        radius[fresh] = 1e150  # Its users must be read again, since their residual goes.
+        radius[fresh] = 1e150  # This residual is overwritten, so its columns must be reread.
         for i in range(len(e)):
             past[fresh, i] = e[i]
     first, room, factors = work.size[0], True, problem.factors
@@ -424,8 +417,14 @@ def _check_outside(
 
 
 @kernel
-def _logistic_step(
-    work: Working, problem: Problem, alpha: float, objective: float, tol: float, budget: int
+def _newton_step(
+    work: Working,
+    problem: Problem,
+    fused: Any,
+    alpha: float,
+    objective: float,
+    tol: float,
+    budget: int,
 ) -> tuple[float, int]:
     """Take a proximal Newton step that lowers `objective`; return the loss and the sweeps.
 
@@ -433,9 +432,9 @@ def _logistic_step(
     After an overshoot it is renewed, and then stiffened.
     """
     size, start = work.size[0], work.beta.copy()
-    damping, sweeps, loss = 1.0, 0, 0.0
+    pieces, ridge, damping, sweeps, loss = problem.pieces, problem.ridge, 1.0, 0, 0.0
     for _ in range(40):
-        renew = work.debt[0] > 1 + size // 12
+        renew = work.wasted_steps[0] > 1 + size // 12
         now = then = 0.0
         for i in range(len(work.variance)):
             if renew:
@@ -443,18 +442,18 @@ def _logistic_step(
             now, then = now + work.variance[i], then + work.gram_weights[i]
         if renew:  # numba would compile the callee again for a literal 0
             _fill_gram(work.Z, work.gram_weights, work.gram, size - size, size)
-            work.debt[0] = work.size[1] = 0
-        sweeps += _descend(work, alpha, problem, damping * now / then, tol, min(budget, 200))
-        loss = _evaluate(work, problem)
-        if loss + _assess(work, alpha, problem.pieces, problem.ridge)[1] <= objective * (1 + 1e-12):
+            work.wasted_steps[0] = work.size[1] = 0
+        sweeps += descend(work, alpha, pieces, ridge, damping * now / then, tol, min(budget, 200))
+        loss = _evaluate(work, problem, fused)
+        if loss + _assess(work, alpha, pieces, ridge)[1] <= objective * (1 + 1e-12):
             break
         for a in range(size):
             work.beta[a] = start[a]
-        loss = _evaluate(work, problem)
+        loss = _evaluate(work, problem, fused)
         if renew or damping > 1:
             damping *= 2.5
         else:
-            work.debt[0] = size + 2
+            work.wasted_steps[0] = size + 2
     return loss, sweeps
 
 
@@ -478,6 +477,7 @@ def follow(
     work: Working,
     screen: Screen,
     problem: Problem,
+    fused: Any,
     plan: np.ndarray,
     budget: int,
     floor: float,
@@ -489,32 +489,35 @@ def follow(
     """Solve steps `first` to `stop` of a path; return the first that was not solved.
 
     A row of `plan` holds alpha, the tolerance and the warm start's reach. A step may take
-    `budget` sweeps, and is saturated if a binomial's loss falls below `floor`. A row of `record`
+    `budget` sweeps, and is saturated if a GLM's loss falls below `floor`. A row of `record`
     gets the status, the sweeps, the loss and the penalty.
     """
-    pieces, ridge, binomial = problem.pieces, problem.ridge, problem.binomial
+    pieces, ridge, glm = problem.pieces, problem.ridge, fused is not None
     for k in range(first, stop):
         alpha, tol, sweeps, steps, looks = plan[k, 0], plan[k, 1], 0, 0, 0
         _warm_start(work, betas, k, plan[k, 2])
-        loss = _evaluate(work, problem) if binomial else math.inf
+        loss = _evaluate(work, problem, fused) if glm else math.inf
         while loss >= floor:
             worst, penalty = _assess(work, alpha, pieces, ridge)
             # One early look outside saves polishing a solution that lacks a column.
             if (worst <= tol or steps == 1) and screen.users.sum():
-                if not binomial:
-                    _evaluate(work, problem)
+                if not glm:
+                    _evaluate(work, problem, fused)
                 if not _check_outside(work, screen, problem, alpha * pieces[0, 1], tol, not looks):
                     record[k, 0] = FULL
                     return k
                 worst, looks = _assess(work, alpha, pieces, ridge)[0], looks + 1
             if worst <= tol or sweeps >= budget:
                 break
-            inner = max(tol / 2, worst / 30 if binomial or steps == 0 else 0.0)
-            if binomial:
-                loss, used = _logistic_step(work, problem, alpha, loss + penalty, inner, budget)
-                work.debt[0] += (steps >= 2) * (1 + used * work.size[0] // (4 * len(problem.y)))
+            inner = max(tol / 2, worst / 30 if glm or steps == 0 else 0.0)
+            if fused is not None:
+                loss, used = _newton_step(
+                    work, problem, fused, alpha, loss + penalty, inner, budget
+                )
+                cost = 1 + used * work.size[0] // (4 * len(problem.y))  # in passes over the rows
+                work.wasted_steps[0] += cost if steps >= 2 else 0
             else:
-                used = _descend(work, alpha, problem, 1.0, inner, budget - sweeps)
+                used = descend(work, alpha, pieces, ridge, 1.0, inner, budget - sweeps)
             sweeps, steps = sweeps + used, steps + 1
         if loss < floor:
             record[k, 0] = SATURATED
@@ -524,5 +527,5 @@ def follow(
             betas[k, a] = work.beta[a]
             change -= work.beta[a] * (work.target[a] + work.gradient[a]) / 2
         record[k, 0], record[k, 1] = CONVERGED if worst <= tol else EXHAUSTED, sweeps
-        record[k, 2], record[k, 3] = loss if binomial else change, penalty
+        record[k, 2], record[k, 3] = loss if glm else change, penalty
     return stop
