@@ -12,7 +12,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from hdstat.core.checks import check_memory
-from hdstat.covariance.poet_factors import orientation
+from hdstat.covariance.poet.factors import orientation
 
 _LANCZOS_SHARE = 25  # above one eigenvalue in this many, a dense decomposition is faster
 _BLOCK, _POWER_STEPS, _TOWERING = 8, 12, 10

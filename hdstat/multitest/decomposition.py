@@ -8,7 +8,7 @@ from itertools import count
 
 import numpy as np
 
-from hdstat.covariance.poet_factors import orientation
+from hdstat.covariance.poet.factors import orientation
 from hdstat.multitest.regression import Fits, Regression
 
 MOST_FACTORS = 30

@@ -129,9 +129,9 @@ def _read_covariance(cov: Any, table: Table) -> tuple[np.ndarray, Any]:
     if isinstance(cov, POETResults):
         order = pd.Series(np.arange(len(cov.loadings)), cov.loadings.index)
         # POET names its columns by text, and calls those of a bare array x1, x2, ...
-        if cov.model._labelled and table.labelled:
+        if cov.record.labelled and table.labelled:
             order = align(table.index.astype(str), order, "cov")
-        elif cov.model._labelled:
+        elif cov.record.labelled:
             order = _rows(order, table, "cov")
         at = order.to_numpy()
         low_rank, rest = cov.loadings.to_numpy()[at], cov.residual_covariance[np.ix_(at, at)]

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from hdstat.core import plotting
 from hdstat.core.plotting import DATA, FIT, GUIDE, literal
-from hdstat.covariance import poet_plots
+from hdstat.covariance.poet import plots as poet_plots
 from hdstat.multitest.known import KnownCovariance
 
 if TYPE_CHECKING:

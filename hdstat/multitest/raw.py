@@ -14,9 +14,8 @@ from hdstat.core.checks import check_count
 from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.design import Design
 from hdstat.core.linalg import ALIAS_TOLERANCE, independent_columns, triangle
-from hdstat.covariance.poet import check_width
-from hdstat.covariance.poet_factors import eigenvalue_ratio
-from hdstat.covariance.poet_thresholds import USUAL_CONSTANT
+from hdstat.covariance.poet.factors import eigenvalue_ratio
+from hdstat.covariance.poet.thresholds import USUAL_CONSTANT, check_width
 from hdstat.multitest import corrections, textbook
 from hdstat.multitest.contrasts import Contrast, compared_groups, few_values, read_contrast
 from hdstat.multitest.decomposition import Decomposition, Spectrum, decompose

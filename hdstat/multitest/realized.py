@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from hdstat.core.results import FitRecord
-from hdstat.covariance.poet_thresholds import SCAD_SHAPE
+from hdstat.covariance.poet.thresholds import SCAD_SHAPE
 from hdstat.solvers.lad import least_absolute_deviations, weighted_least_squares
 
 FACTOR_FITS = {

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from hdstat.core.progress import progress
-from hdstat.covariance.poet_factors import check_gram, positive_eigenpairs, principal_components
+from hdstat.covariance.poet.factors import check_gram, positive_eigenpairs, principal_components
 
 _BLOCK = 2**16  # values; a block and its residuals stay in the cache
 _EXACT = 1e-12  # residuals below this share of a feature's length are rounding

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from hdstat.core.errors import InputError
-from hdstat.covariance.poet_factors import principal_components
-from hdstat.covariance.poet_thresholds import Thresholder
+from hdstat.covariance.poet.factors import principal_components
+from hdstat.covariance.poet.thresholds import Thresholder
 from hdstat.multitest.correlation import Correlation, principal_loadings
 from hdstat.multitest.realized import realized_factors
 from hdstat.multitest.statistics import Adjustment, NullLaw, Statistics

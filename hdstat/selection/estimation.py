@@ -29,7 +29,7 @@ _Rows = tuple[np.ndarray, list[np.ndarray], dict[tuple[int, int], np.ndarray]]
 
 
 @dataclass(frozen=True)
-class Sample:
+class SelectionSample:
     """The selected rows' `y` and outcome columns `X`, and all rows' selection `columns`.
 
     The selected rows come first.
@@ -40,7 +40,7 @@ class Sample:
     columns: np.ndarray
 
     @classmethod
-    def of(cls, y: np.ndarray, X: np.ndarray, W: np.ndarray, chosen: np.ndarray) -> Sample:
+    def of(cls, y: np.ndarray, X: np.ndarray, W: np.ndarray, chosen: np.ndarray) -> SelectionSample:
         """Put the `chosen` rows of `W` first."""
         order = np.r_[np.flatnonzero(chosen), np.flatnonzero(~chosen)]
         return cls(y, X, W.T.take(order, axis=1).T)
@@ -127,7 +127,9 @@ def _probit_rows(y: np.ndarray, h: np.ndarray, m: np.ndarray, rest: np.ndarray) 
 _ROWS: dict[str, Callable[..., _Rows]] = {"gaussian": _gaussian_rows, "probit": _probit_rows}
 
 
-def _selected(data: Sample, family: str, theta: np.ndarray) -> tuple[_Rows, list[np.ndarray]]:
+def _selected(
+    data: SelectionSample, family: str, theta: np.ndarray
+) -> tuple[_Rows, list[np.ndarray]]:
     """Return the selected rows' terms, and the columns that make up each index."""
     a, b, rest = np.split(theta, np.cumsum([data.W.shape[1], data.X.shape[1]]))
     with np.errstate(all="ignore"):  # a wild trial step is halved afterwards
@@ -135,7 +137,7 @@ def _selected(data: Sample, family: str, theta: np.ndarray) -> tuple[_Rows, list
     return rows, [data.W, data.X, *[np.ones((len(data.y), 1))] * len(rest)]
 
 
-def likelihood(data: Sample, family: str, theta: np.ndarray, hessian: bool = True) -> Sums:
+def likelihood(data: SelectionSample, family: str, theta: np.ndarray, hessian: bool = True) -> Sums:
     """Return the negative log-likelihood and its derivatives."""
     if abs(theta[-1]) > _MOST_ATANH:
         return Sums(math.inf, np.zeros(len(theta)), None)
@@ -161,7 +163,7 @@ def _cross(left: np.ndarray, weights: np.ndarray, right: np.ndarray) -> np.ndarr
     return sum(left[s].T @ (right[s] * weights[s, None]) for s in spans)  # type: ignore[return-value]
 
 
-def score_products(data: Sample, family: str, theta: np.ndarray) -> np.ndarray:
+def score_products(data: SelectionSample, family: str, theta: np.ndarray) -> np.ndarray:
     """Return the sum of the outer products of the rows' scores."""
     (_, first, _), blocks = _selected(data, family, theta)
     scores = np.hstack([block * d[:, None] for d, block in zip(first, blocks, strict=True)])
@@ -170,7 +172,7 @@ def score_products(data: Sample, family: str, theta: np.ndarray) -> np.ndarray:
     return total
 
 
-def selection_probit(data: Sample, max_iter: int = 100) -> Optimum:
+def selection_probit(data: SelectionSample, max_iter: int = 100) -> Optimum:
     """Fit the selection equation by itself."""
     return newton.fit_glm(data.columns, data.chosen, PROBIT, max_iter=max_iter)
 
@@ -185,7 +187,7 @@ class TwoStep:
     root: np.ndarray
 
 
-def two_step(data: Sample, a: np.ndarray) -> TwoStep:
+def two_step(data: SelectionSample, a: np.ndarray) -> TwoStep:
     """Regress the outcome on its columns and the inverse Mills ratio. `root` is their triangle."""
     index = data.W @ a
     ratio = mills_ratio(index)
@@ -199,7 +201,7 @@ def two_step(data: Sample, a: np.ndarray) -> TwoStep:
     return TwoStep(np.r_[a, b], sigma, b[-1] / sigma if sigma else 0.0, root)
 
 
-def two_step_cov(data: Sample, found: TwoStep) -> np.ndarray:
+def two_step_cov(data: SelectionSample, found: TwoStep) -> np.ndarray:
     """Return Heckman's covariance, which allows for unequal variances and the estimated ratio."""
     a = found.theta[: data.W.shape[1]]
     information: Any = newton.glm_sums(data.columns, data.chosen, a, PROBIT).hessian
@@ -214,12 +216,16 @@ def two_step_cov(data: Sample, found: TwoStep) -> np.ndarray:
     return np.block([[first, first @ drift.T], [drift @ first, own + drift @ first @ drift.T]])
 
 
-def maximum_likelihood(data: Sample, family: str, start: np.ndarray, max_iter: int) -> Optimum:
+def maximum_likelihood(
+    data: SelectionSample, family: str, start: np.ndarray, max_iter: int
+) -> Optimum:
     """Maximise the joint likelihood."""
     return newton.minimize(lambda t, h: likelihood(data, family, t, h), start, max_iter=max_iter)
 
 
-def starting_point(data: Sample, a: np.ndarray, steps: TwoStep | None) -> tuple[np.ndarray, bool]:
+def starting_point(
+    data: SelectionSample, a: np.ndarray, steps: TwoStep | None
+) -> tuple[np.ndarray, bool]:
     """Start from the two-step estimate, or for two classes from separate probits.
 
     The flag tells whether the outcome's probit is separated.
@@ -229,3 +235,6 @@ def starting_point(data: Sample, a: np.ndarray, steps: TwoStep | None) -> tuple[
         return np.r_[a, own.beta, 0.0], own.separated
     rho = np.clip(steps.rho, -0.9, 0.9)  # it can lie outside -1 to 1
     return np.r_[steps.theta[:-1], math.log(steps.sigma), np.arctanh(rho)], False
+
+
+Sample = SelectionSample  # the name under which the reject models build one

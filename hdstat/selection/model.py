@@ -19,18 +19,23 @@ from hdstat.core.formula.design import Design, Response, array_design, formula_d
 from hdstat.core.formula.parsing import parse
 from hdstat.core.formula.subset import design_on_rows
 from hdstat.core.formula.variables import caller_namespace
-from hdstat.core.linalg import independent_columns, triangle
+from hdstat.core.linalg import Aliasing, independent_columns
 from hdstat.core.model import Model
-from hdstat.core.results import FitRecord
 from hdstat.selection import estimation as numerics
+from hdstat.selection.record import Equation, HeckmanRecord
 from hdstat.selection.results import HeckmanResults
 
 _RESPONSES: dict[str, Response] = {"gaussian": "numeric", "probit": "binary"}
 _EDGE = 0.9999
 _ALIAS_ROWS = 4000
+_UNFINISHED = "Raise max_iter, or simplify the formulas."
+_AT_EDGE = (
+    "The likelihood keeps rising as rho nears {:.0f}, where standard errors mean nothing. Add a "
+    "stronger selection variable."
+)
 
 # An equation's table, and what builds its design from some of the rows.
-_Equation = tuple[Table, Callable[[Table], Design]]
+_Source = tuple[Table, Callable[[Table], Design]]
 
 
 class Heckman(Model):
@@ -118,7 +123,7 @@ class Heckman(Model):
         outcome, flag = (_response_columns(item, table) for item in (formula, selection))
         leaks = _leaks(selection, table, namespace, [*outcome, *flag])
 
-        def equation(text: Any, response: Response, exclude: list[str]) -> _Equation:
+        def equation(text: Any, response: Response, exclude: list[str]) -> _Source:
             return table, lambda rows: formula_design(
                 text, rows, namespace, response=response, exclude=exclude
             )
@@ -140,17 +145,20 @@ class Heckman(Model):
     def _setup(self, design: Design, selection: Design, family: str, leaks: Any = ()) -> None:
         self.design, self.selection_design, self.family = design, selection, family
         self._leaks = [name for name in leaks if name not in selection.encoder.term_sources]
-        data = numerics.Sample.of(design.y, design.X, selection.X, selection.y == 1)
-        self._kept, self._kept_selection, self._excluded = _independent(data)
-        if not (self._kept.any() and self._kept_selection.any()):
+        data = numerics.SelectionSample.of(design.y, design.X, selection.X, selection.y == 1)
+        outcome, chosen, self._excluded = _independent(data)
+        self._outcome = Equation(design, outcome.kept)
+        self._selection = Equation(selection, chosen.kept)
+        if not (outcome.kept.any() and chosen.kept.any()):
             raise InputError("Each equation needs an intercept or a column that is not zero.")
-        if len(design.y) <= self._kept.sum() + 2:
+        if len(design.y) <= outcome.kept.sum() + 2:
             raise InputError(
                 f"Only {len(design.y)} selected rows are complete, too few for an outcome "
-                f"equation of {self._kept.sum()} columns with sigma and rho. Simplify it."
+                f"equation of {outcome.kept.sum()} columns with sigma and rho. Simplify it."
             )
-        kept = _columns(data.X, self._kept), _columns(data.columns, self._kept_selection)
-        self._data = numerics.Sample(data.y, *kept)
+        self._data = numerics.SelectionSample(
+            data.y, outcome.drop(data.X), chosen.drop(data.columns)
+        )
 
     @property
     def exog(self) -> np.ndarray:
@@ -160,18 +168,19 @@ class Heckman(Model):
     @property
     def exog_names(self) -> list[str]:
         """The names of the columns of `exog`."""
-        return list(compress(self.design.names, self._kept))
+        return self._outcome.names
 
     @property
     def selection_names(self) -> list[str]:
         """The names of the selection equation's columns."""
-        return list(compress(self.selection_design.names, self._kept_selection))
+        return self._selection.names
 
     @property
     def aliased(self) -> list[str]:
         """The columns of either equation that earlier ones explain exactly."""
         names = [*self.design.names, *self.selection_design.names]
-        return list(dict.fromkeys(compress(names, ~np.r_[self._kept, self._kept_selection])))
+        kept = np.r_[self._outcome.kept, self._selection.kept]
+        return list(dict.fromkeys(compress(names, ~kept)))
 
     def fit(
         self,
@@ -223,10 +232,28 @@ class Heckman(Model):
             )
         if not two_step:
             found = numerics.maximum_likelihood(data, self.family, start, max_iter)
-        record = _record(found, 0.0 if two_step else np.tanh(found.beta[-1]))
+        rho = 0.0 if two_step else np.tanh(found.beta[-1])
+        edge, steps = bool(abs(rho) > _EDGE), steps if two_step else None
+        record = HeckmanRecord(
+            converged=found.converged and not edge,
+            iterations=found.iterations,
+            objective=found.value,
+            boundary=edge,
+            message=_AT_EDGE.format(np.sign(rho)) if edge else _UNFINISHED,
+            outcome=self._outcome,
+            selection=self._selection,
+            data=data,
+            family=self.family,
+            cov_type=cov_type,
+            theta=steps.theta if steps else found.beta,
+            steps=steps,
+            probit_loss=probit.value,
+            excluded=self._excluded,
+            aliased=self.aliased,
+            leaks=self._leaks,
+        )
         record.warn()
-        estimate = steps if two_step and steps else found.beta
-        return HeckmanResults(self, record, estimate, cov_type, probit.value)
+        return HeckmanResults(self, record)
 
     def _two_step(self, a: np.ndarray) -> numerics.TwoStep:
         steps = numerics.two_step(self._data, a)
@@ -245,24 +272,20 @@ class Heckman(Model):
         return steps
 
 
-def _independent(data: numerics.Sample) -> tuple[np.ndarray, np.ndarray, bool]:
+def _independent(data: numerics.SelectionSample) -> tuple[Aliasing, Aliasing, bool]:
     """Mark each equation's unaliased columns, and tell whether a selection column is excluded."""
     p, width = data.X.shape[1], data.X.shape[1] + data.W.shape[1]
     # A few rows usually settle it.
     for step in dict.fromkeys([len(data.y) // max(_ALIAS_ROWS, 10 * width) + 1, 1]):
-        joint = independent_columns(triangle(np.column_stack([data.X[::step], data.W[::step]])))
-        own, excluded = independent_columns(triangle(data.columns[::step])), bool(joint[p:].any())
-        if joint[:p].all() and own.all() and excluded:
+        joint = Aliasing.of(np.column_stack([data.X[::step], data.W[::step]]))
+        own, excluded = Aliasing.of(data.columns[::step]), bool(joint.kept[p:].any())
+        if joint.kept[:p].all() and own.kept.all() and excluded:
             break
-    return joint[:p], own, excluded
-
-
-def _columns(matrix: np.ndarray, keep: np.ndarray) -> np.ndarray:
-    return matrix if keep.all() else matrix[:, keep]
+    return Aliasing(joint.kept[:p], joint.r[:p, :p]), own, excluded
 
 
 def _designs(
-    outcome: _Equation, selection: _Equation, check: Callable[..., None] | None = None
+    outcome: _Source, selection: _Source, check: Callable[..., None] | None = None
 ) -> tuple[Design, Design]:
     """Build both designs. A selected row that the outcome equation drops leaves both."""
     (table, build), (other, build_selection) = outcome, selection
@@ -296,16 +319,6 @@ def _leaks(
     flag = formula_design(selection.rsplit("~", 1)[0] + "~ 1", table, namespace, response="binary")
     rows = np.flatnonzero(flag.sample.complete)
     return leaking_columns(table, [(rows[flag.y == 1], rows[flag.y == 0])], skip)
-
-
-def _record(found: numerics.Optimum, rho: float) -> FitRecord:
-    edge, message = bool(abs(rho) > _EDGE), "Raise max_iter, or simplify the formulas."
-    if edge:
-        message = (
-            f"The likelihood keeps rising as rho nears {np.sign(rho):.0f}, where standard errors "
-            "mean nothing. Add a stronger selection variable."
-        )
-    return FitRecord(found.converged and not edge, found.iterations, found.value, edge, message)
 
 
 def _check_separation(separated: bool, response: str, equation: str) -> None:

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from hdstat.core import plotting
+from hdstat.core.formula.design import Design
 from hdstat.core.plotting import DATA, FIT, GUIDE, literal
+from hdstat.selection.record import HeckmanRecord
 
 if TYPE_CHECKING:
-    from hdstat.selection.results import HeckmanResults
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
-def overlap(result: HeckmanResults, ax: Axes | None) -> Axes:
+def overlap(record: HeckmanRecord, chance: np.ndarray, ax: Axes | None) -> Axes:
     """Draw `HeckmanResults.plot_selection`."""
     ax = plotting.axes(ax, "Overlap", "Fitted probability of selection", "Density")
-    chosen = result.model.selection_design.y == 1
+    chosen = record.selection.design.y == 1
     groups = {"Selected": (chosen, DATA), "Not selected": (~chosen, FIT)}
-    plotting.outlines(ax, result.selection.predict().to_numpy(), groups)
+    plotting.outlines(ax, chance, groups)
     ax.margins(y=0.3)
     ax.legend(frameon=False)
     return ax
@@ -41,22 +42,21 @@ def _calibration(title: str, fitted: np.ndarray, y: np.ndarray, ax: Axes | None)
     return ax
 
 
-def _residuals(result: HeckmanResults, ax: Axes | None) -> Axes:
-    xlabel = f"Fitted {literal(result.model.endog_names)}, given selection"
+def _residuals(design: Design, fitted: np.ndarray, ax: Axes | None) -> Axes:
+    xlabel = f"Fitted {literal(design.response)}, given selection"
     ax = plotting.axes(ax, "Outcome equation", xlabel, "Residual")
-    plotting.scatter(ax, result.fittedvalues.to_numpy(), result.resid.to_numpy())
+    plotting.scatter(ax, fitted, design.y - fitted)
     ax.axhline(0, color=GUIDE, lw=1)
     return ax
 
 
-def _selection_effect(result: HeckmanResults, ax: Axes | None) -> Axes:
+def _selection_effect(
+    chance: np.ndarray, observed: np.ndarray, effect: np.ndarray, ax: Axes | None
+) -> Axes:
     ylabel = "Outcome less its population mean"
     ax = plotting.axes(ax, "Selection effect", "Fitted probability of selection", ylabel)
-    model, mean = result.model, result.predict().to_numpy()
-    chance = result.selection.predict().to_numpy()[model.selection_design.y == 1]
-    _binned(ax, chance, model.endog - mean, "Observed")
+    _binned(ax, chance, observed, "Observed")
     groups = np.array_split(np.argsort(chance, kind="stable"), min(10, len(chance)))
-    effect = result.fittedvalues.to_numpy() - mean
     ax.plot(
         *np.array([[chance[g].mean(), effect[g].mean()] for g in groups]).T, c=FIT, label="Model"
     )
@@ -66,14 +66,14 @@ def _selection_effect(result: HeckmanResults, ax: Axes | None) -> Axes:
     return ax
 
 
-def heckman_diagnostics(result: HeckmanResults) -> Figure:
-    """Draw `HeckmanResults.plot_diagnostics`."""
-    model, chance = result.model, result.selection.predict().to_numpy()
-    selection = partial(_calibration, "Selection equation", chance, model.selection_design.y)
-    outcome: Any = partial(_residuals, result)
-    if model.family == "probit":
-        fitted = result.fittedvalues.to_numpy()
-        outcome = partial(_calibration, "Outcome equation", fitted, model.endog)
-    return plotting.panels(
-        [result.plot_selection, selection, outcome, partial(_selection_effect, result)]
-    )
+def diagnostics(
+    record: HeckmanRecord, chance: np.ndarray, mean: np.ndarray, fitted: np.ndarray
+) -> Figure:
+    """Draw four panels from the chance of selection and the mean outcome, before and given it."""
+    flags, y = record.selection.design.y, record.outcome.design.y
+    selection = partial(_calibration, "Selection equation", chance, flags)
+    outcome = partial(_residuals, record.outcome.design, fitted)
+    if record.family == "probit":
+        outcome = partial(_calibration, "Outcome equation", fitted, y)
+    effect = partial(_selection_effect, chance[flags == 1], y - mean, fitted - mean)
+    return plotting.panels([partial(overlap, record, chance), selection, outcome, effect])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,37 +11,34 @@ import pandas as pd
 from scipy import special
 
 from hdstat.core.checks import check_choice
-from hdstat.core.data.leaks import leak_note
 from hdstat.core.errors import InputError
-from hdstat.core.hypotheses import t_quantile
 from hdstat.core.linalg import independent_columns, triangle
-from hdstat.core.results import FitRecord, LikelihoodCriteria, WaldResults, aliased_note
-from hdstat.core.summary import Summary, SummaryTable, format_pvalue
-from hdstat.selection import estimation as numerics
-from hdstat.solvers import newton
-from hdstat.solvers.families import FAMILIES, mills_ratio
+from hdstat.core.results import LikelihoodCriteria, WaldResults
+from hdstat.core.summary import Summary
+from hdstat.selection import plots, report
+from hdstat.selection.record import HeckmanRecord
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from hdstat.selection.model import Heckman
-
 
 class SelectionResults(WaldResults):
     """The selection equation of a Heckman fit, with the usual names such as `params` and `bse`."""
 
+    record: HeckmanRecord
+
     def __init__(self, whole: HeckmanResults) -> None:
         super().__init__(whole.model, whole.record)
-        self._whole, self._beta = whole, whole._theta[: len(self._names)]
+        self._whole, self._beta = whole, whole.record.theta[: whole.record.span.start]
 
     @property
     def _names(self) -> list[str]:
-        return self.model.selection_names
+        return self.record.selection.names
 
     @property
     def _cov(self) -> np.ndarray:
-        return self._whole._joint_cov[: len(self._beta), : len(self._beta)]
+        return self.record.cov[: len(self._beta), : len(self._beta)]
 
     @property
     def nobs(self) -> int:
@@ -54,16 +50,9 @@ class SelectionResults(WaldResults):
         """The number of rows that were dropped for a missing value."""
         return self._whole.n_dropped
 
-    def _index(self, new: Any) -> pd.Series:
-        design, beta = self.model.selection_design, _padded(self._beta, self.model._kept_selection)
-        if new is None:
-            return pd.Series(design.X @ beta, design.index)
-        rows = design.encode(new)
-        return rows.series(rows.X @ beta)
-
     def predict(self, new: Any = None) -> pd.Series:
         """Return the probability of selection, for `new` data or else for the fitted rows."""
-        return special.ndtr(self._index(new))
+        return special.ndtr(self.record.selection.linear_predictor(self._beta, new))
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the whole fit's summary."""
@@ -84,67 +73,39 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
         the selection error.
     """
 
-    model: Heckman
+    record: HeckmanRecord
 
-    def __init__(
-        self,
-        model: Heckman,
-        record: FitRecord,
-        found: np.ndarray | numerics.TwoStep,
-        cov_type: str,
-        probit_loss: float,
-    ) -> None:
+    def __init__(self, model: Any, record: HeckmanRecord) -> None:
         super().__init__(model, record)
-        self._found, self.cov_type, self._probit_loss = found, cov_type, probit_loss
-        if isinstance(found, numerics.TwoStep):
-            self.method, self._theta = "two-step", found.theta
-            self.sigma, self.rho = found.sigma, float(found.rho)
-        else:
-            self.method, self._theta, self.rho = "ml", found, math.tanh(found[-1])
-            self.sigma = math.exp(found[-2]) if model.family == "gaussian" else 1.0
-        q, p = model._data.W.shape[1], model._data.X.shape[1]
-        self._span = slice(q, q + p)
-        self._beta = self._theta[self._span]
+        self.method, self.cov_type = record.method, record.cov_type
+        self.sigma, self.rho, self._beta = record.sigma, record.rho, record.theta[record.span]
         self._glance = ("n_selected", "sigma", "rho")
         if self.method == "ml":
-            self._glance += LikelihoodCriteria._glance
+            self._glance += ("n_params", "llf", "aic", "bic")
 
     @cached_property
     def selection(self) -> SelectionResults:
         """The selection equation."""
         return SelectionResults(self)
 
-    @cached_property
-    def _joint_cov(self) -> np.ndarray:
-        data, family = self.model._data, self.model.family
-        if isinstance(self._found, numerics.TwoStep):
-            return numerics.two_step_cov(data, self._found)
-        if self.cov_type == "opg":
-            return newton.invert(numerics.score_products(data, family, self._theta))[0]
-        hessian: Any = numerics.likelihood(data, family, self._theta).hessian
-        inverse = newton.invert(hessian)[0]
-        if self.cov_type == "robust":
-            return inverse @ numerics.score_products(data, family, self._theta) @ inverse
-        return inverse
-
     @property
     def _cov(self) -> np.ndarray:
-        return self._joint_cov[self._span, self._span]
+        return self.record.cov[self.record.span, self.record.span]
 
     @property
     def nobs(self) -> int:
         """The number of rows used, selected or not."""
-        return len(self.model.selection_design.X)
+        return len(self.record.selection.design.X)
 
     @property
     def n_selected(self) -> int:
         """The number of rows whose outcome is seen."""
-        return len(self.model.design.X)
+        return len(self.record.data.y)
 
     @property
     def n_dropped(self) -> int:
         """The number of rows that were dropped for a missing value."""
-        return self.model.selection_design.n_dropped
+        return self.record.selection.design.n_dropped
 
     @property
     def llf(self) -> float:
@@ -156,7 +117,7 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
     @property
     def n_params(self) -> int:
         """The number of estimated parameters."""
-        return len(self._theta)
+        return len(self.record.theta)
 
     def error_params(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return sigma and rho, and for the two-step method the inverse Mills ratio's coefficient.
@@ -171,38 +132,12 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
         DataFrame
             The columns estimate, se, lower and upper. Two steps give sigma and rho no errors.
         """
-        own = self._theta[self._span.stop :]
-        se = np.sqrt(self._joint_cov.diagonal()[self._span.stop :])
-        ends = own[:, None] + np.outer(se, [-1, 1]) * t_quantile(alpha, np.inf)
-        rows: dict[str, Sequence[float]] = {}
-        if self.method == "two-step":
-            rows["inverse Mills ratio"] = [own[0], se[0], *ends[0]]
-            rows |= {"sigma": [self.sigma, *[np.nan] * 3], "rho": [self.rho, *[np.nan] * 3]}
-        else:
-            if self.model.family == "gaussian":
-                rows["sigma"] = [self.sigma, self.sigma * se[0], *np.exp(ends[0])]
-            rows["rho"] = [self.rho, (1 - self.rho**2) * se[-1], *np.tanh(ends[-1])]
-        return pd.DataFrame(rows, ["estimate", "se", "lower", "upper"]).T
+        return report.error_params(self.record, alpha)
 
-    @cached_property
+    @property
     def selection_pvalue(self) -> float:
         """The p-value for rho being 0: a likelihood ratio's, or Wald's if two-step or robust."""
-        if self.method == "two-step" or self.cov_type == "robust":
-            return float(special.chdtrc(1, self._theta[-1] ** 2 / self._joint_cov[-1, -1]))
-        data, family = self.model._data, self.model.family
-        own = newton.fit_glm(data.X, data.y, FAMILIES[family])
-        loss, n = own.value, len(data.y)
-        if family == "gaussian":
-            loss = n * (1 + math.log(2 * math.pi * np.mean((data.y - data.X @ own.beta) ** 2))) / 2
-        ratio = 2 * (self.llf + loss + self._probit_loss)
-        return float(special.chdtrc(1, max(ratio, 0)))
-
-    def _expected(self, m: np.ndarray, s: np.ndarray, sign: int) -> np.ndarray:
-        """Return the mean outcome of selected rows (`sign` 1) or of the others (-1)."""
-        if self.model.family == "gaussian":
-            return m + sign * self.rho * self.sigma * mills_ratio(sign * s)
-        joint = numerics.log_bivariate_normal(sign * s, m, np.full(len(m), sign * self.rho))
-        return np.exp(joint - special.log_ndtr(sign * s))
+        return self.record.selection_pvalue
 
     def predict(self, new: Any = None, given: str = "all", *, new_select: Any = None) -> pd.Series:
         """Predict the outcome's mean, or in the probit family its probability.
@@ -222,23 +157,22 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
         """
         sign = {"all": 0, "selected": 1, "unselected": -1}
         check_choice("given", given, sign)
-        design, beta = self.model.design, _padded(self._beta, self.model._kept)
-        if new is None:
-            m = pd.Series(design.X @ beta, design.index)
-        else:
-            rows = design.encode(new)
-            m = rows.series(rows.X @ beta)
+        record = self.record
+        m = record.outcome.linear_predictor(self._beta, new)
         if given == "all":
-            return m if self.model.family == "gaussian" else special.ndtr(m)
+            return m if record.family == "gaussian" else special.ndtr(m)
+        a = record.theta[: record.span.start]
         if new is None:
-            s = self.model._data.W @ self.selection._beta
-        elif new_select is None and design.formula is None:
+            s = record.data.W @ a
+        elif new_select is None and record.outcome.design.formula is None:
             raise InputError(f"given={given!r} needs the selection columns too: pass new_select=.")
         else:
-            s = self.selection._index(new if new_select is None else new_select).to_numpy()
+            s = record.selection.linear_predictor(
+                a, new if new_select is None else new_select
+            ).to_numpy()
             if len(s) != len(m):
                 raise InputError(f"new_select has {len(s):,} rows, but new has {len(m):,}.")
-        return pd.Series(self._expected(m.to_numpy(), s, sign[given]), m.index)
+        return pd.Series(record.expected(m.to_numpy(), s, sign[given]), m.index)
 
     @cached_property
     def fittedvalues(self) -> pd.Series:
@@ -248,7 +182,7 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
     @property
     def resid(self) -> pd.Series:
         """The selected rows' outcomes less `fittedvalues`."""
-        return self.model.endog - self.fittedvalues
+        return self.record.outcome.design.y - self.fittedvalues
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Summarise both equations and their errors.
@@ -262,36 +196,18 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
         -------
         Summary
         """
-        model, chosen = self.model, self.model.selection_design
-        facts: dict[str, Any] = {"Selection": chosen.formula} if chosen.formula else {}
-        facts |= {"Selected class": str(chosen.classes[1]), "Selected rows": self.n_selected}
-        if self.method == "ml":
-            facts |= self._likelihood_facts() | {"Covariance": self.cov_type}
-        facts["p-value for rho = 0"] = format_pvalue(self.selection_pvalue)
-        names = {"se": "std err", "lower": f"[{alpha / 2:g}", "upper": f"{1 - alpha / 2:g}]"}
-        tables = [
-            self._coefficient_table("Outcome equation", alpha),
-            self.selection._coefficient_table("Selection equation", alpha),
-            SummaryTable("Errors", self.error_params(alpha).rename(columns=names)),
-        ]
-        notes = [aliased_note(model.aliased), leak_note(model._leaks)]
-        if not model._excluded:
-            notes.append("No selection variable is excluded: only normality identifies rho.")
-        if abs(self.rho) > 1:
-            notes.append("The two-step rho lies outside -1 to 1: the model may not suit the data.")
-        kind = "Heckman selection model" if model.family == "gaussian" else "Probit with selection"
-        how = "maximum likelihood" if self.method == "ml" else "two steps"
-        return self._summary(f"{kind}, fitted by {how}", facts, tables, notes)
+        likelihood = self._likelihood_facts() if self.method == "ml" else {}
+        return self._summary(*report.contents(self.record, likelihood, alpha))
 
     @classmethod
     def _compare(cls, results: Sequence[Any], names: Sequence[str]) -> pd.DataFrame:
-        first = results[0].model
+        first = results[0].record
         for result in results:
             same = all(
-                np.array_equal(getattr(result.model, part).y, getattr(first, part).y)
-                for part in ("design", "selection_design")
+                np.array_equal(getattr(result.record, part).design.y, getattr(first, part).design.y)
+                for part in ("outcome", "selection")
             )
-            if result.method != "ml" or result.model.family != first.family or not same:
+            if result.method != "ml" or result.record.family != first.family or not same:
                 raise InputError(
                     "hd.compare takes Heckman fits by ML to the same rows and outcome."
                 )
@@ -302,21 +218,18 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
 
     def plot_selection(self, ax: Axes | None = None) -> Axes:
         """Draw the fitted probability of selection, for selected rows and for the others."""
-        from hdstat.selection import plots
-
-        return plots.overlap(self, ax)
+        return plots.overlap(self.record, self.selection.predict().to_numpy(), ax)
 
     def plot_diagnostics(self) -> Figure:
         """Draw the overlap of the two groups, both equations' fit, and the selection effect."""
-        from hdstat.selection import plots
-
-        return plots.heckman_diagnostics(self)
+        values = self.selection.predict(), self.predict(), self.fittedvalues
+        return plots.diagnostics(self.record, *map(np.asarray, values))
 
 
 def _likelihood_ratio(*pair: HeckmanResults) -> tuple[float, float, float]:
     """Test the smaller fit against the larger, if both its equations are nested in the larger's."""
     small, large = sorted(pair, key=lambda result: result.n_params)
-    inner, outer = small.model._data, large.model._data
+    inner, outer = small.record.data, large.record.data
     nested = all(
         independent_columns(triangle(np.hstack(both))).sum() == both[0].shape[1]
         for both in ((outer.X, inner.X), (outer.columns, inner.columns))
@@ -325,9 +238,3 @@ def _likelihood_ratio(*pair: HeckmanResults) -> tuple[float, float, float]:
     if not (nested and df and ratio > -1e-6):
         return (np.nan,) * 3
     return max(ratio, 0), df, special.chdtrc(df, max(ratio, 0))
-
-
-def _padded(beta: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    full = np.zeros(len(kept))
-    full[kept] = beta
-    return full

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import hdstat as hd
 from hdstat.core import checks
-from hdstat.covariance import poet_thresholds
+from hdstat.covariance.poet import thresholds as poet_thresholds
 
 
 def panel(n=40, p=60, **design):

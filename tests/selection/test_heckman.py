@@ -62,7 +62,7 @@ def test_the_bundled_data_are_those_of_the_reference():
 @pytest.mark.parametrize("case", ["ml", "binary_ml"])
 def test_derivatives(case):
     model = mroz(case)
-    theta = model.fit()._theta * 1.1 + 0.003
+    theta = model.fit().record.theta * 1.1 + 0.003
 
     def sums(at):
         return estimation.likelihood(model._data, model.family, at)

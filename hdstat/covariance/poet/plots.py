@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 from scipy import sparse
 
 from hdstat.core import plotting
 from hdstat.core.plotting import FIT, GUIDE
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _PIXELS = 200
 
@@ -27,7 +30,7 @@ def scree(values: np.ndarray, n_factors: int, ax: Axes | None) -> Axes:
     label = f"Kept as factors: {n_factors}"
     ax.plot(numbers[:n_factors], values[:n_factors], "o", color=FIT, label=label)
     ax.set_ylim(bottom=0)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.locator_params(axis="x", integer=True)
     ax.legend()
     return ax
 

@@ -13,6 +13,7 @@ from hdstat.core.errors import InputError
 from hdstat.core.progress import progress
 
 SCAD_SHAPE = 3.7
+_MOST_COLUMNS = 100_000
 USUAL_CONSTANT = 0.5
 MARGIN = 0.1
 
@@ -164,3 +165,12 @@ def is_definite(upper: sparse.coo_array) -> bool:
         if not 0 < lowest[0] + 1 < 5 * tolerance:
             break
     return bool(lowest[0] + 1 > 1e-4)
+
+
+def check_width(p: int, remedy: str) -> None:
+    """Refuse a number of columns whose pairs would take hours."""
+    if p > _MOST_COLUMNS:
+        raise InputError(
+            f"POET compares every pair of columns, and takes at most {_MOST_COLUMNS:,} of them, "
+            f"not {p:,}. {remedy}"
+        )
