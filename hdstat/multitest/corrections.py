@@ -9,13 +9,14 @@ import numpy as np
 from scipy import special
 
 from hdstat.core.results import FitRecord
-from hdstat.multitest.crowding import UNUSUAL, are_local, crowded
-from hdstat.multitest.decomposition import LEAST_UNIQUENESS, Decomposition
-from hdstat.multitest.joint import JointNullLaw, JointStatistics, symmetric_root
-from hdstat.multitest.options import Options
-from hdstat.multitest.realized import leverages, realized_factors
-from hdstat.multitest.sandwich import sandwich_inflation
-from hdstat.multitest.statistics import Adjustment, NullLaw, Statistics, Tests
+from hdstat.multitest.factors.crowding import UNUSUAL, are_local, crowded
+from hdstat.multitest.factors.decomposition import LEAST_UNIQUENESS, Decomposition
+from hdstat.multitest.factors.realized import leverages, realized_factors
+from hdstat.multitest.factors.sandwich import sandwich_inflation
+from hdstat.multitest.inference.adjustment import Adjustment, Tests
+from hdstat.multitest.inference.joint import JointNullLaw, JointStatistics, symmetric_root
+from hdstat.multitest.inference.statistics import NullLaw, TStatistics
+from hdstat.multitest.options import PFAOptions
 
 _MODERATE_BELOW_DF = 20
 _MODERATE_FROM_FEATURES = 30  # fewer cannot show how variances are spread
@@ -165,7 +166,7 @@ class _Realized(NamedTuple):
         return self.leverage_inflation * self.cluster_inflation
 
 
-def _realize(noise: _Noise, t: np.ndarray, gaps: np.ndarray, options: Options) -> _Realized:
+def _realize(noise: _Noise, t: np.ndarray, gaps: np.ndarray, options: PFAOptions) -> _Realized:
     """Regress statistics on the loadings. `gaps` is what missing values do to their variance."""
     spread = noise.used * np.sqrt(gaps)
     scaled, z = noise.loadings / spread[:, None], (t.T / spread).T
@@ -204,10 +205,10 @@ def adjust(
     found: Decomposition,
     contrast: np.ndarray,
     tested: np.ndarray,
-    raw: Statistics,
-    options: Options,
-) -> Adjustment[Statistics]:
-    """Test a contrast in the `tested` features, given their ordinary tests in `raw`."""
+    unadjusted: TStatistics,
+    options: PFAOptions,
+) -> Adjustment[TStatistics]:
+    """Test a contrast in the `tested` features, given their ordinary tests in `unadjusted`."""
     regression, noise = found.regression, _Noise(found, tested, options.moderate)
     direction = regression.direction(contrast)
     size = np.linalg.norm(direction)
@@ -220,7 +221,7 @@ def adjust(
         return regression.gap_inflation(found.scores, combination(realized))[tested]
 
     no_factors = np.zeros(found.scores.shape[1])
-    realized = _realize(noise, (effect - raw.null) / unit, gaps(no_factors), options)
+    realized = _realize(noise, (effect - unadjusted.null) / unit, gaps(no_factors), options)
     effect = effect - unit * (noise.loadings @ realized.factors)
     unit_se = unit * realized.loading_inflation[0, 0] * np.sqrt(gaps(realized.factors))
     sandwich = sandwich_inflation(found, combination(realized.factors)[:, None])[tested]
@@ -228,18 +229,22 @@ def adjust(
     rows = regression.basis @ direction / size
     shift = float(found.skewness * np.sum(rows**3) / 6)
     df, bend = noise.own_df + noise.prior_df, float(_bias(found, rows)) - shift
-    adjusted = Statistics(effect, se, df, raw.null, shift, bend)
+    adjusted = TStatistics(effect, se, df, unadjusted.null, shift, bend)
     # What the adjustment takes from an ordinary estimate is the centre of its null law.
-    law = NullLaw((raw.effect - effect) / raw.se, unit_se * noise.own / raw.se, noise.own_df)
-    return _adjustment(found, tested, noise, realized, (raw, adjusted, law))
+    law = NullLaw(
+        (unadjusted.effect - effect) / unadjusted.se,
+        unit_se * noise.own / unadjusted.se,
+        noise.own_df,
+    )
+    return _adjustment(found, tested, noise, realized, (unadjusted, adjusted, law))
 
 
 def adjust_jointly(
     found: Decomposition,
     contrasts: np.ndarray,
     tested: np.ndarray,
-    raw: JointStatistics,
-    options: Options,
+    unadjusted: JointStatistics,
+    options: PFAOptions,
 ) -> Adjustment[JointStatistics]:
     """Test several contrasts together, by the steps of `adjust` with matrices for numbers."""
     regression, noise = found.regression, _Noise(found, tested, options.moderate)
@@ -256,14 +261,16 @@ def adjust_jointly(
         return regression.gap_covariances(found.scores, combinations(realized))[among_incomplete]
 
     mean_gaps = np.ones(len(tested))
-    mean_gaps[raw.incomplete] = np.einsum("jqq->j", gaps(np.zeros((found.scores.shape[1], q)))) / q
-    t = (effect - raw.null) @ np.linalg.inv(root) / noise.sd[:, None]
+    mean_gaps[unadjusted.incomplete] = (
+        np.einsum("jqq->j", gaps(np.zeros((found.scores.shape[1], q)))) / q
+    )
+    t = (effect - unadjusted.null) @ np.linalg.inv(root) / noise.sd[:, None]
     realized = _realize(noise, t, mean_gaps, options)
     effect = effect - noise.sd[:, None] * (noise.loadings @ realized.factors @ root)
     rows = regression.basis @ units
     sandwich = sandwich_inflation(found, combinations(realized.factors))[tested]
     adjusted = replace(
-        raw,
+        unadjusted,
         effect=effect,
         root=realized.loading_inflation @ root,
         scale=noise.sd * noise.final(sandwich) * realized.own_inflation,
@@ -272,7 +279,7 @@ def adjust_jointly(
         rows=np.cbrt(found.skewness) * rows,
         bias=_bias(found, rows),
     )
-    relative = np.linalg.norm(adjusted.root @ np.linalg.inv(raw.root)) / np.sqrt(q)
-    scale = relative * noise.sd * noise.own / raw.scale
-    law = JointNullLaw(raw.lengths(raw.effect - effect), scale, noise.own_df, q)
-    return _adjustment(found, tested, noise, realized, (raw, adjusted, law))
+    relative = np.linalg.norm(adjusted.root @ np.linalg.inv(unadjusted.root)) / np.sqrt(q)
+    scale = relative * noise.sd * noise.own / unadjusted.scale
+    law = JointNullLaw(unadjusted.lengths(unadjusted.effect - effect), scale, noise.own_df, q)
+    return _adjustment(found, tested, noise, realized, (unadjusted, adjusted, law))

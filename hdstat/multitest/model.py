@@ -13,11 +13,12 @@ from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design, Response, array_design, formula_design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
-from hdstat.multitest.known import KnownCovariance
-from hdstat.multitest.options import Options
-from hdstat.multitest.raw import ManyPredictors, ManyResponses
-from hdstat.multitest.regression import Features
+from hdstat.multitest.factors.regression import FeatureMatrix
+from hdstat.multitest.linear_models import ManyPredictors, ManyResponses
+from hdstat.multitest.options import PFAOptions
+from hdstat.multitest.record import PFARecord
 from hdstat.multitest.results import PFAResults
+from hdstat.multitest.z_statistics import ZStatistics
 
 
 class PFA(Model):
@@ -51,18 +52,18 @@ class PFA(Model):
     [332]
     """
 
-    _source: KnownCovariance | ManyResponses
+    _source: ZStatistics | ManyResponses
 
     def __init__(self, z: Any, cov: Any) -> None:
-        self._source = KnownCovariance(z, cov)
+        self._source = ZStatistics(z, cov)
 
     def _setup(self, design: Design, matched: PairedFeatures, intercept: bool = False) -> None:
         self.design = design
-        features, names = Features(*matched.copy(design.sample.complete)), matched.names
+        features = FeatureMatrix(*matched.copy(design.sample.complete), matched.id_columns)
         if len(design.y):
-            self._source = ManyPredictors(design, intercept, features, names)
+            self._source = ManyPredictors(design, intercept, features, matched.names)
         else:
-            self._source = ManyResponses(design, design.X, design.names, features, names)
+            self._source = ManyResponses(design, design.X, design.names, features, matched.names)
 
     @classmethod
     def from_formula(
@@ -243,7 +244,7 @@ class PFA(Model):
         InputError
             If the contrast cannot be estimated, or an option does not apply to this model.
         """
-        options = Options(
+        options = PFAOptions(
             n_factors,
             factor_fit,
             contrast,
@@ -257,7 +258,7 @@ class PFA(Model):
             noise_sd,
             max_iter,
         )
-        return PFAResults(self, options)
+        return PFAResults(self, PFARecord.of(self._source, options))
 
 
 def _ones(like: Any, name: str) -> Table:

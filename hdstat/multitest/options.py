@@ -7,22 +7,27 @@ from typing import Any
 
 from hdstat.core.checks import check_choice, check_count, check_flag, check_number
 from hdstat.core.errors import InputError
-from hdstat.multitest.contrasts import Contrast
-from hdstat.multitest.correlation import TailRule
-from hdstat.multitest.false_discovery import FDR_METHODS
-from hdstat.multitest.realized import FACTOR_FITS
-from hdstat.multitest.statistics import ALTERNATIVES
+from hdstat.multitest.factors.correlation import TailRule
+from hdstat.multitest.factors.realized import FACTOR_FITS
+from hdstat.multitest.inference.false_discovery import FDR_METHODS
+from hdstat.multitest.inference.statistics import ALTERNATIVES
 
 METHODS = {
     "corrected": "estimated, with small-sample corrections",
     "sample": "sample covariance, plugged in",
     "poet": "POET estimate, plugged in",
 }
+FACTOR_RULES = {
+    "noise": "above noise",
+    "ratio": "eigenvalue ratio",
+    "tail": "tail rule",
+    "given": "as given",
+}
 _EPSILON = 0.05
 
 
 @dataclass(frozen=True)
-class Options:
+class PFAOptions:
     """See `PFA.fit`."""
 
     n_factors: int | str | None
@@ -69,22 +74,3 @@ class Options:
             return TailRule(self.epsilon, 1e-8, p - 1)
         # Weaker or more numerous factors would absorb true effects, not dependence.
         return TailRule(_EPSILON, 1 + 1e-8, p // 10)
-
-
-@dataclass(frozen=True)
-class Choices:
-    """What a fit made of its `Options`, in words for the summary."""
-
-    covariance: str
-    factor_rule: str
-    factor_fit: str
-    contrast: Contrast | None = None
-    at_limit: bool = False
-
-
-FACTOR_RULES = {
-    "noise": "above noise",
-    "ratio": "eigenvalue ratio",
-    "tail": "tail rule",
-    "given": "as given",
-}

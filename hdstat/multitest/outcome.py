@@ -1,4 +1,4 @@
-"""What a fit hands to its Results."""
+"""What the numerics of a fit return."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hdstat.multitest.decomposition import Decomposition
-from hdstat.multitest.options import Choices
-from hdstat.multitest.statistics import Adjustment
+from hdstat.multitest.contrasts import Contrast
+from hdstat.multitest.factors.decomposition import Decomposition
+from hdstat.multitest.inference.adjustment import Adjustment
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,12 @@ class Outcome:
 
     Attributes
     ----------
+    covariance, factor_rule, factor_fit : str
+        What the fit made of its options.
     reasons : dict
         For each reason to leave a feature out, which features it holds for. The first counts.
+    at_limit : bool
+        Whether the rule took as many factors as it may.
     plain, balanced : Decomposition, optional
         The factors of raw data, before and after weighting its `groups`.
     groups : ndarray of int, optional
@@ -27,8 +31,12 @@ class Outcome:
     """
 
     adjustment: Adjustment[Any]
-    choices: Choices
+    covariance: str
+    factor_rule: str
+    factor_fit: str
     reasons: dict[str, np.ndarray]
+    contrast: Contrast | None = None
+    at_limit: bool = False
     plain: Decomposition | None = None
     balanced: Decomposition | None = None
     groups: np.ndarray | None = None

@@ -6,71 +6,71 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from hdstat.core import plotting
 from hdstat.core.plotting import DATA, FIT, GUIDE, literal
 from hdstat.covariance.poet import plots as poet_plots
-from hdstat.multitest.known import KnownCovariance
+from hdstat.multitest.record import PFARecord
+from hdstat.multitest.z_statistics import ZStatistics
 
 if TYPE_CHECKING:
-    from hdstat.multitest.results import PFAResults
+    from matplotlib.axes import Axes
 
 _BINS = 20
 _CURVE_POINTS = 25
 
 
-def scree(result: PFAResults, ax: Axes | None) -> Axes:
+def scree(record: PFARecord, ax: Axes | None) -> Axes:
     """Draw `PFAResults.plot_scree`."""
-    values, source = result.eigenvalues, result.model._source
-    length = min(poet_plots.scree_length(result.n_factors), result.n_tests)
-    if isinstance(source, KnownCovariance) and len(values) < length:
+    values, source = record.tests.eigenvalues, record.source
+    length = min(poet_plots.scree_length(record.tests.n_factors), len(record.pvalues))
+    if isinstance(source, ZStatistics) and len(values) < length:
         values = source.correlation.leading(length, tolerance=1e-2)[0]
-    return poet_plots.scree(values, result.n_factors, ax)
+    return poet_plots.scree(values, record.tests.n_factors, ax)
 
 
-def pvalues(result: PFAResults, ax: Axes | None) -> Axes:
+def pvalues(record: PFARecord, ax: Axes | None) -> Axes:
     """Draw `PFAResults.plot_pvalues`."""
     ax = plotting.axes(ax, "P-values", "p-value", "Features")
-    (adjusted, edges), (raw, _) = (
-        np.histogram(p, _BINS, (0, 1)) for p in (result._p, result._raw_p)
+    (adjusted, edges), (unadjusted, _) = (
+        np.histogram(p, _BINS, (0, 1)) for p in (record.pvalues, record.unadjusted_pvalues)
     )
     ax.stairs(adjusted, edges, fill=True, color=DATA, alpha=0.7, label="Factor-adjusted")
-    ax.stairs(raw, edges, color=FIT, lw=1.5, label="Unadjusted")
-    ax.axhline(result.n_tests / _BINS, color=GUIDE, lw=1, ls="--", label="If all were null")
+    ax.stairs(unadjusted, edges, color=FIT, lw=1.5, label="Unadjusted")
+    ax.axhline(len(record.pvalues) / _BINS, color=GUIDE, lw=1, ls="--", label="If all were null")
     ax.legend(loc="upper right")
     return ax
 
 
-def volcano(result: PFAResults, ax: Axes | None, level: float) -> Axes:
+def volcano(record: PFARecord, ax: Axes | None, level: float) -> Axes:
     """Draw `PFAResults.plot_volcano`."""
-    xlabel = f"Effect ({literal(result.contrast)})" if result.contrast else "Effect"
-    effect, height = result._found.adjusted.effect, -np.log10(np.maximum(result._p, 1e-300))
-    if result.df_num > 1:
-        xlabel = f"Largest effect ({literal(result.contrast)})"
+    tested = f" ({literal(record.outcome.contrast.label)})" if record.outcome.contrast else ""
+    xlabel = f"Effect{tested}"
+    effect, height = record.tests.adjusted.effect, -np.log10(np.maximum(record.pvalues, 1e-300))
+    if record.tests.adjusted.df_num > 1:
+        xlabel = f"Largest effect{tested}"
         effect = effect[np.arange(len(effect)), np.abs(effect).argmax(axis=1)]
     ax = plotting.axes(ax, "Volcano plot, factor-adjusted", xlabel, "-log10 p-value")
-    found, rest = result._q <= level, result._q > level
+    found, rest = record.qvalues <= level, record.qvalues > level
     plotting.scatter(ax, effect[rest], height[rest], color=GUIDE)
     label = f"q ≤ {level:g}: {found.sum():,}"
     plotting.scatter(ax, effect[found], height[found], color=FIT, alpha=0.8, label=label)
     ax.margins(x=0.12, y=0.08)
-    best = result._order(np.flatnonzero(~(result._p > np.fmin.reduce(result._p))))[0]
+    best = record.order(np.flatnonzero(~(record.pvalues > np.fmin.reduce(record.pvalues))))[0]
     place = effect[best], height[best]
-    name = literal(result.model.feature_names[result._found.tested[best]], 20)
+    name = literal(record.source.names[record.tests.tested[best]], 20)
     ax.annotate(name, place, (0, 4), textcoords="offset points", ha="center", fontsize="small")
     ax.legend(loc="best" if len(effect) < 5000 else "upper center")
     return ax
 
 
-def fdp(result: PFAResults, ax: Axes | None) -> Axes:
+def fdp(record: PFARecord, ax: Axes | None) -> Axes:
     """Draw `PFAResults.plot_fdp`."""
     ax = plotting.axes(ax, "False discoveries, unadjusted tests", "Rejections", "Estimated FDP")
-    ordered = np.sort(result._raw_p)
+    ordered = np.sort(record.unadjusted_pvalues)
     most = min(max(int(np.sum(ordered <= 0.1)), 20), len(ordered))
     ranks = np.unique((np.linspace(0, 1, _CURVE_POINTS) ** 2 * (most - 1)).astype(int))
-    table = result._fdp(ordered[ranks], step=len(ordered) // plotting.MAX_POINTS + 1)
+    table = record.fdp(ordered[ranks], step=len(ordered) // plotting.MAX_POINTS + 1)
     ax.plot(table["rejections"], table["fdp"], color=FIT, lw=2, label="PFA")
     ax.plot(table["rejections"], table["storey_fdp"], color=DATA, ls="--", label="Storey")
     ax.plot(table["rejections"], table["efron_fdp"], color=GUIDE, ls=":", label="Efron")
@@ -85,6 +85,6 @@ def discoveries(table: pd.DataFrame, chosen: int, level: float, ax: Axes | None)
     ax.plot(table["shared"], "o--", color=GUIDE, ms=3, label="Shared with this fit")
     ax.axvline(chosen, color=FIT, lw=1, label="This fit")
     ax.set_ylim(bottom=0)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.locator_params(axis="x", integer=True)
     ax.legend()
     return ax

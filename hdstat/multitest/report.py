@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,12 +11,11 @@ from scipy import special
 from hdstat.core.errors import listing
 from hdstat.core.results import aliased_note
 from hdstat.core.summary import SummaryTable
-from hdstat.multitest.false_discovery import FDR_METHODS
-from hdstat.multitest.realized import FACTOR_FITS
-from hdstat.multitest.safeguards import NEGLIGIBLE_EXCESS
-
-if TYPE_CHECKING:
-    from hdstat.multitest.results import PFAResults
+from hdstat.multitest.factors.realized import FACTOR_FITS
+from hdstat.multitest.inference.false_discovery import FDR_METHODS, null_proportion
+from hdstat.multitest.inference.safeguards import NEGLIGIBLE_EXCESS
+from hdstat.multitest.linear_models import ManyResponses
+from hdstat.multitest.record import PFARecord
 
 _LEVELS = (0.01, 0.05, 0.10)
 _WIDE = 1.25
@@ -24,87 +23,98 @@ _ROOM = 26  # characters for the estimates of an F test
 _BEYOND_CHANCE = 1e-3
 
 
-def factor_grid(result: PFAResults) -> list[int]:
+def factor_grid(record: PFARecord) -> list[int]:
     """Return the numbers of factors that are worth comparing with a fit's own."""
-    k, plain = result.n_factors, result._outcome.plain
-    most = min(max(2 * k, 5), result.n_tests - 1)
+    k, plain = record.tests.n_factors, record.outcome.plain
+    most = min(max(2 * k, 5), len(record.pvalues) - 1)
     if plain:
         most = min(most, plain.regression.df // 2, plain.regression.df - 2)
     return sorted({k, *np.linspace(0, max(most, k), 11).round().astype(int).tolist()})
 
 
-def contents(result: PFAResults) -> tuple[dict[str, Any], list[SummaryTable], list[str]]:
+def contents(record: PFARecord) -> tuple[dict[str, Any], list[SummaryTable], list[str]]:
     """Return the facts, tables and notes of the summary."""
-    tables = [_discoveries(result), _false_discoveries(result), _top(result)]
-    return _facts(result), tables, list(filter(None, _notes(result)))
+    tables = [_discoveries(record), _false_discoveries(record), _top(record)]
+    return _facts(record), tables, list(filter(None, _notes(record)))
 
 
-def _facts(result: PFAResults) -> dict[str, Any]:
-    choices, sizes = result._outcome.choices, result.corrections
-    facts: dict[str, Any] = {"Contrast": result.contrast} if result.contrast else {}
+def _facts(record: PFARecord) -> dict[str, Any]:
+    outcome, sizes = record.outcome, record.tests.corrections
+    facts: dict[str, Any] = {"Contrast": outcome.contrast.label} if outcome.contrast else {}
     facts |= {
-        "Covariance": choices.covariance,
-        "Features tested": result.n_tests,
-        "Features left out": len(result.model.feature_names) - result.n_tests,
-        "Alternative": result._options.alternative if result.df_num == 1 else "any (F test)",
-        "Factors": f"{result.n_factors} ({choices.factor_rule})",
-        "Factor fit": FACTOR_FITS[choices.factor_fit],
-        "Variance in factors": f"{1 - result._found.uniqueness.mean():.1%}",
+        "Covariance": outcome.covariance,
+        "Features": len(record.pvalues),
+        "Features left out": len(record.source.names) - len(record.pvalues),
+        "Alternative": record.options.alternative
+        if record.tests.adjusted.df_num == 1
+        else "any (F test)",
+        "Factors": f"{record.tests.n_factors} ({outcome.factor_rule})",
+        "Factor fit": FACTOR_FITS[outcome.factor_fit],
+        "Variance in factors": f"{1 - record.tests.uniqueness.mean():.1%}",
     }
-    if result._found.n_removed is not None:
-        facts["Factors removed"] = result.n_factors_removed
+    if record.tests.n_removed is not None:
+        facts["Factors removed"] = record.n_removed
     if sizes:
         moderated = " (moderated)" if sizes["prior_df"] else ""
-        first = f"{result.df_num} and " if result.df_num > 1 else ""
-        facts["Degrees of freedom"] = f"{first}{result._found.adjusted.df.max():.4g}{moderated}"
+        first = f"{record.tests.adjusted.df_num} and " if record.tests.adjusted.df_num > 1 else ""
+        facts["Degrees of freedom"] = f"{first}{record.tests.adjusted.df.max():.4g}{moderated}"
         facts["SE inflation"] = f"{sizes['loadings'] * sizes['overfit'] * sizes['leverage']:.3f}"
         facts["Noise skewness"] = f"{sizes['skewness']:.2f}"
     return facts | {
-        "Share of nulls (pi0)": f"{result.pi0:.2f}",
-        "Null spread": f"{result.null_spread:.2f}",
+        "Share of nulls (pi0)": f"{null_proportion(record.pvalues):.2f}",
+        "Null spread": f"{record.null_spread:.2f}",
     }
 
 
-def _discoveries(result: PFAResults) -> SummaryTable:
+def _discoveries(record: PFARecord) -> SummaryTable:
     counts = {
         name: [int(np.sum(q <= level)) for level in _LEVELS]
-        for name, q in (("factor-adjusted", result._q), ("unadjusted", result._raw_q))
+        for name, q in (
+            ("factor-adjusted", record.qvalues),
+            ("unadjusted", record.unadjusted_qvalues),
+        )
     }
     frame = pd.DataFrame(counts, pd.Index([f"{level:.2f}" for level in _LEVELS], name="FDR"))
-    return SummaryTable(f"Discoveries ({FDR_METHODS[result._options.fdr_method]})", frame)
+    return SummaryTable(f"Discoveries ({FDR_METHODS[record.options.fdr_method]})", frame)
 
 
-def _false_discoveries(result: PFAResults) -> SummaryTable:
-    frame = result.fdp([0.001, 0.01])
+def _false_discoveries(record: PFARecord) -> SummaryTable:
+    frame = record.fdp(np.array([0.001, 0.01]))
     frame = frame.set_axis(["rejections", "false", "FDP", "Storey's", "Efron's"], axis=1)
     formats = {"false": ",.1f"} | dict.fromkeys(frame.columns[2:], ".3f")
     title = "Estimated false discoveries of the unadjusted tests"
     return SummaryTable(title, frame.rename_axis("p at most"), formats)
 
 
-def _top(result: PFAResults) -> SummaryTable:
-    names = {"estimate": "estimate", "se": "std err", "t": "t" if result.corrections else "z"}
-    if result.df_num > 1:
-        fits = sum(max(len(name), 8) for name in result._hypotheses) <= _ROOM
-        names = {f"estimate[{name}]": name for name in result._hypotheses if fits} | {"F": "F"}
-    names |= {"pvalue": "p", "qvalue": "q", "unadjusted_pvalue": "unadjusted p"}
-    frame = result.top(10)[list(names)].rename(columns=names)
-    formats = dict.fromkeys("tzF", ".2f") | dict.fromkeys(["p", "q", "unadjusted p"], "p")
+def _top(record: PFARecord) -> SummaryTable:
+    names = {"estimate": "estimate", "se": "std err", "t": "t" if record.tests.corrections else "z"}
+    if record.tests.adjusted.df_num > 1:
+        fits = sum(max(len(name), 8) for name in record.hypotheses) <= _ROOM
+        names = {f"estimate[{name}]": name for name in record.hypotheses if fits} | {"F": "F"}
+    two_sided = record.options.alternative == "two-sided" and "t" in names
+    p = f"P>|{names['t']}|" if two_sided else "p"
+    names |= {"pvalue": p, "qvalue": "q", "unadjusted_pvalue": "unadjusted p"}
+    frame = record.top(10)[list(names)].rename(columns=names)
+    formats = dict.fromkeys("tzF", ".2f") | dict.fromkeys([p, "q", "unadjusted p"], "p")
     return SummaryTable("Top features, factor-adjusted", frame, formats)
 
 
-def _notes(result: PFAResults) -> list[str]:
-    outcome, left_out = result._outcome, result.left_out
-    notes = [aliased_note(getattr(result.model._source, "aliased", []))]
+def _notes(record: PFARecord) -> list[str]:
+    outcome, left_out = record.outcome, record.left_out
+    notes = []
+    if isinstance(source := record.source, ManyResponses):
+        notes.append(aliased_note(source.aliased))
+        if ids := source.features.id_columns:
+            notes.append(f"Read as labels, and not tested: {listing(ids)}.")
     for reason in left_out.unique():
         notes.append(f"Left out, {reason}: {listing(left_out.index[left_out == reason].tolist())}.")
-    if explained := np.count_nonzero(np.isnan(result._p)):
+    if explained := np.count_nonzero(np.isnan(record.pvalues)):
         notes.append(
             f"The factors explain {explained:,} statistics wholly: they have no adjusted p."
         )
     if outcome.balanced:
         regression = outcome.balanced.regression
-        if gaps := np.count_nonzero(regression.features.n_missing[result._found.tested]):
+        if gaps := np.count_nonzero(regression.features.n_missing[record.tests.tested]):
             notes.append(f"Features tested on their observed samples only: {gaps:,}.")
         if regression.weighted:
             notes.append(
@@ -112,28 +122,28 @@ def _notes(result: PFAResults) -> list[str]:
                 f"{(regression.weights.max() / regression.weights.min()) ** 2:.2f}. The adjusted "
                 "tests weight the samples for that; the unadjusted tests do not."
             )
-        if not result.corrections:
+        if not record.tests.corrections:
             notes.append(
                 "The covariance is treated as exact. Unless there are hundreds of samples, "
                 "these p-values are too small; the default method corrects them."
             )
     else:
-        notes += _known_notes(result)
-    return notes + _factor_notes(result)
+        notes += _safeguard_notes(record)
+    return notes + _factor_notes(record)
 
 
-def _known_notes(result: PFAResults) -> list[str]:
-    found, notes = result._found, []
+def _safeguard_notes(record: PFARecord) -> list[str]:
+    found, notes = record.tests, []
     if found.n_removed is None:
-        if 2 * result.n_factors > NEGLIGIBLE_EXCESS * result.n_tests:
+        if 2 * record.tests.n_factors > NEGLIGIBLE_EXCESS * len(record.pvalues):
             notes.append(
                 "These are the published tests, which take the fitted factors as exact. With so "
                 "few statistics to a factor their p-values are too small; add method='corrected'."
             )
-    elif found.n_removed < result.n_factors:
+    elif found.n_removed < record.tests.n_factors:
         notes.append(
-            f"The tests remove {found.n_removed} of the {result.n_factors} factors. The rest are "
-            "too weak or too local to remove safely, and count only in estimating the FDP."
+            f"The tests remove {found.n_removed} of the {record.tests.n_factors} factors. The "
+            "rest are too weak or too local to remove safely, and count only in estimating the FDP."
         )
     if found.n_unadjusted:
         notes.append(
@@ -143,18 +153,20 @@ def _known_notes(result: PFAResults) -> list[str]:
     return notes
 
 
-def _factor_notes(result: PFAResults) -> list[str]:
+def _factor_notes(record: PFARecord) -> list[str]:
     notes = []
-    if result._outcome.choices.at_limit:
+    if record.outcome.at_limit:
         notes.append("The rule took as many factors as it may. See discoveries_by_factors().")
-    squares = result._found.realized.reshape(result.n_factors, result.df_num) ** 2
-    if result.n_factors_removed and special.chdtrc(squares.size, squares.sum()) < _BEYOND_CHANCE:
+    squares = (
+        record.tests.realized.reshape(record.tests.n_factors, record.tests.adjusted.df_num) ** 2
+    )
+    if record.n_removed and special.chdtrc(squares.size, squares.sum()) < _BEYOND_CHANCE:
         notes.append(
             f"The contrast moves with the factors (most with factor "
             f"{squares.sum(axis=1).argmax() + 1}) beyond chance. Adjustment removes that shared "
             "shift, whether it is a batch effect or a broad true response."
         )
-    if result.null_spread > max(_WIDE, 1 + 3 / np.sqrt(result.n_tests)):
+    if record.null_spread > max(_WIDE, 1 + 3 / np.sqrt(len(record.pvalues))):
         notes.append(
             "The bulk of the adjusted statistics is wider than null ones would be: either many "
             "features have an effect, or some dependence remains."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -13,21 +13,21 @@ import pandas as pd
 
 from hdstat.core.checks import check_count, check_flag, check_number
 from hdstat.core.errors import InputError
+from hdstat.core.plotting import panels
 from hdstat.core.resampling import run_tasks
 from hdstat.core.results import Results
 from hdstat.core.summary import Summary
-from hdstat.multitest import report, tables
-from hdstat.multitest.decomposition import Decomposition
-from hdstat.multitest.false_discovery import null_proportion, qvalues
-from hdstat.multitest.options import Options
-from hdstat.multitest.outcome import Outcome
-from hdstat.multitest.proportion import false_discoveries, read_thresholds
+from hdstat.multitest import plots, report
+from hdstat.multitest.factors.decomposition import Decomposition
+from hdstat.multitest.inference import tables
+from hdstat.multitest.inference.false_discovery import null_proportion
+from hdstat.multitest.inference.proportion import read_thresholds
+from hdstat.multitest.options import PFAOptions
+from hdstat.multitest.record import PFARecord
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from hdstat.multitest.model import PFA
 
 
 def _per_feature(attribute: str, name: str, doc: str) -> Any:
@@ -59,20 +59,15 @@ class PFAResults(Results):
         The number of features that were tested.
     """
 
-    model: PFA
+    record: PFARecord
     _glance = ("n_tests", "n_factors", "pi0", "null_spread")
 
-    def __init__(self, model: PFA, options: Options, earlier: Outcome | None = None) -> None:
-        self._options, self._outcome = options, model._source.fit(options, earlier)
-        self._found = found = self._outcome.adjustment
-        super().__init__(model, found.record)
-        self.n_tests, self.n_factors = found.loadings.shape
-        self.factor_rule = self._outcome.choices.factor_rule
-        self.n_factors_removed = self.n_factors if found.n_removed is None else found.n_removed
-        contrast, self.df_num = self._outcome.choices.contrast, found.raw.df_num
-        self.contrast = contrast.label if contrast else None
-        self._hypotheses = contrast.names if contrast else []
-        self.record.warn()
+    def __init__(self, model: Any, record: PFARecord) -> None:
+        super().__init__(model, record)
+        self._found, self.factor_rule = record.tests, record.outcome.factor_rule
+        self.n_tests, self.n_factors = record.tests.loadings.shape
+        self.n_factors_removed, self.df_num = record.n_removed, record.tests.unadjusted.df_num
+        self.contrast = record.outcome.contrast.label if record.outcome.contrast else None
 
     def __repr__(self) -> str:
         return f"<PFAResults: {self.n_tests:,} tests, {self.n_factors} factors; see .summary()>"
@@ -80,56 +75,46 @@ class PFAResults(Results):
     @property
     def nobs(self) -> int:
         """The number of samples used, or of statistics if their covariance was given."""
-        return super().nobs if self._outcome.plain else self.n_tests
+        return super().nobs if self.record.outcome.plain else self.n_tests
 
     @property
     def n_dropped(self) -> int:
         """The number of samples, or of given statistics, that were dropped as missing."""
-        if self._outcome.plain:
+        if self.record.outcome.plain:
             return super().n_dropped
-        return int(self._outcome.reasons["missing"].sum())
+        return int(self.record.outcome.reasons["missing"].sum())
 
     def _spread(self, values: np.ndarray) -> np.ndarray:
-        full = np.full((len(self.model.feature_names), *values.shape[1:]), np.nan)
+        full = np.full((len(self.record.source.names), *values.shape[1:]), np.nan)
         full[self._found.tested] = values
         return full
 
     def _series(self, values: np.ndarray, name: str) -> Any:
         """Label one value for each feature, or one for each feature and hypothesis."""
-        names = self.model.feature_names
+        names = self.record.source.names
         if values.ndim == 2:
-            return pd.DataFrame(self._spread(values), names, self._hypotheses, copy=False)
+            return pd.DataFrame(self._spread(values), names, self.record.hypotheses, copy=False)
         return pd.Series(self._spread(values), names, name=name, copy=False)
-
-    @cached_property
-    def _p(self) -> np.ndarray:
-        return self._found.adjusted.pvalues(self._options.alternative)
-
-    @cached_property
-    def _q(self) -> np.ndarray:
-        return qvalues(self._p, self._options.fdr_method)
-
-    @cached_property
-    def _raw_p(self) -> np.ndarray:
-        return self._found.raw.pvalues(self._options.alternative)
-
-    @cached_property
-    def _raw_q(self) -> np.ndarray:
-        return qvalues(self._raw_p, self._options.fdr_method)
 
     params = _per_feature("_found.adjusted.effect", "estimate", "The effects, less the factors.")
     bse = _per_feature("_found.adjusted.se", "se", "The standard errors of `params`.")
     tvalues = _per_feature("_found.adjusted.t", "t", "The factor-adjusted statistics.")
     fvalues = _per_feature("_found.adjusted.f", "F", "Those of all hypotheses together.")
     df = _per_feature("_found.adjusted.df", "df", "Their degrees of freedom; infinite if normal.")
-    pvalues = _per_feature("_p", "pvalue", "The factor-adjusted p-values.")
-    qvalues = _per_feature("_q", "qvalue", "The q-values of `pvalues`.")
-    unadjusted_params = _per_feature("_found.raw.effect", "estimate", "The ordinary estimates.")
-    unadjusted_bse = _per_feature("_found.raw.se", "se", "The ordinary standard errors.")
-    unadjusted_tvalues = _per_feature("_found.raw.t", "t", "The ordinary statistics.")
-    unadjusted_fvalues = _per_feature("_found.raw.f", "F", "The ordinary F statistics.")
-    unadjusted_pvalues = _per_feature("_raw_p", "pvalue", "The ordinary p-values.")
-    unadjusted_qvalues = _per_feature("_raw_q", "qvalue", "The q-values of the ordinary tests.")
+    pvalues = _per_feature("record.pvalues", "pvalue", "The factor-adjusted p-values.")
+    qvalues = _per_feature("record.qvalues", "qvalue", "The q-values of `pvalues`.")
+    unadjusted_params = _per_feature(
+        "_found.unadjusted.effect", "estimate", "The ordinary estimates."
+    )
+    unadjusted_bse = _per_feature("_found.unadjusted.se", "se", "The ordinary standard errors.")
+    unadjusted_tvalues = _per_feature("_found.unadjusted.t", "t", "The ordinary statistics.")
+    unadjusted_fvalues = _per_feature("_found.unadjusted.f", "F", "The ordinary F statistics.")
+    unadjusted_pvalues = _per_feature(
+        "record.unadjusted_pvalues", "pvalue", "The ordinary p-values."
+    )
+    unadjusted_qvalues = _per_feature(
+        "record.unadjusted_qvalues", "qvalue", "The q-values of the ordinary tests."
+    )
     uniqueness = _per_feature(
         "_found.uniqueness", "uniqueness", "The share of each variance that the factors leave."
     )
@@ -142,7 +127,7 @@ class PFAResults(Results):
     def loadings(self) -> pd.DataFrame:
         """Each feature's correlation with each factor."""
         values = self._spread(self._found.loadings)
-        return pd.DataFrame(values, self.model.feature_names, self._factor_numbers, copy=False)
+        return pd.DataFrame(values, self.record.source.names, self._factor_numbers, copy=False)
 
     @property
     def realized_factors(self) -> Any:
@@ -153,9 +138,9 @@ class PFAResults(Results):
         realized = self._found.realized
         if self.df_num == 1:
             return pd.Series(realized, self._factor_numbers, name="realized", copy=True)
-        root = self._found.raw.root
+        root = self._found.unadjusted.root
         values = realized @ root / np.linalg.norm(root, axis=0)
-        return pd.DataFrame(values, self._factor_numbers, self._hypotheses)
+        return pd.DataFrame(values, self._factor_numbers, self.record.hypotheses)
 
     @property
     def eigenvalues(self) -> np.ndarray:
@@ -172,36 +157,32 @@ class PFAResults(Results):
         return dict(self._found.corrections)
 
     def _decomposition(self, what: str) -> Decomposition:
-        if self._outcome.balanced is None:
+        if self.record.outcome.balanced is None:
             raise InputError(f"{what} needs raw data, but this model has only statistics.")
-        return self._outcome.balanced
+        return self.record.outcome.balanced
 
     @property
     def factor_scores(self) -> pd.DataFrame:
         """Each sample's factors, of unit variance, to compare with what is known about it."""
         found = self._decomposition("factor_scores")
         scores = found.scores * np.sqrt(found.regression.df) / found.regression.weights[:, None]
-        return pd.DataFrame(scores, self.model.design.index, self._factor_numbers)
+        return pd.DataFrame(scores, self.record.samples, self._factor_numbers)
 
     @property
     def sample_weights(self) -> pd.Series:
         """The weight that each sample was given: the inverse of its group's noise variance."""
         weights = self._decomposition("sample_weights").regression.weights ** 2
-        return pd.Series(weights / weights.mean(), self.model.design.index, name="weight")
+        return pd.Series(weights / weights.mean(), self.record.samples, name="weight")
 
     @property
     def left_out(self) -> pd.Series:
         """The features that were not tested, each with the reason."""
-        reasons = self._outcome.reasons
-        marks = np.array(list(reasons.values()))
-        where = np.flatnonzero(marks.any(axis=0))
-        text = np.array(list(reasons))[marks[:, where].argmax(axis=0)]
-        return pd.Series(text, self.model.feature_names[where], name="reason")
+        return self.record.left_out
 
     @property
     def pi0(self) -> float:
         """Storey's estimate of the share of null features, from the adjusted p-values."""
-        return null_proportion(self._p)
+        return null_proportion(self.record.pvalues)
 
     @property
     def null_spread(self) -> float:
@@ -209,7 +190,7 @@ class PFAResults(Results):
 
         Values well above 1 mean many true effects, or dependence that the factors missed.
         """
-        return float(pd.Series(self._found.adjusted.sizes()).dropna().median())
+        return self.record.null_spread
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return two-sided intervals for `params`, each by itself.
@@ -230,7 +211,7 @@ class PFAResults(Results):
                 "with_contrast(), as in with_contrast((factor, level, other_level))."
             )
         limits = np.column_stack(tables.limits(self._found.adjusted, alpha))
-        return pd.DataFrame(self._spread(limits), self.model.feature_names)
+        return pd.DataFrame(self._spread(limits), self.record.source.names)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Tabulate every feature: the adjusted test and its interval, then the ordinary test.
@@ -246,15 +227,9 @@ class PFAResults(Results):
         -------
         DataFrame
         """
-        columns = self._columns(np.arange(self.n_tests), alpha)
+        columns = self.record.columns(np.arange(self.n_tests), alpha)
         spread = {name: self._spread(values) for name, values in columns.items()}
-        return pd.DataFrame(spread, self.model.feature_names, copy=False)
-
-    def _columns(self, which: np.ndarray, alpha: float) -> dict[str, np.ndarray]:
-        found, names = self._found, self._hypotheses
-        adjusted = tables.columns(found.adjusted, which, self._p, self._q, names, alpha)
-        raw = tables.columns(found.raw, which, self._raw_p, self._raw_q, names)
-        return adjusted | {f"unadjusted_{name}": values for name, values in raw.items()}
+        return pd.DataFrame(spread, self.record.source.names, copy=False)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return `summary_frame` as a plain table, with the features in the column term."""
@@ -263,19 +238,9 @@ class PFAResults(Results):
         table = self.summary_frame(alpha).rename(columns=names)
         return table.set_axis(table.index.to_flat_index()).reset_index(names="term")
 
-    def _order(self, among: np.ndarray) -> np.ndarray:
-        # Sizes break the ties of p-values that underflow.
-        return among[np.lexsort((-np.abs(self._found.adjusted.values[among]), self._p[among]))]
-
-    def _ranked(self, among: np.ndarray, count: int | None = None) -> pd.DataFrame:
-        which = self._order(among)[:count]
-        names = self.model.feature_names[self._found.tested[which]]
-        return pd.DataFrame(self._columns(which, 0.05), names, copy=False)
-
     def top(self, n: int = 10) -> pd.DataFrame:
         """Return the rows of `summary_frame` with the `n` smallest adjusted p-values."""
-        last = min(check_count("n", n), self.n_tests) - 1
-        return self._ranked(np.flatnonzero(~(self._p > np.partition(self._p, last)[last])), n)
+        return self.record.top(check_count("n", n))
 
     def discoveries(self, level: float = 0.05, *, adjusted: bool = True) -> pd.DataFrame:
         """Return the rows of `summary_frame` whose q-value is at most `level`, strongest first.
@@ -293,8 +258,8 @@ class PFAResults(Results):
         """
         level = check_number("level", level, 0, 1)
         if check_flag("adjusted", adjusted):
-            return self._ranked(np.flatnonzero(self._q <= level))
-        frame = self._ranked(np.flatnonzero(self._raw_q <= level))
+            return self.record.ranked(np.flatnonzero(self.record.qvalues <= level))
+        frame = self.record.ranked(np.flatnonzero(self.record.unadjusted_qvalues <= level))
         return frame.sort_values("unadjusted_pvalue", kind="stable")
 
     def fdp(
@@ -317,14 +282,8 @@ class PFAResults(Results):
             By threshold: rejections, R(t); false_discoveries, V(t), at most R(t); and their
             ratio, fdp. storey_fdp, which ignores dependence, and efron_fdp are for comparison.
         """
-        levels = read_thresholds(thresholds, critical, self._options.alternative)
-        return self._fdp(levels, None if pi0 is None else check_number("pi0", pi0, 0, 1))
-
-    def _fdp(self, levels: np.ndarray, pi0: float | None = None, step: int = 1) -> pd.DataFrame:
-        pi0 = null_proportion(self._raw_p) if pi0 is None else pi0
-        alternative = self._options.alternative
-        columns = false_discoveries(self._found, self._raw_p, levels, alternative, pi0, step)
-        return pd.DataFrame(columns, pd.Index(levels, name="threshold"))
+        levels = read_thresholds(thresholds, critical, self.record.options.alternative)
+        return self.record.fdp(levels, None if pi0 is None else check_number("pi0", pi0, 0, 1))
 
     def with_contrast(self, contrast: Any) -> PFAResults:
         """Test another contrast, with the same options and without finding the factors again.
@@ -340,7 +299,10 @@ class PFAResults(Results):
         -------
         PFAResults
         """
-        return PFAResults(self.model, replace(self._options, contrast=contrast), self._outcome)
+        options = replace(self.record.options, contrast=contrast)
+        return PFAResults(
+            self.model, PFARecord.of(self.record.source, options, self.record.outcome)
+        )
 
     def discoveries_by_factors(
         self, n_factors: Sequence[int] | None = None, level: float = 0.05, *, n_jobs: int = 1
@@ -362,12 +324,14 @@ class PFAResults(Results):
             By number of factors: the discoveries, how many of them are shared with this fit,
             and the `null_spread`.
         """
-        counts = report.factor_grid(self) if n_factors is None else np.ravel(n_factors).tolist()
+        counts = (
+            report.factor_grid(self.record) if n_factors is None else np.ravel(n_factors).tolist()
+        )
         level = check_number("level", level, 0, 1)
-        options = self._options
+        options = self.record.options
         if self._found.n_removed is not None:  # a number of factors alone asks for no safeguards
             options = replace(options, method="corrected")
-        task = partial(_refit, self.model, options, self._series(self._q, "q"), level)
+        task = partial(_refit, self.record, options, level)
         rows = run_tasks(task, counts, n_jobs=n_jobs, label="Refitting")
         columns = ["discoveries", "shared", "null_spread"]
         return pd.DataFrame(rows, pd.Index(counts, name="n_factors"), columns)
@@ -379,47 +343,37 @@ class PFAResults(Results):
         -------
         Summary
         """
-        return self._summary("Factor-adjusted multiple tests (PFA)", *report.contents(self))
+        return self._summary("Factor-adjusted multiple tests (PFA)", *report.contents(self.record))
 
     def plot_diagnostics(self) -> Figure:
         """Draw the scree, p-value, volcano and FDP plots."""
-        from hdstat.core.plotting import panels
-
         return panels([self.plot_scree, self.plot_pvalues, self.plot_volcano, self.plot_fdp])
 
     def plot_scree(self, ax: Axes | None = None) -> Axes:
         """Plot the leading eigenvalues, with the factors marked."""
-        return _plots().scree(self, ax)
+        return plots.scree(self.record, ax)
 
     def plot_pvalues(self, ax: Axes | None = None) -> Axes:
         """Draw histograms of the p-values, which should be flat but for a peak at zero."""
-        return _plots().pvalues(self, ax)
+        return plots.pvalues(self.record, ax)
 
     def plot_volcano(self, ax: Axes | None = None, *, level: float = 0.05) -> Axes:
         """Plot adjusted evidence against effect, marking the discoveries at `level`."""
-        return _plots().volcano(self, ax, check_number("level", level, 0, 1))
+        return plots.volcano(self.record, ax, check_number("level", level, 0, 1))
 
     def plot_fdp(self, ax: Axes | None = None) -> Axes:
         """Plot the three estimates of `fdp` against the number of rejections."""
-        return _plots().fdp(self, ax)
+        return plots.fdp(self.record, ax)
 
     def plot_discoveries(
         self, ax: Axes | None = None, *, level: float = 0.05, n_jobs: int = 1
     ) -> Axes:
         """Plot `discoveries_by_factors`."""
         table = self.discoveries_by_factors(level=level, n_jobs=n_jobs)
-        return _plots().discoveries(table, self.n_factors, level, ax)
+        return plots.discoveries(table, self.n_factors, level, ax)
 
 
-def _plots() -> Any:
-    from hdstat.multitest import plots
-
-    return plots
-
-
-def _refit(
-    model: PFA, options: Options, reference: pd.Series, level: float, k: int
-) -> tuple[int, int, float]:
-    result = PFAResults(model, replace(options, n_factors=k, epsilon=None))
-    found = result.qvalues.to_numpy() <= level
-    return int(found.sum()), int(np.sum(reference.to_numpy()[found] <= level)), result.null_spread
+def _refit(record: PFARecord, options: PFAOptions, level: float, k: int) -> tuple[int, int, float]:
+    other = PFARecord.of(record.source, replace(options, n_factors=k, epsilon=None))
+    found, before = (fit.tests.tested[fit.qvalues <= level] for fit in (other, record))
+    return len(found), int(np.isin(found, before).sum()), other.null_spread

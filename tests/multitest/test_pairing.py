@@ -111,6 +111,15 @@ def test_counts_cut_from_the_sheet_are_all_features():
     assert paired(data[GENES], data)[1] == GENES
 
 
+def test_no_column_is_read_as_labels_in_silence():
+    whole = pd.DataFrame(VALUES, columns=GENES).assign(g0=100 + 7 * ORDER)
+    result = hd.PFA.from_formula("~ arm", SHEET[["arm"]], whole).fit()
+    assert "Read as labels, and not tested: 'g0'" in str(result.summary())
+    assert len(paired(whole[GENES[::-1]], SHEET)[1]) == P
+    counts = pd.DataFrame(COUNTS, columns=GENES).assign(g0=100 + ORDER)
+    assert paired(counts, SHEET)[1] == GENES
+
+
 def test_two_columns_that_could_be_the_ids_are_refused():
     sheet = sheet_of(IDS["from one"]).assign(run=1 + ORDER)
     assert_array_equal(paired(matrix_of(IDS["from one"]), sheet)[0], VALUES)

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import hdstat as hd
-from hdstat.multitest.regression import Regression
+from hdstat.multitest.factors.regression import Regression
 
 SAMPLES, Y, EFFECTS = hd.datasets.simulate_expression(50, 400, covariates=True, size=6)
 MODEL = hd.PFA.from_formula("~ .", SAMPLES, Y)

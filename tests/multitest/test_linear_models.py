@@ -9,6 +9,7 @@ import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import hdstat as hd
 from hdstat.datasets import simulate_expression
@@ -34,14 +35,47 @@ def rates(runs, gaps=0.0, **design):
 @pytest.mark.parametrize(("n", "p", "k"), [(40, 300, 3), (16, 300, 2), (90, 50, 3), (50, 200, 7)])
 def test_against_dense_algebra(n, p, k):
     samples, Y, _ = simulate_expression(n, p, noise="skewed", n_treated=n // 3, covariates=True)
-    result = fit(samples, Y, n_factors=k, equal_variance=True)
+    result = fit(samples, Y, n_factors=k, equal_variance=True, moderate=False)
     X = result.model.exog
     contrast = np.array(result.model.exog_names) == "group[T.treated]"
-    t, pvalues, false = dense.corrected(Y.to_numpy(), X, contrast, k)
-    assert_allclose(result.tvalues, t, atol=1e-6)
-    assert_allclose(result.pvalues, pvalues, rtol=1e-5)
-    row = result.fdp(0.01).iloc[0]
-    assert row["false_discoveries"] == pytest.approx(min(false, row["rejections"]))
+    effect, se, B, values = dense.factor_model(Y.to_numpy(), X, 1.0 * contrast, k)
+    B *= np.sign(np.sum(B * result.loadings.to_numpy(), axis=0))
+    assert_allclose(result.loadings, B, atol=1e-8)
+    noise, df = np.sqrt(1 - np.sum(B**2, axis=1)), n - X.shape[1]
+    realized = dense.scad(B / noise[:, None], effect / se / noise)
+    assert_allclose(result.realized_factors, realized, atol=1e-5)
+    assert_allclose(result.params, effect - se * (B @ realized), atol=1e-5)
+    assert_allclose(result.pvalues, 2 * stats.t.sf(result.tvalues.abs(), df - k))
+    spectrum = np.r_[values, np.zeros(df)][:df]
+    assert result.corrections["overfit"] == pytest.approx(dense.kappa(spectrum, k))
+    assert (result.bse >= se * noise * np.sqrt(df / (df - k)) * (1 - 1e-9)).all()
+
+
+@pytest.mark.parametrize(("n", "p", "k"), [(40, 300, 3), (16, 300, 2), (90, 50, 3), (50, 200, 7)])
+def test_null_features_keep_the_level_and_their_false_discoveries_are_estimated(n, p, k):
+    """The truth is the reference, so no correction's constant is repeated here."""
+    rng, runs, levels = np.random.default_rng(0), 60, np.array([0.05, 0.01])
+    samples, shares, counts = pd.DataFrame({"group": np.arange(n) % 2}), [], []
+    for _ in range(runs):
+        Y = rng.normal(size=(n, k)) @ rng.normal(size=(k, p)) + rng.normal(size=(n, p))
+        result = fit(samples, Y, n_factors=k)
+        shares.append(np.mean(result.pvalues.to_numpy()[:, None] <= levels, axis=0))
+        counts.append(result.fdp(0.05).iloc[0])
+    share, error = np.mean(shares, axis=0), stats.sem(shares)
+    assert (share <= levels + 3 * error).all() and (share >= levels / 2 - 3 * error).all()
+    # Every rejection is false, and the factors explain why their number varies between samples.
+    counts = pd.DataFrame(counts)
+    missed = counts["rejections"] - counts["false_discoveries"]
+    assert np.mean(missed**2) < counts["rejections"].var() / 4
+
+
+def test_moderation_recovers_a_simulated_prior():
+    rng, p, prior_df = np.random.default_rng(0), 20_000, 6
+    Y = rng.normal(size=(10, p)) * np.sqrt(prior_df / rng.chisquare(prior_df, p))
+    result = fit(pd.DataFrame({"group": np.arange(10) % 2}), Y, n_factors=0)
+    assert result.corrections["prior_df"] == pytest.approx(prior_df, rel=0.1)
+    posterior = (prior_df + 8 * result.unadjusted_bse**2 / 0.4) / (prior_df + 8)
+    assert np.median(np.abs(result.bse**2 / 0.4 / posterior - 1)) < 0.02
 
 
 def test_unadjusted_tests_are_least_squares_on_the_observed_samples():

@@ -105,6 +105,16 @@ def test_matched_by_label():
         hd.PFA(z.rename({"s0": "other"}), frame)
 
 
+def test_columns_of_the_covariance_may_be_spelled_otherwise():
+    z, frame = pd.Series(Z, NAMES), pd.DataFrame(COV, NAMES, NAMES)
+    expected, other = hd.PFA(z, frame).fit().pvalues, frame.rename(columns=str.upper).iloc[:, ::-1]
+    mangled = frame.rename(columns={"s0": "X.s0"})  # as R's read.csv does to some names
+    for cov in (other, mangled):
+        assert_allclose(hd.PFA(z, cov).fit().pvalues, expected)
+    with pytest.raises(hd.InputError, match="'s0'"):
+        hd.PFA(z, mangled.iloc[:, ::-1])
+
+
 def test_poet_as_the_covariance():
     poet = hd.POET(hd.datasets.simulate_expression(40, P).expression).fit(3)
     z = pd.Series(Z, poet.covariance.index).iloc[::-1]

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from hdstat.core.hypotheses import t_pvalue
-from hdstat.core.results import FitRecord
-
-if TYPE_CHECKING:
-    from hdstat.multitest.joint import JointStatistics
 
 ALTERNATIVES = {"two-sided": (1, -1), "greater": (1,), "less": (-1,)}
-Tests = TypeVar("Tests", "Statistics", "JointStatistics")
 
 
 def per_distinct(function: Callable[[np.ndarray], np.ndarray], df: np.ndarray) -> np.ndarray:
@@ -41,7 +36,7 @@ def hall(t: np.ndarray, shift: Any, bend: Any) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Statistics:
+class TStatistics:
     """Student statistics, or normal ones where `df` is infinite.
 
     `shift` and `bend` are the coefficients of `hall`. `null` is the effect under the hypothesis.
@@ -56,7 +51,7 @@ class Statistics:
 
     df_num = 1
 
-    def take(self, which: np.ndarray) -> Statistics:
+    def take(self, which: np.ndarray) -> TStatistics:
         """Keep the features at the positions `which`."""
         return replace(self, effect=self.effect[which], se=self.se[which], df=self.df[which])
 
@@ -114,41 +109,12 @@ class NullLaw:
         some = np.argsort(self.centre)[step // 2 :: step] if step > 1 else slice(None)
         scale = np.maximum(self.scale[some], 1e-100)  # a scale of zero gives a chance of 0 or 1
         law = replace(self, centre=self.centre[some], scale=scale, df=self.df[some])
-        return len(df) * np.array([law._chances(t, df[some], alternative).mean() for t in tails])
+        return len(df) * np.array([law.chances(t, df[some], alternative).mean() for t in tails])
 
-    def _chances(self, tail: float, df: np.ndarray, alternative: str) -> np.ndarray:
+    def chances(self, tail: float, df: np.ndarray, alternative: str) -> np.ndarray:
+        """Return each statistic's chance of passing one quantile."""
         critical = upper_quantile(tail, df)
         limits = [
             (side * self.centre - critical) / self.scale for side in ALTERNATIVES[alternative]
         ]
         return special.stdtr(self.df, limits).sum(axis=0)
-
-
-@dataclass(frozen=True)
-class Adjustment(Generic[Tests]):
-    """All that a fit finds about the features that could be tested.
-
-    Attributes
-    ----------
-    tested : ndarray of int
-        Their positions among the user's features.
-    corrections : dict
-        The sizes of the corrections for an estimated covariance, by name.
-    n_removed : int, optional
-        How many leading factors the `adjusted` tests are free of, if safeguards chose that.
-    n_unadjusted : int
-        How many statistics the safeguards left as they were.
-    """
-
-    tested: np.ndarray
-    raw: Tests
-    adjusted: Tests
-    null_law: NullLaw
-    loadings: np.ndarray
-    uniqueness: np.ndarray
-    eigenvalues: np.ndarray
-    realized: np.ndarray
-    record: FitRecord
-    corrections: dict[str, float] = field(default_factory=dict)
-    n_removed: int | None = None
-    n_unadjusted: int = 0

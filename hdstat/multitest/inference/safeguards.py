@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from hdstat.multitest import textbook
-from hdstat.multitest.crowding import UNUSUAL, are_local, breadth, crowded
-from hdstat.multitest.realized import leverages
-from hdstat.multitest.statistics import Adjustment
+from hdstat.multitest.factors.crowding import UNUSUAL, are_local, breadth, crowded
+from hdstat.multitest.factors.realized import leverages
+from hdstat.multitest.inference import textbook
+from hdstat.multitest.inference.adjustment import Adjustment
 
 #: An error in the statistics' variance that raises an FDR of 0.10 by under 0.01.
 NEGLIGIBLE_EXCESS = 0.02
@@ -43,12 +43,12 @@ def distinct_factors(loadings: np.ndarray, squared_norm: float) -> int:
 
 def guarded(found: Adjustment, squared_norm: float, factor_fit: str, max_iter: int) -> Adjustment:
     """Replace the published tests by ones that hold their level. `fdp` keeps every factor."""
-    k, raw = distinct_factors(found.loadings, squared_norm), found.raw
+    k, unadjusted = distinct_factors(found.loadings, squared_norm), found.unadjusted
     if k == 0:
-        return replace(found, adjusted=raw, n_removed=0)
+        return replace(found, adjusted=unadjusted, n_removed=0)
     own, loadings, values = found, found.loadings[:, :k], found.eigenvalues
     if k < found.loadings.shape[1]:
-        own = textbook.adjust(found.tested, raw, loadings, values, factor_fit, max_iter)
+        own = textbook.adjust(found.tested, unadjusted, loadings, values, factor_fit, max_iter)
     uniqueness, tests, basis = own.uniqueness, own.adjusted, loadings / np.sqrt(values[:k])
     if not uniqueness.any():
         return replace(found, adjusted=tests, n_removed=k)
@@ -56,7 +56,8 @@ def guarded(found: Adjustment, squared_norm: float, factor_fit: str, max_iter: i
     excess = _excess(basis, np.maximum(uniqueness, 1e-10), dependence)
     se = tests.se * np.sqrt(1 + excess * (excess[uniqueness > 0].mean() > NEGLIGIBLE_EXCESS))
     plain = _untrusted(basis, own)
-    effect, se = np.where(plain, raw.effect, tests.effect), np.where(plain, raw.se, se)
+    effect = np.where(plain, unadjusted.effect, tests.effect)
+    se = np.where(plain, unadjusted.se, se)
     return replace(
         found,
         adjusted=replace(tests, effect=effect, se=se),
@@ -85,5 +86,5 @@ def _untrusted(basis: np.ndarray, found: Adjustment) -> np.ndarray:
         return np.zeros(len(basis), dtype=bool)
     sizes = np.abs(found.adjusted.values)
     common = np.abs(found.null_law.centre) / np.sqrt(1 - found.uniqueness + 1e-12)
-    suspect = (common > UNUSUAL) & (sizes > np.abs(found.raw.values))
+    suspect = (common > UNUSUAL) & (sizes > np.abs(found.unadjusted.values))
     return crowded(basis, sizes > UNUSUAL) | (common > _IMPLAUSIBLE) | suspect

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
-from hdstat.multitest.decomposition import LEAST_UNIQUENESS, Decomposition
+from hdstat.multitest.factors.decomposition import LEAST_UNIQUENESS, Decomposition
 
 _CHANCE = 0.01
 

@@ -10,27 +10,28 @@ from scipy import sparse
 
 from hdstat.core.checks import check_count, check_memory
 from hdstat.core.data.features import numbers
+from hdstat.core.data.labels import match_labels
 from hdstat.core.data.table import Table, align
 from hdstat.core.errors import InputError, listing
 from hdstat.covariance.poet import POETResults
-from hdstat.multitest import textbook
-from hdstat.multitest.correlation import Correlation, principal_loadings
-from hdstat.multitest.options import FACTOR_RULES, Choices, Options
+from hdstat.multitest.factors.correlation import CorrelationMatrix, principal_loadings
+from hdstat.multitest.inference import textbook
+from hdstat.multitest.inference.safeguards import guarded
+from hdstat.multitest.inference.statistics import TStatistics
+from hdstat.multitest.options import FACTOR_RULES, PFAOptions
 from hdstat.multitest.outcome import Outcome
-from hdstat.multitest.safeguards import guarded
-from hdstat.multitest.statistics import Statistics
 
 _SLACK = 1e-5  # in correlations, for matrices that were stored rounded
 _STRIP = 128
 
 
-class KnownCovariance:
+class ZStatistics:
     """Normal statistics and their correlations.
 
     Attributes
     ----------
     names : Index
-    correlation : Correlation
+    correlation : CorrelationMatrix
         Of the statistics that can be tested.
     """
 
@@ -63,10 +64,10 @@ class KnownCovariance:
             raise InputError("No statistic is left: each is missing or has a variance of zero.")
         if not kept.all():
             low_rank, rest = low_rank[kept], rest[np.ix_(self.tested, self.tested)]
-        self.correlation, sd = Correlation.of(low_rank, rest)
+        self.correlation, sd = CorrelationMatrix.of(low_rank, rest)
         if not sparse.issparse(rest):
             self._check_dense(self.correlation.rest)
-        self._raw = Statistics(values[kept], sd, np.full(len(sd), np.inf))
+        self._unadjusted = TStatistics(values[kept], sd, np.full(len(sd), np.inf))
 
     def _listing(self, marked: np.ndarray) -> str:
         return listing(self.names[marked].tolist())
@@ -88,7 +89,7 @@ class KnownCovariance:
                         f"cov {fault} at {listing(pair)}. Pass the covariance matrix of z."
                     )
 
-    def fit(self, options: Options, earlier: Outcome | None = None) -> Outcome:
+    def fit(self, options: PFAOptions, earlier: Outcome | None = None) -> Outcome:
         """Adjust the statistics."""
         unused = "contrast moderate equal_variance threshold noise_sd"
         unused += " method" * (options.method != "corrected")
@@ -105,13 +106,13 @@ class KnownCovariance:
                 raise InputError(f"cov has rank {rank}, so n_factors cannot be {k}. Lower it.")
         factor_fit, loadings = options.factor_fit or "lad", principal_loadings(values, vectors, k)
         adjustment = textbook.adjust(
-            self.tested, self._raw, loadings, values, factor_fit, options.max_iter
+            self.tested, self._unadjusted, loadings, values, factor_fit, options.max_iter
         )
         # Whoever sets one of the published method's own choices gets that method, as in R.
         if options.method or (rule, options.epsilon, options.factor_fit) == ("tail", None, None):
             squares = self.correlation.squared_norm
             adjustment = guarded(adjustment, squares, factor_fit, options.max_iter)
-        return Outcome(adjustment, Choices("known", FACTOR_RULES[rule], factor_fit), self.reasons)
+        return Outcome(adjustment, "known", FACTOR_RULES[rule], factor_fit, self.reasons)
 
 
 def _rows(part: Any, table: Table, name: str) -> Any:
@@ -156,12 +157,19 @@ def _dense(cov: Any, table: Table) -> np.ndarray:
     if isinstance(cov, pd.DataFrame):
         if isinstance(cov.index, pd.RangeIndex) and cov.shape[0] == cov.shape[1]:
             cov = cov.set_axis(cov.columns)  # a file with a header and no row names
-        elif set(cov.index) == set(cov.columns):
+        elif _columns_reordered(cov):
             cov = align(cov.index, cov.T, "cov").T
         order = _rows(pd.Series(np.arange(len(cov)), cov.index), table, "cov").to_numpy()
         if cov.shape[0] == cov.shape[1] and (np.diff(order) != 1).any():
             cov = cov.iloc[order, order]
     return _floats(cov, "cov")
+
+
+def _columns_reordered(cov: pd.DataFrame) -> bool:
+    """Tell whether some row's label heads a column off the diagonal."""
+    at = match_labels(cov.index.tolist(), cov.columns.tolist())
+    unlabelled = isinstance(cov.columns, pd.RangeIndex) and (at < 0).any()
+    return not unlabelled and bool(((at >= 0) & (at != np.arange(len(at)))).any())
 
 
 def _floats(matrix: Any, name: str) -> np.ndarray:

@@ -38,14 +38,14 @@ class TailRule:
 
 
 @dataclass(frozen=True)
-class Correlation:
+class CorrelationMatrix:
     """The matrix ``low_rank @ low_rank.T + rest``, whose `rest` is dense or sparse."""
 
     low_rank: np.ndarray
     rest: Any
 
     @classmethod
-    def of(cls, low_rank: np.ndarray, rest: Any) -> tuple[Correlation, np.ndarray]:
+    def of(cls, low_rank: np.ndarray, rest: Any) -> tuple[CorrelationMatrix, np.ndarray]:
         """Scale a covariance, overwriting its `rest`; also return the standard deviations."""
         sd = np.sqrt(rest.diagonal() + np.einsum("jl,jl->j", low_rank, low_rank))
         if sparse.issparse(rest):

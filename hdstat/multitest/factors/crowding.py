@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from hdstat.multitest.realized import leverages
+from hdstat.multitest.factors.realized import leverages
 
 #: In standard deviations, of a statistic or of its common part.
 UNUSUAL = 2.5

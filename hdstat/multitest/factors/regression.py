@@ -24,7 +24,7 @@ def column_blocks(n: int, p: int) -> list[slice]:
 
 
 @dataclass(frozen=True)
-class Features:
+class FeatureMatrix:
     """The responses, with samples in rows.
 
     Attributes
@@ -33,10 +33,13 @@ class Features:
         Of the user's own type, which may be narrower than a double. NaN is missing.
     n_missing : ndarray of int
         For each feature.
+    id_columns : tuple
+        The headings of the user's columns that were read as labels.
     """
 
     values: np.ndarray
     n_missing: np.ndarray
+    id_columns: tuple[str, ...] = ()
 
     @cached_property
     def incomplete(self) -> np.ndarray:
@@ -96,7 +99,7 @@ class Regression:
         The residual degrees of freedom of a complete feature.
     """
 
-    def __init__(self, features: Features, X: np.ndarray, weights: np.ndarray) -> None:
+    def __init__(self, features: FeatureMatrix, X: np.ndarray, weights: np.ndarray) -> None:
         self.features, self.X, self.weights = features, X, weights
         self.basis, self.triangle = np.linalg.qr(X * weights[:, None])
         self.df = X.shape[0] - X.shape[1]
@@ -195,7 +198,7 @@ class Regression:
         features, q = self.features, units.shape[1]
         found = np.empty((len(features.incomplete), q, q))
         if len(found):
-            from hdstat.multitest import gaps
+            from hdstat.multitest.factors import gaps
 
             basis = np.ascontiguousarray(np.hstack([self.basis, scores]))
             for part in column_blocks(len(basis), len(found)):
@@ -208,7 +211,7 @@ def _fill(block: np.ndarray, incomplete: np.ndarray, basis: np.ndarray) -> np.nd
     """Fill a block's gaps in place; return the degrees of freedom that each feature lost."""
     lost = np.zeros(block.shape[1])
     if len(incomplete):
-        from hdstat.multitest import gaps
+        from hdstat.multitest.factors import gaps
 
         rows, counts = np.ascontiguousarray(block.T[incomplete]), np.empty(len(incomplete))
         gaps.fill(rows, np.ascontiguousarray(basis), counts)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hdstat.multitest.decomposition import Decomposition, Spectrum, decompose
-from hdstat.multitest.regression import Regression
+from hdstat.multitest.factors.decomposition import Decomposition, Spectrum, decompose
+from hdstat.multitest.factors.regression import Regression
 
 _MOST_GROUPS = 50
 _UNEQUAL = 1.3  # a ratio of variances from which weights gain power

@@ -5,18 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from hdstat.core.checks import check_number
-from hdstat.multitest.joint import JointStatistics
-from hdstat.multitest.statistics import Statistics, upper_quantile
+from hdstat.multitest.inference.joint import JointStatistics
+from hdstat.multitest.inference.statistics import TStatistics, upper_quantile
 
 
-def limits(tests: Statistics, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+def limits(tests: TStatistics, alpha: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the lower and upper limits of two-sided intervals."""
     half = upper_quantile(check_number("alpha", alpha, 0, 1, strict=True) / 2, tests.df)
     return tests.limit(half), tests.limit(-half)
 
 
 def columns(
-    tests: Statistics | JointStatistics,
+    tests: TStatistics | JointStatistics,
     which: np.ndarray,
     pvalues: np.ndarray,
     qvalues: np.ndarray,

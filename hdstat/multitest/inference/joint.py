@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from hdstat.multitest.regression import column_blocks
-from hdstat.multitest.statistics import NullLaw, hall, per_distinct
+from hdstat.multitest.factors.regression import column_blocks
+from hdstat.multitest.inference.statistics import NullLaw, hall, per_distinct
 
 
 def symmetric_root(matrix: np.ndarray) -> np.ndarray:
@@ -122,7 +122,8 @@ class JointNullLaw(NullLaw):
 
     df_num: int
 
-    def _chances(self, tail: float, df: np.ndarray, alternative: str) -> np.ndarray:
+    def chances(self, tail: float, df: np.ndarray, alternative: str) -> np.ndarray:
+        """Return each statistic's chance of passing one quantile."""
         critical = _upper_quantile(min(2 * tail, 1), self.df_num, df) / self.scale**2
         # Far beyond these limits the series fails, and the chance is 0 or 1 to many digits.
         noncentrality = (self.centre / self.scale) ** 2

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,21 +12,23 @@ import pandas as pd
 from hdstat.core.checks import check_count
 from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.design import Design
-from hdstat.core.linalg import ALIAS_TOLERANCE, independent_columns, triangle
+from hdstat.core.linalg import ALIAS_TOLERANCE, Aliasing
 from hdstat.covariance.poet.factors import eigenvalue_ratio
 from hdstat.covariance.poet.thresholds import USUAL_CONSTANT, check_width
-from hdstat.multitest import corrections, textbook
+from hdstat.multitest import corrections
 from hdstat.multitest.contrasts import Contrast, compared_groups, few_values, read_contrast
-from hdstat.multitest.decomposition import Decomposition, Spectrum, decompose
-from hdstat.multitest.joint import JointStatistics
-from hdstat.multitest.options import FACTOR_RULES, METHODS, Choices, Options
+from hdstat.multitest.factors.decomposition import Decomposition, Spectrum, decompose
+from hdstat.multitest.factors.regression import FeatureMatrix, Fits, Regression
+from hdstat.multitest.factors.weighting import balance, needs_weights
+from hdstat.multitest.inference import textbook
+from hdstat.multitest.inference.adjustment import Adjustment
+from hdstat.multitest.inference.joint import JointStatistics
+from hdstat.multitest.inference.statistics import TStatistics
+from hdstat.multitest.options import FACTOR_RULES, METHODS, PFAOptions
 from hdstat.multitest.outcome import Outcome
-from hdstat.multitest.regression import Features, Fits, Regression
-from hdstat.multitest.statistics import Adjustment, Statistics
-from hdstat.multitest.weighting import balance, needs_weights
 
 
-def _count_factors(spectrum: Spectrum, rule: str, options: Options) -> int:
+def _count_factors(spectrum: Spectrum, rule: str, options: PFAOptions) -> int:
     most = max(min(spectrum.regression.df - 2, spectrum.size - 1, len(spectrum.values) - 1), 0)
     if rule == "given":
         return check_count("For these data, n_factors", options.n_factors, 0, most)
@@ -54,13 +55,16 @@ class ManyResponses:
     plug_in_rule = "ratio"
 
     def __init__(
-        self, design: Design, X: np.ndarray, columns: list[str], features: Features, names: pd.Index
+        self,
+        design: Design,
+        X: np.ndarray,
+        columns: list[str],
+        features: FeatureMatrix,
+        names: pd.Index,
     ) -> None:
         self.design, self.features, self.names = design, features, names
-        self._triangle = triangle(X)
-        self._kept = independent_columns(self._triangle)
-        self.aliased = list(compress(columns, ~self._kept))
-        self.X = X[:, self._kept]
+        self._aliasing = Aliasing.of(X)
+        self.aliased, self.X = self._aliasing.dropped(columns), X[:, self._aliasing.kept]
         if not 0 < self.X.shape[1] < len(X):
             raise InputError(
                 f"The design has {self.X.shape[1]:,} independent columns for {len(X):,} samples. "
@@ -83,7 +87,7 @@ class ManyResponses:
         """The components of the unweighted residuals, which corrected fits start from."""
         return Spectrum(self.regression, self.fits.usable)
 
-    def _hypothesis(self, options: Options) -> tuple[Contrast, np.ndarray | None]:
+    def _hypothesis(self, options: PFAOptions) -> tuple[Contrast, np.ndarray | None]:
         """Return the contrast, and the groups that it compares."""
         options.refuse("noise_sd", "unless one response is regressed on many predictors")
         contrast = read_contrast(options.contrast, self.design)
@@ -91,7 +95,7 @@ class ManyResponses:
 
     def _estimable(self, contrast: Contrast) -> np.ndarray:
         """Return a contrast's weights on the independent columns, or refuse it."""
-        r, kept, weights = self._triangle, self._kept, contrast.weights
+        r, kept, weights = self._aliasing.r, self._aliasing.kept, contrast.weights
         if not kept.all():
             lengths = np.maximum(np.linalg.norm(r, axis=0), 1e-300)
             unit, scaled = r / lengths, weights / lengths
@@ -104,7 +108,7 @@ class ManyResponses:
                 )
         return weights[:, kept]
 
-    def _ordinary(self, weights: np.ndarray, null: np.ndarray) -> Statistics | JointStatistics:
+    def _ordinary(self, weights: np.ndarray, null: np.ndarray) -> TStatistics | JointStatistics:
         """Return every feature's least-squares test, on its own observed samples."""
         regression, fits = self.regression, self.fits
         directions, df = regression.direction(weights), np.maximum(regression.df - fits.lost_df, 1)
@@ -112,32 +116,36 @@ class ManyResponses:
         if len(weights) == 1:
             inflation = regression.gap_inflation(regression.no_scores, directions[:, 0])
             se = np.linalg.norm(directions) * sd * np.sqrt(inflation)
-            return Statistics(effect[0], se, df, float(null[0]))
+            return TStatistics(effect[0], se, df, float(null[0]))
         units, root = np.linalg.qr(directions)
         gaps = regression.gap_covariances(regression.no_scores, units)
         return JointStatistics(effect.T, null, root, sd, df, self.features.n_missing > 0, gaps)
 
-    def _method(self, options: Options) -> str:
+    def _method(self, options: PFAOptions) -> str:
         return options.method or "corrected"
 
-    def _plug_in_inputs(self, raw: Statistics, options: Options) -> tuple[Statistics, Spectrum]:
+    def _plug_in_inputs(
+        self, unadjusted: TStatistics, options: PFAOptions
+    ) -> tuple[TStatistics, Spectrum]:
         """Return statistics that are taken to be normal, and the components of their noise."""
         observed = np.maximum(len(self.X) - self.features.n_missing, 1)
-        normal = np.full(len(raw.df), np.inf)
+        normal = np.full(len(unadjusted.df), np.inf)
         spectrum = Spectrum(self.regression, self.fits.usable, mend=False)
-        return replace(raw, se=raw.se * np.sqrt(raw.df / observed), df=normal), spectrum
+        return replace(
+            unadjusted, se=unadjusted.se * np.sqrt(unadjusted.df / observed), df=normal
+        ), spectrum
 
-    def fit(self, options: Options, earlier: Outcome | None = None) -> Outcome:
+    def fit(self, options: PFAOptions, earlier: Outcome | None = None) -> Outcome:
         """Test a contrast, reusing the factors of an `earlier` fit of another one."""
         contrast, groups = self._hypothesis(options)
         method, rule = self._settle(options)
         weights = self._estimable(contrast)
-        raw = self._ordinary(weights, contrast.null)
-        estimable, spectrum = raw.estimable, None
-        if isinstance(raw, JointStatistics):
+        unadjusted = self._ordinary(weights, contrast.null)
+        estimable, spectrum = unadjusted.estimable, None
+        if isinstance(unadjusted, JointStatistics):
             _check_joint(contrast, method, options)
         elif method != "corrected":
-            (raw, spectrum), groups = self._plug_in_inputs(raw, options), None
+            (unadjusted, spectrum), groups = self._plug_in_inputs(unadjusted, options), None
         count = partial(_count_factors, rule=rule, options=options)
         spectrum = spectrum or self.spectrum
         refill = method == "corrected"  # a plug-in's statistics know nothing of the factors
@@ -154,19 +162,23 @@ class ManyResponses:
         tested = np.flatnonzero(able)
         if len(tested) <= k:
             raise InputError(f"Too few features have the values to test {contrast.label!r}.")
-        adjustment = _adjust(found, weights, tested, raw.take(tested), method, options)
-        choices = Choices(
+        adjustment = _adjust(found, weights, tested, unadjusted.take(tested), method, options)
+        reasons = dict(self._reasons)
+        reasons["too few values"] = ~(able | reasons["constant"] | reasons["over half missing"])
+        return Outcome(
+            adjustment,
             METHODS[method],
             FACTOR_RULES[rule],
             options.factor_fit or ("scad" if method == "corrected" else "lad"),
+            reasons,
             contrast,
-            at_limit=rule == "noise" and 0 < k == found.spectrum.most_factors,
+            rule == "noise" and 0 < k == found.spectrum.most_factors,
+            plain,
+            found,
+            groups,
         )
-        reasons = dict(self._reasons)
-        reasons["too few values"] = ~(able | reasons["constant"] | reasons["over half missing"])
-        return Outcome(adjustment, choices, reasons, plain, found, groups)
 
-    def _settle(self, options: Options) -> tuple[str, str]:
+    def _settle(self, options: PFAOptions) -> tuple[str, str]:
         """Return the method and the rule for the factors; refuse options that neither uses."""
         method, rule = self._method(options), options.n_factors
         if method != "corrected":
@@ -183,7 +195,7 @@ class ManyResponses:
         return method, rule if isinstance(rule, str) else "given"
 
 
-def _check_joint(contrast: Contrast, method: str, options: Options) -> None:
+def _check_joint(contrast: Contrast, method: str, options: PFAOptions) -> None:
     several = f"The contrast {contrast.label!r} holds {len(contrast.names)} hypotheses"
     if method != "corrected":
         raise InputError(f"{several}, but method={method!r} has no F test. Use the default method.")
@@ -197,14 +209,14 @@ def _adjust(
     found: Decomposition,
     weights: np.ndarray,
     tested: np.ndarray,
-    raw: Statistics | JointStatistics,
+    unadjusted: TStatistics | JointStatistics,
     method: str,
-    options: Options,
+    options: PFAOptions,
 ) -> Adjustment[Any]:
-    if isinstance(raw, JointStatistics):
-        return corrections.adjust_jointly(found, weights, tested, raw, options)
+    if isinstance(unadjusted, JointStatistics):
+        return corrections.adjust_jointly(found, weights, tested, unadjusted, options)
     if method == "corrected":
-        return corrections.adjust(found, weights[0], tested, raw, options)
+        return corrections.adjust(found, weights[0], tested, unadjusted, options)
     loadings, values = np.asfortranarray(found.loadings[tested]), found.spectrum.values
     if options.method == "poet":
         regression = found.regression
@@ -214,7 +226,7 @@ def _adjust(
         loadings, leading = textbook.poet_loadings(columns, loadings.shape[1], threshold)
         values = np.concatenate([leading[: loadings.shape[1]], values[loadings.shape[1] :]])
     factor_fit = options.factor_fit or "lad"
-    return textbook.adjust(tested, raw, loadings, values, factor_fit, options.max_iter)
+    return textbook.adjust(tested, unadjusted, loadings, values, factor_fit, options.max_iter)
 
 
 class ManyPredictors(ManyResponses):
@@ -227,24 +239,24 @@ class ManyPredictors(ManyResponses):
     plug_in_rule = "tail"
 
     def __init__(
-        self, design: Design, intercept: bool, features: Features, names: pd.Index
+        self, design: Design, intercept: bool, features: FeatureMatrix, names: pd.Index
     ) -> None:
         X = np.column_stack([np.ones((len(design.X), int(intercept))), design.X, design.y])
         columns = ["Intercept"] * intercept + [*design.names, design.response]
         super().__init__(design, X, columns, features, names)
-        if not self._kept[-1]:
+        if not self._aliasing.kept[-1]:
             raise InputError(
                 f"The response {design.response!r} is constant, or the covariates explain it "
                 "exactly. Nothing is left to test."
             )
 
-    def _hypothesis(self, options: Options) -> tuple[Contrast, np.ndarray | None]:
+    def _hypothesis(self, options: PFAOptions) -> tuple[Contrast, np.ndarray | None]:
         options.refuse("contrast", "to marginal regressions, which test each predictor's slope")
         label = f"slope of {self.design.response} on each predictor"
-        slope = Contrast.zero(np.eye(len(self._kept))[-1:], [label], label)
+        slope = Contrast.zero(np.eye(len(self._aliasing.kept))[-1:], [label], label)
         return slope, few_values(self.design.y)
 
-    def _method(self, options: Options) -> str:
+    def _method(self, options: PFAOptions) -> str:
         method = options.method or ("corrected" if options.noise_sd is None else "sample")
         if method == "corrected":
             options.refuse("noise_sd", "to method='corrected'")
@@ -256,31 +268,36 @@ class ManyPredictors(ManyResponses):
         usable = self.fits.usable
         return regression.fits(usable), Spectrum(regression, usable, mend=False)
 
-    def _plug_in_inputs(self, raw: Statistics, options: Options) -> tuple[Statistics, Spectrum]:
+    def _plug_in_inputs(
+        self, unadjusted: TStatistics, options: PFAOptions
+    ) -> tuple[TStatistics, Spectrum]:
         fits, spectrum = self._given_covariates
         # The response's own spread, which bounds that of its noise.
         sd = abs(self.regression.triangle[-1, -1]) / np.sqrt(spectrum.regression.df)
         with np.errstate(invalid="ignore"):  # features that are left out
-            slope = raw.effect / _variance_ratio(raw, raw.df)
+            slope = unadjusted.effect / _variance_ratio(unadjusted, unadjusted.df)
         se = (options.noise_sd or sd) / fits.length
-        return Statistics(slope, se, np.full(len(se), np.inf)), spectrum
+        return TStatistics(slope, se, np.full(len(se), np.inf)), spectrum
 
-    def fit(self, options: Options, earlier: Outcome | None = None) -> Outcome:
+    def fit(self, options: PFAOptions, earlier: Outcome | None = None) -> Outcome:
         """Test each predictor's slope."""
         outcome = super().fit(options, earlier)
         if self._method(options) != "corrected":
             return outcome
         found = outcome.adjustment
-        raw, adjusted = _turned(found.raw, found.raw.df), _turned(found.adjusted, found.null_law.df)
-        return replace(outcome, adjustment=replace(found, raw=raw, adjusted=adjusted))
+        unadjusted, adjusted = (
+            _turned(found.unadjusted, found.unadjusted.df),
+            _turned(found.adjusted, found.null_law.df),
+        )
+        return replace(outcome, adjustment=replace(found, unadjusted=unadjusted, adjusted=adjusted))
 
 
-def _variance_ratio(tests: Statistics, df: np.ndarray) -> np.ndarray:
+def _variance_ratio(tests: TStatistics, df: np.ndarray) -> np.ndarray:
     """Return each feature's variance over the response's, both given the other columns."""
     return tests.effect**2 + df * tests.se**2
 
 
-def _turned(tests: Statistics, df: np.ndarray) -> Statistics:
+def _turned(tests: TStatistics, df: np.ndarray) -> TStatistics:
     """Turn slopes of the features on the response into slopes of the response on them."""
     ratio = _variance_ratio(tests, df)
     return replace(tests, effect=tests.effect / ratio, se=tests.se / ratio)

@@ -9,7 +9,8 @@ from scipy import special
 
 from hdstat.core.checks import check_number
 from hdstat.core.errors import InputError
-from hdstat.multitest.statistics import ALTERNATIVES, Adjustment
+from hdstat.multitest.inference.adjustment import Adjustment
+from hdstat.multitest.inference.statistics import ALTERNATIVES
 
 _USUAL_THRESHOLDS = (0.0001, 0.001, 0.01, 0.05)
 
@@ -37,7 +38,7 @@ def false_discoveries(
     """Return the columns of `PFAResults.fdp`. `step` is that of `NullLaw.expected_rejections`."""
     rejections = np.searchsorted(np.sort(pvalues), thresholds, side="right")
     tails = thresholds / len(ALTERNATIVES[alternative])
-    expected = found.null_law.expected_rejections(tails, found.raw.df, alternative, step)
+    expected = found.null_law.expected_rejections(tails, found.unadjusted.df, alternative, step)
     others = len(pvalues) * pi0 * thresholds, _efron(pvalues, thresholds, alternative)
     false = np.minimum([expected, *others], rejections)
     fdp, storey, efron = false / np.maximum(rejections, 1)

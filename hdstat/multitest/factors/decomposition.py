@@ -9,7 +9,7 @@ from itertools import count
 import numpy as np
 
 from hdstat.covariance.poet.factors import orientation
-from hdstat.multitest.regression import Fits, Regression
+from hdstat.multitest.factors.regression import Fits, Regression
 
 MOST_FACTORS = 30
 LEAST_UNIQUENESS = 1e-12

@@ -1,0 +1,129 @@
+"""Find a sheet's samples along one side of a matrix.
+
+The labels that agree best pair the samples, and every row of the sheet must then be found. Row
+numbers are not labels: they never pick a subset, and count only where the matrix has no better.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.data.features.ids import (
+    are_row_numbers,
+)
+from hdstat.core.data.features.matrix import LabelledMatrix
+from hdstat.core.data.labels import match_labels
+from hdstat.core.data.table import Table, align
+from hdstat.core.errors import InputError, listing
+
+
+class LabelMatch(NamedTuple):
+    """Where each of the sheet's labels `key` is among the `labels` along an `axis`, or -1."""
+
+    axis: int
+    key: pd.Index
+    labels: pd.Index
+    rows: np.ndarray
+
+    @property
+    def rank(self) -> tuple[bool, bool, float]:
+        """Names outrank numbers, a shared heading comes next, and then the share that agrees."""
+        hits = len(np.unique(self.rows[self.rows >= 0]))
+        names = self.key.dtype.kind not in "fiu" and 2 * hits > len(self.key)
+        heading = self.key.name is not None and self.key.name == self.labels.name
+        return names, heading, hits / (len(self.key) + len(self.labels) - hits)
+
+
+def _agrees_by_chance(key: pd.Index, labels: pd.Index, other_side: int) -> bool:
+    """Tell whether numbers, such as ages, might be found in `labels` without being ids."""
+    if key.dtype.kind not in "fiu" or (key.name is not None and key.name == labels.name):
+        return False
+    return bool(
+        are_row_numbers(key, len(labels))
+        or other_side == len(key) != len(labels)
+        or (labels[:3].tolist() == ["0", "1", "2"] and len(key) != len(labels))
+        or (key.min() <= len(labels) and 2 * len(key) <= len(labels))
+    )
+
+
+def _matches(matrix: LabelledMatrix, axis: int, keys: Sequence[pd.Index]) -> Iterator[LabelMatch]:
+    for labels in matrix.labels[axis]:
+        usable = [key for key in keys if not _agrees_by_chance(key, labels, matrix.shape[1 - axis])]
+        wanted = [label for key in usable for label in key.tolist()]
+        found = match_labels(wanted, labels.tolist()).reshape(-1, len(keys[0])) if wanted else ()
+        for key, rows in zip(usable, found, strict=True):
+            if key.equals(labels):  # in the same order they may repeat
+                yield LabelMatch(axis, key, labels, np.arange(len(key)))
+            elif (rows >= 0).any():
+                yield LabelMatch(axis, key, labels, rows)
+
+
+def best_match(matrix: LabelledMatrix, keys: list[pd.Index], n: int) -> LabelMatch | None:
+    """Return the labels that agree best, and refuse a tie between different pairings."""
+    found: list[LabelMatch] = []
+    for axis in matrix.axes if keys else ():
+        # Beside a side of just the sheet's length, one far longer is that of the features.
+        if matrix.shape[1 - axis] != n or matrix.shape[axis] <= 100 * n or len(matrix.axes) == 1:
+            found += _matches(matrix, axis, keys)
+    if not found:
+        return None
+    best = max(found, key=lambda match: match.rank)
+    for rival in found if best.key is not keys[0] or best.key.name is not None else ():
+        tied = rival.rank == best.rank and rival.axis == best.axis
+        if tied and (best.rows >= 0).all() and not np.array_equal(rival.rows, best.rows):
+            raise InputError(
+                f"Both {best.key.name!r} and {rival.key.name!r} could name the samples, and they "
+                "pair them differently. Give the ids the same heading in both tables."
+            )
+    return best
+
+
+def every_sample(match: LabelMatch, name: str) -> np.ndarray:
+    """Return the position of each of the sheet's samples, or name those that have no single one."""
+    key, labels, rows = match.key, match.labels, match.rows
+    if (rows < 0).any():
+        spare = labels.delete(rows[rows >= 0]).tolist()
+        raise InputError(
+            f"{name} has no sample {listing(key[rows < 0].tolist(), 3)}, which the data lists. "
+            + (f"It has {listing(spare, 3)}, which the data does not. " if spare else "")
+            + "Correct the labels, or drop those rows from the data."
+        )
+    repeated = labels.duplicated(keep=False)[rows] | pd.Index(rows).duplicated()
+    if repeated.any() and not key.equals(labels):
+        raise InputError(
+            f"The samples of {name} cannot be matched by label, since the labels "
+            f"{listing(key[repeated].unique().tolist(), 3)} repeat. Give each sample its own."
+        )
+    return rows
+
+
+def without_match(
+    matrix: LabelledMatrix, sheet: Table, keys: list[pd.Index], name: str
+) -> tuple[int, np.ndarray]:
+    """Return the samples' axis and positions when no labels agree, unless both sides have some."""
+    n = len(sheet)
+    axis = next((axis for axis in matrix.axes if matrix.shape[axis] == n), None)
+    if axis is None:
+        raise InputError(
+            f"{name} is {matrix.shape[0]:,} x {matrix.shape[1]:,}, but the data has {n:,} "
+            "samples, and no labels pair them. Give it one row, or one column, for each sample, "
+            "or give both the samples' ids in a column or a named index."
+        )
+    labels, index = matrix.labels[axis], matrix.header if axis else matrix.index
+    columns = [key for key in keys if key.name in sheet.names and key.is_unique]
+    if labels and (columns or (sheet.labelled and labels[0] is not index)):
+        key = (columns or keys)[0]
+        if labels[0] is index and sheet.labelled and sheet.index.equals(index):
+            return axis, np.arange(n)
+        raise InputError(
+            f"The samples of {name} ({listing(labels[0].tolist(), 3)}) cannot be matched by label "
+            f"to those of the data ({listing(key.tolist(), 3)}). Give both the same ids, or pass "
+            f"the values of {name} as a plain array to pair them by position."
+        )
+    if sheet.labelled and index is not None:
+        return axis, align(sheet.index, pd.Series(np.arange(n), index), name).to_numpy()
+    return axis, np.arange(n)

@@ -1,0 +1,1 @@
+"""Test statistics, their adjustment for given factors, and false discovery rates."""

@@ -1,0 +1,127 @@
+"""What a fit of many tests found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.results import FitRecord
+from hdstat.multitest.inference import tables
+from hdstat.multitest.inference.adjustment import Adjustment
+from hdstat.multitest.inference.false_discovery import null_proportion, qvalues
+from hdstat.multitest.inference.proportion import false_discoveries
+from hdstat.multitest.linear_models import ManyResponses
+from hdstat.multitest.options import PFAOptions
+from hdstat.multitest.outcome import Outcome
+from hdstat.multitest.z_statistics import ZStatistics
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class PFARecord(FitRecord):
+    """The data, the options and the tests. Arrays cover the features that were tested."""
+
+    source: ManyResponses | ZStatistics
+    options: PFAOptions
+    outcome: Outcome
+
+    @classmethod
+    def of(
+        cls,
+        source: ManyResponses | ZStatistics,
+        options: PFAOptions,
+        earlier: Outcome | None = None,
+    ) -> PFARecord:
+        """Run the tests, with the factors of an `earlier` fit, and warn of no convergence."""
+        outcome = source.fit(options, earlier)
+        ending = outcome.adjustment.record
+        ending.warn()
+        return cls(**vars(ending), source=source, options=options, outcome=outcome)
+
+    @property
+    def tests(self) -> Adjustment[Any]:
+        """The statistics, with and without the factors."""
+        return self.outcome.adjustment
+
+    @property
+    def samples(self) -> pd.Index | None:
+        """The samples' labels, if there are raw data."""
+        return self.source.design.index if isinstance(self.source, ManyResponses) else None
+
+    @property
+    def hypotheses(self) -> list[str]:
+        """The names of the contrast's hypotheses."""
+        return self.outcome.contrast.names if self.outcome.contrast else []
+
+    @property
+    def n_removed(self) -> int:
+        """How many factors the adjusted tests are free of."""
+        removed = self.tests.n_removed
+        return self.tests.loadings.shape[1] if removed is None else removed
+
+    @cached_property
+    def pvalues(self) -> np.ndarray:
+        """The factor-adjusted p-values."""
+        return self.tests.adjusted.pvalues(self.options.alternative)
+
+    @cached_property
+    def qvalues(self) -> np.ndarray:
+        """Their q-values."""
+        return qvalues(self.pvalues, self.options.fdr_method)
+
+    @cached_property
+    def unadjusted_pvalues(self) -> np.ndarray:
+        """The ordinary p-values."""
+        return self.tests.unadjusted.pvalues(self.options.alternative)
+
+    @cached_property
+    def unadjusted_qvalues(self) -> np.ndarray:
+        """Their q-values."""
+        return qvalues(self.unadjusted_pvalues, self.options.fdr_method)
+
+    @property
+    def null_spread(self) -> float:
+        """The median size of the adjusted statistics, over what null ones would have."""
+        return float(pd.Series(self.tests.adjusted.sizes()).dropna().median())
+
+    @property
+    def left_out(self) -> pd.Series:
+        """The features that were not tested, each with the reason."""
+        reasons = self.outcome.reasons
+        marks = np.array(list(reasons.values()))
+        where = np.flatnonzero(marks.any(axis=0))
+        text = np.array(list(reasons))[marks[:, where].argmax(axis=0)]
+        return pd.Series(text, self.source.names[where], name="reason")
+
+    def columns(self, which: np.ndarray, alpha: float) -> dict[str, np.ndarray]:
+        """Describe both tests of the features at the positions `which`."""
+        tests, names = self.tests, self.hypotheses
+        after = tables.columns(tests.adjusted, which, self.pvalues, self.qvalues, names, alpha)
+        evidence = self.unadjusted_pvalues, self.unadjusted_qvalues
+        before = tables.columns(tests.unadjusted, which, *evidence, names)
+        return after | {f"unadjusted_{name}": values for name, values in before.items()}
+
+    def order(self, among: np.ndarray) -> np.ndarray:
+        """Sort positions by evidence. Sizes break the ties of p-values that underflow."""
+        return among[np.lexsort((-np.abs(self.tests.adjusted.values[among]), self.pvalues[among]))]
+
+    def ranked(self, among: np.ndarray, count: int | None = None) -> pd.DataFrame:
+        """Tabulate the strongest `count` of the features at the positions `among`."""
+        which = self.order(among)[:count]
+        names = self.source.names[self.tests.tested[which]]
+        return pd.DataFrame(self.columns(which, 0.05), names, copy=False)
+
+    def top(self, n: int) -> pd.DataFrame:
+        """Tabulate the `n` strongest features."""
+        p, last = self.pvalues, min(n, len(self.pvalues)) - 1
+        return self.ranked(np.flatnonzero(~(p > np.partition(p, last)[last])), n)
+
+    def fdp(self, levels: np.ndarray, pi0: float | None = None, step: int = 1) -> pd.DataFrame:
+        """Tabulate `false_discoveries` at thresholds on the ordinary p-values."""
+        p = self.unadjusted_pvalues
+        pi0 = null_proportion(p) if pi0 is None else pi0
+        columns = false_discoveries(self.tests, p, levels, self.options.alternative, pi0, step)
+        return pd.DataFrame(columns, pd.Index(levels, name="threshold"))
