@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import hdstat as hd
 from hdstat.core import checks, jit, progress
 from hdstat.core.resampling import run_tasks, single_threaded
-from hdstat.profiles.covariance import Covariance
-from hdstat.profiles.likelihood import Likelihood
+from hdstat.profiles.fitting.covariance import Covariance
+from hdstat.profiles.fitting.likelihood import Likelihood
 
 
 def sleepstudy():

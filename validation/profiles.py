@@ -17,9 +17,9 @@ from profiles_printed import PRINTED
 
 import hdstat as hd
 from hdstat.core.resampling import run_tasks
-from hdstat.profiles.averaging import average
-from hdstat.profiles.covariance import Covariance
-from hdstat.profiles.likelihood import Likelihood
+from hdstat.profiles.fitting.averaging import average
+from hdstat.profiles.fitting.covariance import Covariance
+from hdstat.profiles.fitting.likelihood import Likelihood
 
 BEAM = hd.FreeFreeBeam(length=1250, width=115, thickness=95)
 KINDS = ["independent", "ar1", "gaussian"]
@@ -75,7 +75,9 @@ def one_run(design, methods, spoil, seed):
                 "mse": (fit.modulus - 100) ** 2,
                 "coverage": lower < 100 < upper,
                 # The interval before any widening, to which the targets refer.
-                "plain": fit._mixture.quantile(0.025) < 0.01 < fit._mixture.quantile(0.975),
+                "plain": fit.record.mixture.quantile(0.025)
+                < 0.01
+                < fit.record.mixture.quantile(0.975),
                 "widened": not getattr(fit, "separable", True),
                 "tp": found,
                 "fp": len(fit.shifts) - found + (fit.baseline and "select" in method),

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,11 +14,8 @@ from hdstat.core.checks import check_count, check_number
 from hdstat.core.errors import ConvergenceWarning, InputError, warn
 from hdstat.core.resampling import run_tasks, spawn_seeds
 from hdstat.core.summary import Summary, SummaryTable
-from hdstat.mixed.components import components, label, values
-from hdstat.mixed.estimation import estimate
-
-if TYPE_CHECKING:
-    from hdstat.mixed.results import MixedResults
+from hdstat.mixed.inference.components import components, label, values
+from hdstat.mixed.record import MixedRecord
 
 _BATCH = 20  # refits in one task; fixed, so that the draws do not depend on n_jobs
 
@@ -65,8 +61,8 @@ class Bootstrap:
         return self.summary().as_text()
 
 
-def _parameters(result: MixedResults) -> np.ndarray:
-    found = result._estimate
+def _parameters(record: MixedRecord) -> np.ndarray:
+    found = record.estimate
     return np.concatenate([found.beta, values(found, found.theta, found.sigma2)])
 
 
@@ -77,36 +73,25 @@ def _as_series(value: Any) -> pd.Series:
         raise InputError("statistic must return a number, a vector, a dict or a Series.") from None
 
 
-def _refit(result: MixedResults, statistic: Callable[..., Any], task: tuple[Any, int]) -> list[Any]:
-    found = []
-    for y in result._predictor.simulate(np.random.default_rng(task[0]), task[1], True):
-        model = copy.copy(result.model)
-        layout = model._layout = copy.copy(model._layout)
-        model.design = layout.design = replace(model.design, y=y)
-        layout.response = layout.respond(y)
-        again = estimate(layout, layout.response, result.reml, 200, known=True)
-        if again.record.converged:
-            found.append(
-                _as_series(statistic(type(result)(model, again, result.df_method))).to_numpy()
-            )
-    return found
+def _refit(record: MixedRecord, statistic: Callable[..., Any], task: tuple[Any, int]) -> list[Any]:
+    responses = record.predictor.simulate(np.random.default_rng(task[0]), task[1], True)
+    refits = map(record.refit, responses)
+    return [_as_series(statistic(again)).to_numpy() for again in refits if again.converged]
 
 
 def bootstrap(
-    result: MixedResults, n_boot: int, statistic: Callable[..., Any] | None, seed: int, n_jobs: int
+    record: MixedRecord, n_boot: int, statistic: Callable[..., Any] | None, seed: int, n_jobs: int
 ) -> Bootstrap:
-    """Run `MixedResults.bootstrap`."""
+    """Run `MixedResults.bootstrap`, with a `statistic` that takes a record."""
     sizes = np.diff([*range(0, check_count("n_boot", n_boot, 2), _BATCH), n_boot]).tolist()
     if statistic is None:
-        fit = result._estimate
+        fit = record.estimate
         names = [label(c.group, c.parameter.name) for c in components(fit, fit.theta, fit.sigma2)]
-        observed = pd.Series(_parameters(result), [*result.model.exog_names, *names])
+        observed = pd.Series(_parameters(record), [*record.layout.names, *names])
     else:
-        if not callable(statistic):
-            raise InputError("statistic must be a function of the results, as lambda r: r.icc.")
-        observed = _as_series(statistic(result))
+        observed = _as_series(statistic(record))
     tasks = list(zip(spawn_seeds(seed, len(sizes)), sizes, strict=True))
-    work = partial(_refit, result, statistic or _parameters)
+    work = partial(_refit, record, statistic or _parameters)
     draws = [
         row for rows in run_tasks(work, tasks, n_jobs=n_jobs, label="Bootstrap") for row in rows
     ]

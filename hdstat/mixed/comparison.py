@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from hdstat.core.errors import InputError
 from hdstat.core.linalg import lies_within, triangle
-
-if TYPE_CHECKING:
-    from hdstat.mixed.results import MixedResults
+from hdstat.mixed.record import MixedRecord
 
 
-def compare_fits(results: Sequence[MixedResults], names: Sequence[str]) -> pd.DataFrame:
-    """Build the table of `hd.compare`."""
-    aligned = (_aligned(results[0], r, name) for r, name in zip(results, names, strict=True))
+def likelihood_ratios(
+    records: Sequence[MixedRecord], names: Sequence[str]
+) -> tuple[Sequence[MixedRecord], np.ndarray]:
+    """Return comparable fits, and each one's ratio, df and p-value against the one before."""
+    aligned = (_aligned(records[0], r, name) for r, name in zip(records, names, strict=True))
     matrices, offsets = zip(*aligned, strict=True)
 
     def nested(small: int, large: int) -> bool:
@@ -29,33 +27,22 @@ def compare_fits(results: Sequence[MixedResults], names: Sequence[str]) -> pd.Da
     # Restricted likelihoods are of different data unless the fixed effects are the same.
     if not all(
         r.reml and _same_volume(matrices[0], matrices[i]) and nested(0, i)
-        for i, r in enumerate(results)
+        for i, r in enumerate(records)
     ):
-        results = [result.model.fit(reml=False) if result.reml else result for result in results]
-    table = pd.DataFrame(
-        {
-            "method": ["REML" if result.reml else "ML" for result in results],
-            **{
-                key: [getattr(r, key) for r in results] for key in ("n_params", "llf", "aic", "bic")
-            },
-        },
-        index=pd.Index(names),
-    )
-    tests = np.full((len(results), 3), np.nan)
-    for i, pair in enumerate(pairwise(range(len(results))), 1):
-        small, large = sorted(pair, key=lambda j: results[j].n_params)
-        df, ratio = (
-            results[large].n_params - results[small].n_params,
-            2 * (results[large].llf - results[small].llf),
-        )
+        records = [record.by_ml() for record in records]
+    tests = np.full((len(records), 3), np.nan)
+    for i, pair in enumerate(pairwise(range(len(records))), 1):
+        small, large = sorted(pair, key=lambda j: records[j].n_params)
+        df = records[large].n_params - records[small].n_params
+        ratio = records[small].objective - records[large].objective
         if df and ratio > -1e-6 and nested(small, large):
             tests[i] = max(ratio, 0.0), df, special.chdtrc(df, max(ratio, 0.0))
-    return table.assign(lr=tests[:, 0], df=tests[:, 1], pvalue=tests[:, 2])
+    return records, tests
 
 
-def _aligned(first: MixedResults, other: MixedResults, name: str) -> tuple[np.ndarray, np.ndarray]:
+def _aligned(first: MixedRecord, other: MixedRecord, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Return a fit's fixed effects and offset in the first fit's rows, if the data are the same."""
-    a, b = first.model.design, other.model.design
+    a, b = first.layout.design, other.layout.design
     if len(a.y) != len(b.y):
         raise InputError(
             f"The fits use different rows: {name!r} has {len(b.y):,} and the first has "
@@ -69,7 +56,7 @@ def _aligned(first: MixedResults, other: MixedResults, name: str) -> tuple[np.nd
             f"The response of {name!r} differs from the first fit's, in its values, its scale or "
             "its rows. Likelihoods can be compared only on the same data."
         )
-    return other.model.exog[order], np.zeros(len(order)) if b.offset is None else b.offset[order]
+    return other.layout.X[order], np.zeros(len(order)) if b.offset is None else b.offset[order]
 
 
 def _same_volume(a: np.ndarray, b: np.ndarray) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,10 @@ from hdstat.core.formula.design import Design, array_design, formula_design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
 from hdstat.mixed.correlation import Correlation
-from hdstat.mixed.estimation import estimate
-from hdstat.mixed.inputs import RandomArrays, label_sources
-from hdstat.mixed.layout import Layout, Roles
+from hdstat.mixed.fitting.estimation import estimate
+from hdstat.mixed.fitting.inputs import RandomArrays, label_sources
+from hdstat.mixed.fitting.layout import Layout, MixedRoles
+from hdstat.mixed.record import MixedRecord
 from hdstat.mixed.results import MixedResults
 
 
@@ -122,24 +122,24 @@ class MixedModel(Model):
         )
         return cls._from_design(design, correlation, roles)
 
-    def _setup(self, design: Design, correlation: Correlation | None, roles: Roles) -> None:
+    def _setup(self, design: Design, correlation: Correlation | None, roles: MixedRoles) -> None:
         self.design, self.correlation = design, correlation
-        self._layout = Layout(design, correlation, roles)
+        self.layout = Layout(design, correlation, roles)
 
     @property
     def exog(self) -> np.ndarray:
         """The fixed effects' columns, less the aliased ones."""
-        return self._layout.X
+        return self.layout.X
 
     @property
     def exog_names(self) -> list[str]:
         """The names of the columns of `exog`."""
-        return list(compress(self.design.names, self._layout.kept))
+        return self.layout.names
 
     @property
     def aliased(self) -> list[str]:
         """The columns that were dropped because earlier ones explain them exactly."""
-        return list(compress(self.design.names, ~self._layout.kept))
+        return self.layout.aliased
 
     def fit(
         self, reml: bool = True, df: str = "satterthwaite", *, max_iter: int = 200
@@ -171,15 +171,14 @@ class MixedModel(Model):
             and not reml
         ):
             raise InputError("df='kenward-roger' needs reml=True. For ML, use df='satterthwaite'.")
-        layout = self._layout
-        found = estimate(layout, layout.response, reml, check_count("max_iter", max_iter))
-        found.record.warn()
-        return MixedResults(self, found, df)
+        record = MixedRecord.of(estimate(self.layout, reml, check_count("max_iter", max_iter)), df)
+        record.warn()
+        return MixedResults(self, record)
 
 
 def _roles(
     table: Table, correlation: Correlation | None, variance_by: Any, weights: Any
-) -> tuple[Roles, dict[str, Any], dict[str, Any]]:
+) -> tuple[MixedRoles, dict[str, Any], dict[str, Any]]:
     """Return the roles of the extra inputs, and those to read as columns and as labels."""
     if correlation is not None and not isinstance(correlation, Correlation):
         raise InputError(
@@ -190,7 +189,9 @@ def _roles(
     strata = label_sources(variance_by, "variance_by", table)
     time = one_source(correlation and correlation.time, "time")
     prior = one_source(weights, "weights")
-    roles = Roles(tuple(series), next(iter(time), None), tuple(strata), next(iter(prior), None))
+    roles = MixedRoles(
+        tuple(series), next(iter(time), None), tuple(strata), next(iter(prior), None)
+    )
     if correlation and correlation.clock in ("labels", "unused"):
         return roles, prior, series | strata | time
     return roles, prior | time, series | strata

@@ -2,60 +2,43 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+import pandas as pd
 
 from hdstat.core import plotting
 from hdstat.core.errors import InputError, suggestion
 from hdstat.core.plotting import DATA, FIT, GUIDE, literal
 from hdstat.core.resampling import generator
-from hdstat.mixed.serial import serial_profile, series_of
+from hdstat.mixed.inference.serial import serial_profile, series_of
+from hdstat.mixed.record import MixedRecord
 
 if TYPE_CHECKING:
-    from hdstat.mixed.results import MixedResults
+    from matplotlib.axes import Axes
 
 _MOST_LABELS = 30
 _MOST_EFFECTS = 300
 
 
-def diagnostics(result: MixedResults) -> Figure:
-    """Draw `MixedResults.plot_diagnostics`."""
-    layout = result._layout
-    plots: list[Any] = [result.plot_residuals, result.plot_qq]
-    if layout.structure or layout.innermost():
-        real = layout.structure and layout.structure.clock == "real"
-        plots.append(result.plot_variogram if real else result.plot_autocorrelation)
-    effects = [(group, term) for group, frame in result.random_effects.items() for term in frame]
-    for group, term in effects[: 4 - len(plots)]:
-        plots.append(partial(result.plot_random_effects, group=group, term=term))
-    return plotting.panels(plots)
-
-
-def residuals(result: MixedResults, ax: Axes | None) -> Axes:
+def residuals(record: MixedRecord, ax: Axes | None) -> Axes:
     """Draw `MixedResults.plot_residuals`."""
-    xlabel = f"Fitted {literal(result.model.endog_names)}"
+    xlabel = f"Fitted {literal(record.layout.design.response)}"
     ax = plotting.axes(ax, "Residuals", xlabel, "Normalised residual")
-    plotting.scatter(ax, result.fittedvalues.to_numpy(), result.resid_normalized.to_numpy())
+    predictor = record.predictor
+    plotting.scatter(ax, record.layout.design.y - predictor.resid, predictor.normalized)
     ax.axhline(0, color=GUIDE, lw=1)
     return ax
 
 
-def qq(result: MixedResults, ax: Axes | None) -> Axes:
-    """Draw `MixedResults.plot_qq`."""
-    return plotting.qq(ax, result.resid_normalized.to_numpy(), "Normalised residual")
-
-
 def serial(
-    result: MixedResults, ax: Axes | None, group: Any, time: Any, seed: int, variogram: bool
+    record: MixedRecord, ax: Axes | None, group: Any, time: Any, seed: int, variogram: bool
 ) -> Axes:
     """Draw `MixedResults.plot_autocorrelation` or `MixedResults.plot_variogram`."""
-    series = series_of(result._layout, group, time, in_steps=not variogram)
-    lag, observed, simulated = serial_profile(result._predictor, series, generator(seed), variogram)
+    from matplotlib.ticker import MaxNLocator
+
+    series = series_of(record.layout, group, time, in_steps=not variogram)
+    lag, observed, simulated = serial_profile(record.predictor, series, generator(seed), variogram)
     title, ylabel = (
         ("Variogram", "Semivariance") if variogram else ("Autocorrelation", "Correlation")
     )
@@ -74,16 +57,22 @@ def serial(
     return ax
 
 
-def caterpillar(result: MixedResults, ax: Axes | None, group: str | None, term: str | None) -> Axes:
+def caterpillar(
+    effects: dict[str, pd.DataFrame],
+    covariances: dict[str, pd.DataFrame],
+    ax: Axes | None,
+    group: str | None,
+    term: str | None,
+) -> Axes:
     """Draw `MixedResults.plot_random_effects`."""
-    if not result.random_effects:
+    if not effects:
         raise InputError("The model has no random effects to plot.")
-    group = _pick("group", group, list(result.random_effects))
-    frame = result.random_effects[group]
+    group = _pick("group", group, list(effects))
+    frame = effects[group]
     term = _pick("term", term, list(frame.columns))
     j, width = list(frame.columns).index(term), frame.shape[1]
     effect = frame.to_numpy()[:, j]
-    sd = np.sqrt(result.random_effects_cov[group].to_numpy()[j::width, j])
+    sd = np.sqrt(covariances[group].to_numpy()[j::width, j])
     rank = np.unique(np.linspace(0, len(effect) - 1, _MOST_EFFECTS).round().astype(int))
     shown = np.argsort(effect)[rank]
     few = len(effect) <= _MOST_LABELS
@@ -104,7 +93,7 @@ def caterpillar(result: MixedResults, ax: Axes | None, group: str | None, term: 
     return ax
 
 
-def _pick(argument: str, name: str | None, known: list[str]) -> str:
-    if name is not None and name not in known:
-        raise InputError(f"There is no {argument} {name!r}. {suggestion(str(name), known)}")
-    return known[0] if name is None else name
+def _pick(argument: str, name: str | None, choices: list[str]) -> str:
+    if name is not None and name not in choices:
+        raise InputError(f"There is no {argument} {name!r}. {suggestion(str(name), choices)}")
+    return choices[0] if name is None else name

@@ -2,41 +2,39 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from hdstat.core.results import aliased_note
 from hdstat.core.summary import SummaryTable
-from hdstat.mixed.components import label
 from hdstat.mixed.correlation import TableCorrelation
+from hdstat.mixed.fitting.layout import Layout
+from hdstat.mixed.inference.components import component_table, correlation_parameters, label
+from hdstat.mixed.record import MixedRecord
 
-if TYPE_CHECKING:
-    from hdstat.mixed.layout import Layout
-    from hdstat.mixed.results import MixedResults
 
-
-def title(result: MixedResults) -> str:
+def title(record: MixedRecord) -> str:
     """Name the model and the criterion."""
-    kind = "Linear mixed model" if result._layout.terms else "Generalised least squares"
-    return f"{kind}, fitted by {'REML' if result.reml else 'maximum likelihood'}"
+    kind = "Linear mixed model" if record.layout.terms else "Generalised least squares"
+    return f"{kind}, fitted by {'REML' if record.reml else 'maximum likelihood'}"
 
 
-def facts(result: MixedResults) -> dict[str, Any]:
+def facts(record: MixedRecord, criteria: dict[str, str]) -> dict[str, Any]:
     """Return the single values at the top."""
-    layout, found = result._layout, {}
+    layout, found = record.layout, {}
     groups = {term.grouping.name: term.grouping.size for term in layout.terms}
     if layout.structure and layout.series_grouping:
         groups.setdefault(layout.series_grouping.name, layout.series_grouping.size)
     found["Residuals"] = _residuals(layout)
     if groups:
         found["Groups"] = ", ".join(f"{name} ({size:,})" for name, size in groups.items())
-    found |= result._likelihood_facts()
-    found["Degrees of freedom"] = result.df_method.title()
+    found |= criteria
+    found["Degrees of freedom"] = record.df_method.title()
     if layout.terms:
-        found["R2 marginal, conditional"] = (
-            f"{result.rsquared_marginal:.3f}, {result.rsquared_conditional:.3f}"
-        )
+        fixed, random, _ = record.variance_shares
+        found["R2 marginal, conditional"] = f"{fixed:.3f}, {fixed + random:.3f}"
     return found
 
 
@@ -56,9 +54,9 @@ def _residuals(layout: Layout) -> str:
     return text + (f"; weighted by {roles.weights}" if roles.weights else "")
 
 
-def tables(result: MixedResults, alpha: float) -> list[SummaryTable]:
-    """Return the fixed effects and the variance components."""
-    frame = result.variance_intervals(alpha)
+def variances(record: MixedRecord, alpha: float) -> SummaryTable:
+    """Return the variance components."""
+    frame = component_table(record.estimate, record.curvature, alpha)
     frame.index = [label(group, name) for group, name in frame.index]
     names = {
         "se": "std err",
@@ -66,16 +64,13 @@ def tables(result: MixedResults, alpha: float) -> list[SummaryTable]:
         "upper": f"{1 - alpha / 2:g}]",
         "sd": "std dev",
     }
-    return [
-        result._coefficient_table("Fixed effects", alpha),
-        SummaryTable("Variances and correlations", frame.rename(columns=names)),
-    ]
+    return SummaryTable("Variances and correlations", frame.rename(columns=names))
 
 
-def notes(result: MixedResults) -> list[str]:
+def notes(record: MixedRecord) -> list[str]:
     """Return the remarks on dropped columns and on estimates at a boundary."""
-    layout, optimum = result._layout, result._estimate.optimum
-    found = [aliased_note(result.model.aliased)]
+    layout, fit, optimum = record.layout, record.estimate, record.estimate.optimum
+    found = [aliased_note(layout.aliased)]
     for term, span in zip(layout.terms, layout.space.spans, strict=True):
         values = optimum.at.point.values[span]
         if not values.any():
@@ -85,10 +80,11 @@ def notes(result: MixedResults) -> list[str]:
                 f"The covariance of {term.label} is estimated as singular: its effects vary in "
                 f"{np.count_nonzero(values)} of {len(values)} directions."
             )
-    if not result.residual_variances.all():
+    if not fit.variances(fit.theta, fit.sigma2).all():
         found.append("A residual variance is estimated as zero.")
-    held = result.correlation_params.index[optimum.held[layout.space.correlation]]
-    if len(held) and isinstance(layout.structure, TableCorrelation):
+    names = [parameter.name for parameter in correlation_parameters(fit, fit.theta)]
+    held = list(compress(names, optimum.held[layout.space.correlation]))
+    if held and isinstance(layout.structure, TableCorrelation):
         found.append("The residual correlation matrix is estimated as singular.")
     else:
         found += [f"The residual correlation's {name} is estimated at its limit." for name in held]

@@ -2,34 +2,38 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
+from hdstat.core import plotting
 from hdstat.core.checks import check_choice, check_count, check_flag, check_memory
 from hdstat.core.errors import InputError
 from hdstat.core.hypotheses import t_quantile
 from hdstat.core.resampling import generator
 from hdstat.core.results import LikelihoodCriteria, WaldResults
 from hdstat.core.summary import Summary
-from hdstat.mixed import marginal, prediction, report
-from hdstat.mixed.anova import type3_hypotheses
+from hdstat.mixed import plots, report
 from hdstat.mixed.bootstrap import Bootstrap, bootstrap
-from hdstat.mixed.comparison import compare_fits
-from hdstat.mixed.components import component_table, correlation_parameters, series_covariance
-from hdstat.mixed.estimation import Estimate
-from hdstat.mixed.grid import Grid
-from hdstat.mixed.small_sample import Curvature, KenwardRoger, Satterthwaite
+from hdstat.mixed.comparison import likelihood_ratios
+from hdstat.mixed.inference import marginal, prediction
+from hdstat.mixed.inference.anova import type3_hypotheses
+from hdstat.mixed.inference.components import (
+    component_table,
+    correlation_parameters,
+    series_covariance,
+)
+from hdstat.mixed.inference.grid import Grid
+from hdstat.mixed.record import MixedRecord
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from hdstat.mixed.model import MixedModel
 
 
 class MixedResults(LikelihoodCriteria, WaldResults):
@@ -41,9 +45,12 @@ class MixedResults(LikelihoodCriteria, WaldResults):
     df_method : {"satterthwaite", "kenward-roger"}
     """
 
-    model: MixedModel
+    record: MixedRecord
     _glance = (
-        *LikelihoodCriteria._glance,
+        "n_params",
+        "llf",
+        "aic",
+        "bic",
         "reml",
         "scale",
         "icc",
@@ -51,10 +58,10 @@ class MixedResults(LikelihoodCriteria, WaldResults):
         "rsquared_conditional",
     )
 
-    def __init__(self, model: MixedModel, estimate: Estimate, df_method: str) -> None:
-        super().__init__(model, estimate.record)
-        self._estimate, self._layout, self._beta = estimate, estimate.layout, estimate.beta
-        self.reml, self.df_method = estimate.system.reml, df_method
+    def __init__(self, model: Any, record: MixedRecord) -> None:
+        super().__init__(model, record)
+        self._estimate, self._layout = record.estimate, record.layout
+        self._beta, self.reml, self.df_method = record.estimate.beta, record.reml, record.df_method
 
     @property
     def llf(self) -> float:
@@ -64,38 +71,20 @@ class MixedResults(LikelihoodCriteria, WaldResults):
     @property
     def n_params(self) -> int:
         """The number of coefficients and covariance parameters, as lme4 counts for AIC and BIC."""
-        return len(self._beta) + self._layout.space.size + 1
+        return self.record.n_params
 
     # Tests of the fixed effects
 
     @cached_property
-    def _curvature(self) -> Curvature:
-        return Curvature(self._estimate.optimum)
-
-    @cached_property
-    def _tests(self) -> Satterthwaite:
-        curvature, layout = self._curvature, self._layout
-        if self.df_method == "satterthwaite":
-            return Satterthwaite(curvature, curvature.observed_root)
-        # Each as the R package that fits such a model: pbkrtest, or else mmrm.
-        root = curvature.expected_root if layout.plain else curvature.observed_root
-        return KenwardRoger(curvature, root)
-
-    @cached_property
-    def _inflation(self) -> np.ndarray:
-        tests = self._tests if self.df_method == "kenward-roger" else None
-        return tests.inflation if isinstance(tests, KenwardRoger) else np.eye(len(self._beta))
-
-    @cached_property
     def _cov(self) -> np.ndarray:
         basis = self._estimate.basis
-        return self._estimate.sigma2 * basis @ self._inflation @ basis.T
+        return self._estimate.sigma2 * basis @ self.record.inflation @ basis.T
 
     def _df(self, rows: np.ndarray) -> np.ndarray:
-        return self._tests.df(rows @ self._estimate.basis)
+        return self.record.tests.df(rows @ self._estimate.basis)
 
     def _joint_df(self, rows: np.ndarray) -> tuple[float, float]:
-        return self._tests.joint(rows @ self._estimate.basis)
+        return self.record.tests.joint(rows @ self._estimate.basis)
 
     @property
     def df(self) -> pd.Series:
@@ -169,7 +158,7 @@ class MixedResults(LikelihoodCriteria, WaldResults):
         """
         counted = check_choice("weights", weights, ("equal", "proportional")) == "proportional"
         kept, pairwise = self._layout.kept, check_flag("pairwise", pairwise)
-        grid = Grid(self.model.design, at or {}, counted, not kept.all())
+        grid = Grid(self._layout.design, at or {}, counted, not kept.all())
         request = marginal.Request(spec, pairwise, reference, slope, adjust, alpha)
         return marginal.marginal_means(grid, kept, self._t_test, request)
 
@@ -194,7 +183,7 @@ class MixedResults(LikelihoodCriteria, WaldResults):
             The columns estimate, se, lower, upper and sd (a variance's root), by group and
             parameter. An estimate on a boundary has NaN for its error and interval.
         """
-        return component_table(self._estimate, self._curvature, alpha)
+        return component_table(self._estimate, self.record.curvature, alpha)
 
     @property
     def cov_re(self) -> dict[str, pd.DataFrame]:
@@ -239,40 +228,27 @@ class MixedResults(LikelihoodCriteria, WaldResults):
         """
         return series_covariance(self._estimate, series)
 
-    @cached_property
-    def _variance_shares(self) -> np.ndarray:
-        """Fixed, random and residual variance, each averaged over the rows, as shares."""
-        fit, rows = self._estimate, prediction.own_targets(self._layout, False)
-        random = fit.sigma2 * np.vdot(rows.Z @ rows.Z.T, self._layout.space.matrix(fit.theta))
-        residual = prediction.residual_variance(fit, None).mean()
-        parts = np.array([np.var(rows.X @ fit.beta, ddof=1), random / self.nobs, residual])
-        return parts / parts.sum()
-
     @property
     def icc(self) -> float:
         """The random effects' share of the variance that the fixed effects leave."""
-        return float(self._variance_shares[1] / self._variance_shares[1:].sum())
+        return float(self.record.variance_shares[1] / self.record.variance_shares[1:].sum())
 
     @property
     def rsquared_marginal(self) -> float:
         """The fixed effects' share of the variance (Nakagawa and Schielzeth's R²)."""
-        return float(self._variance_shares[0])
+        return float(self.record.variance_shares[0])
 
     @property
     def rsquared_conditional(self) -> float:
         """The share of the fixed and the random effects together."""
-        return float(self._variance_shares[:2].sum())
+        return float(self.record.variance_shares[:2].sum())
 
     # Predictions
 
     @cached_property
-    def _predictor(self) -> prediction.Predictor:
-        return prediction.Predictor(self._estimate)
-
-    @cached_property
     def random_effects(self) -> dict[str, pd.DataFrame]:
         """The predicted effects (BLUPs): for each grouping, a row for each of its levels."""
-        terms, effects = self._layout.terms, self._predictor.effects
+        terms, effects = self._layout.terms, self.record.predictor.effects
         return {
             name: pd.DataFrame(
                 np.hstack([effects[t] @ terms[t].basis.T for t in chosen]) + 0.0,
@@ -300,24 +276,26 @@ class MixedResults(LikelihoodCriteria, WaldResults):
             index = pd.MultiIndex.from_product(
                 [self._layout.terms[chosen[0]].grouping.labels, names]
             )
-            matrices = self._predictor.conditional_covariances(chosen)
+            matrices = self.record.predictor.conditional_covariances(chosen)
             found[name] = pd.DataFrame(matrices.reshape(len(index), -1), index, names)
         return found
 
     @property
     def resid(self) -> pd.Series:
         """The response less `fittedvalues`."""
-        return pd.Series(self._predictor.resid, self.model.design.index, copy=True)
+        return pd.Series(self.record.predictor.resid, self._layout.design.index, copy=True)
 
     @property
     def resid_normalized(self) -> pd.Series:
         """`resid` with the fitted variances and correlation removed, as nlme's "normalized"."""
-        return pd.Series(self._predictor.normalized, self.model.design.index, copy=True)
+        return pd.Series(self.record.predictor.normalized, self._layout.design.index, copy=True)
 
     @property
     def fittedvalues(self) -> pd.Series:
         """The fixed part plus the predicted random effects."""
-        return pd.Series(self.model.endog - self._predictor.resid, self.model.design.index)
+        return pd.Series(
+            self._layout.design.y - self.record.predictor.resid, self._layout.design.index
+        )
 
     def predict(
         self,
@@ -373,20 +351,20 @@ class MixedResults(LikelihoodCriteria, WaldResults):
             )
         else:
             targets, rows = prediction.own_targets(self._layout, random_effects), None
-        mean = self._predictor.mean(targets)
+        mean = self.record.predictor.mean(targets)
         if interval is None:
-            return rows.series(mean) if rows else pd.Series(mean, self.model.design.index)
-        loads, known, unknown = self._predictor.error(targets)
-        inflated = loads @ self._inflation if self.df_method == "kenward-roger" else loads
-        variance = self._estimate.sigma2 * (np.einsum("ij,ij->i", inflated, loads) + known)
+            return rows.series(mean) if rows else pd.Series(mean, self._layout.design.index)
+        loads, seen, unseen = self.record.predictor.error(targets)
+        inflated = loads @ self.record.inflation if self.df_method == "kenward-roger" else loads
+        variance = self._estimate.sigma2 * (np.einsum("ij,ij->i", inflated, loads) + seen)
         if noisy:
-            variance += self._estimate.sigma2 * unknown + prediction.residual_variance(
+            variance += self._estimate.sigma2 * unseen + prediction.residual_variance(
                 self._estimate, rows
             )
         se = np.sqrt(variance)
         half = t_quantile(alpha, self._df(targets.X)) * se
         table = np.column_stack([mean, se, mean - half, mean + half])
-        index = rows.table.index if rows else self.model.design.index
+        index = rows.table.index if rows else self._layout.design.index
         return pd.DataFrame(
             rows.spread(table) if rows else table, index, ["prediction", "se", "lower", "upper"]
         )
@@ -410,10 +388,10 @@ class MixedResults(LikelihoodCriteria, WaldResults):
         check_memory(
             size, f"{n_sim:,} simulated responses", "Draw fewer at a time, with other seeds."
         )
-        draws = self._predictor.simulate(
+        draws = self.record.predictor.simulate(
             generator(seed), n_sim, not check_flag("conditional", conditional)
         )
-        return pd.DataFrame(draws.T, self.model.design.index)
+        return pd.DataFrame(draws.T, self._layout.design.index)
 
     def bootstrap(
         self,
@@ -440,7 +418,16 @@ class MixedResults(LikelihoodCriteria, WaldResults):
         Bootstrap
             With `draws`, `bse`, `conf_int()` and `summary()`.
         """
-        return bootstrap(self, n_boot, statistic, seed, n_jobs)
+        if statistic is not None and not callable(statistic):
+            raise InputError("statistic must be a function of the results, as lambda r: r.icc.")
+        of_record = statistic and partial(self._apply, statistic)
+        return bootstrap(self.record, n_boot, of_record, seed, n_jobs)
+
+    def _apply(self, statistic: Callable[[MixedResults], Any], record: MixedRecord) -> Any:
+        """Evaluate a statistic on a refit, whose model holds the simulated response."""
+        model = copy.copy(self.model)
+        model.design, model.layout = record.layout.design, record.layout
+        return statistic(type(self)(model, record))
 
     # Reports
 
@@ -456,25 +443,38 @@ class MixedResults(LikelihoodCriteria, WaldResults):
         -------
         Summary
         """
-        return self._summary(
-            report.title(self), report.facts(self), report.tables(self, alpha), report.notes(self)
-        )
+        record = self.record
+        facts = report.facts(record, self._likelihood_facts())
+        tables = [self._coefficient_table("Fixed effects", alpha), report.variances(record, alpha)]
+        return self._summary(report.title(record), facts, tables, report.notes(record))
 
     @classmethod
     def _compare(cls, results: Sequence[MixedResults], names: Sequence[str]) -> pd.DataFrame:
-        return compare_fits(results, names)
+        records, tests = likelihood_ratios([result.record for result in results], names)
+        fits = [cls(result.model, record) for result, record in zip(results, records, strict=True)]
+        table = pd.DataFrame({"method": ["REML" if fit.reml else "ML" for fit in fits]}, names)
+        for key in ("n_params", "llf", "aic", "bic"):
+            table[key] = [getattr(fit, key) for fit in fits]
+        return table.assign(lr=tests[:, 0], df=tests[:, 1], pvalue=tests[:, 2])
 
     def plot_diagnostics(self) -> Figure:
         """Draw the residuals, their Q-Q plot and serial correlation, and the random effects."""
-        return _plots().diagnostics(self)
+        layout = self._layout
+        drawn: list[Any] = [self.plot_residuals, self.plot_qq]
+        if layout.structure or layout.innermost():
+            real = layout.structure and layout.structure.clock == "real"
+            drawn.append(self.plot_variogram if real else self.plot_autocorrelation)
+        for group, effects in self.random_effects.items():
+            drawn += [partial(self.plot_random_effects, group=group, term=t) for t in effects]
+        return plotting.panels(drawn[:4])
 
     def plot_residuals(self, ax: Axes | None = None) -> Axes:
         """Plot the normalised residuals against the fitted values."""
-        return _plots().residuals(self, ax)
+        return plots.residuals(self.record, ax)
 
     def plot_qq(self, ax: Axes | None = None) -> Axes:
         """Plot the normalised residuals against normal quantiles."""
-        return _plots().qq(self, ax)
+        return plotting.qq(ax, self.record.predictor.normalized, "Normalised residual")
 
     def plot_autocorrelation(
         self, ax: Axes | None = None, *, group: Any = None, time: Any = None, seed: int = 0
@@ -494,7 +494,7 @@ class MixedResults(LikelihoodCriteria, WaldResults):
         -------
         Axes
         """
-        return _plots().serial(self, ax, group, time, seed, variogram=False)
+        return plots.serial(self.record, ax, group, time, seed, variogram=False)
 
     def plot_variogram(
         self, ax: Axes | None = None, *, group: Any = None, time: Any = None, seed: int = 0
@@ -503,7 +503,7 @@ class MixedResults(LikelihoodCriteria, WaldResults):
 
         The arguments are those of `plot_autocorrelation`.
         """
-        return _plots().serial(self, ax, group, time, seed, variogram=True)
+        return plots.serial(self.record, ax, group, time, seed, variogram=True)
 
     def plot_random_effects(
         self, ax: Axes | None = None, *, group: str | None = None, term: str | None = None
@@ -520,10 +520,4 @@ class MixedResults(LikelihoodCriteria, WaldResults):
         -------
         Axes
         """
-        return _plots().caterpillar(self, ax, group, term)
-
-
-def _plots() -> Any:
-    from hdstat.mixed import plots  # matplotlib is slow to import
-
-    return plots
+        return plots.caterpillar(self.random_effects, self.random_effects_cov, ax, group, term)

@@ -99,7 +99,7 @@ class FreeFreeBeam:
         units /= _METRES[self.length_unit] * _METRES[self.deflection_unit]
         return -units * self.length**3 / (3 * inertia) * (share * (1 - share)) ** 2
 
-    def _check_positions(self, position: np.ndarray, name: str) -> None:
+    def check_positions(self, position: np.ndarray, name: str) -> None:
         """Refuse a grid that leaves the trench, or covers so little of it that its unit is off."""
         low, high = position.min() / self.span, position.max() / self.span
         if low < -0.01 or high > 1.01 or high - low < 0.02:
@@ -110,7 +110,7 @@ class FreeFreeBeam:
                 "give it to FreeFreeBeam as position_unit=."
             )
 
-    def _check_modulus(self, lower: float, upper: float) -> None:
+    def check_modulus(self, lower: float, upper: float) -> None:
         """Refuse an interval for the modulus that holds no value of a real solid."""
         pascals = _PASCALS[self.modulus_unit]
         if lower * pascals > _STIFFEST or upper * pascals < _SOFTEST:
@@ -120,3 +120,19 @@ class FreeFreeBeam:
                 f"{self.force_unit}: give the data's units to FreeFreeBeam as deflection_unit= "
                 "and force_unit=, and check that the specimen bent."
             )
+
+
+def evaluate_shape(shape: Any, position: np.ndarray) -> np.ndarray:
+    """Evaluate the shape, which may be written for arrays or for single numbers."""
+    if not callable(shape):
+        raise InputError(
+            f"shape must be hd.FreeFreeBeam(...) or a function of position, not {shape!r:.60}."
+        )
+    try:
+        values = shape(position.copy())
+    except (TypeError, ValueError):
+        values = [shape(x) for x in position]
+    values = np.asarray(values, dtype=float)
+    if values.shape not in (position.shape, ()) or not np.isfinite(values).all():
+        raise InputError("shape must return one finite number for each position.")
+    return values + np.zeros(len(position))

@@ -16,18 +16,26 @@ from hdstat.core.formula.design import Design, array_design, formula_design
 from hdstat.core.formula.program import portable
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
-from hdstat.profiles import baselines
-from hdstat.profiles.beam import FreeFreeBeam
-from hdstat.profiles.covariance import KINDS
-from hdstat.profiles.estimation import Baseline, Options, estimate, fixed_and_free
-from hdstat.profiles.likelihood import Curves
+from hdstat.profiles.beam import FreeFreeBeam, evaluate_shape
+from hdstat.profiles.fitting import baselines
+from hdstat.profiles.fitting.covariance import KINDS
+from hdstat.profiles.fitting.estimation import Baseline, ShiftOptions, estimate, fixed_and_free
+from hdstat.profiles.fitting.likelihood import Curves
+from hdstat.profiles.fitting.mixture import Mixture
+from hdstat.profiles.fitting.segments import Cuts, identified
+from hdstat.profiles.fitting.selection import penalty
 from hdstat.profiles.modulus import ModulusResults, comparison
+from hdstat.profiles.record import ModulusRecord, ProfileRecord
 from hdstat.profiles.results import ProfileResults
 from hdstat.profiles.scans import Names, arrange
-from hdstat.profiles.segments import Cuts, identified
-from hdstat.profiles.selection import penalty
 
 MOST_LEVELS = 200
+_METHODS = {
+    "average": "average",
+    "given": "given shifts",
+    "gfoba": "GFoBa by {}",
+    "exhaustive": "exhaustive by {}",
+}
 
 
 class ProfileModel(Model):
@@ -180,8 +188,8 @@ class ProfileModel(Model):
                 "A level is one setting of the force: merge equal ones, or fit the run in parts."
             )
         if isinstance(shape, FreeFreeBeam):
-            shape._check_positions(scans.position, names.position)
-        theory = self._theory(scans.position)
+            shape.check_positions(scans.position, names.position)
+        theory = evaluate_shape(shape, scans.position)
         if np.ptp(theory) <= 1e-10 * np.abs(theory).max():
             raise InputError(
                 "The modulus is not identified: shape is constant over the positions, so it "
@@ -191,22 +199,6 @@ class ProfileModel(Model):
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | portable({"shape": self.shape})
-
-    def _theory(self, position: np.ndarray) -> np.ndarray:
-        """Evaluate the shape, which may be written for arrays or for single numbers."""
-        if not callable(self.shape):
-            raise InputError(
-                f"shape must be hd.FreeFreeBeam(...) or a function of position, not "
-                f"{self.shape!r:.60}."
-            )
-        try:
-            values = self.shape(position.copy())
-        except (TypeError, ValueError):
-            values = [self.shape(x) for x in position]
-        values = np.asarray(values, dtype=float)
-        if values.shape not in (position.shape, ()) or not np.isfinite(values).all():
-            raise InputError("shape must return one finite number for each position.")
-        return values + np.zeros(len(position))
 
     @property
     def exog(self) -> np.ndarray:
@@ -279,7 +271,7 @@ class ProfileModel(Model):
         baseline = self._check_baseline(baseline, cuts)
         if baseline == "select" and method in ("average", "given"):
             raise InputError("baseline='select' needs shifts='gfoba' or shifts='exhaustive'.")
-        options = Options(
+        options = ShiftOptions(
             method,
             cuts,
             check_choice("criterion", criterion, ("aic", "bic")),
@@ -287,11 +279,29 @@ class ProfileModel(Model):
             check_count("seed", seed, 0),
             check_count("max_iter", max_iter),
         )
-        return self._fit(self.correlation, options)._checked()
+        return ProfileResults(self, self._fit(self.correlation, options).checked())
 
-    def _fit(self, correlation: str, options: Options) -> ProfileResults:
+    def _fit(self, correlation: str, options: ShiftOptions) -> ProfileRecord:
         found = estimate(self._curves, self._scans.position, correlation, self.nugget, options)
-        return ProfileResults(self, found, options)
+        fit, method = found.fit, _METHODS[options.method].format(options.criterion.upper())
+        return ProfileRecord(
+            **self._fields(method, found.mixture, found.adjustments),
+            converged=fit.converged,
+            iterations=fit.iterations,
+            objective=fit.deviance,
+            boundary=fit.level == 0 or fit.profile == 0 or found.covariance.at_limit(fit.theta),
+            message="Raise max_iter, or try another correlation.",
+            estimate=found,
+            options=options,
+            correlation=self.correlation,
+            nugget=self.nugget,
+        )
+
+    def _fields(self, method: str, mixture: Mixture, adjustments: np.ndarray) -> dict[str, Any]:
+        """Return what the record of every method holds."""
+        data: dict[str, Any] = {"design": self.design, "scans": self._scans, "names": self._names}
+        data |= {"shape": self.shape, "theory": self._curves.theory}
+        return data | {"method": method, "mixture": mixture, "adjustments": adjustments}
 
     def _cuts(self, shifts: Any) -> Cuts:
         """Translate given shifts, which count all the data's levels, to the levels in use."""
@@ -338,14 +348,14 @@ class ProfileModel(Model):
         ModulusResults
             For comparison only: its interval ignores the level effects and the selection.
         """
-        return self._spar(criterion, baseline)._checked()
+        return ModulusResults(self, self._spar(criterion, baseline).checked())
 
-    def _spar(self, criterion: str, baseline: Baseline) -> ModulusResults:
+    def _spar(self, criterion: str, baseline: Baseline) -> ModulusRecord:
         curves = self._curves
         cost = penalty(check_choice("criterion", criterion, ("aic", "bic")), curves.means.size)
         cuts = fixed_and_free(self._check_baseline(baseline), len(curves.force))
         found = baselines.spar(curves, *cuts, cost)
-        return ModulusResults(self, f"SPAR by {criterion.upper()}", *found)
+        return ModulusRecord(**self._fields(f"SPAR by {criterion.upper()}", *found))
 
     def fit_mw(self) -> ModulusResults:
         """Fit by Mai and Wang's (2006) method: subtract the first level's mean, and regress.
@@ -355,11 +365,11 @@ class ProfileModel(Model):
         ModulusResults
             For comparison only: it takes any shift for bending, and its interval is too short.
         """
-        return self._mai_wang()._checked()
+        return ModulusResults(self, self._mai_wang().checked())
 
-    def _mai_wang(self) -> ModulusResults:
+    def _mai_wang(self) -> ModulusRecord:
         self._check_baseline(True)
-        return ModulusResults(self, "MW", *baselines.mai_wang(self._curves))
+        return ModulusRecord(**self._fields("MW", *baselines.mai_wang(self._curves)))
 
     def compare_methods(
         self, criterion: str = "aic", baseline: bool = True, *, seed: int = 0
@@ -378,13 +388,13 @@ class ProfileModel(Model):
             MW. `estimate`, `se`, `lower` and `upper` (95%) describe the modulus.
         """
         first = self.fit("average", criterion, baseline, seed=seed)
-        options = first._options
-        fits: list[ModulusResults] = [first]
-        fits += [self._fit(kind, options._replace(method="gfoba")) for kind in KINDS]
-        fits.append(self._fit(self.correlation, options._replace(method="exhaustive")))
-        for fit in fits[1:]:
-            fit.record.warn()
-        fits += [self._spar("bic", "select"), self._mai_wang()]
+        options = first.record.options
+        others = [self._fit(kind, options._replace(method="gfoba")) for kind in KINDS]
+        others.append(self._fit(self.correlation, options._replace(method="exhaustive")))
+        for record in others:
+            record.warn()
+        fits: list[ModulusResults] = [first, *(ProfileResults(self, r) for r in others)]
+        fits += [ModulusResults(self, r) for r in (self._spar("bic", "select"), self._mai_wang())]
         names = [fit.method for fit in fits]
         names[1:4] = [f"{name}, {kind}" for name, kind in zip(names[1:4], KINDS, strict=True)]
         return comparison(fits, names)

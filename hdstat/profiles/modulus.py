@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from hdstat.core.checks import check_flag, check_number
+from hdstat.core import plotting
+from hdstat.core.checks import check_flag
 from hdstat.core.data.columns import as_numbers
 from hdstat.core.errors import InputError, listing
-from hdstat.core.results import FitRecord, WaldResults
+from hdstat.core.results import WaldResults
 from hdstat.core.summary import Summary
-from hdstat.profiles import report
-from hdstat.profiles.beam import FreeFreeBeam
-from hdstat.profiles.mixture import Mixture
+from hdstat.profiles import plots, report
+from hdstat.profiles.beam import evaluate_shape
+from hdstat.profiles.record import ModulusRecord
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from hdstat.profiles.model import ProfileModel
 
 
 class ModulusResults(WaldResults):
@@ -34,31 +32,16 @@ class ModulusResults(WaldResults):
     method : str
     """
 
-    model: ProfileModel
+    record: ModulusRecord
     _glance: tuple[str, ...] = ("method", "rmse")
 
-    def __init__(
-        self,
-        model: ProfileModel,
-        method: str,
-        mixture: Mixture,
-        adjustments: np.ndarray,
-        record: FitRecord | None = None,
-    ) -> None:
-        super().__init__(model, record or FitRecord())
-        self.method, self._mixture, self._adjustments = method, mixture, adjustments
-        self._beta, self._scans = np.array([mixture.mean]), model._scans
-
-    def _checked(self) -> Self:
-        """Refuse a beam's impossible modulus; warn if the fit did not converge."""
-        if isinstance(self.model.shape, FreeFreeBeam):
-            self.model.shape._check_modulus(*self.modulus_conf_int())
-        self.record.warn()
-        return self
+    def __init__(self, model: Any, record: ModulusRecord) -> None:
+        super().__init__(model, record)
+        self.method, self._beta, self._scans = record.method, np.array([record.slope]), record.scans
 
     @property
     def _cov(self) -> np.ndarray:
-        return np.array([[self._mixture.variance]])
+        return np.array([[self.record.mixture.variance]])
 
     @property
     def nobs(self) -> int:
@@ -68,45 +51,24 @@ class ModulusResults(WaldResults):
     @property
     def left_out(self) -> list[tuple[Any, Any]]:
         """The (level, replicate) of each profile that was left out for a missing point."""
-        return self.model.left_out
+        return list(self._scans.left_out)
 
     # The modulus
 
-    def _limits(self, alpha: float) -> tuple[float, float]:
-        """Return the slope's interval."""
-        tail = check_number("alpha", alpha, 0, 1, strict=True) / 2
-        return self._mixture.quantile(tail), self._mixture.quantile(1 - tail)
-
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the slope's interval at level 1 - `alpha`, in columns 0 and 1."""
-        return pd.DataFrame([self._limits(alpha)], self._names)
-
-    def _check_sign(self) -> None:
-        if self._beta[0] > 0:
-            return
-        slope = f"The slope 1 / modulus is {self._beta[0]:.3g} (std err {self.bse.iloc[0]:.2g})"
-        if self._limits(0.05)[1] >= 0:
-            raise InputError(
-                f"{slope}: the modulus has the wrong sign and is not identified, because the "
-                "profiles do not measurably bend with the force, apart from any shifts. Use a "
-                "wider range of forces, or fewer shifts."
-            )
-        raise InputError(
-            f"{slope}, so the modulus would be negative, which is the wrong sign: the profiles "
-            "move against the shape as the force grows. A beam's downward deflection is negative "
-            "and its force positive; if yours are not, write 'I(-deflection) ~ force'."
-        )
+        return pd.DataFrame([self.record.limits(alpha)], self._names)
 
     @property
     def modulus(self) -> float:
         """The modulus, 1 / slope; for a beam, in its `modulus_unit`."""
-        self._check_sign()
-        return 1 / float(self._beta[0])
+        self.record.check_sign()
+        return 1 / self.record.slope
 
     @property
     def modulus_se(self) -> float:
         """The modulus' standard error, by the delta method."""
-        return self.modulus**2 * math.sqrt(self._mixture.variance)
+        return self.modulus**2 * self.record.slope_se
 
     def modulus_conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
         """Return an interval for the modulus, by inverting the slope's.
@@ -121,75 +83,63 @@ class ModulusResults(WaldResults):
         lower, upper : float
             `upper` is infinite if the slope may be zero.
         """
-        self._check_sign()
-        upper, lower = (1 / limit if limit > 0 else math.inf for limit in self._limits(alpha))
-        return lower, upper
+        return self.record.modulus_limits(alpha)
 
     # Shifts and curves
-
-    @cached_property
-    def _selected(self) -> np.ndarray:
-        """The levels, from 0, that come just before a selected shift."""
-        return np.flatnonzero(self._mixture.probabilities[1:] > 0.5)
 
     @property
     def shifts(self) -> list[int]:
         """The selected shifts. Shift h moves the levels after the h-th."""
-        return self._scans.numbers[self._selected].tolist()
+        return self._scans.numbers[self.record.selected].tolist()
 
     @property
     def baseline(self) -> bool:
         """Whether the fit includes an initial bending."""
-        return bool(self._mixture.sets[0, 0])
+        return self.record.baseline
 
     @property
     def _grid(self) -> pd.Index:
-        return pd.Index(self._scans.position, name=self.model._names.position, copy=True)
+        return pd.Index(self._scans.position, name=self.record.names.position, copy=True)
+
+    @property
+    def _levels(self) -> pd.Index:
+        return pd.Index(self._scans.levels, name=self.record.names.level)
 
     @property
     def initial_bending(self) -> pd.Series:
         """The curve under no force and before any shift, by position."""
-        return pd.Series(self._adjustments[0], self._grid, name="initial bending", copy=True)
+        return pd.Series(self.record.adjustments[0], self._grid, name="initial bending", copy=True)
 
     @property
     def shift_curves(self) -> pd.DataFrame:
         """What each selected shift adds to all later levels: a column for each, by position."""
-        steps = np.diff(self._adjustments, axis=0)[self._selected]
+        steps = np.diff(self.record.adjustments, axis=0)[self.record.selected]
         return pd.DataFrame(steps.T, self._grid, pd.Index(self.shifts, dtype=int, name="shift"))
 
     @property
     def adjusted_profiles(self) -> pd.DataFrame:
         """Each level's mean profile less the initial bending and the shifts, by position."""
-        adjusted = self._scans.means - self._adjustments
-        return pd.DataFrame(adjusted.T, self._grid, self.model.levels.index)
-
-    @property
-    def _bending(self) -> np.ndarray:
-        """Each level's theoretical curve."""
-        return self._beta[0] * np.outer(self._scans.force, self.model._curves.theory)
-
-    @cached_property
-    def _residuals(self) -> np.ndarray:
-        return self._scans.values - (self._bending + self._adjustments)[self._scans.level]
+        adjusted = self._scans.means - self.record.adjustments
+        return pd.DataFrame(adjusted.T, self._grid, self._levels)
 
     def _by_row(self, values: np.ndarray) -> pd.Series:
-        index = self.model.design.index[self._scans.used]
+        index = self.record.design.index[self._scans.used]
         return pd.Series(values.ravel()[self._scans.cells], index)
 
     @property
     def fittedvalues(self) -> pd.Series:
         """Theory, initial bending and shifts, without the level and profile effects."""
-        return self._by_row(self._scans.values - self._residuals)
+        return self._by_row(self._scans.values - self.record.residuals)
 
     @property
     def resid(self) -> pd.Series:
         """The response less `fittedvalues`, in the rows of the complete profiles."""
-        return self._by_row(self._residuals)
+        return self._by_row(self.record.residuals)
 
     @property
     def rmse(self) -> float:
         """The root mean square of `resid`."""
-        return math.sqrt(np.mean(self._residuals**2))
+        return self.record.rmse
 
     def predict(
         self, new: Any = None, *, position: Any = None, level: Any = None, theory: bool = False
@@ -213,22 +163,27 @@ class ModulusResults(WaldResults):
         """
         check_flag("theory", theory)
         if new is None:
-            return self._by_row(self._bending[self._scans.level]) if theory else self.fittedvalues
-        model, names = self.model, self.model._names
-        table = model.design.table(new)
+            return (
+                self._by_row(self.record.bending[self._scans.level])
+                if theory
+                else self.fittedvalues
+            )
+        design, names = self.record.design, self.record.names
+        table = design.table(new)
         if level is None and names.level in table:
             level = names.level
         labels = {} if level is None or theory else {"(level)": level}
         columns = {"(position)": names.position if position is None else position}
-        rows = model.design.encode(table, columns=columns, labels=labels)
+        rows = design.encode(table, columns=columns, labels=labels)
         x = as_numbers(rows.sample.columns["(position)"], names.position)
-        values = self._beta[0] * rows.X[:, model._column] * model._theory(x)
+        values = self._beta[0] * rows.X[:, design.names.index(names.force)]
+        values *= evaluate_shape(self.record.shape, x)
         if not theory and len(x):
             values += self._interpolate(x, rows.sample.labels.get("(level)"))
         return rows.series(values)
 
     def _interpolate(self, x: np.ndarray, level: Any) -> np.ndarray:
-        grid, names = self._scans.position, self.model._names
+        grid, names = self._scans.position, self.record.names
         which = np.zeros(len(x), int) if level is None else level.positions(self._scans.levels)
         if (which < 0).any():
             unseen = [level.levels[code] for code in np.unique(level.codes[which < 0])]
@@ -244,29 +199,32 @@ class ModulusResults(WaldResults):
             )
         place = np.interp(x, grid, np.arange(len(grid)))
         left = np.minimum(place.astype(int), len(grid) - 2)
-        before, after = self._adjustments[which, left], self._adjustments[which, left + 1]
+        before, after = (
+            self.record.adjustments[which, left],
+            self.record.adjustments[which, left + 1],
+        )
         return before + (place - left) * (after - before)
 
     # Reports
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Summarise the fit, with an interval at level 1 - `alpha`."""
-        tables = [report.modulus_table(self, alpha), *report.shift_table(self)]
-        notes = [report.LEAST_SQUARES, *report.data_notes(self, alpha)]
-        return self._summary(report.title(self), report.facts(self), tables, notes)
+        tables = [report.modulus_table(self.record, alpha), *report.shift_table(self.record)]
+        notes = [report.LEAST_SQUARES, *report.data_notes(self.record, alpha)]
+        return self._summary(report.title(self.record), report.facts(self.record), tables, notes)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return a row for the slope and one for the modulus, at level 1 - `alpha`."""
         table = super().tidy(alpha)
-        table[["lower", "upper"]] = [self._limits(alpha)]
-        table.loc[1] = pd.Series({"term": "modulus", **report.modulus_row(self, alpha)})
+        table[["lower", "upper"]] = [self.record.limits(alpha)]
+        table.loc[1] = pd.Series({"term": "modulus", **report.modulus_row(self.record, alpha)})
         return table.infer_objects()
 
     @classmethod
     def _compare(cls, results: Sequence[Any], names: Sequence[str]) -> pd.DataFrame:
-        first = results[0]._scans.values
+        first = results[0].record.scans.values
         for result, name in zip(results, names, strict=True):
-            if not np.array_equal(result._scans.values, first):
+            if not np.array_equal(result.record.scans.values, first):
                 raise InputError(
                     f"{name!r} was fitted to other profiles than the first fit, or in another "
                     "order of levels. Fits can be compared only on the same data."
@@ -275,33 +233,29 @@ class ModulusResults(WaldResults):
 
     def plot_diagnostics(self) -> Figure:
         """Draw the raw and adjusted profiles, the initial bending, the shifts and the residuals."""
-        return _plots().diagnostics(self)
+        names = ["profiles", "adjusted", "initial_bending", "shifts", "residuals", "qq"]
+        drawn = [getattr(self, f"plot_{name}", None) for name in names]
+        return plotting.panels([plot for plot in drawn if plot])
 
     def plot_profiles(self, ax: Axes | None = None) -> Axes:
         """Draw the raw profiles, coloured by force."""
-        return _plots().profiles(self, ax)
+        return plots.profiles(self.record, ax)
 
     def plot_initial_bending(self, ax: Axes | None = None) -> Axes:
         """Draw the initial bending and the curve of each selected shift."""
-        return _plots().initial_bending(self, ax)
+        return plots.initial_bending(self.record, ax)
 
     def plot_adjusted(self, ax: Axes | None = None) -> Axes:
         """Draw `adjusted_profiles`, each less its level's offset, against the theory."""
-        return _plots().adjusted(self, ax)
+        return plots.adjusted(self.record, ax)
 
     def plot_shifts(self, ax: Axes | None = None) -> Axes:
         """Draw the probability of a shift at each step; 0 or 1 unless sets were averaged."""
-        return _plots().shifts(self, ax)
+        return plots.shifts(self.record, ax)
 
     def plot_residuals(self, ax: Axes | None = None) -> Axes:
         """Draw the residuals along the profiles, each less its own mean."""
-        return _plots().residuals(self, ax)
-
-
-def _plots() -> Any:
-    from hdstat.profiles import plots
-
-    return plots
+        return plots.residuals(self.record, ax)
 
 
 def comparison(results: Sequence[ModulusResults], names: Sequence[str]) -> pd.DataFrame:
@@ -309,8 +263,8 @@ def comparison(results: Sequence[ModulusResults], names: Sequence[str]) -> pd.Da
     rows = [
         {
             "correlation": getattr(result, "correlation", None),
-            **report.modulus_row(result, 0.05),
-            "slope": result._beta[0],
+            **report.modulus_row(result.record, 0.05),
+            "slope": result.record.slope,
             "slope_se": result.bse.iloc[0],
             "rmse": result.rmse,
             **{key: getattr(result, key, math.nan) for key in ("llf", "aic", "bic")},

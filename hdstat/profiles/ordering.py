@@ -34,8 +34,8 @@ def measured_order(
             _check_rows_agree(level.codes, ranked, name)
         return ranked, f"by increasing {name}"
     ranked = np.argsort([str(label) for label in labels])
-    known = force[ranked][~np.isnan(force[ranked])]
-    if (np.diff(known) > 0).all():
+    measured = force[ranked][~np.isnan(force[ranked])]
+    if (np.diff(measured) > 0).all():
         return ranked, f"by {name} from A to Z, which is also by increasing force"
     raise InputError(
         f"The labels of {name!r} ({listing(labels, 4)}) do not say in which order the levels "

@@ -5,44 +5,36 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from hdstat.core import plotting
 from hdstat.core.plotting import DATA, FIT, GUIDE, literal
 from hdstat.profiles.beam import FreeFreeBeam
+from hdstat.profiles.record import ModulusRecord, ProfileRecord
 
 if TYPE_CHECKING:
-    from hdstat.profiles.modulus import ModulusResults
-    from hdstat.profiles.results import ProfileResults
+    from matplotlib.axes import Axes
+    from matplotlib.collections import LineCollection
 
 _MOST_CURVES = 300
 _MOST_VERTICES = 30_000
 _MOST_LABELS = 8
 
 
-def diagnostics(result: ModulusResults) -> Figure:
-    """Draw `ModulusResults.plot_diagnostics`."""
-    names = ["profiles", "adjusted", "initial_bending", "shifts", "residuals", "qq"]
-    plots = [getattr(result, f"plot_{name}", None) for name in names]
-    return plotting.panels([plot for plot in plots if plot])
-
-
-def _label(result: ModulusResults, role: str) -> str:
+def _label(record: ModulusRecord, role: str) -> str:
     """Name the position, the force or the response, with its unit if that is known."""
-    text, beam = literal(getattr(result.model._names, role)), result.model.shape
+    text, beam = literal(getattr(record.names, role)), record.shape
     unit = "deflection_unit" if role == "response" else f"{role}_unit"
     return f"{text}, {getattr(beam, unit)}" if isinstance(beam, FreeFreeBeam) else text
 
 
-def _along(result: ModulusResults, ax: Axes | None, title: str) -> Axes:
-    return plotting.axes(ax, title, _label(result, "position"), _label(result, "response"))
+def _along(record: ModulusRecord, ax: Axes | None, title: str) -> Axes:
+    return plotting.axes(ax, title, _label(record, "position"), _label(record, "response"))
 
 
-def _lines(result: ModulusResults, ax: Axes, curves: np.ndarray, **style: Any) -> LineCollection:
-    position = result._scans.position
+def _lines(record: ModulusRecord, ax: Axes, curves: np.ndarray, **style: Any) -> LineCollection:
+    from matplotlib.collections import LineCollection
+
+    position = record.scans.position
     # A crowd of long curves is thinned along them; a few, such as outliers, are drawn whole.
     step = -(-len(position) // max(_MOST_VERTICES // len(curves), 100))
     points = np.stack(np.broadcast_arrays(position[::step], curves[:, ::step]), axis=-1)
@@ -53,21 +45,20 @@ def _lines(result: ModulusResults, ax: Axes, curves: np.ndarray, **style: Any) -
 
 
 def _by_force(
-    result: ModulusResults, ax: Axes, curves: np.ndarray, force: np.ndarray, width: float
+    record: ModulusRecord, ax: Axes, curves: np.ndarray, force: np.ndarray, width: float
 ) -> None:
     shown = _some(len(curves))
-    lines = _lines(result, ax, curves[shown], array=force[shown], linewidths=width)
-    ax.figure.colorbar(lines, ax=ax, label=_label(result, "force"))
+    lines = _lines(record, ax, curves[shown], array=force[shown], linewidths=width)
+    ax.figure.colorbar(lines, ax=ax, label=_label(record, "force"))
 
 
 def _some(count: int) -> slice:
     return slice(None, None, -(-count // _MOST_CURVES))
 
 
-def _mark_outliers(result: ModulusResults, ax: Axes, curves: np.ndarray) -> None:
-    flagged = np.flatnonzero(result._outlying[2] if hasattr(result, "_outlying") else [])
-    if len(flagged):
-        _lines(result, ax, curves[flagged], colors=FIT, linewidths=1.2, label="outlying")
+def _mark_outliers(record: ModulusRecord, ax: Axes, curves: np.ndarray) -> None:
+    if isinstance(record, ProfileRecord) and len(flagged := record.flagged):
+        _lines(record, ax, curves[flagged], colors=FIT, linewidths=1.2, label="outlying")
         _legend(ax)
 
 
@@ -79,43 +70,46 @@ def _legend(ax: Axes) -> None:
     ax.legend(frameon=False, fontsize="small", loc="upper center", ncols=3)
 
 
-def profiles(result: ModulusResults, ax: Axes | None) -> Axes:
+def profiles(record: ModulusRecord, ax: Axes | None) -> Axes:
     """Draw `ModulusResults.plot_profiles`."""
-    ax, scans = _along(result, ax, "Raw profiles"), result._scans
-    _by_force(result, ax, scans.values, scans.force[scans.level], 0.5)
-    _mark_outliers(result, ax, scans.values)
+    ax, scans = _along(record, ax, "Raw profiles"), record.scans
+    _by_force(record, ax, scans.values, scans.force[scans.level], 0.5)
+    _mark_outliers(record, ax, scans.values)
     return ax
 
 
-def adjusted(result: ModulusResults, ax: Axes | None) -> Axes:
+def adjusted(record: ModulusRecord, ax: Axes | None) -> Axes:
     """Draw `ModulusResults.plot_adjusted`."""
-    ax, scans = _along(result, ax, "Adjusted level means and theory"), result._scans
-    curves = scans.means - result._adjustments
-    curves -= (curves - result._bending).mean(axis=1, keepdims=True)
-    _by_force(result, ax, curves, scans.force, 1.3)
-    _lines(result, ax, result._bending, colors="k", linewidths=0.5, linestyles="--", label="theory")
+    ax, scans = _along(record, ax, "Adjusted level means and theory"), record.scans
+    curves = scans.means - record.adjustments
+    curves -= (curves - record.bending).mean(axis=1, keepdims=True)
+    _by_force(record, ax, curves, scans.force, 1.3)
+    _lines(record, ax, record.bending, colors="k", linewidths=0.5, linestyles="--", label="theory")
     _legend(ax)
     return ax
 
 
-def initial_bending(result: ModulusResults, ax: Axes | None) -> Axes:
+def initial_bending(record: ModulusRecord, ax: Axes | None) -> Axes:
     """Draw `ModulusResults.plot_initial_bending`."""
-    ax, curves = _along(result, ax, "Initial bending and shifts"), result.shift_curves
+    ax, scans = _along(record, ax, "Initial bending and shifts"), record.scans
     ax.axhline(0, color=GUIDE, lw=0.5)
-    ax.plot(result._scans.position, result._adjustments[0], color="k", label="initial")
-    few = curves.shape[1] <= _MOST_LABELS
-    for i, (shift, curve) in enumerate(curves.items()):
-        label = f"shift {shift}" if few else None if i else "shifts"
-        ax.plot(curve.index, curve.to_numpy(), lw=1, color=None if few else DATA, label=label)
+    ax.plot(scans.position, record.adjustments[0], color="k", label="initial")
+    few = len(record.selected) <= _MOST_LABELS
+    for i, k in enumerate(record.selected):
+        curve = record.adjustments[k + 1] - record.adjustments[k]
+        label = f"shift {scans.numbers[k]}" if few else None if i else "shifts"
+        ax.plot(scans.position, curve, lw=1, color=None if few else DATA, label=label)
     _legend(ax)
     return ax
 
 
-def shifts(result: ModulusResults, ax: Axes | None) -> Axes:
+def shifts(record: ModulusRecord, ax: Axes | None) -> Axes:
     """Draw `ModulusResults.plot_shifts`."""
-    ylabel = "Probability" if result.method == "average" else "Selected"
+    from matplotlib.ticker import MaxNLocator
+
+    ylabel = "Probability" if record.method == "average" else "Selected"
     ax = plotting.axes(ax, "Shifts", "After the level with this number", ylabel)
-    steps, probability = result._scans.numbers[:-1], result._mixture.probabilities[1:]
+    steps, probability = record.scans.numbers[:-1], record.mixture.probabilities[1:]
     ax.bar(steps, probability, color=np.where(probability > 0.5, FIT, DATA).tolist())
     ax.axhline(0.5, color=GUIDE, lw=1, ls=":")
     ax.set(ylim=(0, 1.03), xlim=(steps[0] - 0.7, steps[-1] + 0.7))
@@ -123,16 +117,11 @@ def shifts(result: ModulusResults, ax: Axes | None) -> Axes:
     return ax
 
 
-def residuals(result: ModulusResults, ax: Axes | None) -> Axes:
+def residuals(record: ModulusRecord, ax: Axes | None) -> Axes:
     """Draw `ModulusResults.plot_residuals`."""
-    ax = _along(result, ax, "Residuals, less each profile's mean")
-    curves = result._residuals - result._residuals.mean(axis=1, keepdims=True)
-    _lines(result, ax, curves[_some(len(curves))], colors=DATA, linewidths=0.4, alpha=0.35)
+    ax = _along(record, ax, "Residuals, less each profile's mean")
+    curves = record.residuals - record.residuals.mean(axis=1, keepdims=True)
+    _lines(record, ax, curves[_some(len(curves))], colors=DATA, linewidths=0.4, alpha=0.35)
     ax.axhline(0, color=GUIDE, lw=1)
-    _mark_outliers(result, ax, curves)
+    _mark_outliers(record, ax, curves)
     return ax
-
-
-def qq(result: ProfileResults, ax: Axes | None) -> Axes:
-    """Draw `ProfileResults.plot_qq`."""
-    return plotting.qq(ax, result.resid_normalized.to_numpy(), "Normalised residual")

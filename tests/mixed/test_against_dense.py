@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import hdstat as hd
-from hdstat.mixed.engine import band_blocks, cholesky, pooling
+from hdstat.mixed.engine import cholesky, pooling
+from hdstat.mixed.engine.correlated import band_blocks
 from tests.mixed.dense import Dense, simulate
 
 SERIES = "subject:side"
@@ -183,7 +184,7 @@ def test_pooling_changes_nothing(structure, random, options, monkeypatch):
     pooled = fit(frame, structure, random, df="kenward-roger", **options)
     monkeypatch.setattr(pooling, "_WORTHWHILE", np.inf)
     whole = fit(frame, structure, random, df="kenward-roger", **options)
-    assert len(pooled._estimate.system.rows) < 0.7 * len(whole._estimate.system.rows)
+    assert len(pooled.record.estimate.system.rows) < 0.7 * len(whole.record.estimate.system.rows)
     assert_allclose(pooled.llf, whole.llf, rtol=0, atol=1e-7)
     for name in ("params", "bse", "df", "variance_components", "fittedvalues"):
         assert_allclose(getattr(pooled, name), getattr(whole, name), rtol=1e-4, atol=1e-6)
@@ -201,7 +202,7 @@ def test_crossed_terms_that_reach_the_dense_factor():
     frame = simulate(4, subjects=90, visits=4).assign(rater=lambda d: rng.integers(0, 70, len(d)))
     frame["y"] += rng.standard_normal(70)[frame["rater"]]
     result = fit(frame, "independent", "+ (t | subject) + (1 | rater)")
-    assert result._estimate.system.pattern.order > 0
+    assert result.record.estimate.system.pattern.order > 0
     assert_optimal(result, Dense(result, frame))
 
 
@@ -221,7 +222,9 @@ def test_crossed_terms_in_minimum_degree_order(monkeypatch):
     expected = plain.predict(new, interval="confidence")
     monkeypatch.setattr(cholesky, "_WORTH_ORDERING", 0)
     result = fit(frame, "independent", "+ (x | subject) + (1 | rater)")
-    assert 0 < result._estimate.system.pattern.order < plain._estimate.system.pattern.order
+    assert (
+        0 < result.record.estimate.system.pattern.order < plain.record.estimate.system.pattern.order
+    )
     assert_optimal(result, Dense(result, frame))
     assert_allclose(result.predict(new, interval="confidence"), expected, rtol=1e-5)
     assert_allclose(result.random_effects_cov["rater"], plain.random_effects_cov["rater"], 1e-5)
@@ -236,7 +239,7 @@ def test_long_series_in_a_band(structure, jitter, monkeypatch):
         result = fit(frame, structure, "+ t:arm + (1 | rater)", variance_by="side")
         found.append([result.df, result.resid_normalized, result.simulate(2)])
         if not cost:
-            assert result._estimate.optimum.at.residual.blocks._reach < 50
+            assert result.record.estimate.optimum.at.residual.blocks._reach < 50
             assert_optimal(result, Dense(result, frame))
     for banded, dense in zip(*found, strict=True):
         assert_allclose(banded, dense, rtol=1e-4, atol=1e-5)

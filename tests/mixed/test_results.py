@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import hdstat as hd
-from hdstat.mixed.multiplicity import adjusted
+from hdstat.mixed.inference.multiplicity import adjusted
 from tests.mixed import cases
 
 SLEEP, OATS = cases.data("sleepstudy_slope"), cases.data("oats_split_plot")

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from pytest import approx
 
 import hdstat as hd
-from hdstat.profiles.gaussian import factor_gaussian
-from hdstat.profiles.lattice import COARSE, FINE, descend
+from hdstat.profiles.fitting.gaussian import factor_gaussian
+from hdstat.profiles.fitting.lattice import COARSE, FINE, descend
 from tests.profiles.common import KINDS, build, dense_fit, design_matrix, simulate, small, untidy
 
 FOLDER = Path(__file__).parent / "reference"

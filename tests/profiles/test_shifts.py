@@ -10,11 +10,11 @@ from pytest import approx
 from scipy import special, stats
 
 import hdstat as hd
-from hdstat.profiles import averaging
-from hdstat.profiles.covariance import Covariance
-from hdstat.profiles.likelihood import Likelihood
-from hdstat.profiles.segments import Sums
-from hdstat.profiles.selection import ranked_sets
+from hdstat.profiles.fitting import averaging
+from hdstat.profiles.fitting.covariance import Covariance
+from hdstat.profiles.fitting.likelihood import Likelihood
+from hdstat.profiles.fitting.segments import SegmentSums
+from hdstat.profiles.fitting.selection import ranked_sets
 from tests.profiles.common import BEAM, KINDS, build, design_matrix, simulate, small, untidy
 
 
@@ -224,7 +224,7 @@ def test_gfoba_drops_a_shift_that_later_ones_make_idle():
 @pytest.mark.parametrize("baselines", [(True,), (False,), (True, False)])
 def test_sets_come_in_exact_order(baselines):
     likelihood = independent_likelihood(untidy(n_levels=9, shifts=3, initial_sd=0.2))
-    sums = Sums(likelihood.statistics(()).shapes, 1 / likelihood.mean_variances)
+    sums = SegmentSums(likelihood.statistics(()).shapes, 1 / likelihood.mean_variances)
     sets = np.array([s for s in product((False, True), repeat=9) if s[0] in baselines])
     _, precision, squares = sums.regress(sets)
     order = np.argsort(np.where(precision > 0, squares + 18 * sets.sum(axis=1), np.inf))

@@ -16,8 +16,8 @@ from scipy.linalg import lapack
 
 from hdstat.mixed.correlation import ChainCorrelation, Correlation
 from hdstat.mixed.engine import sparse_kernels as kernels
-from hdstat.mixed.engine.blocks import factoriser
 from hdstat.mixed.engine.cholesky import Cholesky, Pattern
+from hdstat.mixed.engine.correlated.blocks import factoriser
 from hdstat.mixed.engine.crossing import widen
 from hdstat.mixed.engine.parameters import Point, Space
 from hdstat.mixed.engine.residual import Residual
@@ -112,7 +112,7 @@ class Absorbed(NamedTuple):
         return np.dot(self.rest, other.solved.T) + np.dot(self.effects, other.effects.T)
 
 
-class Evaluation:
+class Deviance:
     """The model at one parameter value.
 
     Attributes
@@ -243,9 +243,9 @@ class Evaluation:
         return -np.dot(self.variates(self.normal.solved[-1]), self.normal.solved[-1])
 
 
-def evaluate(system: System, theta: np.ndarray) -> Evaluation | None:
+def evaluate(system: System, theta: np.ndarray) -> Deviance | None:
     """Evaluate the model at the feasible point nearest to `theta`; None if V is singular there."""
     try:
-        return Evaluation(system, system.space.point(theta))
+        return Deviance(system, system.space.point(theta))
     except np.linalg.LinAlgError:
         return None

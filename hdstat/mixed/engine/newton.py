@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hdstat.core.progress import progress
-from hdstat.mixed.engine.likelihood import Evaluation, evaluate
+from hdstat.mixed.engine.likelihood import Deviance, evaluate
 from hdstat.mixed.engine.newton_kernels import bounded_step, correct
 from hdstat.mixed.engine.parameters import Chart
 from hdstat.mixed.engine.starting import match_moments
@@ -18,7 +18,7 @@ _CLOSE = 1e-3  # after a step this short, the information has hardly changed
 _MEMORY = 8  # secants
 
 
-class Optimum(NamedTuple):
+class DevianceOptimum(NamedTuple):
     """Where a search ended.
 
     Attributes
@@ -27,14 +27,14 @@ class Optimum(NamedTuple):
         The coordinates of `chart` that rest on a limit, or drift towards an infinite one.
     """
 
-    at: Evaluation
+    at: Deviance
     chart: Chart
     held: np.ndarray
     converged: bool
     iterations: int
 
 
-def minimise(at: Evaluation, max_iter: int) -> Optimum:
+def minimise(at: Deviance, max_iter: int) -> DevianceOptimum:
     """Search from `at` until a step promises nothing more."""
     secants = np.empty((0, 2, at.system.space.size))
     best, promise, stalls = np.inf, np.inf, 0
@@ -60,11 +60,11 @@ def minimise(at: Evaluation, max_iter: int) -> Optimum:
             latest = [after.point.theta - at.point.theta, after.gradient - at.gradient]
             secants = np.concatenate([secants[1 - _MEMORY :], [latest]])
         at = after or at
-    return Optimum(at, chart, held, converged, iteration)
+    return DevianceOptimum(at, chart, held, converged, iteration)
 
 
 def _propose(
-    at: Evaluation, information: np.ndarray, secants: np.ndarray
+    at: Deviance, information: np.ndarray, secants: np.ndarray
 ) -> tuple[Chart, np.ndarray, np.ndarray, float]:
     """Return a chart, a step in it, the coordinates held at a limit, and the promised fall."""
     space = at.system.space
@@ -78,7 +78,7 @@ def _propose(
     return chart, step, held, -float(np.dot(gradient, step))
 
 
-def _leap(at: Evaluation, step: np.ndarray, promise: float) -> Evaluation | None:
+def _leap(at: Deviance, step: np.ndarray, promise: float) -> Deviance | None:
     """Match moments instead of stepping, if a variance is far off and that gains enough."""
     space = at.system.space
     if (
@@ -91,7 +91,7 @@ def _leap(at: Evaluation, step: np.ndarray, promise: float) -> Evaluation | None
     return None
 
 
-def _line_search(at: Evaluation, direction: np.ndarray, promise: float) -> Evaluation | None:
+def _line_search(at: Deviance, direction: np.ndarray, promise: float) -> Deviance | None:
     noise = 1e-13 * (abs(at.deviance) + at.system.dof)
     if promise < _ROUGH:  # near a singular R, the gradient outlasts the deviance's last digits
         noise = max(noise, _ROUGH / 10)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from hdstat.mixed.engine.blocks import Blocks
+from hdstat.mixed.engine.correlated.blocks import Blocks
 from hdstat.mixed.engine.rows import Rows
 
 

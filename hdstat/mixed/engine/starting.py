@@ -8,11 +8,11 @@ import numpy as np
 from scipy.linalg import lapack
 
 from hdstat.mixed.correlation import TableCorrelation
-from hdstat.mixed.engine.likelihood import Evaluation, System, evaluate
+from hdstat.mixed.engine.likelihood import Deviance, System, evaluate
 from hdstat.mixed.engine.rows import equal_runs
 
 
-def first_guess(system: System, correlation: Sequence[float]) -> Evaluation | None:
+def first_guess(system: System, correlation: Sequence[float]) -> Deviance | None:
     """Evaluate with random effects as large as the residuals, and the rest from least squares."""
     rows, space = system.rows, system.space
     theta = np.concatenate([space.on_diagonal, np.zeros(space.size - space.n_random)])
@@ -44,7 +44,7 @@ def _sample_correlations(system: System, structure: TableCorrelation) -> np.ndar
     return (sums[0] / np.sqrt(sums[1] * sums[2] + 1e-300))[1:]
 
 
-def match_moments(at: Evaluation) -> Evaluation:
+def match_moments(at: Deviance) -> Deviance:
     """Move each G to the spread of its predicted effects, as if the groups were balanced.
 
     Newton steps on the average information at most double a variance that is too small,

@@ -15,9 +15,9 @@ from hdstat.core.data.labels import Factor, match_labels
 from hdstat.core.errors import InputError, suggestion
 from hdstat.core.hypotheses import t_quantile
 from hdstat.mixed.correlation import Parameter
-from hdstat.mixed.engine.blocks import factoriser
-from hdstat.mixed.estimation import Estimate
-from hdstat.mixed.small_sample import Curvature
+from hdstat.mixed.engine.correlated.blocks import factoriser
+from hdstat.mixed.fitting.estimation import MixedEstimate
+from hdstat.mixed.inference.small_sample import Curvature
 
 RESIDUAL = "Residual"
 
@@ -35,7 +35,7 @@ def label(group: str, name: str) -> str:
     return group if (group, name) == (RESIDUAL, "variance") else f"{group}: {name}"
 
 
-def components(estimate: Estimate, theta: np.ndarray, sigma2: float) -> list[Component]:
+def components(estimate: MixedEstimate, theta: np.ndarray, sigma2: float) -> list[Component]:
     """List the reported parameters at a value of `theta` and sigma2."""
     layout, found = estimate.layout, []
     for term, G in zip(layout.terms, estimate.covariances(theta, sigma2), strict=True):
@@ -55,7 +55,7 @@ def components(estimate: Estimate, theta: np.ndarray, sigma2: float) -> list[Com
     return found
 
 
-def correlation_parameters(estimate: Estimate, theta: np.ndarray) -> list[Parameter]:
+def correlation_parameters(estimate: MixedEstimate, theta: np.ndarray) -> list[Parameter]:
     """List the parameters of the residual correlation."""
     layout = estimate.layout
     if layout.structure is None or layout.series is None:
@@ -63,12 +63,12 @@ def correlation_parameters(estimate: Estimate, theta: np.ndarray) -> list[Parame
     return layout.structure.describe(theta[layout.space.correlation], layout.series.timing)
 
 
-def values(estimate: Estimate, theta: np.ndarray, sigma2: float) -> np.ndarray:
+def values(estimate: MixedEstimate, theta: np.ndarray, sigma2: float) -> np.ndarray:
     """Return the values of the `components`."""
     return np.array([item.parameter.value for item in components(estimate, theta, sigma2)])
 
 
-def component_table(estimate: Estimate, curvature: Curvature, alpha: float) -> pd.DataFrame:
+def component_table(estimate: MixedEstimate, curvature: Curvature, alpha: float) -> pd.DataFrame:
     """Tabulate the components, with Wald intervals on the log or logit scale."""
     found = components(estimate, estimate.theta, estimate.sigma2)
     value, low, high = np.array([item.parameter[1:] for item in found], dtype=float).T
@@ -94,7 +94,9 @@ def component_table(estimate: Estimate, curvature: Curvature, alpha: float) -> p
     )
 
 
-def _standard_errors(estimate: Estimate, curvature: Curvature, step: float = 1e-6) -> np.ndarray:
+def _standard_errors(
+    estimate: MixedEstimate, curvature: Curvature, step: float = 1e-6
+) -> np.ndarray:
     """Apply the delta method, along independent directions of one standard error each."""
     optimum, total = curvature.optimum, 0.0
     for direction in curvature.observed_root.T:
@@ -112,7 +114,7 @@ def _standard_errors(estimate: Estimate, curvature: Curvature, step: float = 1e-
     return np.sqrt(total)
 
 
-def series_covariance(estimate: Estimate, label: Any) -> pd.DataFrame:
+def series_covariance(estimate: MixedEstimate, label: Any) -> pd.DataFrame:
     """Build the matrix of `MixedResults.residual_covariance`."""
     layout, grouping = estimate.layout, estimate.layout.series_grouping
     if layout.series is None:
@@ -127,7 +129,7 @@ def series_covariance(estimate: Estimate, label: Any) -> pd.DataFrame:
             raise InputError(f"{grouping.name!r} has no series {label!r}. {hint}")
         index = index[layout.sort(grouping.codes) == code]
     check_memory(4 * len(index) ** 2, "This series' covariance matrix", "See correlation_params.")
-    rows, theta = estimate.response.rows[index], estimate.theta
+    rows, theta = layout.response.rows[index], estimate.theta
     factorise = factoriser(layout.structure, rows.first, rows.time, rows.share)
     matrix = factorise(theta[layout.space.correlation]).multiply(np.eye(len(index)))
     sd = np.sqrt(estimate.variances(theta, estimate.sigma2))[layout.stratum_rank[rows.stratum]]

@@ -21,6 +21,8 @@ from hdstat.mixed.engine.rows import is_nested
 class Grid:
     """Each predictor's values: its levels, or a covariate's mean unless it has only two values.
 
+    Where a term fills in a factor's gaps, they are one more level, NaN, which comes last.
+
     Parameters
     ----------
     design : Design
@@ -50,21 +52,23 @@ class Grid:
                 if name in design.sample.clocks and column.dtype.kind == "f":  # dates in a matrix
                     column = pd.to_datetime(column, unit="D").round("us").to_numpy()
                     self.predictors[name] = column
-                distinct = np.unique(column)
+                gaps = pd.isna(column)
+                distinct = np.unique(column[~gaps])
                 if len(distinct) > 2 and name not in declared:
                     self.values[name] = [self._shown(name, column).mean()]
                     continue
-                column = Factor(
-                    np.searchsorted(distinct, column), list(self._shown(name, distinct))
-                )
-            self._factors[name], self.values[name] = column, column.levels
+                codes = np.where(gaps, -1, np.searchsorted(distinct, column))
+                column = Factor(codes, list(self._shown(name, distinct)))
+            self._factors[name] = column
+            self.values[name] = column.levels + [np.nan] * bool((column.codes < 0).any())
         for name, values in at.items():
-            self.values[name] = self._read_at(self._known(name, "at="), values)
+            self.values[name] = self._read_at(self._check_name(name, "at="), values)
         # For each nested factor, those that hold it, the closest first.
         self._outer: dict[str, list[str]] = {}
-        ranked = sorted(self._factors.items(), key=lambda item: -len(item[1].levels))
-        for (name, inner), (other, outer) in permutations(ranked, 2) if aliased else ():
-            if len(inner.levels) > len(outer.levels) and is_nested(inner.codes, outer.codes):
+        codes = {name: f.codes % (len(f.levels) + 1) for name, f in self._factors.items()}
+        ranked = sorted(codes.items(), key=lambda item: -item[1].max()) if aliased else []
+        for (name, inner), (other, outer) in permutations(ranked, 2):
+            if inner.max() > outer.max() and is_nested(inner, outer):
                 self._outer.setdefault(name, []).append(other)
 
     def _shown(self, name: str, column: np.ndarray) -> pd.Series:
@@ -90,11 +94,18 @@ class Grid:
         pairs = zip(match_labels(found.tolist(), levels), found, strict=True)
         return [levels[i] if i >= 0 else value for i, value in pairs]
 
-    def _known(self, name: str, argument: str) -> str:
+    def _check_name(self, name: str, argument: str) -> str:
         if name not in self.values:
             hint = suggestion(str(name), self.values)
             raise InputError(f"{argument} names {name!r}, which is no predictor. {hint}")
         return name
+
+    def _positions(self, name: str) -> np.ndarray:
+        """Return each row's place among a factor's values in the grid, or -1 if it has none."""
+        factor, values = self._factors[name], self.values[name]
+        if values[-1] is not np.nan:
+            return factor.positions(values)
+        return np.where(factor.codes < 0, len(values) - 1, factor.positions(values[:-1]))
 
     def _counts(self, names: list[str], varying: list[str], among: Iterable[str]) -> np.ndarray:
         """Count the rows in each cell of `names`, shaped to broadcast over `varying`.
@@ -102,7 +113,7 @@ class Grid:
         Only rows count whose levels of the factors `among` are all in the grid.
         """
         sizes = [len(self.values[name]) if name in names else 1 for name in varying]
-        where = {name: self._factors[name].positions(self.values[name]) for name in among}
+        where = {name: self._positions(name) for name in among}
         inside = np.all([positions >= 0 for positions in where.values()], axis=0)
         own = [name for name in varying if name in names]
         shape = [len(self.values[name]) for name in own]
@@ -123,7 +134,9 @@ class Grid:
         if self.proportional and (counted := [n for n in others if n in self._factors]):
             # A two-valued covariate that at= moves off its values rules out no row.
             factors = self._factors.items()
-            among = [n for n, f in factors if n in counted or set(self.values[n]) <= set(f.levels)]
+            among = [
+                n for n, f in factors if n in counted or set(self.values[n]) <= {*f.levels, np.nan}
+            ]
             weights *= self._counts(counted, varying, among)
         weights = weights.reshape(math.prod(weights.shape[: len(names)]), -1)
         return weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
@@ -165,11 +178,12 @@ class Grid:
 
     def slopes(self, names: list[str], covariate: str) -> np.ndarray:
         """Return the derivative of `rows` in a `covariate`."""
-        column = self.predictors[self._known(covariate, "slope=")]
+        column = self.predictors[self._check_name(covariate, "slope=")]
         if isinstance(column, Factor) or covariate in self.design.encoder.factor_sources:
             raise InputError(f"slope= must name a covariate, but {covariate!r} is a factor.")
         if column.dtype.kind in "Mm":
             return self._slopes_per_day(names, covariate, self._shown(covariate, column))
+        column = column[~np.isnan(column)]
         at = np.array(self.values[covariate], dtype=float)
         # A logarithm or a root bends sharply near zero.
         step = 1e-6 * min(np.ptp(column), at.min() if min(at.min(), column.min()) > 0 else np.inf)

@@ -13,9 +13,9 @@ from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.design import NewRows
 from hdstat.core.formula.transforms import unseen_levels
 from hdstat.mixed.engine import sparse_kernels as kernels
-from hdstat.mixed.estimation import Estimate
-from hdstat.mixed.inputs import RandomArrays
-from hdstat.mixed.layout import Layout
+from hdstat.mixed.fitting.estimation import MixedEstimate
+from hdstat.mixed.fitting.inputs import RandomArrays
+from hdstat.mixed.fitting.layout import Layout
 
 _WEIGHTS = "(weights)"
 
@@ -40,11 +40,11 @@ class Targets(NamedTuple):
 class Predictor:
     """What a fit says about its own rows and levels."""
 
-    def __init__(self, estimate: Estimate) -> None:
+    def __init__(self, estimate: MixedEstimate) -> None:
         self.estimate, self.layout = estimate, estimate.layout
         self.at = estimate.on_rows()
         # The engine's last column is the residual at length 1.
-        self._length = estimate.response.triangle[-1, -1] * np.sqrt(self.at.rss)
+        self._length = estimate.layout.response.triangle[-1, -1] * np.sqrt(self.at.rss)
 
     @cached_property
     def resid(self) -> np.ndarray:
@@ -104,13 +104,13 @@ class Predictor:
         through the known levels' effects; and the variance of the unknown levels' effects.
         """
         loads, space = self.estimate.basis.T @ targets.X.T, self.layout.space
-        z, known = self._root.T @ targets.Z, (targets.groups >= 0)[space.term]
-        unknown, product = (z * z * ~known).sum(axis=0), np.zeros(z.shape)
-        if known.any():
+        z, seen = self._root.T @ targets.Z, (targets.groups >= 0)[space.term]
+        unknown, product = (z * z * ~seen).sum(axis=0), np.zeros(z.shape)
+        if seen.any():
             groups = np.maximum(targets.groups, 0)
             # New combinations of levels need covariances that the fit's own factor lacks.
             at = self.estimate.on_rows(groups) if len(space.spans) > 1 else self.at
-            cols, z = at.system.columns(groups), z * known
+            cols, z = at.system.columns(groups), z * seen
             kernels.subtract(cols, z, at.normal.effects[:-1], loads)
             inverse = self._inverse if at is self.at else at.factor.inverse()
             kernels.spread(at.system.pattern.locate(cols, cols), z, inverse, product)
@@ -183,7 +183,7 @@ def _source(key: str, vectors: dict[str, Any], argument: str) -> Any:
     return key if vectors[argument] is None else vectors[argument]
 
 
-def residual_variance(estimate: Estimate, rows: NewRows | None) -> np.ndarray:
+def residual_variance(estimate: MixedEstimate, rows: NewRows | None) -> np.ndarray:
     """Return the residual variance of each new row, or of each fitted one."""
     layout = estimate.layout
     sample = rows.sample if rows else layout.design.sample

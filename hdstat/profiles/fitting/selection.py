@@ -12,8 +12,8 @@ import numpy as np
 
 from hdstat.core.errors import InputError
 from hdstat.core.progress import progress
-from hdstat.profiles.likelihood import Fit, Likelihood
-from hdstat.profiles.segments import Cuts, Sums, identified
+from hdstat.profiles.fitting.likelihood import Likelihood, ShiftFit
+from hdstat.profiles.fitting.segments import Cuts, SegmentSums, identified
 
 _REFITTED = 10
 _MOST_BRANCHES = 1_000_000
@@ -24,7 +24,7 @@ class Move(NamedTuple):
 
     action: str
     cut: int | None
-    fit: Fit
+    fit: ShiftFit
     criterion: float
 
 
@@ -40,7 +40,7 @@ def toggled(cuts: Cuts, cut: int) -> Cuts:
 
 def gfoba(
     likelihood: Likelihood, fixed: Cuts, candidates: Sequence[int], cost: float
-) -> tuple[Fit, list[Move]]:
+) -> tuple[ShiftFit, list[Move]]:
     """Run the group forward-backward selection; `cost` is the `penalty`."""
     now = _move("start", None, likelihood.fit(fixed), cost)
     trace = [now]
@@ -65,7 +65,7 @@ def gfoba(
     return now.fit, trace
 
 
-def _move(action: str, cut: int | None, fit: Fit, cost: float) -> Move:
+def _move(action: str, cut: int | None, fit: ShiftFit, cost: float) -> Move:
     return Move(action, cut, fit, fit.deviance + cost * fit.n_params)
 
 
@@ -86,17 +86,17 @@ def _best_move(
 
 def exhaustive(
     likelihood: Likelihood, baselines: Sequence[bool], cost: float
-) -> tuple[Fit, list[Move]]:
+) -> tuple[ShiftFit, list[Move]]:
     """Rank all sets by their shapes' sum of squares plus the penalty, and refit the best."""
     shapes = likelihood.statistics(likelihood.noise.theta).shapes
-    sums = Sums(shapes, 1 / likelihood.mean_variances)
+    sums = SegmentSums(shapes, 1 / likelihood.mean_variances)
     ranked = ranked_sets(sums, baselines, cost * len(likelihood.curves.theory))
     moves = [_move("refit", None, likelihood.fit(cuts), cost) for cuts in islice(ranked, _REFITTED)]
     moves.sort(key=lambda move: move.criterion)
     return moves[0].fit, moves
 
 
-def ranked_sets(sums: Sums, baselines: Sequence[bool], cost: float) -> Iterator[Cuts]:
+def ranked_sets(sums: SegmentSums, baselines: Sequence[bool], cost: float) -> Iterator[Cuts]:
     """Yield every identified set, by increasing sum of squares plus `cost` for each cut.
 
     The search is best first. What the levels after a cut must add is at least what they would

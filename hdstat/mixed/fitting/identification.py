@@ -8,14 +8,14 @@ import numpy as np
 from scipy.linalg import lapack
 
 from hdstat.core.errors import InputError, listing
-from hdstat.mixed.engine.likelihood import Evaluation, System
-from hdstat.mixed.layout import Layout
+from hdstat.mixed.engine.likelihood import Deviance, System
+from hdstat.mixed.fitting.layout import Layout
 
 _SINGULAR = 1e-10
 _DRAWS = 8
 
 
-def check_identified(layout: Layout, at: Evaluation) -> None:
+def check_identified(layout: Layout, at: Deviance) -> None:
     """Raise `InputError` if the information is singular at the starting point `at`."""
     if not at.system.space.size or _weakest(at.information, at.rss_slope, at.system.dof) is None:
         return
@@ -25,7 +25,7 @@ def check_identified(layout: Layout, at: Evaluation) -> None:
     for _ in range(_DRAWS):
         noise = replace(rows, W=np.vstack([rows.W[:-1], rng.standard_normal(len(rows))]))
         system = System(noise, layout.space, layout.structure, at.system.dof, at.system.reml)
-        draw = Evaluation(system, at.point)
+        draw = Deviance(system, at.point)
         information += draw.information / _DRAWS
         slope += draw.rss_slope / _DRAWS
     weakest = _weakest(information, slope, at.system.dof)
@@ -65,7 +65,7 @@ def _moved(layout: Layout, theta: np.ndarray, directions: np.ndarray) -> list[st
     return [p.name for p, size in zip(before, change, strict=True) if size >= 1e-3 * change.max()]
 
 
-def _explain(layout: Layout, at: Evaluation, directions: np.ndarray, with_residual: bool) -> str:
+def _explain(layout: Layout, at: Deviance, directions: np.ndarray, with_residual: bool) -> str:
     space, structure = layout.space, layout.structure
     involved = np.flatnonzero(directions.any(axis=0))
     columns = space.row[involved[involved < space.n_random]]

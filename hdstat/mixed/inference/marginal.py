@@ -16,7 +16,7 @@ from hdstat.core.errors import InputError, suggestion
 from hdstat.core.formula.design import Design
 from hdstat.core.hypotheses import TTest
 from hdstat.core.linalg import triangle
-from hdstat.mixed.grid import Grid
+from hdstat.mixed.inference.grid import Grid
 
 
 class Request(NamedTuple):
@@ -43,17 +43,17 @@ def estimable(design: Design, kept: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return gap <= 1e-6 * np.abs(rows).max(axis=1)
 
 
-def read_spec(spec: str | Sequence[str], known: Sequence[str]) -> tuple[list[str], list[str]]:
+def read_spec(spec: str | Sequence[str], choices: Sequence[str]) -> tuple[list[str], list[str]]:
     """Split ``"a * b | c"`` into the columns to compare and the columns to compare within."""
-    if isinstance(spec, str) and spec not in known:
+    if isinstance(spec, str) and spec not in choices:
         sides = [re.split(r"[*:+,]", side) for side in spec.lstrip("~ ").split("|", 1)]
     else:
         sides = [list(spec) if isinstance(spec, list | tuple) else [str(spec)]]
     compared, within = ([str(name).strip(" `") for name in side] for side in [*sides, []][:2])
     for name in [*compared, *within] or [""]:
-        if name not in known:
+        if name not in choices:
             hint = (
-                "For differences, pass pairwise=True." if "~" in name else suggestion(name, known)
+                "For differences, pass pairwise=True." if "~" in name else suggestion(name, choices)
             )
             raise InputError(f"{name!r} is not a column of the fixed effects. {hint}")
     return list(dict.fromkeys(compared)), [n for n in dict.fromkeys(within) if n not in compared]
@@ -66,7 +66,7 @@ def marginal_means(
     request: Request,
 ) -> pd.DataFrame:
     """Build the table of `MixedResults.emmeans`."""
-    from hdstat.mixed.multiplicity import adjusted  # scipy.interpolate loads slowly
+    from hdstat.mixed.inference.multiplicity import adjusted  # scipy.interpolate loads slowly
 
     adjust = _adjustment(request)
     compared, within = read_spec(request.spec, list(grid.values))
@@ -124,7 +124,9 @@ def _reference(reference: Any, levels: list[list[Any]], cells: list[str]) -> int
         return None
     parts = reference if isinstance(reference, list | tuple) else [reference]
     if len(parts) == len(levels):
-        where = [match_labels([part], known)[0] for part, known in zip(parts, levels, strict=True)]
+        where = [
+            match_labels([part], choices)[0] for part, choices in zip(parts, levels, strict=True)
+        ]
         if min(where) >= 0:
             return int(np.ravel_multi_index(where, list(map(len, levels))))
     text = ", ".join(str(_whole(part)) for part in parts)

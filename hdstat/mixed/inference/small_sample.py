@@ -9,7 +9,7 @@ import numpy as np
 from hdstat.core.checks import check_memory
 from hdstat.core.progress import progress
 from hdstat.mixed.engine.likelihood import evaluate
-from hdstat.mixed.engine.newton import Optimum
+from hdstat.mixed.engine.newton import DevianceOptimum
 
 _STEP = 1e-4  # in standard errors
 
@@ -28,7 +28,7 @@ class Curvature:
         The derivative of the coefficients' covariance in each coordinate.
     """
 
-    def __init__(self, optimum: Optimum) -> None:
+    def __init__(self, optimum: DevianceOptimum) -> None:
         self.optimum = optimum
         at, basis = optimum.at, optimum.chart.basis
         k, p = len(basis), len(at.mix) - 1

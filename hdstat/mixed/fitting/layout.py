@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +15,15 @@ from hdstat.core.data.columns import read_weights
 from hdstat.core.data.labels import Factor, Grouping
 from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.design import Design, RandomDesign
-from hdstat.core.linalg import independent_columns, triangle
+from hdstat.core.linalg import Aliasing, independent_columns, triangle
 from hdstat.mixed.correlation import Correlation
 from hdstat.mixed.engine.parameters import Space
 from hdstat.mixed.engine.rows import Rows, is_nested
-from hdstat.mixed.series import Series, arrange_series
+from hdstat.mixed.fitting.series import Series, arrange_series
 
 
 @dataclass(frozen=True)
-class Roles:
+class MixedRoles:
     """The keys under which a design's sample holds the inputs that a formula does not name."""
 
     series: tuple[str, ...] = ()
@@ -78,7 +80,7 @@ class Layout:
     response : Response
     """
 
-    def __init__(self, design: Design, structure: Correlation | None, roles: Roles) -> None:
+    def __init__(self, design: Design, structure: Correlation | None, roles: MixedRoles) -> None:
         self.design, self.structure, self.roles = design, structure, roles
         n = len(design.y)
         self.weights = read_weights(design.sample.columns, roles.weights)
@@ -126,6 +128,16 @@ class Layout:
         return self.design.X if self.kept.all() else self.design.X[:, self.kept]
 
     @property
+    def names(self) -> list[str]:
+        """The names of the columns of `X`."""
+        return list(compress(self.design.names, self.kept))
+
+    @property
+    def aliased(self) -> list[str]:
+        """The names of the design's other columns."""
+        return list(compress(self.design.names, ~self.kept))
+
+    @property
     def offset(self) -> np.ndarray | float:
         """The part of the mean that is known, in each row."""
         return 0.0 if self.design.offset is None else self.design.offset
@@ -157,13 +169,19 @@ class Layout:
     def _weighted(self, matrix: np.ndarray) -> np.ndarray:
         return matrix if self._root_weights is None else matrix * self._root_weights
 
+    def with_response(self, y: np.ndarray) -> Layout:
+        """Return the same model for another response."""
+        other = copy.copy(self)
+        other.design, other.response = replace(self.design, y=y), self.respond(y)
+        return other
+
     def respond(self, y: np.ndarray) -> Response:
         """Return the engine's rows for a response. The first call finds the aliased columns."""
         X = self.X
         n, p = X.shape
         both = self._weighted(np.vstack([X.T, y - self.offset]))
         r = triangle(both.T)
-        keep = independent_columns(r[:p, :p])
+        keep = Aliasing.of(r[:p, :p]).kept
         if not keep.all():
             self.kept[self.kept] = keep
             return self.respond(y)

@@ -50,7 +50,7 @@ def as_rows(cuts: Cuts, n_levels: int) -> np.ndarray:
 
 
 def spans(sets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """List the segments of many sets, by set, start and stop, as `Sums` indexes them."""
+    """List the segments of many sets, by set, start and stop, as `SegmentSums` indexes them."""
     edges = np.ones((len(sets), sets.shape[1] + 2), dtype=bool)
     edges[:, 1:-1] = sets
     row, place = np.nonzero(edges)
@@ -58,7 +58,7 @@ def spans(sets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return row[1:][inner], place[:-1][inner], place[1:][inner] - 1
 
 
-class Sums:
+class SegmentSums:
     """Weighted sums of squares and products within every possible segment.
 
     Index 0 stands for the zero curve, which is known exactly, and index k + 1 for level k. So

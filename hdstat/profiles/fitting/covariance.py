@@ -10,8 +10,8 @@ import numpy as np
 from scipy import special
 
 from hdstat.mixed.correlation import AR1, ContinuousAR1, Correlation, Gaussian
-from hdstat.profiles.gaussian import Banded, factor_gaussian
-from hdstat.profiles.lattice import COARSE, Point
+from hdstat.profiles.fitting.gaussian import GaussianBand, factor_gaussian
+from hdstat.profiles.fitting.lattice import COARSE, Point
 
 # Beyond this range in grid steps, where lambda is 0.1, a Gaussian matrix is nearly singular.
 _LONGEST_RANGE = math.sqrt(10)
@@ -100,7 +100,7 @@ class Covariance:
         if isinstance(self._structure, Gaussian):
             return factor_gaussian(self._structure, values, self._steps)
         if self._chain is None:
-            from hdstat.mixed.engine.blocks import factoriser
+            from hdstat.mixed.engine.correlated.blocks import factoriser
 
             first = np.arange(len(self._steps)) == 0
             self._chain = factoriser(self._structure, first, self._steps, np.ones(len(first)))
@@ -126,7 +126,7 @@ class Covariance:
         limit = math.log(_LONGEST_RANGE)
         while not self._whole:
             try:
-                if Banded(Gaussian(), np.array([limit]), self._steps).least_pivot > 0.01:
+                if GaussianBand(Gaussian(), np.array([limit]), self._steps).least_pivot > 0.01:
                     break
             except np.linalg.LinAlgError:
                 pass

@@ -18,9 +18,9 @@ from hdstat.mixed.correlation import (
     DistanceCorrelation,
     TableCorrelation,
 )
-from hdstat.mixed.engine import series_kernels as kernels
-from hdstat.mixed.engine.band_blocks import Band, Banded
-from hdstat.mixed.engine.dense_blocks import Patterns, Smooth, Tabulated
+from hdstat.mixed.engine.correlated import series_kernels as kernels
+from hdstat.mixed.engine.correlated.band_blocks import Band, Banded
+from hdstat.mixed.engine.correlated.dense_blocks import Patterns, Smooth, Tabulated
 from hdstat.mixed.engine.rows import Pairs
 
 _LONG = 60  # rows; a shorter series gains nothing from a band

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hdstat.profiles.likelihood import Curves
-from hdstat.profiles.mixture import Mixture
-from hdstat.profiles.segments import Cuts, Sums, as_rows, project, smoother
+from hdstat.profiles.fitting.likelihood import Curves
+from hdstat.profiles.fitting.mixture import Mixture
+from hdstat.profiles.fitting.segments import Cuts, SegmentSums, as_rows, project, smoother
 
 
 def spar(
@@ -16,7 +16,7 @@ def spar(
 ) -> tuple[Mixture, np.ndarray]:
     """Select cuts forwards. Return the slope, and what each level adds to its theoretical curve."""
     n_levels, n_points = curves.means.shape
-    sums = Sums(project(curves.means, curves.theory, curves.force), np.ones(n_levels))
+    sums = SegmentSums(project(curves.means, curves.theory, curves.force), np.ones(n_levels))
     chosen, flags = as_rows(fixed, n_levels), np.eye(n_levels, dtype=bool)[list(candidates)]
     while True:
         # The present set comes first, so it wins a tie and ends the search.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special
 
-from hdstat.profiles.segments import Cuts, as_rows
+from hdstat.profiles.fitting.segments import Cuts, as_rows
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from scipy.linalg import blas, lapack
 
 from hdstat.core.checks import check_memory
 from hdstat.mixed.correlation import DistanceCorrelation
-from hdstat.mixed.engine import series_kernels as kernels
-from hdstat.mixed.engine.dense_blocks import REMEDY
+from hdstat.mixed.engine.correlated import series_kernels as kernels
+from hdstat.mixed.engine.correlated.dense_blocks import REMEDY
 from hdstat.mixed.engine.rows import Pairs
 
 _NEGLIGIBLE = 1e-17

@@ -13,8 +13,8 @@ import numpy as np
 from scipy import special
 
 from hdstat.core.progress import progress
-from hdstat.profiles.mixture import Mixture
-from hdstat.profiles.segments import Shapes, Sums
+from hdstat.profiles.fitting.mixture import Mixture
+from hdstat.profiles.fitting.segments import SegmentSums, Shapes
 
 #: The steps whose sets are all listed. More are sampled.
 MOST_LISTED = 17
@@ -68,7 +68,7 @@ class _Weights(NamedTuple):
     score: np.ndarray
 
 
-class _Steps:
+class _Transitions:
     """The differences between successive level means, in units of their noise."""
 
     def __init__(self, shapes: Shapes, noise: np.ndarray, n_points: int, baseline: bool) -> None:
@@ -87,7 +87,7 @@ class _Steps:
 
     def evidence(self, sets: np.ndarray) -> _Evidence:
         """Judge sets by the steps that they cover so far."""
-        from hdstat.profiles.averaging_kernels import STATE_ROWS, eliminate
+        from hdstat.profiles.fitting.averaging_kernels import STATE_ROWS, eliminate
 
         sets = np.hstack([np.zeros((len(sets), self._fixed), dtype=bool), sets])
         n, width = sets.shape[1], len(_PRIORS)
@@ -119,7 +119,7 @@ def average(
 
     Along the theoretical shape, that variance is `depth` times as large.
     """
-    steps, n_steps = _Steps(shapes, noise, n_points, baseline), len(noise) - 1
+    steps, n_steps = _Transitions(shapes, noise, n_points, baseline), len(noise) - 1
     caps = n_steps // 2, n_steps - 1
     sampled = n_steps > most_listed
     sets, log_stands_for = np.zeros((1, 0), dtype=bool), np.zeros(1)
@@ -132,7 +132,7 @@ def average(
         if length < n_steps:
             kept, chance = _thin(_merit(weighed, sizes), rng)
             sets, log_stands_for = sets[kept], log_stands_for[kept] - np.log(chance)
-    sums = Sums(shapes, 1 / noise)
+    sums = SegmentSums(shapes, 1 / noise)
     capped, free = (_mixture(sets, found, sums, baseline) for found in weighed)
     crowded = free.probabilities[1:].sum() > caps[0] + 0.5
     return Average(capped, free if crowded else None, weighed[0].phi, sampled)
@@ -209,14 +209,17 @@ def _thin(merit: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.n
     return kept, chance[kept]
 
 
-def _mixture(sets: np.ndarray, found: _Weights, sums: Sums, baseline: bool) -> Mixture:
+def _mixture(sets: np.ndarray, found: _Weights, sums: SegmentSums, baseline: bool) -> Mixture:
     """Keep the sets that matter and that identify the slope. There may be none."""
     weights, phi = np.exp(found.logs), found.phi_along
     likely = weights > _NEGLIGIBLE
     cuts = np.column_stack([np.full(np.count_nonzero(likely), baseline), sets[likely]])
     slopes, precision, _ = sums.regress(cuts)
-    known = precision > 0
-    weights = weights[likely][known]
+    informative = precision > 0
+    weights = weights[likely][informative]
     return Mixture(
-        cuts[known], weights / weights.sum(), slopes[known], np.sqrt(phi / precision[known])
+        cuts[informative],
+        weights / weights.sum(),
+        slopes[informative],
+        np.sqrt(phi / precision[informative]),
     )

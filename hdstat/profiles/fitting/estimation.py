@@ -10,18 +10,18 @@ import numpy as np
 from hdstat.core.errors import InputError
 from hdstat.core.progress import progress
 from hdstat.core.resampling import generator
-from hdstat.profiles.averaging import Average, average
-from hdstat.profiles.covariance import KINDS, Covariance
-from hdstat.profiles.lattice import Point
-from hdstat.profiles.likelihood import Curves, Fit, Likelihood, Noise
-from hdstat.profiles.mixture import Mixture
-from hdstat.profiles.segments import Cuts, identified, smoother
-from hdstat.profiles.selection import Move, exhaustive, gfoba, penalty
+from hdstat.profiles.fitting.averaging import Average, average
+from hdstat.profiles.fitting.covariance import KINDS, Covariance
+from hdstat.profiles.fitting.lattice import Point
+from hdstat.profiles.fitting.likelihood import Curves, Likelihood, Noise, ShiftFit
+from hdstat.profiles.fitting.mixture import Mixture
+from hdstat.profiles.fitting.segments import Cuts, identified, smoother
+from hdstat.profiles.fitting.selection import Move, exhaustive, gfoba, penalty
 
 Baseline = bool | Literal["select"]
 
 
-class Options(NamedTuple):
+class ShiftOptions(NamedTuple):
     """The checked arguments of a fit. `cuts` are the given shifts, if `method` is "given"."""
 
     method: str
@@ -33,14 +33,14 @@ class Options(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Estimate:
+class ProfileEstimate:
     """A finished fit.
 
     Attributes
     ----------
     mixture : Mixture
         The slope.
-    fit : Fit
+    fit : ShiftFit
         The maximum likelihood for the selected shifts.
     adjustments : ndarray
         What each level adds to its theoretical curve.
@@ -51,7 +51,7 @@ class Estimate:
     """
 
     mixture: Mixture
-    fit: Fit
+    fit: ShiftFit
     adjustments: np.ndarray
     covariance: Covariance
     noise_theta: Point
@@ -67,8 +67,12 @@ def fixed_and_free(baseline: Baseline, n_levels: int) -> tuple[Cuts, range]:
 
 
 def estimate(
-    curves: Curves, position: np.ndarray, correlation: str, nugget: bool | None, options: Options
-) -> Estimate:
+    curves: Curves,
+    position: np.ndarray,
+    correlation: str,
+    nugget: bool | None,
+    options: ShiftOptions,
+) -> ProfileEstimate:
     """Fit the model. If `nugget` is None, a Gaussian correlation gets one where it needs one."""
 
     def build(kind: str, with_nugget: bool = False) -> Likelihood:
@@ -91,7 +95,7 @@ def estimate(
         tried.append(likelihood := build("gaussian", True))
     mixture = Mixture.single(fit.cuts, len(curves.force), fit.slope, fit.slope_variance)
     mixture = outcome.mixture if outcome else mixture
-    return Estimate(
+    return ProfileEstimate(
         mixture,
         fit,
         _adjustments(likelihood, fit, mixture),
@@ -105,8 +109,8 @@ def estimate(
 
 
 def _handle_shifts(
-    likelihood: Likelihood, options: Options
-) -> tuple[Average | None, list[Move], Fit]:
+    likelihood: Likelihood, options: ShiftOptions
+) -> tuple[Average | None, list[Move], ShiftFit]:
     curves, cost = likelihood.curves, penalty(options.criterion, likelihood.curves.values.size)
     fixed, free = fixed_and_free(options.baseline, len(curves.force))
     if options.method == "given":
@@ -139,7 +143,7 @@ def _average(likelihood: Likelihood, baseline: bool, seed: int) -> Average:
     return outcome
 
 
-def _adjustments(likelihood: Likelihood, fit: Fit, mixture: Mixture) -> np.ndarray:
+def _adjustments(likelihood: Likelihood, fit: ShiftFit, mixture: Mixture) -> np.ndarray:
     """Estimate the segments' curves by generalised least squares, and average over the sets."""
     _, means, counts, force, theory = likelihood.curves
 

@@ -16,9 +16,9 @@ from hdstat.core.data.labels import Factor, Grouping
 from hdstat.core.data.table import Table
 from hdstat.core.data.times import Clock
 from hdstat.core.errors import InputError, suggestion
-from hdstat.mixed.layout import Layout
-from hdstat.mixed.prediction import Predictor, residual_variance
-from hdstat.mixed.series import count_dates, read_time, sort_series
+from hdstat.mixed.fitting.layout import Layout
+from hdstat.mixed.fitting.series import count_dates, read_time, sort_series
+from hdstat.mixed.inference.prediction import Predictor, residual_variance
 
 _BINS = 15
 _MOST_PAIRS = 100_000
@@ -37,13 +37,13 @@ class Timeline(NamedTuple):
 def _column(layout: Layout, source: Any, argument: str, clocks: dict[str, Clock]) -> Column:
     design = layout.design
     if isinstance(source, str):
-        known = design.sample.labels | design.predictors() | design.sample.columns
-        if source not in known:
+        columns = design.sample.labels | design.predictors() | design.sample.columns
+        if source not in columns:
             raise InputError(
                 f"The model does not use {source!r}; pass {argument}= as a vector. "
-                + suggestion(source, known)
+                + suggestion(source, columns)
             )
-        return known[source]
+        return columns[source]
     table = Table(pd.DataFrame(index=design.source_index))
     read = table.factor if argument == "group" else table.column
     column = read(source, f"({argument})")[design.sample.complete]

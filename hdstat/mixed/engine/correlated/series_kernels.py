@@ -18,19 +18,19 @@ def chain_factor(decay: ndarray, slope: ndarray, level: float, out: ndarray) -> 
     `out` gets each innovation's precision, the gain, and the derivatives of its log variance
     along `slope` and in `level`.
     """
-    known = by_decay = by_level = 0.0  # the state's variance that the past explains
+    explained = by_decay = by_level = 0.0  # the state's variance that the past explains
     for i in range(decay.shape[0]):
         a = decay[i]
-        by_decay = a * a * by_decay + 2 * a * slope[i] * known
+        by_decay = a * a * by_decay + 2 * a * slope[i] * explained
         by_level *= a * a
-        known *= a * a
-        precision = 1 / (1 - known)
-        gain = (level - known) * precision
+        explained *= a * a
+        precision = 1 / (1 - explained)
+        gain = (level - explained) * precision
         out[0, i], out[1, i] = precision, gain
         out[2, i], out[3, i] = -by_decay * precision, -by_level * precision
         by_decay *= (1 - gain) * (1 - gain)
         by_level = by_level * (1 - gain) * (1 - gain) + 2 * gain
-        known += gain * (level - known)
+        explained += gain * (level - explained)
 
 
 @kernel

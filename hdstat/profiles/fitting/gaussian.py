@@ -14,13 +14,15 @@ from hdstat.core.checks import check_memory
 from hdstat.mixed.correlation import Gaussian
 
 
-def factor_gaussian(structure: Gaussian, theta: np.ndarray, steps: np.ndarray) -> Banded | LowRank:
+def factor_gaussian(
+    structure: Gaussian, theta: np.ndarray, steps: np.ndarray
+) -> GaussianBand | LowRank:
     """Factor the matrix at the positions `steps`, which start at 0, in the cheaper way."""
     span = math.exp(theta[0])
     rank = 4 * steps[-1] / span + 25
     if structure.nugget and rank < _band_width(steps, span):
         return LowRank(span, theta[1], steps)
-    return Banded(structure, theta, steps)
+    return GaussianBand(structure, theta, steps)
 
 
 def _band_width(steps: np.ndarray, span: float) -> int:
@@ -33,7 +35,7 @@ def _check_size(n: int, width: int) -> None:
     check_memory(8 * n * width, what, "Use correlation='ar1', or fewer positions.")
 
 
-class Banded:
+class GaussianBand:
     """The Cholesky factor of the band beyond which the correlation vanishes."""
 
     def __init__(self, structure: Gaussian, theta: np.ndarray, steps: np.ndarray) -> None:
@@ -48,7 +50,7 @@ class Banded:
 
     def whiten(self, v: np.ndarray) -> np.ndarray:
         """Multiply each row of `v` by the factor's inverse."""
-        from hdstat.profiles.likelihood_kernels import solve_banded
+        from hdstat.profiles.fitting.likelihood_kernels import solve_banded
 
         columns = v.T.copy()
         solve_banded(self._root.T, columns)

@@ -8,20 +8,19 @@ from functools import cached_property
 import numpy as np
 
 from hdstat.core.errors import InputError
-from hdstat.core.results import FitRecord
-from hdstat.mixed.engine.likelihood import Evaluation, System, evaluate
-from hdstat.mixed.engine.newton import Optimum, minimise
+from hdstat.mixed.engine.likelihood import Deviance, System, evaluate
+from hdstat.mixed.engine.newton import DevianceOptimum, minimise
 from hdstat.mixed.engine.pooling import pool
 from hdstat.mixed.engine.starting import first_guess, match_moments
-from hdstat.mixed.identification import check_identified
-from hdstat.mixed.layout import Layout, Response
+from hdstat.mixed.fitting.identification import check_identified
+from hdstat.mixed.fitting.layout import Layout
 
 _RIVAL = 12.0  # a start this close in deviance to the best may lead to a higher peak
 _FEW = 2000  # rows; with more, a second peak seldom comes close
 _NEGLIGIBLE = 1e-8  # a residual variance below this share of the largest variance is zero
 
 
-class Estimate:
+class MixedEstimate:
     """The optimum for one response.
 
     Attributes
@@ -33,8 +32,8 @@ class Estimate:
         The covariance of `beta` is ``sigma2 * basis @ basis.T``.
     """
 
-    def __init__(self, layout: Layout, response: Response, optimum: Optimum) -> None:
-        self.layout, self.response, self.optimum = layout, response, optimum
+    def __init__(self, layout: Layout, optimum: DevianceOptimum) -> None:
+        self.layout, self.optimum, response = layout, optimum, layout.response
         at, r, inverse = optimum.at, response.triangle, response.inverse[:-1, :-1]
         self.system, self.theta = at.system, at.point.theta
         self.beta = inverse @ (r[:-1, -1] + r[-1, -1] * at.coefficients)
@@ -44,17 +43,11 @@ class Estimate:
         if layout.weights is not None:
             deviance -= np.log(layout.weights).sum()
         self.llf = -float(deviance) / 2
-        message = (
-            f"It stopped after {optimum.iterations} steps. If the data are too few for the "
-            "covariance model, the likelihood may have no maximum: simplify the model."
-        )
-        self.record = FitRecord(
-            optimum.converged,
-            optimum.iterations,
-            float(deviance),
-            bool(optimum.held.any() or not self._live.all()),
-            "" if optimum.converged else message,
-        )
+
+    @property
+    def on_boundary(self) -> bool:
+        """Whether a variance or a correlation is estimated at its limit."""
+        return bool(self.optimum.held.any() or not self._live.all())
 
     def covariances(self, theta: np.ndarray, sigma2: float) -> list[np.ndarray]:
         """Return each random term's covariance matrix."""
@@ -88,24 +81,20 @@ class Estimate:
         trial = evaluate(self.system, theta)
         return trial.deviance - self.optimum.at.deviance if trial else 0.0
 
-    def on_rows(self, also: np.ndarray | None = None) -> Evaluation:
+    def on_rows(self, also: np.ndarray | None = None) -> Deviance:
         """Evaluate the optimum on the data's own rows, rather than pooled ones."""
-        system, rows = self.system, self.response.rows
+        system, rows = self.system, self.layout.response.rows
         if system.rows is rows and also is None:
             return self.optimum.at
         whole = System(rows, system.space, system.structure, system.dof, system.reml, also)
-        return Evaluation(whole, self.optimum.at.point)
+        return Deviance(whole, self.optimum.at.point)
 
 
-def estimate(
-    layout: Layout, response: Response, reml: bool, max_iter: int, known: bool = False
-) -> Estimate:
-    """Maximise the likelihood. If the model is `known` to be identified, skip that check."""
-    n, p = len(response.rows), len(response.rows.W) - 1
-    structure, space = layout.structure, layout.space
-    system = System(
-        pool(response.rows, structure is not None), space, structure, n - reml * p, reml
-    )
+def estimate(layout: Layout, reml: bool, max_iter: int, identified: bool = False) -> MixedEstimate:
+    """Maximise the likelihood. If the model is already `identified`, skip that check."""
+    rows, structure, space = layout.response.rows, layout.structure, layout.space
+    n, p = len(rows), len(rows.W) - 1
+    system = System(pool(rows, structure is not None), space, structure, n - reml * p, reml)
     starts = structure.starts(layout.series.timing) if structure and layout.series else [[]]
     # The middle start is the most typical; the earlier ones have weaker correlations.
     guesses = (first_guess(system, start) for start in starts[(len(starts) - 1) // 2 :: -1])
@@ -115,7 +104,7 @@ def estimate(
             "The residual correlation is singular, because some times almost coincide. "
             "Add nugget=True, or merge those rows."
         )
-    if not known:
+    if not identified:
         check_identified(layout, at)
     at = match_moments(at)
     optima = [minimise(start, max_iter) for start in _promising(at, starts)]
@@ -127,10 +116,10 @@ def estimate(
             f"The fixed and random effects reproduce the response {layout.design.response!r} "
             "exactly, as when it is constant within groups. Model one row for each group."
         )
-    return Estimate(layout, response, best)
+    return MixedEstimate(layout, best)
 
 
-def _promising(at: Evaluation, starts: list[list[float]]) -> list[Evaluation]:
+def _promising(at: Deviance, starts: list[list[float]]) -> list[Deviance]:
     """Scan the correlation's starts, and keep the few that may lead to the highest peak."""
     if len(starts) == 1:
         return [at]
@@ -146,7 +135,7 @@ def _promising(at: Evaluation, starts: list[list[float]]) -> list[Evaluation]:
     return list(filter(None, found)) or [at]
 
 
-def _opposites(start: Evaluation, end: Evaluation) -> list[Evaluation]:
+def _opposites(start: Deviance, end: Deviance) -> list[Deviance]:
     """Start afresh with small and with large random effects.
 
     They compete with the residual correlation, and on few data each may have a peak of its own.

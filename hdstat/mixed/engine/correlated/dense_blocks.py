@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 
 from hdstat.core.checks import check_memory
 from hdstat.mixed.correlation import Correlation, DistanceCorrelation, TableCorrelation
-from hdstat.mixed.engine import series_kernels as kernels
+from hdstat.mixed.engine.correlated import series_kernels as kernels
 from hdstat.mixed.engine.rows import Pairs, common_patterns, equal_runs
 
 REMEDY = "hd.AR1, hd.Exponential and hd.CompoundSymmetry need no matrix for a series."

@@ -17,9 +17,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from hdstat.profiles.covariance import Covariance
-from hdstat.profiles.lattice import COARSE, FINE, Minimum, Point, descend
-from hdstat.profiles.segments import Cuts, Shapes, project
+from hdstat.profiles.fitting.covariance import Covariance
+from hdstat.profiles.fitting.lattice import COARSE, FINE, Minimum, Point, descend
+from hdstat.profiles.fitting.segments import Cuts, Shapes, project
 
 _CHANCE = 5e-4
 _LEAST_DF = 20  # to trust a variance that is smaller than the model's
@@ -36,7 +36,7 @@ class Curves(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Statistics:
+class WhitenedProfiles:
     """All that the likelihood needs of the data at one correlation.
 
     Attributes
@@ -73,7 +73,7 @@ class Noise(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fit:
+class ShiftFit:
     """The maximum of the likelihood for one set of cuts. `point` has a variance for each level."""
 
     cuts: Cuts
@@ -91,10 +91,10 @@ class Fit:
 
 
 class Likelihood:
-    """The likelihood of any set of cuts under one `Covariance`. Sets share their `Statistics`."""
+    """The likelihood of any set of cuts under one `Covariance`. Sets share `statistics`."""
 
     def __init__(self, curves: Curves, covariance: Covariance, max_iter: int = 200) -> None:
-        from hdstat.profiles import likelihood_kernels as kernels
+        from hdstat.profiles.fitting import likelihood_kernels as kernels
 
         self.curves, self.covariance, self._max_iter = curves, covariance, max_iter
         values, means, counts, _, theory = curves
@@ -102,18 +102,18 @@ class Likelihood:
         self.group = _variance_groups(counts) * covariance.by_level
         self._rows = np.vstack([np.ones(len(theory)), theory, means, values - means[self.level]])
         self._df = np.bincount(self.group, counts - 1) * (len(theory) - 1)
-        self._statistics: dict[Point, Statistics] = {}
+        self._statistics: dict[Point, WhitenedProfiles] = {}
         self._rough: dict[Cuts, Minimum] = {}
-        self._fits: dict[Cuts, Fit] = {}
+        self._fits: dict[Cuts, ShiftFit] = {}
         self._maximise, self._work_rows = kernels.maximise, kernels.WORK_ROWS
 
-    def statistics(self, theta: Point) -> Statistics:
+    def statistics(self, theta: Point) -> WhitenedProfiles:
         """Whiten and reduce the data, once for each `theta`."""
         if theta not in self._statistics:
             self._statistics[theta] = self._reduce(theta)
         return self._statistics[theta]
 
-    def _reduce(self, theta: Point) -> Statistics:
+    def _reduce(self, theta: Point) -> WhitenedProfiles:
         factor, (_, _, counts, force, _) = self.covariance.factor(theta), self.curves
         white, stop = factor.whiten(self._rows), 2 + len(counts)
         q = float(white[0] @ white[0])
@@ -127,7 +127,7 @@ class Likelihood:
         levels = np.array([counts, force, offset[2:stop], shapes.along, offsets, scatter])
         theory = np.array([offset[1], np.linalg.norm(mean_shapes[0])])
         noise = np.bincount(self.group, scatter) / self._df
-        return Statistics(q, factor.logdet, theory, levels, offset[2:stop], shapes, noise)
+        return WhitenedProfiles(q, factor.logdet, theory, levels, offset[2:stop], shapes, noise)
 
     # The noise, from the scatter of replicates about their level's mean, which no shift touches
 
@@ -214,7 +214,7 @@ class Likelihood:
             self._rough[cuts] = descend(deviance, start, self.covariance.bounds, COARSE, 0.05)
         return self._rough[cuts]
 
-    def fit(self, cuts: Cuts) -> Fit:
+    def fit(self, cuts: Cuts) -> ShiftFit:
         """Maximise the likelihood."""
         if cuts not in self._fits:
             edges = np.array([*cuts, len(self.group)])
@@ -222,7 +222,7 @@ class Likelihood:
             theta, _, converged = descend(partial(self._deviance, edges), start, bounds, FINE, 1e-7)
             deviance, slope, precision, steps, variances = self._score(edges, theta)
             q = self.statistics(theta).q
-            self._fits[cuts] = Fit(
+            self._fits[cuts] = ShiftFit(
                 cuts,
                 theta,
                 deviance,

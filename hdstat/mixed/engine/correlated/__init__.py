@@ -1,0 +1,1 @@
+"""Factors of the residual correlation, with one block for each series."""

@@ -1,0 +1,1 @@
+"""What is derived from an estimate: tests, marginal means, intervals and predictions."""
