@@ -132,7 +132,8 @@ class MixedResults(LikelihoodCriteria, WaldResults):
         ----------
         spec : str or list of str
             The columns to give means for: ``"arm"``, ``"arm * sex"``, or ``"arm | visit"`` to
-            compare arms within each visit. Other factors are averaged over.
+            compare arms within each visit. Other factors are averaged over. Missing values that a
+            term fills in count as one more level of a factor, labelled NaN.
         pairwise : bool
             Whether to return the differences between the means.
         reference : label, optional

@@ -140,7 +140,7 @@ def test_smooth_noise_gets_a_nugget(white):
     assert ("use nugget=True" in " ".join(held.summary().notes)) == (white < 1e-10)
 
 
-@pytest.mark.parametrize(("span", "form"), [(2, "Banded"), (30, "LowRank"), (900, "LowRank")])
+@pytest.mark.parametrize(("span", "form"), [(2, "GaussianBand"), (30, "LowRank"), (900, "LowRank")])
 @pytest.mark.parametrize("nugget", [1e-6, 0.4])
 def test_gaussian_factors(span, form, nugget):
     steps = np.r_[0, np.random.default_rng(0).uniform(0.2, 2, 199).cumsum()]

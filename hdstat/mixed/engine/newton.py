@@ -1,4 +1,8 @@
-"""Minimise the deviance by Newton steps on the average information, within the constraints."""
+"""Minimise the deviance by Newton steps on the average information, within the constraints.
+
+`solvers.newton` has no constraints, and these optima often lie on one: a covariance matrix is
+singular, or a correlation at its limit.
+"""
 
 from __future__ import annotations
 

@@ -65,8 +65,8 @@ class Grid:
             self.values[name] = self._read_at(self._check_name(name, "at="), values)
         # For each nested factor, those that hold it, the closest first.
         self._outer: dict[str, list[str]] = {}
-        codes = {name: f.codes % (len(f.levels) + 1) for name, f in self._factors.items()}
-        ranked = sorted(codes.items(), key=lambda item: -item[1].max()) if aliased else []
+        cells = {name: f.codes % (len(f.levels) + 1) for name, f in self._factors.items()}
+        ranked = sorted(cells.items(), key=lambda item: -item[1].max()) if aliased else []
         for (name, inner), (other, outer) in permutations(ranked, 2):
             if inner.max() > outer.max() and is_nested(inner, outer):
                 self._outer.setdefault(name, []).append(other)

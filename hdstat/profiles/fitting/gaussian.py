@@ -35,6 +35,8 @@ def _check_size(n: int, width: int) -> None:
     check_memory(8 * n * width, what, "Use correlation='ar1', or fewer positions.")
 
 
+# The mixed engine's `Banded` also forms derivatives, and solves one row at a time. With it, fits
+# on 30 and 300 positions took 1.3 and 1.7 times as long.
 class GaussianBand:
     """The Cholesky factor of the band beyond which the correlation vanishes."""
 

@@ -1,7 +1,8 @@
 """Newton's method in one or two dimensions, on a lattice.
 
 The costly part of the likelihood depends on the correlation but not on the shifts. Searches for
-different shifts that visit only lattice points can therefore share it through a cache.
+different shifts that visit only lattice points can therefore share it through a cache. With
+`solvers.newton`, which leaves the lattice, a selection by GFoBa took twice as long.
 """
 
 from __future__ import annotations
