@@ -113,7 +113,10 @@ def test_counts_cut_from_the_sheet_are_all_features():
 
 def test_no_column_is_read_as_labels_in_silence():
     whole = pd.DataFrame(VALUES, columns=GENES).assign(g0=100 + 7 * ORDER)
-    result = hd.PFA.from_formula("~ arm", SHEET[["arm"]], whole).fit()
+    with pytest.raises(hd.InputError, match="read from 'g0'"):
+        paired(whole, SHEET)
+    ids = IDS["text"]
+    result = hd.PFA.from_formula("~ arm", SHEET.set_axis(ids), whole.set_axis(ids)).fit()
     assert "Read as labels, and not tested: 'g0'" in str(result.summary())
     assert len(paired(whole[GENES[::-1]], SHEET)[1]) == P
     counts = pd.DataFrame(COUNTS, columns=GENES).assign(g0=100 + ORDER)

@@ -119,10 +119,11 @@ def without_match(
         key = (columns or keys)[0]
         if labels[0] is index and sheet.labelled and sheet.index.equals(index):
             return axis, np.arange(n)
+        column = f", read from {labels[0].name!r}" if labels[0].name in matrix.id_columns else ""
         raise InputError(
-            f"The samples of {name} ({listing(labels[0].tolist(), 3)}) cannot be matched by label "
-            f"to those of the data ({listing(key.tolist(), 3)}). Give both the same ids, or pass "
-            f"the values of {name} as a plain array to pair them by position."
+            f"The samples of {name} ({listing(labels[0].tolist(), 3)}{column}) cannot be matched "
+            f"by label to those of the data ({listing(key.tolist(), 3)}). Give both the same "
+            f"ids, or pass the values of {name} as a plain array to pair them by position."
         )
     if sheet.labelled and index is not None:
         return axis, align(sheet.index, pd.Series(np.arange(n), index), name).to_numpy()
