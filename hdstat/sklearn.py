@@ -20,7 +20,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 import hdstat as hd
 from hdstat.core.data.labels import match_labels
 from hdstat.core.data.leftovers import unnamed
-from hdstat.discriminant.quadro import RATIOS
+from hdstat.discriminant.methods.quadro import RATIOS
 
 __all__ = [
     "FGMMRegressor",

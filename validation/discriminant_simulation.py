@@ -19,8 +19,8 @@ import hdstat as hd
 from hdstat.core.resampling import generator, run_tasks
 from hdstat.datasets.discriminant import population
 from hdstat.discriminant import FAIR, GLDA, LPD, ROAD, Scout, SparseLogistic
-from hdstat.discriminant.quadro import rule_of
-from hdstat.discriminant.rayleigh import RayleighProblem
+from hdstat.discriminant.methods.quadro import rule_of
+from hdstat.discriminant.methods.rayleigh import RayleighProblem
 
 FIRST_SEED = 70_000
 # Design: p, share of zeros, signal, printed errors (CV, EBIC), and the limit, all errors in %.

@@ -14,14 +14,16 @@ from hdstat.core.data.containers import is_frame
 from hdstat.core.data.labels import match_labels
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
-from hdstat.core.formula.design import Design, array_design
+from hdstat.core.formula.design import Design
+from hdstat.covariance.groups import grouped_arrays
 
 _HUGE_PAGE = 2**18  # doubles
 
 
-def read_data(X: Any, n_squares: int = 0) -> Design:
+def read_data(X: Any, n_squares: int = 0, groups: Any = None) -> Design:
     """Return the complete rows of `X`, if `n_squares` p x p matrices fit in memory."""
-    return check_size(array_design(None, Table.from_matrix(X, "X"), response="none"), n_squares)
+    design = grouped_arrays(None, Table.from_matrix(X, "X"), "none", groups)
+    return check_size(design, n_squares)
 
 
 def check_size(design: Design, n_squares: int) -> Design:

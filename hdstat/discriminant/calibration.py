@@ -6,13 +6,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
 
-from hdstat.discriminant.rules import row_weights
+from hdstat.discriminant.methods.rules import row_weights
+from hdstat.solvers.families import BINOMIAL
+from hdstat.solvers.newton import fit_glm
 
 
 @dataclass(frozen=True)
-class Calibration:
+class LogOddsCurve:
     """The log-odds ``factor * asinh(score / reach)``.
 
     They are nearly linear over the usual scores, and give little trust to far larger ones.
@@ -26,7 +27,7 @@ class Calibration:
         return self.factor * np.arcsinh(scores / self.reach)
 
 
-def calibrate_scores(scores: np.ndarray, y: np.ndarray, prior: float) -> Calibration:
+def calibrate_scores(scores: np.ndarray, y: np.ndarray, prior: float) -> LogOddsCurve:
     """Fit the log-odds to held-out scores, by likelihood.
 
     Platt's (1999) softened targets keep them finite when the scores separate the classes.
@@ -35,13 +36,7 @@ def calibrate_scores(scores: np.ndarray, y: np.ndarray, prior: float) -> Calibra
     # Unclipped, one wild row on the wrong side would flatten every probability to a half.
     margin = np.arcsinh(np.clip(np.where(y, scores, -scores) / reach, -2, 2))
     size, pull = np.where(y, np.count_nonzero(y), np.count_nonzero(~y)), row_weights(y, prior)
-
-    def slope(log_factor: float) -> float:
-        fitted = special.expit(math.exp(log_factor) * margin)
-        return float(pull @ (margin * (fitted - (size + 1) / (size + 2))))
-
-    low, high = -7.0, 25.0
-    if slope(low) >= 0:  # the scores are no better than a coin
-        return Calibration(math.exp(low), reach)
-    log_factor = optimize.brentq(slope, low, high) if slope(high) > 0 else high
-    return Calibration(math.exp(log_factor), reach)
+    targets = (size + 1) / (size + 2)
+    fit = fit_glm(margin[:, None], targets, BINOMIAL, weights=pull, start=np.zeros(1))
+    # Scores that are no better than a coin still keep their sign.
+    return LogOddsCurve(max(float(fit.beta[0]), math.exp(-7)), reach)

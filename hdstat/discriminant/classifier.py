@@ -11,13 +11,15 @@ import pandas as pd
 from hdstat.core.checks import check_choice, check_count, check_memory, check_number
 from hdstat.core.data.labels import match_labels
 from hdstat.core.errors import InputError, listing, warn
-from hdstat.core.formula.design import Design, array_design, formula_design
+from hdstat.core.formula.design import Design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
-from hdstat.core.results import FitRecord
-from hdstat.discriminant.rules import Method
-from hdstat.discriminant.screening import distinct_columns, varies
-from hdstat.discriminant.tuning import Search, stratified_folds
+from hdstat.core.tuning import row_labels
+from hdstat.covariance.groups import grouped_arrays, grouped_formula, model_groups
+from hdstat.discriminant.methods.rules import Method
+from hdstat.discriminant.methods.screening import distinct_columns, varies
+from hdstat.discriminant.record import ClassifierRecord
+from hdstat.discriminant.search import NestedSearch, stratified_folds
 
 _SMALLEST_CLASS = 5
 
@@ -33,12 +35,20 @@ class Classifier(Model):
         The columns that were dropped as constant, and because earlier ones explain them exactly.
     """
 
-    def __init__(self, endog: Any, exog: Any, *, screen: Any = "auto", priors: Any = None) -> None:
-        self._setup(array_design(endog, exog, response="binary"), screen, priors)
+    def __init__(
+        self, endog: Any, exog: Any, *, screen: Any = "auto", priors: Any = None, groups: Any = None
+    ) -> None:
+        self._setup(grouped_arrays(endog, exog, "binary", groups), screen, priors)
 
     @classmethod
     def from_formula(
-        cls, formula: Any, data: Any, *, screen: Any = "auto", priors: Any = None
+        cls,
+        formula: Any,
+        data: Any,
+        *,
+        screen: Any = "auto",
+        priors: Any = None,
+        groups: Any = None,
     ) -> Self:
         """Build the model from a formula such as ``"label ~ ."``.
 
@@ -53,12 +63,20 @@ class Classifier(Model):
         priors : dict, pair of numbers, or "equal", optional
             The classes' probabilities where the rule will be used; by default their shares of the
             rows. A pair is in the order of the classes.
+        groups : str or vector, optional
+            Rows that must stay in one fold, such as a patient's, in tuning and in the held-out
+            error. ``.`` leaves a named column out.
 
         Returns
         -------
         Classifier
         """
-        design = formula_design(formula, data, caller_namespace(), response="binary")
+        design = grouped_formula(formula, data, caller_namespace(), "binary", groups)
+        return cls.from_design(design, screen=screen, priors=priors)
+
+    @classmethod
+    def from_design(cls, design: Design, *, screen: Any = "auto", priors: Any = None) -> Self:
+        """Build the model on another classifier's `design`, without reading the data again."""
         return cls._from_design(design, screen, priors)
 
     def _setup(self, design: Design, screen: Any, priors: Any) -> None:
@@ -84,11 +102,11 @@ class Classifier(Model):
         distinct = distinct_columns(_take(design.X, np.flatnonzero(varying)))
         self.aliased = names[varying][~distinct].tolist()
         self._columns = np.flatnonzero(varying)[distinct]
-        self._X, self._names = _take(design.X, self._columns), names[self._columns]
+        self._X, names = _take(design.X, self._columns), names[self._columns]
         classes = self._y, ~self._y
         if not any(varies(column[rows]) for column in self._X.T for rows in classes):
             raise InputError(
-                f"The predictors ({listing(self._names.tolist())}) are constant within each class "
+                f"The predictors ({listing(names.tolist())}) are constant within each class "
                 f"of {design.response!r}, so there is no spread to estimate. Is one of them a "
                 "copy of the response?"
             )
@@ -104,22 +122,42 @@ class Classifier(Model):
     def _prior(self) -> float:
         return float(self.priors.iloc[1])
 
-    def _search(
-        self, method: Method, by: str, n_folds: int, seed: int, n_jobs: int, remedy: str = ""
-    ) -> tuple[Self, FitRecord, Search]:
-        """Tune `method`, and issue the fit's one warning; return the arguments of Results."""
-        n_folds = check_count("n_folds", n_folds, 3, len(self._y))
-        folds = stratified_folds(self._X, self._y, n_folds, seed)
-        search = Search(method, self._X, self._y, folds, by, n_jobs)
-        rule = search.rule
+    def _fit(
+        self,
+        method: Method,
+        n_folds: int,
+        groups: Any,
+        folds: Any,
+        seed: int,
+        n_jobs: int,
+        remedy: str = "",
+        by: str = "cv",
+    ) -> ClassifierRecord:
+        """Tune `method`, and issue the fit's one warning."""
+        design, n = self.design, len(self._y)
+        groups, n_folds = model_groups(design, groups), check_count("n_folds", n_folds, 3, n)
+        folds = stratified_folds(design, self._X, n_folds, seed, groups, folds)
+        search = NestedSearch(method, self._X, self._y, folds, by, n_jobs)
+        rule, codes = search.rule, row_labels(design, groups, "groups")
         if rule.stand_in:
             raise InputError(f"No rule exists at so small an alpha. {remedy}".strip())
         message = "" if rule.converged else "Use a larger alpha, or raise max_iter if there is one."
-        record = FitRecord(rule.converged, rule.iterations, message=message)
+        record = ClassifierRecord(
+            converged=rule.converged,
+            iterations=rule.iterations,
+            message=message,
+            design=design,
+            priors=self.priors.to_numpy(copy=True),
+            groups=np.arange(n) if codes is None else codes,
+            constant=self.constant,
+            aliased=self.aliased,
+            columns=self._columns,
+            search=search,
+        )
         record.warn()
         if rule.converged and not rule.n_terms:
             warn(f"The rule is empty: it gives every row the same class. {remedy}".strip())
-        return self, record, search
+        return record
 
 
 def _take(X: np.ndarray, columns: np.ndarray) -> np.ndarray:

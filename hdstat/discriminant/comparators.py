@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from hdstat.core.checks import check_flag, check_memory
-from hdstat.discriminant import baselines, quadro, sparse_lda
 from hdstat.discriminant.classifier import Classifier, only_alpha_axis
 from hdstat.discriminant.method_results import QuadroResults, SparseLDAResults
+from hdstat.discriminant.methods import baselines, quadro, sparse_lda
 from hdstat.discriminant.model import linear_screen, read_moments
 from hdstat.discriminant.results import ClassifierResults
 
@@ -34,10 +34,18 @@ class GLDA(Classifier):
     20
     """
 
-    def fit(self, *, n_folds: int = 5, seed: int = 0, n_jobs: int = 1) -> ClassifierResults:
+    def fit(
+        self,
+        *,
+        n_folds: int = 5,
+        groups: Any = None,
+        folds: Any = None,
+        seed: int = 0,
+        n_jobs: int = 1,
+    ) -> ClassifierResults:
         """Fit the rule. The arguments serve the error estimate."""
         method = baselines.GLDAMethod(self._size(self._X.shape[1]), self._prior, {})
-        return ClassifierResults(*self._search(method, "cv", n_folds, seed, n_jobs))
+        return ClassifierResults(self, self._fit(method, n_folds, groups, folds, seed, n_jobs))
 
 
 class FAIR(Classifier):
@@ -53,10 +61,18 @@ class FAIR(Classifier):
     True
     """
 
-    def fit(self, *, n_folds: int = 5, seed: int = 0, n_jobs: int = 1) -> ClassifierResults:
+    def fit(
+        self,
+        *,
+        n_folds: int = 5,
+        groups: Any = None,
+        folds: Any = None,
+        seed: int = 0,
+        n_jobs: int = 1,
+    ) -> ClassifierResults:
         """Fit the rule. The arguments serve the error estimate."""
         method = baselines.FAIRMethod(self._size(self._X.shape[1]), self._prior, {})
-        return ClassifierResults(*self._search(method, "cv", n_folds, seed, n_jobs))
+        return ClassifierResults(self, self._fit(method, n_folds, groups, folds, seed, n_jobs))
 
 
 class Scout(Classifier):
@@ -78,6 +94,8 @@ class Scout(Classifier):
         *,
         alphas: Any = None,
         n_folds: int = 5,
+        groups: Any = None,
+        folds: Any = None,
         seed: int = 0,
         n_jobs: int = 1,
     ) -> SparseLDAResults:
@@ -86,7 +104,7 @@ class Scout(Classifier):
         size = self._size(linear_screen(n), 16)
         axes = only_alpha_axis(alpha, alphas, sparse_lda.default_rhos(n, size))
         method = sparse_lda.ScoutMethod(size, self._prior, axes)
-        return SparseLDAResults(*self._search(method, "cv", n_folds, seed, n_jobs))
+        return SparseLDAResults(self, self._fit(method, n_folds, groups, folds, seed, n_jobs))
 
 
 class LPD(Classifier):
@@ -108,13 +126,16 @@ class LPD(Classifier):
         *,
         alphas: Any = None,
         n_folds: int = 5,
+        groups: Any = None,
+        folds: Any = None,
         seed: int = 0,
         n_jobs: int = 1,
     ) -> ClassifierResults:
         """Fit the rule. `alpha` is the bound as a share of the largest mean difference, or "cv"."""
         size = self._size(linear_screen(len(self._y)), 3)
         method = baselines.LPDMethod(size, self._prior, _shares(alpha, alphas))
-        return ClassifierResults(*self._search(method, "cv", n_folds, seed, n_jobs, "Raise alpha."))
+        record = self._fit(method, n_folds, groups, folds, seed, n_jobs, "Raise alpha.")
+        return ClassifierResults(self, record)
 
 
 class ROAD(Classifier):
@@ -137,6 +158,8 @@ class ROAD(Classifier):
         alphas: Any = None,
         moments: str = "sample",
         n_folds: int = 5,
+        groups: Any = None,
+        folds: Any = None,
         seed: int = 0,
         n_jobs: int = 1,
     ) -> QuadroResults:
@@ -152,7 +175,8 @@ class ROAD(Classifier):
             kurtosis=0.0,
             max_terms=n - 3,
         )
-        return QuadroResults(*self._search(method, "cv", n_folds, seed, n_jobs, "Raise alpha."))
+        record = self._fit(method, n_folds, groups, folds, seed, n_jobs, "Raise alpha.")
+        return QuadroResults(self, record)
 
 
 class SparseLogistic(Classifier):
@@ -176,6 +200,8 @@ class SparseLogistic(Classifier):
         alphas: Any = None,
         products: bool = False,
         n_folds: int = 5,
+        groups: Any = None,
+        folds: Any = None,
         seed: int = 0,
         n_jobs: int = 1,
     ) -> ClassifierResults:
@@ -190,4 +216,5 @@ class SparseLogistic(Classifier):
             "Use a smaller screen=, or hd.Quadro, which never forms them.",
         )
         method = baselines.LogisticMethod(size, self._prior, _shares(alpha, alphas), products)
-        return ClassifierResults(*self._search(method, "cv", n_folds, seed, n_jobs, "Raise alpha."))
+        record = self._fit(method, n_folds, groups, folds, seed, n_jobs, "Raise alpha.")
+        return ClassifierResults(self, record)

@@ -9,10 +9,10 @@ import pandas as pd
 
 from hdstat.core.checks import check_choice
 from hdstat.core.errors import InputError
-from hdstat.core.formula.design import formula_design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.progress import progress
 from hdstat.core.results import compare
+from hdstat.covariance.groups import grouped_formula
 from hdstat.discriminant.comparators import FAIR, GLDA, LPD, ROAD, Scout, SparseLogistic
 from hdstat.discriminant.model import Quadro, SparseLDA
 
@@ -39,6 +39,8 @@ def compare_classifiers(
     *,
     screen: Any = "auto",
     priors: Any = None,
+    groups: Any = None,
+    folds: Any = None,
     n_folds: int = 5,
     seed: int = 0,
     n_jobs: int = 1,
@@ -49,11 +51,13 @@ def compare_classifiers(
 
     Parameters
     ----------
-    formula, data, screen, priors
+    formula, data, screen, priors, groups
         As in `SparseLDA.from_formula`.
     classifiers : sequence of str, optional
         By default "SparseLDA", "Scout", "GLDA", "FAIR", "LPD", "ROAD", "Quadro", "Logistic" and
         "Logistic (products)". There are also "SparseLDA (EBIC)" and "Quadro (robust)".
+    folds : vector, optional
+        Each row's fold.
     n_folds, seed, n_jobs : int
 
     Returns
@@ -76,10 +80,10 @@ def compare_classifiers(
     if not names:
         raise InputError("classifiers is empty. Name at least one, or leave it out.")
     kinds = [CLASSIFIERS[check_choice("Each classifier", name, CLASSIFIERS)] for name in names]
-    design = formula_design(formula, data, caller_namespace(), response="binary")
-    shared = {"n_folds": n_folds, "seed": seed, "n_jobs": n_jobs}
+    design = grouped_formula(formula, data, caller_namespace(), "binary", groups)
+    shared = {"n_folds": n_folds, "folds": folds, "seed": seed, "n_jobs": n_jobs}
     fits = [
-        kind._from_design(design, screen, priors).fit(**options, **shared)
+        kind.from_design(design, screen=screen, priors=priors).fit(**options, **shared)
         for kind, options in progress(kinds, "Classifiers", len(kinds))
     ]
     return compare(*fits, names=names)

@@ -8,11 +8,11 @@ import numpy as np
 
 from hdstat.core.checks import check_choice, check_count, check_flag, check_number
 from hdstat.core.errors import InputError
-from hdstat.covariance.projection import METHODS
-from hdstat.covariance.robust import warn_if_few
-from hdstat.discriminant import quadro, sparse_lda
+from hdstat.covariance.robust.moments import warn_if_few
+from hdstat.covariance.robust.projection import METHODS
 from hdstat.discriminant.classifier import Classifier, alpha_axis, axis, only_alpha_axis
 from hdstat.discriminant.method_results import QuadroResults, SparseLDAResults
+from hdstat.discriminant.methods import quadro, sparse_lda
 
 
 def linear_screen(n: int) -> int:
@@ -37,7 +37,7 @@ class SparseLDA(Classifier):
         Two classes.
     exog : matrix
         It needs no constant column.
-    screen, priors : optional
+    screen, priors, groups : optional
         As in `from_formula`. "auto" keeps 200 columns, or with many rows n / 2, up to 500.
 
     Examples
@@ -60,6 +60,8 @@ class SparseLDA(Classifier):
         penalize_diagonal: bool = True,
         gamma: Any = 0.5,
         n_folds: int = 5,
+        groups: Any = None,
+        folds: Any = None,
         seed: int = 0,
         n_jobs: int = 1,
         max_iter: int = 1000,
@@ -82,6 +84,8 @@ class SparseLDA(Classifier):
             EBIC's weights on the number of supports of the mean difference, and of graphs.
         n_folds, seed, n_jobs : int
             For tuning and for the error estimate.
+        groups, folds : vector, optional
+            Rows that must stay in one fold, or each row's fold outright.
         max_iter : int
             The most rounds of the final fit.
 
@@ -107,7 +111,8 @@ class SparseLDA(Classifier):
         )
         by = check_choice("tune", tune, ("cv", "ebic"))
         remedy = "The precision absorbed the mean difference; lower mean_alpha."
-        return SparseLDAResults(*self._search(method, by, n_folds, seed, n_jobs, remedy))
+        record = self._fit(method, n_folds, groups, folds, seed, n_jobs, remedy, by)
+        return SparseLDAResults(self, record)
 
 
 class Quadro(Classifier):
@@ -126,7 +131,7 @@ class Quadro(Classifier):
         Two classes.
     exog : matrix
         It needs no constant column, squares or products.
-    screen, priors : optional
+    screen, priors, groups : optional
         As in `from_formula`. "auto" keeps 300 columns.
 
     Examples
@@ -151,6 +156,8 @@ class Quadro(Classifier):
         kurtosis: float | str = "marginal",
         max_terms: int | None = None,
         n_folds: int = 5,
+        groups: Any = None,
+        folds: Any = None,
         seed: int = 0,
         n_jobs: int = 1,
     ) -> QuadroResults:
@@ -177,6 +184,8 @@ class Quadro(Classifier):
             A path ends when it has more terms: by default 200, or n / 2 up to 1,000.
         n_folds, seed, n_jobs : int
             For tuning and for the error estimate.
+        groups, folds : vector, optional
+            Rows that must stay in one fold, or each row's fold outright.
 
         Returns
         -------
@@ -204,7 +213,8 @@ class Quadro(Classifier):
             else check_count("max_terms", max_terms),
         )
         remedy = "Raise alpha or max_terms."
-        return QuadroResults(*self._search(method, "cv", n_folds, seed, n_jobs, remedy))
+        record = self._fit(method, n_folds, groups, folds, seed, n_jobs, remedy)
+        return QuadroResults(self, record)
 
 
 def read_moments(moments: str, y: np.ndarray, size: int) -> str:

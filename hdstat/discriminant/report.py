@@ -3,107 +3,125 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from hdstat.core.errors import listing
+from hdstat.core.errors import InputError, listing
 from hdstat.core.results import aliased_note
 from hdstat.core.summary import SummaryTable
-
-if TYPE_CHECKING:
-    from hdstat.discriminant.results import ClassifierResults
+from hdstat.discriminant.record import ClassifierRecord
 
 
-def facts(result: ClassifierResults) -> dict[str, Any]:
-    """Return the single values at the top."""
-    search, (low, high) = result._search, result.error_conf_int()
-    found: dict[str, Any] = {
-        name.replace("_", " ").capitalize(): f"{value:.3g}" for name, value in result.chosen.items()
+def facts(record: ClassifierRecord, own: dict[str, Any]) -> dict[str, Any]:
+    """Return the single values at the top, with those that are a method's `own`."""
+    held, tuning = record.performance, record.tuning
+    found: dict[str, Any] = {}
+    if (n_groups := int(record.groups.max()) + 1) < len(record.groups):
+        found["Groups"] = n_groups
+    found |= {name: f"{value:.3g}" for name, value in record.chosen.items()}
+    if tuning:
+        found["Tuned by"] = f"{tuning.n_folds}-fold CV" if tuning.n_folds else "EBIC"
+    return found | {
+        "Prior of positive class": f"{held.prior:.3g}",
+        "Predictors screened in": f"{len(record.screened):,} of {record.search.X.shape[1]:,}",
+        "Selected": len(record.used),
+        **own,
+        "Held-out error": f"{held.error:.3f}",
+        "Its 95% interval": "{:.3f} to {:.3f}".format(*held.interval()),
+        "Held-out AUC": f"{held.auc:.3f}",
+        "Held-out Rayleigh quotient": f"{held.rayleigh_quotient:.3g}",
     }
-    if search.by:
-        found["Chosen by"] = "EBIC" if search.by == "ebic" else f"{search.n_folds}-fold CV"
-    found["Prior of positive class"] = f"{search.method.prior:.3g}"
-    found["Columns screened in"] = f"{len(result.screened):,} of {search.X.shape[1]:,}"
-    found["Selected"] = len(result.selected)
-    return (
-        found
-        | result._facts()
-        | {
-            "Held-out error": f"{result.error:.3f}",
-            "Its 95% interval": f"{low:.3f} to {high:.3f}",
-            "Held-out AUC": f"{result.auc:.3f}",
-            "Held-out Rayleigh quotient": f"{result.rayleigh_quotient:.3g}",
-        }
-    )
 
 
-def tables(result: ClassifierResults) -> list[SummaryTable]:
+def tables(record: ClassifierRecord) -> list[SummaryTable]:
     """Return the confusion table and the largest terms."""
-    counts = result.confusion.to_numpy()
+    counts = record.performance.confusion
     confusion = pd.DataFrame(
         counts,
-        pd.Index(map(str, result.classes), name="actual"),
-        [f"called {label}" for label in result.classes],
+        pd.Index(map(str, record.design.classes), name="actual"),
+        [f"called {label}" for label in record.design.classes],
     ).assign(error=1 - counts.diagonal() / counts.sum(axis=1))
     found = [SummaryTable("Held-out rows", confusion, {"error": ".3f"})]
-    if len(terms := result.standardized_params):
+    if len(terms := record.standardized):
         title = "Largest terms of the score, on standardised columns"
         found.append(SummaryTable(title, terms.to_frame("coef"), max_rows=12))
     return found
 
 
-def notes(result: ClassifierResults) -> list[str]:
+def notes(record: ClassifierRecord) -> list[str]:
     """Return the remarks on the error estimate and on dropped columns."""
-    search, model = result._search, result.model
+    search = record.search
     steps = "screening, scaling and tuning" if search.by else "screening and scaling"
     found = [
         f"Held-out figures come from {search.n_folds} folds, each of which repeats the {steps}. "
         "Selected coefficients have no standard errors.",
-        aliased_note(model.aliased),
+        aliased_note(record.aliased),
     ]
-    if model.constant:
-        found.append(f"Dropped as constant: {listing(model.constant, 10)}.")
-    if not result.selected:
+    if record.constant:
+        found.append(f"Dropped as constant: {listing(record.constant, 10)}.")
+    if not len(record.used):
         found.append("The rule is empty: it gives every row the same class.")
-    elif result.error_conf_int()[1] >= model.priors.min():
+    elif record.performance.interval()[1] >= record.priors.min():
         found.append(
             "The rule is not clearly better than always naming the likelier class, whose error "
-            f"is {model.priors.min():.3f}."
+            f"is {record.priors.min():.3f}."
         )
-        if model.priors.min() < 0.25:
+        if record.priors.min() < 0.25:
             found.append("To give the rarer class as much weight as the other, use priors='equal'.")
     for name in ("alpha", "precision_alpha"):
         tried = search.method.axes.get(name, [])
-        if len(tried) > 1 and result.chosen[name] == tried[-1]:
+        if len(tried) > 1 and record.chosen[name] == tried[-1]:
             found.append(
                 f"The smallest {name} tried was the best; {name}s= can offer smaller ones."
             )
     return found
 
 
-def _standard_error(result: ClassifierResults, losses: np.ndarray) -> float:
-    """Return that of a prior-weighted mean of `losses`, with the classes' sizes fixed."""
-    y, weights = result._search.y, result._weights
-    return float(
-        np.sqrt(sum(losses[rows].var(ddof=1) * (weights[rows] ** 2).sum() for rows in (y, ~y)))
+def tuning_table(record: ClassifierRecord) -> pd.DataFrame:
+    """Return a row for each point of the grid."""
+    tuning, rules = record.tuning, record.search.whole.rules
+    table = tuning.table() if tuning else pd.DataFrame([record.chosen])
+    if tuning and tuning.n_folds:
+        table["cv_error"] = table["score"]
+    if not np.isnan(record.rule.ebic):
+        table["ebic"] = [rule.ebic for rule in rules]
+    return table.assign(
+        terms=[rule.n_terms for rule in rules],
+        usable=[rule.usable for rule in rules],
+        converged=[rule.converged for rule in rules],
+        chosen=np.arange(len(rules)) == record.search.chosen,
     )
 
 
-def comparison(results: Sequence[ClassifierResults], names: Sequence[str]) -> pd.DataFrame:
-    """Build the table of `hd.compare`, for fits on the same folds."""
-    best = min(results, key=lambda result: round(result.error, 12))
+def comparison(records: Sequence[ClassifierRecord], names: Sequence[str]) -> pd.DataFrame:
+    """Build the table of `hd.compare`, on the folds of the first fit."""
+    first, labels = records[0], records[0].design.index
+    for record in records[1:]:
+        # A fit to bare arrays has other labels, and is paired by position.
+        reordered = not record.design.index.equals(labels) and set(record.design.index) == set(
+            labels
+        )
+        mine, theirs = ((r.design.y, r.priors[1:], r.groups) for r in (record, first))
+        if reordered or not all(map(np.array_equal, mine, theirs)):
+            raise InputError(
+                "The classifiers must be fitted to the same rows, in the same order, and with "
+                "the same priors and groups."
+            )
+    # Folds follow the columns' content, so fits of other formulas need those of the first.
+    aligned = [record.on_folds(first.search.folds) for record in records]
+    best = min((record.performance for record in aligned), key=lambda held: round(held.error, 12))
     rows = [
         {
-            "error": result.error,
-            "se": _standard_error(result, 1.0 * result._wrong),
-            "se_vs_best": _standard_error(result, 1.0 * result._wrong - best._wrong),
-            "auc": result.auc,
-            "rayleigh": result.rayleigh_quotient,
-            "features": len(result.selected),
-            "terms": result._rule.n_terms,
+            "error": record.performance.error,
+            "se": best.standard_error(record.performance.wrong),
+            "se_vs_best": best.standard_error(record.performance.wrong - best.wrong),
+            "auc": record.performance.auc,
+            "rayleigh": record.performance.rayleigh_quotient,
+            "features": len(record.used),
+            "terms": record.rule.n_terms,
         }
-        for result in results
+        for record in aligned
     ]
     return pd.DataFrame(rows, pd.Index(names))

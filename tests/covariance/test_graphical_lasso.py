@@ -221,7 +221,7 @@ def test_an_unfinished_fit_warns_once():
         (lambda X: hd.GraphicalLasso(X).fit(-1), "alpha"),
         (lambda X: hd.GraphicalLasso(X).fit("aic"), "'ebic', 'cv'"),
         (lambda X: hd.GraphicalLasso(X).fit([0.1, 0.2]), "alpha"),
-        (lambda X: hd.GraphicalLasso(X).fit_path([]), "empty"),
+        (lambda X: hd.GraphicalLasso(X).fit_path([]), r"alphas must be .* not \[\]"),
         (lambda X: hd.GraphicalLasso(X.head(1)), "2 complete rows"),
         (lambda X: hd.GraphicalLasso(X.assign(x3=np.inf)), r"'x3'.*infinite"),
         (lambda X: hd.GraphicalLasso(X.astype({"x3": str})), r"'x3'.*text"),
@@ -252,3 +252,49 @@ def test_summary_and_plots_keep_users_text_as_text():
     empty = model.fit(100.0)
     assert empty.edges.empty and "0 of 66" in str(empty.summary())
     empty.plot_diagnostics().canvas.draw()
+
+
+@pytest.mark.parametrize("alpha", [0, 0.2])
+def test_partial_correlation_is_the_correlation_of_residuals(alpha):
+    X = chain(p=6) * [1, 10, 0.1, 5, 1, 100]
+    result = hd.GraphicalLasso(X).fit(alpha, standardize=True)
+    # Without a penalty the data themselves give the answer; with one, the fitted covariance does.
+    S, expected = (result.covariance if alpha else X.cov()).to_numpy(), np.eye(6)
+    for pair in map(list, zip(*np.triu_indices(6, 1), strict=True)):
+        rest = np.setdiff1d(range(6), pair)
+        slopes = np.linalg.solve(S[np.ix_(rest, rest)], S[np.ix_(rest, pair)])
+        left = S[np.ix_(pair, pair)] - S[np.ix_(pair, rest)] @ slopes
+        expected[pair, pair[::-1]] = left[0, 1] / np.sqrt(left[0, 0] * left[1, 1])
+    assert_allclose(result.partial_correlation, expected, atol=1e-5)
+    labelled = pd.DataFrame(expected, X.columns, X.columns)
+    assert result.n_edges >= 5
+    for first, second, value in result.edges.itertuples(index=False):
+        assert_allclose(value, labelled.loc[first, second], atol=1e-5)
+
+
+def test_given_folds_give_the_held_out_likelihood():
+    X, folds = chain(60, 5).to_numpy(), np.arange(60) % 7
+    tuning = hd.GraphicalLasso(X).fit("cv", alphas=[0.3, 0.05], folds=folds).tuning
+    for alpha, score in tuning["score"].items():
+        total = 0
+        for held in (folds == k for k in range(7)):
+            cov = hd.GraphicalLasso(X[~held]).fit(alpha).covariance
+            total += stats.multivariate_normal(X[~held].mean(axis=0), cov).logpdf(X[held]).sum()
+        assert_allclose(score, -2 * total / 60 - 5 * np.log(2 * np.pi), atol=1e-3)
+
+
+def test_groups_keep_repeated_rows_from_rewarding_a_dense_graph():
+    subject = np.repeat(np.arange(20), 4)
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 15))[subject]).add_prefix("x")
+    model, data = hd.GraphicalLasso(X), X.assign(subject=subject)
+    grouped = model.fit("cv", groups=subject)
+    assert grouped.n_edges < model.fit("cv").n_edges / 2
+    for other in (
+        hd.GraphicalLasso(X, groups=subject),
+        hd.GraphicalLasso(data, groups="subject"),
+        hd.GraphicalLasso(pl.DataFrame(data.to_dict("list")), groups="subject"),
+        hd.GraphicalLasso.from_formula("~ .", data, groups="subject"),
+    ):
+        pd.testing.assert_frame_equal(other.fit("cv").tuning, grouped.tuning)
+    with pytest.raises(hd.InputError, match="alpha='cv'"):
+        model.fit(groups=subject)

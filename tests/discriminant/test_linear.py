@@ -12,8 +12,8 @@ from sklearn.linear_model import Lasso, LogisticRegression
 
 import hdstat as hd
 from hdstat.discriminant import FAIR, GLDA, LPD, ROAD, Scout, SparseLogistic
-from hdstat.discriminant.rules import Pooled
-from hdstat.discriminant.sparse_lda import Problem
+from hdstat.discriminant.methods.rules import Pooled
+from hdstat.discriminant.methods.sparse_lda import LDAProblem
 
 
 def sample(n=(70, 30), p=15, seed=0):
@@ -39,7 +39,7 @@ def slopes(result):
 
 def test_scatter_is_the_mean_outer_product_of_the_residuals():
     (y, X), delta = sample(), np.random.default_rng(0).normal(size=15)
-    found = Problem(Pooled.of(X, y), True).scatter(delta)
+    found = LDAProblem(Pooled.of(X, y), True).scatter(delta)
     assert_allclose(found, residual_scatter(y, X, delta)[1], rtol=0, atol=1e-12)
 
 

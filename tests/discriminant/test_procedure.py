@@ -153,7 +153,7 @@ def test_the_smallest_classes_and_a_perfect_separator(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_lone_column_that_is_constant_in_some_folds(kind):
     result = kind(np.arange(12) % 2, np.eye(12)[0]).fit()
-    assert 0 <= result.error <= 1 and result.summary().facts["Columns screened in"] == "1 of 1"
+    assert 0 <= result.error <= 1 and result.summary().facts["Predictors screened in"] == "1 of 1"
 
 
 def test_predictions_keep_the_users_labels_and_index():
@@ -228,3 +228,55 @@ def test_an_oversized_problem_is_refused_with_the_way_out(kind):
     X = np.random.default_rng(0).normal(size=(10, 100_000))
     with pytest.raises(hd.InputError, match=r"GB.*screen="):
         kind(np.arange(10) % 2, X, screen=None).fit()
+
+
+def patients():
+    """Three rows for each of 30 patients, whose labels have nothing to do with the columns."""
+    rng, patient = np.random.default_rng(0), np.repeat(np.arange(30), 3)
+    X = rng.normal(size=(30, 300))[patient] + 0.5 * rng.normal(size=(90, 300))
+    return pd.Series(patient % 2, name="y"), pd.DataFrame(X).add_prefix("x"), patient
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_groups_stay_in_one_fold_and_random_labels_are_not_learnt(kind):
+    y, X, patient = patients()
+    result = kind(y, X, screen=20).fit(groups=patient)
+    assert (result.held_out["fold"].groupby(patient).nunique() == 1).all()
+    assert result.error > 0.3 and result.summary().facts["Groups"] == 30
+
+
+def test_every_way_to_give_groups_or_folds_agrees():
+    y, X, patient = patients()
+    data, model = X.assign(patient=[f"p{i}" for i in patient]), FAIR(y, X)
+    expected = model.fit(groups=patient)
+    assert model.fit().error < expected.error / 2  # folds of rows recognise the patient
+    for result in (
+        FAIR(y, X, groups=patient).fit(),
+        FAIR(y, data, groups="patient").fit(),
+        FAIR.from_formula("y ~ .", data.assign(y=y), groups="patient").fit(),
+        model.fit(folds=expected.held_out["fold"]),
+    ):
+        assert_allclose(result.held_out["score"], expected.held_out["score"])
+        assert_allclose(result.decision_function(X), expected.decision_function())
+    table = compare_classifiers("y ~ .", data.assign(y=y), "FAIR", groups="patient")
+    assert table.loc["FAIR", "error"] == expected.error
+    with pytest.raises(hd.InputError, match="groups"):
+        hd.compare(model.fit(), expected)
+    with pytest.raises(hd.InputError, match="at least 3 groups or folds"):
+        model.fit(folds=patient % 4)
+
+
+def test_copies_within_a_group_do_not_narrow_the_errors_interval():
+    y, X = sample(p=20)
+    folds, rows = np.arange(65) % 5, np.repeat(np.arange(65), 3)
+    once = GLDA(y, X).fit(folds=folds)
+    thrice = GLDA(y.to_numpy()[rows], X.to_numpy()[rows]).fit(groups=rows, folds=folds[rows])
+    assert_allclose(thrice.error_conf_int(), once.error_conf_int())
+    assert_allclose(hd.compare(thrice)["se"], hd.compare(once)["se"])
+
+
+@pytest.mark.parametrize(("tune", "column"), [("cv", "cv_error"), ("ebic", "ebic")])
+def test_the_score_is_the_criterion(tune, column):
+    table = hd.SparseLDA(*sample(), screen=5).fit(tune).tuning.query("usable")
+    assert table["score"].tolist() == table[column].tolist()
+    assert table.query("chosen")["score"].item() == table["score"].min()

@@ -8,8 +8,8 @@ from scipy import optimize, special
 
 import hdstat as hd
 from hdstat.datasets.discriminant import population
-from hdstat.discriminant.quadro import KURTOSIS, rule_of
-from hdstat.discriminant.rayleigh import RayleighProblem, threshold
+from hdstat.discriminant.methods.quadro import KURTOSIS, rule_of
+from hdstat.discriminant.methods.rayleigh import RayleighProblem, threshold
 
 
 def two_classes(d=6, n=30, seed=0):

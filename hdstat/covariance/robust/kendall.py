@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from hdstat.core.progress import progress
-from hdstat.covariance import kendall_kernels as kernels
 from hdstat.covariance.matrices import like_input, read_data
+from hdstat.covariance.robust import kendall_kernels as kernels
 
 _WORDS = 512  # for each variable at a time, which bounds the memory
 

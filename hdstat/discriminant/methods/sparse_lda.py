@@ -8,9 +8,9 @@ from itertools import product
 
 import numpy as np
 
-from hdstat.covariance.glasso_kernels import quadratic_lasso
-from hdstat.covariance.glasso_solver import Solution, solve
-from hdstat.discriminant.rules import Method, Pooled, Rule
+from hdstat.covariance.glasso.kernels import quadratic_lasso
+from hdstat.covariance.glasso.solver import GlassoSolution, solve
+from hdstat.discriminant.methods.rules import DecisionRule, Method, Pooled
 
 MEAN_ALPHAS = [0.0, 0.05, 0.1, 0.2, 0.35]
 
@@ -22,7 +22,7 @@ def default_rhos(n: int, p: int) -> list[float]:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class LDAEstimate:
     """The half difference `delta`, its absolute penalty `lam`, and the precision's `graph`.
 
     If delta `ran_away`, it is set to zero.
@@ -30,13 +30,13 @@ class Estimate:
 
     delta: np.ndarray
     lam: float
-    graph: Solution
+    graph: GlassoSolution
     rounds: int = 0
     converged: bool = True
     ran_away: bool = False
 
 
-class Problem:
+class LDAProblem:
     """Minimise ``-log det C + tr(C scatter(delta)) + rho |C| + lam |delta|``."""
 
     def __init__(self, pooled: Pooled, penalize_diagonal: bool) -> None:
@@ -51,7 +51,9 @@ class Problem:
         rest = math.sqrt(self.weight) * (self.half - delta)
         return self.S + np.outer(rest, rest)
 
-    def graph(self, S: np.ndarray, rho: float, start: Solution | None, tol: float) -> Solution:
+    def graph(
+        self, S: np.ndarray, rho: float, start: GlassoSolution | None, tol: float
+    ) -> GlassoSolution:
         """Solve for the precision."""
         return solve(S, rho, self.penalize_diagonal, start, tol)
 
@@ -59,7 +61,7 @@ class Problem:
         """Return the smallest penalty at which `precision` gives no mean difference."""
         return 2 * self.weight * float(np.abs(precision @ self.half).max())
 
-    def alternate(self, start: Estimate, lam: float, tol: float, max_rounds: int) -> Estimate:
+    def alternate(self, start: LDAEstimate, lam: float, tol: float, max_rounds: int) -> LDAEstimate:
         """Update delta and then C, until delta moves by under `tol` of the largest `half`."""
         delta, graph, p = start.delta, start.graph, len(self.half)
         size = float(np.abs(self.half).max()) or 1.0
@@ -70,7 +72,7 @@ class Problem:
             quadratic_lasso(C, p, C @ (self.half - delta), delta, penalty, tol * size / 10, 10_000)
             if np.abs(delta).max() > 2 * size:
                 # One column is becoming a hub through which C absorbs the others' differences.
-                return Estimate(0 * delta, lam, start.graph, rounds, ran_away=True)
+                return LDAEstimate(0 * delta, lam, start.graph, rounds, ran_away=True)
             step = delta - before
             moved = float(max(np.abs(step).max(), np.abs(delta - fitted_to).max())) / size
             done = moved < tol and rounds > 1
@@ -84,7 +86,7 @@ class Problem:
             graph = self.graph(self.scatter(fitted_to), graph.rho, graph, gap)
             if done:
                 break
-        return Estimate(delta, lam, graph, rounds, done and graph.converged)
+        return LDAEstimate(delta, lam, graph, rounds, done and graph.converged)
 
 
 @dataclass(frozen=True)
@@ -101,16 +103,16 @@ class SparseLDAMethod(Method):
     def _grid(self) -> tuple[list[float], list[float]]:
         return self.axes["precision_alpha"], self.axes["mean_alpha"]
 
-    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
+    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[DecisionRule]:
         """Fit the grid, as exactly as a comparison of its points needs."""
         pooled = Pooled.of(Z, y)
-        problem, graph, found = Problem(pooled, self.penalize_diagonal), None, []
+        problem, graph, found = LDAProblem(pooled, self.penalize_diagonal), None, []
         # Once C has absorbed the whole difference, it does so at any larger lam or smaller rho.
         collapse, collapsed = math.inf, replace(self.empty(Z.shape[1]), detail=0 * pooled.half)
         rhos, shares = self._grid
         for rho in rhos:
             graph = problem.graph(problem.S, rho, graph, 1e-6)
-            fit, top = Estimate(pooled.half, 0.0, graph), problem.largest_lam(graph.precision)
+            fit, top = LDAEstimate(pooled.half, 0.0, graph), problem.largest_lam(graph.precision)
             for share in shares:
                 if 0 < share < collapse and not fit.ran_away:
                     fit = problem.alternate(fit, share * top, 2e-3, 50)
@@ -122,19 +124,19 @@ class SparseLDAMethod(Method):
                 )
         return found
 
-    def finish(self, Z: np.ndarray, y: np.ndarray, rule: Rule, at: int) -> Rule:
+    def finish(self, Z: np.ndarray, y: np.ndarray, rule: DecisionRule, at: int) -> DecisionRule:
         """Take the chosen point on to full accuracy."""
         pooled, (rho, share) = Pooled.of(Z, y), list(product(*self._grid))[at]
-        problem = Problem(pooled, self.penalize_diagonal)
+        problem = LDAProblem(pooled, self.penalize_diagonal)
         graph = problem.graph(problem.S, rho, None, 1e-12)
-        fit = Estimate(pooled.half, 0.0, graph, 1, graph.converged)
+        fit = LDAEstimate(pooled.half, 0.0, graph, 1, graph.converged)
         if share:
             lam = share * problem.largest_lam(graph.precision)
             graph = problem.graph(problem.scatter(rule.detail), graph.rho, graph, 1e-8)
-            fit = problem.alternate(Estimate(rule.detail, lam, graph), lam, 1e-6, self.max_iter)
+            fit = problem.alternate(LDAEstimate(rule.detail, lam, graph), lam, 1e-6, self.max_iter)
         return self._rule(pooled, fit)
 
-    def _rule(self, pooled: Pooled, fit: Estimate) -> Rule:
+    def _rule(self, pooled: Pooled, fit: LDAEstimate) -> DecisionRule:
         n, p = pooled.residuals.shape
         v, edges = int(np.count_nonzero(fit.delta)), fit.graph.n_edges
         supports = math.lgamma(p + 1) - math.lgamma(v + 1) - math.lgamma(p - v + 1)

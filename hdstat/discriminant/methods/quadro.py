@@ -11,10 +11,10 @@ import numpy as np
 
 from hdstat.covariance.constrained_l1 import clime_columns, smaller_of_pairs
 from hdstat.covariance.matrices import deviations, sample_covariance
-from hdstat.covariance.robust import robust_moments
-from hdstat.discriminant.rayleigh import RayleighProblem, Score, threshold
-from hdstat.discriminant.rules import Method, Rule
-from hdstat.discriminant.screening import varies
+from hdstat.covariance.robust.moments import robust_moments
+from hdstat.discriminant.methods.rayleigh import RayleighProblem, Score, threshold
+from hdstat.discriminant.methods.rules import DecisionRule, Method
+from hdstat.discriminant.methods.screening import varies
 
 RATIOS = (4.0, 1.0, 0.5, 0.25, 0.125)
 DIAGONAL_WEIGHTS = (1.0, 0.5)
@@ -67,7 +67,7 @@ class Cut:
     quotient: float
 
 
-def rule_of(problem: RayleighProblem, score: Score) -> Rule:
+def rule_of(problem: RayleighProblem, score: Score) -> DecisionRule:
     """Turn a solution into a rule that is zero at its threshold, and scaled as LDA would."""
     prior, linear = problem.shares[0], np.zeros(problem.d)
     means, variances = problem.moments(score)
@@ -75,7 +75,7 @@ def rule_of(problem: RayleighProblem, score: Score) -> Rule:
     factor = gap / float(variances @ problem.shares)
     coefficients, plain = factor * score.coefficients, score.pairs[1] == problem.d
     linear[score.pairs[0, plain]] = -2 * coefficients[plain]
-    return Rule(
+    return DecisionRule(
         -factor * at,
         linear,
         score.pairs[:, ~plain],
@@ -114,7 +114,7 @@ class QuadroMethod(Method):
         covs = [cov + _RIDGE * np.eye(len(cov)) for _, cov in found]
         return RayleighProblem([mean for mean, _ in found], covs, self.prior, gamma)
 
-    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
+    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[DecisionRule]:
         """Follow a path for each weighting; beyond a path's end its last rule stands in."""
         problem, shares, found = self.problem(Z, y), self.axes["alpha"], []
         ratios, diagonals = (

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from hdstat.covariance.glasso_kernels import quadratic_lasso
-from hdstat.discriminant.product_kernels import add_gram, add_sparse_product
+from hdstat.covariance.glasso.kernels import quadratic_lasso
+from hdstat.discriminant.methods.product_kernels import add_gram, add_sparse_product
 
 _TOLERANCE = 1e-7  # of the penalty
 
@@ -40,8 +40,8 @@ class RayleighProblem:
         self.means = np.array([np.append(mean, -2.0) for mean in means])
         self.covs = np.zeros((2, self.d + 1, self.d + 1))
         self.covs[:, :-1, :-1] = covs
-        self.raw = self.covs + self.means[:, :, None] * self.means[:, None, :]
-        self.gap = self.raw[0] - self.raw[1]
+        self.second_moments = self.covs + self.means[:, :, None] * self.means[:, None, :]
+        self.gap = self.second_moments[0] - self.second_moments[1]
 
     def weights(self, ratio: float, diagonal: float) -> np.ndarray:
         """Return each term's multiple of s; those below the diagonal are infinite."""
@@ -116,7 +116,7 @@ class RayleighProblem:
         """Return a score's mean and its variance in each class."""
         beta, (i, j) = score.coefficients, score.pairs
         variances = [beta @ self.gram(score.pairs, shares) @ beta for shares in ((1, 0), (0, 1))]
-        return self.raw[:, i, j] @ beta, np.array(variances)
+        return self.second_moments[:, i, j] @ beta, np.array(variances)
 
 
 def threshold(means: np.ndarray, variances: np.ndarray, prior: float) -> float:

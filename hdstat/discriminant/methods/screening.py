@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hdstat.core.linalg import ALIAS_TOLERANCE, independent_columns, triangle
+from hdstat.core.linalg import ALIAS_TOLERANCE, Aliasing
 from hdstat.covariance.matrices import deviations
 
 _MOST_FOR_RANK = 1000
 
 
 @dataclass(frozen=True)
-class Features:
+class ScreenedColumns:
     """Some columns, with the centre and scale that they had in the training rows."""
 
     columns: np.ndarray
@@ -43,7 +43,7 @@ def distinct_columns(X: np.ndarray) -> np.ndarray:
     Z = deviations(X)
     Z /= np.sqrt(np.einsum("ij,ij->j", Z, Z))
     if p < min(n - 1, _MOST_FOR_RANK):
-        return independent_columns(triangle(Z))
+        return Aliasing.of(Z).kept
     # Copies share their projection on any direction, so sorting brings them together.
     probe = np.random.default_rng(0).standard_normal(n)
     keys = np.abs(probe @ Z) / np.linalg.norm(probe)
@@ -73,7 +73,7 @@ def spread_t(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def screen(
     X: np.ndarray, y: np.ndarray, count: int, by_spread: bool
-) -> tuple[Features, np.ndarray]:
+) -> tuple[ScreenedColumns, np.ndarray]:
     """Keep the `count` columns in which the classes differ most, in their original order.
 
     Return them standardised too.
@@ -90,4 +90,4 @@ def screen(
     kept -= center
     scale = np.sqrt(np.einsum("ij,ij->j", kept, kept) / len(X))
     kept /= scale
-    return Features(columns, center, scale), kept
+    return ScreenedColumns(columns, center, scale), kept

@@ -2,64 +2,44 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from hdstat.core.errors import InputError, listing
-from hdstat.core.results import FitRecord, LikelihoodCriteria, Results
+from hdstat.core.errors import InputError
+from hdstat.core.plotting import panels
+from hdstat.core.results import LikelihoodCriteria, Results
 from hdstat.core.summary import Summary
-from hdstat.covariance import graphical_report as report
-from hdstat.covariance.glasso_refit import refit
+from hdstat.core.tuning import Curve, Tuning
+from hdstat.covariance.glasso import plots, report
+from hdstat.covariance.glasso.graph import edge_table, partial_correlations
+from hdstat.covariance.glasso.record import GlassoRecord
+from hdstat.covariance.glasso.refit import refit
+from hdstat.covariance.glasso.search import GraphLikelihood, too_dense
 from hdstat.covariance.matrices import blank
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from hdstat.covariance.glasso_solver import Solution
-    from hdstat.covariance.graphical_lasso import GraphicalLasso, Settings
-
-
-def partial_correlations(precision: np.ndarray) -> np.ndarray:
-    """Return each pair's correlation given all other variables."""
-    unit = 1 / np.sqrt(precision.diagonal())
-    values = 0.0 - precision * np.outer(unit, unit)
-    np.fill_diagonal(values, 1.0)
-    return values
-
-
-def edge_table(precision: np.ndarray, names: Sequence[str]) -> pd.DataFrame:
-    """List the pairs with a non-zero precision, from the strongest partial correlation down."""
-    i, j = np.nonzero(np.triu(precision, 1))
-    strength = -precision[i, j] / np.sqrt(precision[i, i] * precision[j, j])
-    labels, order = np.array(names, dtype=object), np.argsort(-np.abs(strength), kind="stable")
-    columns = {"first": labels[i], "second": labels[j], "partial_correlation": strength}
-    return pd.DataFrame({name: values[order] for name, values in columns.items()})
-
-
-def _plots() -> Any:
-    from hdstat.covariance import graphical_plots
-
-    return graphical_plots
-
 
 class _GraphResults(Results):
     """Results of a model that may have been given a covariance and no rows."""
 
+    record: GlassoRecord
+
     @property
     def nobs(self) -> Any:
         """The number of rows used, or None for a covariance that came without it."""
-        return self.model.nobs
+        return self.record.nobs
 
     @property
     def n_dropped(self) -> int:
         """The number of rows that were dropped for a missing value."""
-        return self.model.design.n_dropped if self.model.design else 0
+        return self.record.n_dropped
 
 
 class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
@@ -74,32 +54,23 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
     duality_gap : float
         An upper bound on how far `objective` lies above its minimum.
     tuning : DataFrame or None
-        The criterion for each penalty that was tried.
+        The criterion, `score`, for each penalty that was tried.
     """
 
-    def __init__(
-        self,
-        model: GraphicalLasso,
-        record: FitRecord,
-        solution: Solution,
-        sd: np.ndarray,
-        settings: Settings,
-        gamma: float,
-        tuning: pd.DataFrame | None,
-    ) -> None:
+    def __init__(self, model: Any, record: GlassoRecord) -> None:
         super().__init__(model, record)
-        self._solution, self._sd, self._settings, self._gamma = solution, sd, settings, gamma
-        self.alpha, self.standardized = solution.rho, settings.standardize
-        self.duality_gap, self.tuning = solution.gap, tuning
-        likelihood = () if model.nobs is None else ("llf", "aic", "bic", "ebic")
+        self._solution, self.standardized = record.solution, record.settings.standardize
+        self.alpha, self.duality_gap = record.solution.rho, record.solution.gap
+        self.tuning = report.tuning_table(record)
+        likelihood = () if record.nobs is None else ("llf", "aic", "bic", "ebic")
         self._glance = ("alpha", "n_edges", "duality_gap", *likelihood)
 
     def _frame(self, values: np.ndarray, power: int = 0) -> pd.DataFrame:
         own = blank(*values.shape)
         np.copyto(own, values)
         if power and self.standardized:
-            own *= np.outer(self._sd**power, self._sd**power)
-        labels = pd.Index(self.model.names)
+            own *= np.outer(self.record.sd**power, self.record.sd**power)
+        labels = pd.Index(self.record.names)
         return pd.DataFrame(own, labels, labels, copy=False)
 
     @cached_property
@@ -120,7 +91,7 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
     @property
     def edges(self) -> pd.DataFrame:
         """The pairs with a non-zero precision, the strongest first."""
-        return edge_table(self._solution.precision, self.model.names)
+        return edge_table(self._solution.precision, self.record.names)
 
     @property
     def n_edges(self) -> int:
@@ -131,38 +102,30 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
     def objective(self) -> float:
         """The value that was minimised, on the scale of the penalty."""
         sizes = np.abs(self._solution.precision)
-        free = 0 if self._settings.penalize_diagonal else sizes.trace()
+        free = 0 if self.record.settings.penalize_diagonal else sizes.trace()
         return self._solution.loss() + self.alpha * float(sizes.sum() - free)
 
-    def _log_likelihood(self, loss: float) -> float:
+    @property
+    def _likelihood(self) -> GraphLikelihood:
         if self.nobs is None:
             raise InputError("A likelihood needs the number of rows: pass nobs to from_covariance.")
-        constant = len(self._sd) * math.log(2 * math.pi) + 2 * float(np.log(self._sd).sum())
-        return -self.nobs / 2 * (loss + constant)
+        return GraphLikelihood(self.nobs, self.record.sd)
 
     @cached_property
     def llf(self) -> float:
         """The normal log-likelihood at the estimate."""
-        return self._log_likelihood(self._solution.loss())
+        return self._likelihood.llf(self._solution.loss())
 
     @property
     def n_params(self) -> int:
         """The number of means, variances and edges."""
-        return 2 * len(self._sd) + self.n_edges
-
-    @property
-    def _too_dense(self) -> bool:
-        """With few rows the likelihood of a dense graph has no maximum, or a meaningless one."""
-        n, p = self.nobs or math.inf, len(self._sd)
-        return n <= p and self.n_edges > max(n * p / 8, p)
-
-    def _refit(self, tol: float) -> tuple[np.ndarray, float] | None:
-        return None if self._too_dense else refit(self._solution.S, self._solution.precision, tol)
+        return 2 * len(self.record.sd) + self.n_edges
 
     @cached_property
     def refit_precision(self) -> pd.DataFrame:
         """The precision of largest likelihood with the same zeros, which nothing has shrunk."""
-        if (found := self._refit(1e-11 * len(self._sd))) is None:
+        S, sparse = self._solution.S, self._solution.precision
+        if too_dense(self._solution, self.nobs) or not (found := refit(S, sparse, 1e-11 * len(S))):
             raise InputError(
                 "The graph cannot be refitted without a penalty: it has too many edges for the "
                 "rows, or columns that are almost copies. Raise alpha, or drop such columns."
@@ -177,10 +140,7 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
         is no such refit. The shrunk estimate's own likelihood would favour false edges, because a
         smaller penalty also shrinks the true ones less.
         """
-        found = self._refit(max(0.1, self.n_edges / 1000) / self.nobs) if self.nobs else None
-        llf = self._log_likelihood(math.inf if found is None else found[1])
-        graphs = 4 * self._gamma * self.n_edges * math.log(len(self._sd))
-        return -2 * llf + self.n_params * math.log(self.nobs) + graphs
+        return self._likelihood.ebic(self._solution, self.record.settings.gamma)
 
     def tidy(self) -> pd.DataFrame:
         """Return a row for each edge, whose estimate is the partial correlation."""
@@ -195,26 +155,26 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
         -------
         Summary
         """
-        return report.summary(self)
+        llf = None if self.nobs is None else self.llf
+        facts, tables = report.facts(self.record, llf), report.tables(self.tidy())
+        return self._summary("Graphical lasso", facts, tables, report.notes(self.record))
 
     def plot_pattern(self, ax: Axes | None = None) -> Axes:
         """Draw the partial correlations, with zeros left blank."""
-        return _plots().precision_pattern(ax, self._solution.precision, self.model.names)
+        return plots.precision_pattern(ax, self._solution.precision, self.record.names)
 
     def plot_tuning(self, ax: Axes | None = None) -> Axes:
         """Draw the tuning criterion against the penalty."""
-        if self.tuning is None:
+        if self.record.tuning is None:
             raise InputError("This fit was not tuned. Fit with alpha='ebic' or alpha='cv'.")
-        return _plots().criterion(ax, self.tuning, self.alpha)
+        return self.record.tuning.plot(ax)
 
     def plot_degrees(self, ax: Axes | None = None) -> Axes:
         """Draw how many neighbours the variables have."""
-        return _plots().degrees(ax, self._solution.precision)
+        return plots.degrees(ax, self._solution.precision)
 
     def plot_diagnostics(self) -> Figure:
         """Draw the pattern, the numbers of neighbours and, if there was any, the tuning."""
-        from hdstat.core.plotting import panels
-
         tuning = [] if self.tuning is None else [self.plot_tuning]
         return panels([self.plot_pattern, self.plot_degrees, *tuning])
 
@@ -230,12 +190,10 @@ class GraphicalLassoPathResults(_GraphResults, Sequence[GraphicalLassoResults]):
     alphas : ndarray
     """
 
-    def __init__(self, fits: list[GraphicalLassoResults]) -> None:
-        failed = [fit.alpha for fit in fits if not fit.converged]
-        message = f"Raise max_iter, or omit the alphas {listing(failed)}." if failed else ""
-        sweeps = sum(fit.record.iterations for fit in fits)
-        super().__init__(fits[0].model, FitRecord(not failed, sweeps, message=message))
-        self._fits, self.alphas = fits, np.array([fit.alpha for fit in fits])
+    def __init__(self, model: Any, record: GlassoRecord) -> None:
+        super().__init__(model, record)
+        self.alphas = np.array([found.rho for found in record.solutions])
+        self._fits = [GraphicalLassoResults(model, step) for step in record.steps()]
 
     def __len__(self) -> int:
         return len(self._fits)
@@ -256,21 +214,21 @@ class GraphicalLassoPathResults(_GraphResults, Sequence[GraphicalLassoResults]):
 
     def summary(self) -> Summary:
         """Summarise the path at a dozen of its alphas."""
-        return report.path_summary(self)
+        facts = report.setting(self.record) | {"Alphas": len(self)}
+        return self._summary("Graphical lasso", facts, [report.path_table(self.table)])
 
     def plot_path(self, ax: Axes | None = None) -> Axes:
         """Draw the strongest partial correlations against alpha."""
-        return _plots().path(ax, self.alphas, [fit._solution.precision for fit in self])
+        return plots.path(ax, self.alphas, [found.precision for found in self.record.solutions])
 
     def plot_diagnostics(self) -> Figure:
         """Draw the partial correlations and, given the number of rows, EBIC, against alpha."""
-        from hdstat.core.plotting import panels
-
         if not self.nobs:
             return panels([self.plot_path])
-        ebic = self.table[["ebic"]]
-        best = ebic["ebic"].idxmin()
-        return panels([self.plot_path, partial(_plots().criterion, tuning=ebic, chosen=best)])
+        ebic = Curve(self.table["ebic"].to_numpy())
+        return panels(
+            [self.plot_path, Tuning({"alpha": self.alphas}, ebic, ebic.best(), "EBIC").plot]
+        )
 
     def __repr__(self) -> str:
         return f"<GraphicalLassoPathResults: {len(self):,} alphas; see .summary()>"

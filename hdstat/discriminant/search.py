@@ -4,34 +4,50 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
+from hdstat.core.errors import InputError
+from hdstat.core.formula.design import Design
 from hdstat.core.resampling import run_tasks
-from hdstat.core.tuning import assign_folds, content_order
+from hdstat.core.tuning import choose_folds, content_order
 from hdstat.covariance.matrices import deviations
-from hdstat.discriminant.rules import Method, Rule, row_weights
-from hdstat.discriminant.screening import Features, screen
+from hdstat.discriminant.methods.rules import DecisionRule, Method, row_weights
+from hdstat.discriminant.methods.screening import ScreenedColumns, screen
 
 
-def stratified_folds(X: np.ndarray, y: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
+def stratified_folds(
+    design: Design, X: np.ndarray, n_folds: int, seed: int, groups: Any, folds: Any
+) -> np.ndarray:
     """Assign folds that depend neither on the rows' order nor on which class is positive."""
+    y = design.y == 1
     lead = float(2 * np.count_nonzero(y) - len(y))
     if lead == 0:  # the class that lies further out takes the place of the larger one
         squares = deviations(X) ** 2
         lead = round(float(np.where(y, 1.0, -1.0) @ squares @ (1 / squares.sum(axis=0))), 7)
     strata = y if lead >= 0 else ~y
-    return assign_folds(content_order(strata, X), n_folds, seed, strata)
+    order = content_order(strata, X)
+    folds = choose_folds(
+        design, n_folds, seed, groups=groups, folds=folds, strata=strata, order=order
+    )
+    for code, label in enumerate(design.classes):
+        if (count := len(np.unique(folds[design.y == code]))) < 3:
+            raise InputError(
+                f"Class {label!r} lies in only {count} of the folds. The held-out error leaves out "
+                "two at a time, so each class needs at least 3 groups or folds."
+            )
+    return folds
 
 
 @dataclass(frozen=True)
 class Trial:
     """The grid fitted to some rows, and the `scores` that its rules give the other rows."""
 
-    features: Features
-    rules: list[Rule]
+    features: ScreenedColumns
+    rules: list[DecisionRule]
     scores: np.ndarray
 
 
@@ -47,7 +63,7 @@ def _trial(method: Method, X: np.ndarray, y: np.ndarray, held: np.ndarray) -> Tr
     return Trial(features, rules, np.column_stack([rule(new) for rule in rules]))
 
 
-class Search:
+class NestedSearch:
     """A method tuned on all rows, with the cross-validation of that tuning on demand.
 
     Parameters
@@ -66,7 +82,7 @@ class Search:
     whole : Trial
         The grid on all rows.
     chosen : int
-    rule : Rule
+    rule : DecisionRule
     """
 
     def __init__(
@@ -80,10 +96,10 @@ class Search:
         self.whole = self._trials[()]
         self.chosen, self.rule = self._finish()
 
-    def _finish(self) -> tuple[int, Rule]:
+    def _finish(self) -> tuple[int, DecisionRule]:
         """Refine the best rule that refining leaves as it was when tuning judged it."""
         Z = self.whole.features(self.X)
-        drifted: list[tuple[int, Rule]] = []
+        drifted: list[tuple[int, DecisionRule]] = []
         for at in self._ranking(()).tolist():
             rough = self.whole.rules[at]
             rule = self.method.finish(Z, self.y, rough, at) if Z.size else rough
@@ -135,9 +151,8 @@ class Search:
         keys = [key.astype(np.float32) for key in keys]
         return np.lexsort([*keys, np.array([not rule.usable for rule in rules])])
 
-    @cached_property
     def held_out(self) -> np.ndarray:
-        """Each row's score from a rule that was screened, fitted and tuned without its fold.
+        """Score each row by a rule that was screened, fitted and tuned without its fold.
 
         The inner folds are the other outer folds, so each pair of folds is left out only once.
         """

@@ -9,9 +9,9 @@ import numpy as np
 
 from hdstat.core.checks import check_choice
 from hdstat.core.errors import warn
-from hdstat.covariance.kendall import tau_matrix
 from hdstat.covariance.matrices import deviations, like_input, read_data
-from hdstat.covariance.projection import METHODS, project_clip, project_sup
+from hdstat.covariance.robust.kendall import tau_matrix
+from hdstat.covariance.robust.projection import METHODS, project_clip, project_sup
 
 
 def catoni_mean(X: Any) -> Any:
@@ -109,7 +109,9 @@ def _solve(X: np.ndarray, level: float) -> np.ndarray:
         return mean
     unit = sd * math.sqrt(3 * n * n / (level * (n - level)))
     scaled, shift = centred / np.where(sd > 0, unit, 1), np.zeros(X.shape[1])
-    # The scaled values have a variance under 1/12, so the equation is nearly linear.
+    # The scaled values have a variance under 1/12, so the equation is nearly linear. The
+    # columns are separate equations: solvers.newton, with its objective and full Hessian, took
+    # 1.7 times as long at 5,000 x 100, and 14 times at 50 x 300.
     for _ in range(50):
         y = scaled - shift
         size = np.abs(y)

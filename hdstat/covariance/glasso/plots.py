@@ -1,18 +1,18 @@
-"""Plots of sparse symmetric matrices and of their tuning."""
+"""Plots of sparse symmetric matrices."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.colors import CenteredNorm
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from hdstat.core import plotting
-from hdstat.core.plotting import DATA, FIT, GUIDE, literal
-from hdstat.covariance.graphical_results import partial_correlations
+from hdstat.core.plotting import DATA, GUIDE, literal
+from hdstat.covariance.glasso.graph import partial_correlations
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MOST_LABELS = 30
 _MOST_CELLS = 250
@@ -23,6 +23,8 @@ def pattern(
     ax: Axes | None, matrix: np.ndarray, names: Sequence[str], title: str, legend: str
 ) -> Axes:
     """Draw a matrix's non-zero entries. In a large one, a cell shows the largest of a block."""
+    from matplotlib.colors import CenteredNorm
+
     p = len(matrix)
     few = p <= MOST_LABELS
     ax = plotting.axes(ax, title, *["" if few else "Variable"] * 2)
@@ -56,32 +58,13 @@ def degrees(ax: Axes | None, precision: np.ndarray) -> Axes:
     ax = plotting.axes(ax, "Neighbours in the graph", "Neighbours", "Variables")
     counts = np.bincount(np.count_nonzero(precision, axis=0) - 1)
     ax.bar(np.arange(len(counts)), counts, color=DATA)
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
-    return ax
-
-
-def _penalty_axes(ax: Axes | None, title: str, ylabel: str) -> Axes:
-    ax = plotting.axes(ax, title, "alpha", ylabel)
-    ax.set_xscale("log")
-    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.xaxis.set_minor_formatter(NullFormatter())
-    return ax
-
-
-def criterion(ax: Axes | None, tuning: pd.DataFrame, chosen: float) -> Axes:
-    """Draw `GraphicalLassoResults.plot_tuning`."""
-    ax = _penalty_axes(ax, "Tuning", "EBIC" if "ebic" in tuning else "Cross-validated loss")
-    ax.errorbar(tuning.index, tuning.iloc[:, 0], tuning.get("se"), fmt="o-", ms=3, color=DATA)
-    ax.axvline(chosen, color=FIT, lw=1, label=f"chosen: {chosen:.3g}")
-    ax.legend(frameon=False)
+    ax.locator_params(integer=True, min_n_ticks=1)
     return ax
 
 
 def path(ax: Axes | None, alphas: np.ndarray, precisions: Sequence[np.ndarray]) -> Axes:
     """Draw `GraphicalLassoPathResults.plot_path`."""
-    ax = _penalty_axes(ax, "Path of the strongest edges", "Partial correlation")
+    ax = plotting.penalty_axes(ax, alphas, "Path of the strongest edges", "Partial correlation")
     sizes = np.abs(np.triu(partial_correlations(precisions[-1]), 1)).ravel()
     top = np.argsort(-sizes)[: min(_MOST_LINES, np.count_nonzero(sizes))]
     if len(top):

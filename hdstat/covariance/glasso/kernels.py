@@ -4,10 +4,10 @@ Column j of W is ``W @ beta``, where beta solves a lasso in the other columns. T
 solutions are kept between sweeps as `count`, `index` and `value`. Those two have a column for
 each of W's, so that a sparse graph touches only their first rows.
 
-`quadratic_lasso` is not the descent of `hdstat.solvers`, which follows one long path on columns of
-data, for any penalty and family. Here a sweep solves p small lassos of a few microseconds each,
-from a Gram matrix that may be singular, so it takes two coordinates at a time and ends with exact
-Newton steps. Sparse LDA and QUADRO, which also have a Gram matrix and no columns, use it too.
+`quadratic_lasso` repeats the Gram descent and the Cholesky factor of `hdstat.solvers.path`, which
+are built for one long path under any penalty. A sweep solves p lassos of a few microseconds each,
+and with that descent a fit took 1.9 to 2.2 times as long (200 genes and 300 simulated columns, two
+penalties each). Sparse LDA and QUADRO, which also have a Gram matrix and no columns, use it too.
 """
 
 from __future__ import annotations

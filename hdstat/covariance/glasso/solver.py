@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from hdstat.core.progress import progress
-from hdstat.covariance import glasso_kernels as kernels
+from hdstat.covariance.glasso import kernels
 from hdstat.covariance.matrices import blank
 
 _SMALLEST_BLOCK = 64  # smaller components are solved together, to save calls
@@ -24,7 +24,7 @@ def log_determinant(matrix: np.ndarray) -> float:
 
 
 @dataclass(frozen=True)
-class Solution:
+class GlassoSolution:
     """A graphical lasso's answer for `S` and `rho`.
 
     `covariance` is dual feasible, and `gap` bounds the duality gap between it and `precision`.
@@ -48,6 +48,14 @@ class Solution:
         """The number of pairs with a non-zero precision."""
         return int(np.count_nonzero(self.precision) - len(self.S)) // 2
 
+    @property
+    def failure(self) -> str:
+        """What to try if the sweeps did not converge; otherwise nothing."""
+        return (not self.converged) * (
+            f"The duality gap is {self.gap:.2g} after {self.sweeps:,} sweeps. Raise max_iter, "
+            "alpha or tol, or use standardize=True if the columns' units differ."
+        )
+
     def loss(self, S: np.ndarray | None = None) -> float:
         """Return ``-log det C + tr(C S)``, by default for the fitted S."""
         return float(np.vdot(self.precision, self.S if S is None else S)) - self.log_determinant
@@ -64,10 +72,10 @@ def solve(
     S: np.ndarray,
     rho: float,
     penalize_diagonal: bool = True,
-    start: Solution | None = None,
+    start: GlassoSolution | None = None,
     tol: float = 1e-12,
     max_sweeps: int = 1000,
-) -> Solution:
+) -> GlassoSolution:
     """Minimise ``-log det C + tr(C S) + rho |C|`` until the duality gap is at most `tol` p.
 
     `S` is symmetric, positive semidefinite and in C order. `start` is a solution for a nearby
@@ -78,7 +86,7 @@ def solve(
         C = linalg.cho_solve(linalg.cho_factor(S), np.eye(p))
         C, U = np.ascontiguousarray((C + C.T) / 2), np.empty((p, p))
         gap = _duality_gap(S, S, C, rho, U, tol * p)
-        return Solution(S, rho, C, U, gap, 0, gap <= tol * p)
+        return GlassoSolution(S, rho, C, U, gap, 0, gap <= tol * p)
     diagonal = S.diagonal() + rho * penalize_diagonal
     warm = None if start is None else (_warm_covariance(S, rho, start), start.precision)
     # A start for the same penalty is nearly right, and rough lassos would only spoil it.
@@ -94,7 +102,7 @@ def solve(
             found = _solve_block(S.take(at), rho, diagonal[block], part, rough, tol, max_sweeps)
             C.ravel()[at], U.ravel()[at] = found[:2]
             gap, sweeps = gap + found[2], max(sweeps, found[3])
-    return Solution(S, rho, C, U, gap, sweeps, gap <= tol * p)
+    return GlassoSolution(S, rho, C, U, gap, sweeps, gap <= tol * p)
 
 
 def _blocks(S: np.ndarray, rho: float) -> list[np.ndarray]:
@@ -113,7 +121,7 @@ def _blocks(S: np.ndarray, rho: float) -> list[np.ndarray]:
     return [np.sort(block) for block in np.split(joined, cuts[1:]) if len(block)]
 
 
-def _warm_covariance(S: np.ndarray, rho: float, start: Solution) -> np.ndarray | None:
+def _warm_covariance(S: np.ndarray, rho: float, start: GlassoSolution) -> np.ndarray | None:
     """Carry over a solution's departure from its S, if that stays positive definite."""
     if not (start.rho > 0 and math.isfinite(start.gap)):
         return None

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from hdstat.covariance import glasso_kernels as kernels
-from hdstat.covariance.glasso_solver import log_determinant, workspace
+from hdstat.covariance.glasso import kernels
+from hdstat.covariance.glasso.solver import log_determinant, workspace
 from hdstat.covariance.matrices import blank
 
 _RIDGE = 1e-6  # keeps the likelihood finite when a column is copied

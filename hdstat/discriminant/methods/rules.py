@@ -8,11 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hdstat.discriminant.product_kernels import add_products
+from hdstat.discriminant.methods.product_kernels import add_products
+from hdstat.solvers.families import BINOMIAL
 
 
 @dataclass(frozen=True)
-class Rule:
+class DecisionRule:
     """A score on standardised columns, above zero for the positive class.
 
     Attributes
@@ -103,10 +104,10 @@ class Pooled:
         """Return the within-class covariance, with divisor n."""
         return self.residuals.T @ self.residuals
 
-    def rule(self, beta: np.ndarray, prior: float, half: np.ndarray | None = None) -> Rule:
+    def rule(self, beta: np.ndarray, prior: float, half: np.ndarray | None = None) -> DecisionRule:
         """Return the log-odds with slope `beta`, for means that lie `half` from their midpoint."""
         midpoint = (1 - 2 * self.share) * (self.half if half is None else half)
-        return Rule(math.log(prior / (1 - prior)) - float(midpoint @ beta), beta)
+        return DecisionRule(float(BINOMIAL.link(prior) - midpoint @ beta), beta)
 
 
 @dataclass(frozen=True)
@@ -145,20 +146,20 @@ class Method:
         where = np.unravel_index(at, self.shape)
         return {name: axis[i] for (name, axis), i in zip(self.axes.items(), where, strict=True)}
 
-    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
+    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[DecisionRule]:
         """Fit every point of the grid to standardised columns and boolean classes."""
         raise NotImplementedError
 
-    def empty(self, width: int) -> Rule:
+    def empty(self, width: int) -> DecisionRule:
         """Return the rule that knows only the priors."""
-        return Rule(math.log(self.prior / (1 - self.prior)), np.zeros(width), usable=False)
+        return DecisionRule(float(BINOMIAL.link(self.prior)), np.zeros(width), usable=False)
 
-    def padded(self, path: list[Rule], width: int) -> list[Rule]:
+    def padded(self, path: list[DecisionRule], width: int) -> list[DecisionRule]:
         """Let the last rule of a path that ended early stand in for the rest of the last axis."""
         last = replace(path[-1] if path else self.empty(width), usable=False, stand_in=True)
         return path + [last] * (self.shape[-1] - len(path))
 
-    def finish(self, Z: np.ndarray, y: np.ndarray, rule: Rule, at: int) -> Rule:
+    def finish(self, Z: np.ndarray, y: np.ndarray, rule: DecisionRule, at: int) -> DecisionRule:
         """Refine the rule that tuning chose."""
         return rule
 
@@ -166,4 +167,4 @@ class Method:
         """Return a loss for each column of held-out scores, to decide between equal errors."""
         if not self.gives_log_odds:
             return -rayleigh_quotient(scores, y, self.prior)
-        return row_weights(y, self.prior) @ np.logaddexp(0, np.where(y[:, None], -scores, scores))
+        return row_weights(y, self.prior) @ BINOMIAL.derivatives(scores, 1.0 * y[:, None])[0]

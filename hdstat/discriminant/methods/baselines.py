@@ -8,8 +8,8 @@ import numpy as np
 from scipy import linalg
 
 from hdstat.covariance.constrained_l1 import least_l1_path
-from hdstat.discriminant.rules import Method, Pooled, Rule, row_weights
-from hdstat.discriminant.screening import welch_t
+from hdstat.discriminant.methods.rules import DecisionRule, Method, Pooled, row_weights
+from hdstat.discriminant.methods.screening import welch_t
 from hdstat.solvers.families import BINOMIAL
 from hdstat.solvers.path import solve_path
 from hdstat.solvers.path.columns import column_moments
@@ -23,7 +23,7 @@ class GLDAMethod(Method):
 
     title = "Generalised LDA"
 
-    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
+    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[DecisionRule]:
         """Fit the one rule, from the smaller of the residuals' two Gram matrices."""
         pooled = Pooled.of(Z, y)
         R, gap = pooled.residuals, 2 * pooled.half
@@ -40,7 +40,7 @@ class FAIRMethod(Method):
 
     title = "FAIR: features annealed independence rule"
 
-    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
+    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[DecisionRule]:
         """Fit the one rule, whose size minimises Fan and Fan's bound on the error."""
         pooled, n, n1 = Pooled.of(Z, y), len(y), np.count_nonzero(y)
         variances = np.maximum((pooled.residuals**2).sum(axis=0), _FLOOR)
@@ -58,7 +58,7 @@ class LPDMethod(Method):
 
     title = "LPD: linear programming discriminant"
 
-    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
+    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[DecisionRule]:
         """Follow the path until no direction is feasible."""
         pooled, shares = Pooled.of(Z, y), np.array(self.axes["alpha"])
         S, gap = pooled.covariance(), 2 * pooled.half
@@ -84,7 +84,7 @@ class LogisticMethod(Method):
         """Whether screening looks at variances as well as means."""
         return self.products
 
-    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[Rule]:
+    def rules(self, Z: np.ndarray, y: np.ndarray) -> list[DecisionRule]:
         """Follow the path, on the columns and perhaps all their squares and products."""
         d, weights, shares = Z.shape[1], row_weights(y, self.prior), np.array(self.axes["alpha"])
         pairs = np.array(np.triu_indices(d if self.products else 0))
@@ -107,5 +107,7 @@ class LogisticMethod(Method):
             linear, used = np.zeros(d), ~plain & (beta != 0)
             linear[found.columns[plain]] = beta[plain]
             terms = linear, pairs[:, found.columns[used] - d], beta[used]
-            path.append(Rule(intercept, *terms, usable=bool(beta.any()), converged=bool(ok)))
+            path.append(
+                DecisionRule(intercept, *terms, usable=bool(beta.any()), converged=bool(ok))
+            )
         return self.padded(path, d)

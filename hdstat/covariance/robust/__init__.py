@@ -1,0 +1,1 @@
+"""Moments for heavy tails, and the repair of indefinite estimates."""

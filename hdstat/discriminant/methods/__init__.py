@@ -1,0 +1,1 @@
+"""The numerics of each classifier: from standardised columns to a rule at each grid point."""
