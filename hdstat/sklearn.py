@@ -46,6 +46,11 @@ def _named(estimator: BaseEstimator, X: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(X, columns=pd.Index(names, dtype=object))
 
 
+def _grouped(groups: Any) -> dict[str, np.ndarray]:
+    """Return the argument that pairs `groups` with the rows by position, as scikit-learn does."""
+    return {} if groups is None else {"groups": np.asarray(groups)}
+
+
 class _Supervised(BaseEstimator):
     results_: Any
 
@@ -90,6 +95,10 @@ class _Classifier(ClassifierMixin, _Supervised):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the model, and set ``results_`` and ``classes_``."""
+        self.results_ = self._fit(*self._read(X, y))
+        return self
+
+    def _read(self, X: Any, y: Any) -> tuple[np.ndarray, pd.DataFrame]:
         X, y = validate_data(
             self, X, y, dtype=float, ensure_min_samples=2, ensure_min_features=self._fewest_features
         )
@@ -97,8 +106,7 @@ class _Classifier(ClassifierMixin, _Supervised):
         if (kind := type_of_target(y, input_name="y")) != "binary":
             raise hd.InputError(f"Only binary classification is supported. The target is {kind}.")
         self.classes_, codes = np.unique(y, return_inverse=True)
-        self.results_ = self._fit(codes, self._exog(X))
-        return self
+        return codes, self._exog(X)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probability of each of ``classes_``."""
@@ -193,8 +201,10 @@ class _Discriminant(_Classifier):
     _model: str
     _fewest_features = 2
 
-    def _fit(self, y: np.ndarray, X: pd.DataFrame) -> Any:
-        options = self.get_params()
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Set ``results_`` and ``classes_``. The rows of one of the `groups` share a fold."""
+        y, X = self._read(X, y)
+        options = self.get_params() | _grouped(groups)
         screen, priors = options.pop("screen"), options.pop("priors")
         if isinstance(priors, dict | pd.Series):  # the model sees the classes as 0 and 1
             given = dict(priors.items())
@@ -204,7 +214,8 @@ class _Discriminant(_Classifier):
                     f"priors names {list(given)}, but the classes are {self.classes_.tolist()}."
                 )
             priors = dict(zip(codes.tolist(), given.values(), strict=True))
-        return getattr(hd, self._model)(y, X, screen=screen, priors=priors).fit(**options)
+        self.results_ = getattr(hd, self._model)(y, X, screen=screen, priors=priors).fit(**options)
+        return self
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the score, which is above zero for the second of ``classes_``."""
@@ -264,8 +275,11 @@ class _Covariance(EmpiricalCovariance):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Set ``results_``, ``location_``, ``covariance_`` and ``precision_``; `y` is ignored."""
+        return self._fit(X)
+
+    def _fit(self, X: Any, **options: Any) -> Self:
         X = validate_data(self, X, dtype=float, ensure_min_samples=2, ensure_min_features=2)
-        self.results_ = getattr(hd, self._model)(_named(self, X)).fit(**self.get_params())
+        self.results_ = getattr(hd, self._model)(_named(self, X)).fit(**self.get_params() | options)
         self.location_ = X.mean(axis=0)
         self.covariance_ = self.results_.covariance.to_numpy(copy=True)
         self.precision_ = self.results_.precision.to_numpy(copy=True)
@@ -291,6 +305,10 @@ class GraphicalLassoCovariance(_Covariance):
         self.alpha, self.penalize_diagonal = alpha, penalize_diagonal
         self.standardize, self.gamma = standardize, gamma
         self.n_folds, self.seed, self.n_jobs = n_folds, seed, n_jobs
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Set ``results_`` and the matrices. With ``alpha="cv"``, each of `groups` has one fold."""
+        return self._fit(X, **_grouped(groups))
 
 
 class POETCovariance(_Covariance):

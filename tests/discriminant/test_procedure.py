@@ -10,6 +10,7 @@ from sklearn import metrics
 
 import hdstat as hd
 from hdstat.discriminant import FAIR, GLDA, LPD, ROAD, Scout, SparseLogistic, compare_classifiers
+from hdstat.sklearn import GraphicalLassoCovariance, SparseLDAClassifier
 
 KINDS = [hd.SparseLDA, hd.Quadro, GLDA, FAIR, Scout, LPD, ROAD, SparseLogistic]
 
@@ -280,3 +281,14 @@ def test_the_score_is_the_criterion(tune, column):
     table = hd.SparseLDA(*sample(), screen=5).fit(tune).tuning.query("usable")
     assert table["score"].tolist() == table[column].tolist()
     assert table.query("chosen")["score"].item() == table["score"].min()
+
+
+def test_scikit_learn_estimators_pair_groups_by_position():
+    y, X, patient = patients()
+    groups, X = pd.Series(patient, np.arange(90) + 100), X.iloc[:, :8]
+    held = SparseLDAClassifier().fit(X, y, groups).results_.held_out
+    assert (held["fold"].groupby(patient).nunique() == 1).all()
+    pd.testing.assert_frame_equal(
+        GraphicalLassoCovariance("cv").fit(X, groups=groups).results_.tuning,
+        hd.GraphicalLasso(X).fit("cv", groups=patient).tuning,
+    )
