@@ -132,7 +132,7 @@ def test_separated_classes_under_a_flat_penalty(penalty):
 
 
 def test_separation_by_unpenalized_terms():
-    with pytest.raises(hd.InputError, match="unpenalized columns separate"):
+    with pytest.raises(hd.InputError, match="unpenalised columns separate"):
         penalized(SEPARATED, family="binomial", unpenalized="x1").fit()
     data = DATA.assign(y=DATA["y"] + 12 * DATA["x12"].shift(fill_value=0) > 0)
     data["sure"] = 1.0 * (data["y"] & (data.index < 30))
