@@ -1,9 +1,9 @@
-"""Sparse regression: penalized fits, tests of their exogeneity assumption, and focused GMM."""
+"""Sparse regression: penalised fits, tests of their exogeneity assumption, and focused GMM."""
 
 from hdstat.regression.fgmm import FGMM
 from hdstat.regression.fgmm_results import FGMMResults
+from hdstat.regression.gmm.moments import OveridentificationTest
 from hdstat.regression.model import PenalizedGLM
-from hdstat.regression.moments import OveridentificationTest
 from hdstat.regression.penalized_results import PathResults, PenalizedResults, RefitResults
 from hdstat.regression.results import ExogeneityTest
 from hdstat.solvers.penalties import Penalty

@@ -11,7 +11,10 @@ from scipy import special
 
 from hdstat.core.errors import InputError
 from hdstat.core.resampling import run_tasks, spawn_seeds
-from hdstat.regression.moments import NEGLIGIBLE, basis
+from hdstat.core.tuning import assign_folds, content_order
+from hdstat.regression.gmm.moments import NEGLIGIBLE, basis, bell
+from hdstat.regression.gmm.search import MAX_MOVES, search
+from hdstat.regression.problem import SparseProblem
 from hdstat.regression.refit import is_perfect
 
 STATISTICS = ("ks", "cvm", "moment", "max")
@@ -20,11 +23,13 @@ _BLOCK = 2**21  # correlations or signs held at once
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ExogeneityEvidence:
     """The observed correlations, and what the sign flips made of them.
 
     Attributes
     ----------
+    support : ndarray
+        The columns on which the residual was computed.
     columns, correlations : ndarray
         The columns that were tested, and their partial correlations with the residual.
     observed, null : ndarray
@@ -33,6 +38,7 @@ class Evidence:
         A histogram's bins, and a row of counts for each draw.
     """
 
+    support: np.ndarray
     columns: np.ndarray
     correlations: np.ndarray
     observed: np.ndarray
@@ -77,21 +83,26 @@ def _draw(
 
 
 def residual_evidence(
-    Z: np.ndarray,
-    y: np.ndarray,
-    support: np.ndarray,
-    centred: bool,
-    power: int,
-    n_boot: int,
-    seed: int,
-    n_jobs: int,
-) -> Evidence:
-    """Test the standardised columns `Z` against the residual of y on the `support`.
+    problem: SparseProblem, split: bool, power: int, n_boot: int, seed: int, n_jobs: int
+) -> ExogeneityEvidence:
+    """Test the columns against the residual of y on those that FGMM's default search selects.
 
     The columns stay fixed in every draw, which carries their dependence into the null.
     """
-    n = len(y)
-    Q = basis(np.column_stack([np.ones((n, int(centred))), Z[:, support]]))
+    if not problem.linear:
+        raise InputError(
+            "test_exogeneity needs a numeric response: with two classes an endogenous column "
+            "tends to separate them, and no test of known size is available."
+        )
+    roles, rows, training = problem.roles, content_order(problem.design.y, problem.design.X), None
+    if split:
+        if len(rows) < 20 + 2 * len(roles.forced):
+            raise InputError("There are too few rows to split. Use split=False.")
+        first = assign_folds(rows, 2, seed)[rows] == 0
+        training, rows = rows[first], rows[~first]
+    support = search(*problem.standardized(training), len(roles.forced), bell, MAX_MOVES).support
+    (Z, y), n = problem.standardized(rows), len(rows)
+    Q = basis(np.column_stack([np.ones((n, int(roles.centred))), Z[:, support]]))
     e = y - Q @ (Q.T @ y)
     if is_perfect(e, y):
         raise InputError(
@@ -123,4 +134,5 @@ def residual_evidence(
     )
     null, null_counts = map(np.vstack, zip(*draws, strict=True))
     observed = _statistics(unit * np.sort(correlations), power)
-    return Evidence(columns, correlations, observed, null, edges, null_counts)
+    support, columns = np.sort(roles.usable[support]), roles.usable[columns]
+    return ExogeneityEvidence(support, columns, correlations, observed, null, edges, null_counts)

@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from hdstat.core.checks import check_choice, check_count, check_number
 from hdstat.core.data.table import Table
-from hdstat.core.errors import InputError, listing
+from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design, array_design, formula_design
 from hdstat.core.formula.variables import caller_namespace
-from hdstat.regression import refit
-from hdstat.regression.base import MAX_MOVES, SparseModel
-from hdstat.regression.external import ExternalInstruments
-from hdstat.regression.fgmm_results import FGMMResults, Focus
-from hdstat.regression.instrumented import search_instrumented
-from hdstat.regression.moments import FUNCTIONS, Function, basis, second_instruments
-from hdstat.regression.roles import standardize
-from hdstat.regression.search import Selection, search
+from hdstat.core.model import Model
+from hdstat.regression.fgmm_results import FGMMResults
+from hdstat.regression.gmm.estimate import MomentConditions
+from hdstat.regression.gmm.external import ExternalInstruments
+from hdstat.regression.gmm.moments import FUNCTIONS, Function
+from hdstat.regression.gmm.search import MAX_MOVES
+from hdstat.regression.problem import SparseProblem, read_roles
+from hdstat.regression.record import FGMMRecord
 
 MAX_SWEEPS = 300
 
 
-class FGMM(SparseModel):
+class FGMM(Model):
     r"""Sparse linear regression that keeps out columns correlated with the error.
 
     .. math:: y = X_S b_S + e, \qquad E[e\,x_j] = E[e\,h(x_j)] = 0 \text{ for } j \in S
@@ -40,6 +39,11 @@ class FGMM(SparseModel):
         No intercept is added; a constant column is the intercept.
     instruments, include : optional
         As in `from_formula`. The columns of a bare array are named x1, x2, ...
+
+    Attributes
+    ----------
+    aliased : list of str
+        The columns that were left out as constant, or as copies of others.
 
     Examples
     --------
@@ -96,8 +100,9 @@ class FGMM(SparseModel):
         return cls._from_design(design, external, include)
 
     def _setup(self, design: Design, external: ExternalInstruments, include: Any) -> None:
-        self._assign(design, include, "include")
-        self._external = external.matrix(design, self._roles)
+        self._problem = SparseProblem(design, read_roles(design, include, "include"))
+        self.design, self.aliased = design, self._problem.aliased
+        self._external = external.matrix(design, self._problem.roles)
 
     def fit(
         self,
@@ -117,8 +122,8 @@ class FGMM(SparseModel):
             tuning, and units do not matter. "smoothed" is the published algorithm, followed by
             post-FGMM; its answer depends on the units of every column.
         instrument_function : {"bell", "square", "abs"} or callable, optional
-            The h of the second condition, applied to standardized columns. The default is
-            "bell", ``exp(-z**2 / 2)``. For "smoothed" it is the square of the raw column.
+            The h of the second condition, applied to standardised columns. The default is
+            "bell", ``exp(-z**2 / 2)``. For "smoothed" it is the square of the column as given.
         estimator : {"ls", "gmm"}
             On the support: least squares with HC3 errors (two-stage with HC1 errors, given
             instruments), or two-step GMM, whose intervals are too short in small samples.
@@ -139,101 +144,35 @@ class FGMM(SparseModel):
             max_iter = MAX_SWEEPS if smoothed else MAX_MOVES
         max_iter = check_count("max_iter", max_iter)
         name, function = _function(instrument_function, "square" if smoothed else "bell")
-        self._check_identified(function)
-        shrunk = None
+        conditions, shrunk = MomentConditions(self._problem, self._external, function), None
+        conditions.check_forced()
         if smoothed:
             alpha = check_number("alpha", 0.1 if alpha is None else alpha, 0, strict=True)
-            raw = instrument_function is None
-            selection, shrunk = self._smoothed(None if raw else function, alpha, max_iter)
+            selection, shrunk = conditions.smoothed(instrument_function is None, alpha, max_iter)
         else:
-            selection = self._select(function, max_iter)
-        focus = self._estimate(selection, function, estimator)
-        result = FGMMResults(self, replace(focus, function=name, alpha=alpha, shrunk=shrunk))
-        result.record.warn()
-        return result
-
-    def _instruments(self, support: np.ndarray | slice) -> np.ndarray:
-        """Return the first instrument of some of the usable columns."""
-        if self._external is None:
-            return self.exog[:, self._roles.usable[support]]
-        return self._external[:, support]
-
-    def _instrument_basis(self, support: np.ndarray, function: Function) -> np.ndarray:
-        W = self._instruments(support)
-        constant = np.ones((len(W), int(self._roles.centred or self._external is not None)))
-        F = standardize(W, bool(constant.size))[0]
-        return basis(np.column_stack([constant, F, second_instruments(W, function)]))
-
-    def _check_identified(self, function: Function) -> None:
-        roles = self._roles
-        if self._external is not None and len(roles.forced):
-            Z = refit.Regressors.of(self.exog, roles.forced, roles.intercept).Z
-            Q = self._instrument_basis(np.arange(len(roles.forced)), function)
-            self._check_rank(Q.T @ Z, roles.forced)
-
-    def _check_rank(self, projected: np.ndarray, columns: np.ndarray) -> None:
-        if np.linalg.matrix_rank(projected, 1e-7 * len(self.endog) ** 0.5) < projected.shape[1]:
-            raise InputError(
-                f"The instruments cannot tell apart the effects of {listing(self._named(columns))}."
-                " Give each of them an instrument of its own that predicts it."
-            )
-
-    def _select(self, function: Function, max_iter: int) -> Selection:
-        (Z, y), n_forced = self._standardized(), len(self._roles.forced)
-        if self._external is None:
-            return search(Z, y, n_forced, function, max_iter)
-        F, H = standardize(self._external)[0], second_instruments(self._external, function)
-        return search_instrumented(Z, y, F, H, n_forced, max_iter)
-
-    def _smoothed(
-        self, function: Function | None, alpha: float, max_iter: int
-    ) -> tuple[Selection, np.ndarray]:
-        from hdstat.regression.smoothed import smoothed_fgmm
-
-        roles, W = self._roles, self._instruments(slice(None))
-        X, y = self.exog[:, roles.usable], self.endog
-        H = standardize(W * W)[0] if function is None else second_instruments(W, function)
-        mean, level = roles.centred * X.mean(axis=0), roles.centred * y.mean()
-        selection, beta = smoothed_fgmm(
-            X - mean, y - level, standardize(W)[0], H, len(roles.forced), alpha, max_iter
+            selection = conditions.select(max_iter)
+        fit, coef = conditions.estimate(selection, estimator), np.zeros(len(self.exog_names))
+        coef[fit.estimate.columns] = fit.estimate.beta
+        steps = "sweeps" if smoothed else "moves"
+        record = FGMMRecord(
+            converged=selection.converged,
+            iterations=selection.iterations,
+            boundary=selection.full,
+            message="" if selection.converged else f"It ran out of {steps}. Raise max_iter.",
+            problem=self._problem,
+            label="smoothed FGMM" if smoothed else "FGMM",
+            coef=coef,
+            support=np.sort(self._problem.roles.usable[fit.selection.support]),
+            fit=fit,
+            method=method,
+            estimator=estimator,
+            function=name,
+            external=self._external is not None,
+            alpha=alpha,
+            shrunk=shrunk,
         )
-        if len(selection.support) > len(y) - 3:
-            raise InputError(
-                f"The smoothed algorithm kept {len(selection.support):,} columns, too many for "
-                f"{len(y):,} rows. It depends on units: rescale the response, raise alpha, or use "
-                "method='search'."
-            )
-        shrunk = np.zeros(len(self.exog_names))
-        shrunk[roles.usable] = beta
-        if roles.intercept is not None:
-            shrunk[roles.intercept] = (level - mean @ beta) / self.exog[0, roles.intercept]
-        return selection, shrunk
-
-    def _estimate(self, selection: Selection, function: Function, estimator: str) -> Focus:
-        roles, y = self._roles, self.endog
-        regressors = refit.Regressors.of(
-            self.exog, roles.usable[selection.support], roles.intercept
-        )
-        support = selection.support[np.isin(roles.usable[selection.support], regressors.columns)]
-        Z, Q = regressors.Z, self._instrument_basis(support, function)
-        if self._external is None:
-            first = refit.robust_least_squares(Z, y)
-        else:
-            self._check_rank(Q.T @ Z, roles.usable[support])
-            first = refit.two_stage(Z, y, Q)
-        second, test = refit.two_step(Z, y, Q, first)
-        chosen = second if estimator == "gmm" else first
-        W, e = self._instruments(support), y - Z @ chosen.beta
-        F, H = standardize(W)[0], second_instruments(W, function)
-        unit = standardize(e[:, None])[0][:, 0] * (not refit.is_perfect(e, y)) / len(y)
-        return Focus(
-            replace(selection, support=support),
-            regressors.columns,
-            regressors.original(chosen),
-            estimator,
-            test,
-            np.column_stack([unit @ F, np.where(H.any(axis=0), unit @ H, np.nan)]),
-        )
+        record.warn()
+        return FGMMResults(self, record)
 
 
 def _function(choice: str | Function | None, default: str) -> tuple[str, Function]:

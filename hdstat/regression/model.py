@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from hdstat.core.checks import check_choice, check_count, check_flag, check_number
-from hdstat.core.data.columns import is_missing, read_weights
-from hdstat.core.data.table import Table, one_source
-from hdstat.core.errors import InputError
+from hdstat.core.data.columns import read_weights
+from hdstat.core.data.table import one_source
+from hdstat.core.errors import InputError, warn
 from hdstat.core.formula.design import Design, Response, array_design, formula_design
 from hdstat.core.formula.variables import caller_namespace
-from hdstat.core.tuning import assign_folds
-from hdstat.regression.base import SparseModel
-from hdstat.regression.penalized_results import PathResults, PenalizedResults, Tuning
-from hdstat.regression.tuning import Curve, cross_validate
+from hdstat.core.model import Model
+from hdstat.core.tuning import choose_folds
+from hdstat.regression.penalized_results import PathResults, PenalizedResults
+from hdstat.regression.problem import read_roles
+from hdstat.regression.record import PathRecord, PenalizedRecord
+from hdstat.regression.report import saturation_note
+from hdstat.regression.tuning import PenalizedProblem, tune
 from hdstat.solvers import penalties
 from hdstat.solvers.families import FAMILIES
-from hdstat.solvers.path import Path, solve_path
 from hdstat.solvers.penalties import Penalty
 
 _PENALTIES: dict[str, tuple[Callable[..., Penalty], str | None]] = {
@@ -32,7 +33,7 @@ _PENALTIES: dict[str, tuple[Callable[..., Penalty], str | None]] = {
 }
 
 
-class PenalizedGLM(SparseModel):
+class PenalizedGLM(Model):
     r"""Linear or logistic regression with a lasso, elastic net, SCAD or MCP penalty.
 
     .. math:: \min_b \; \text{loss}(b) + \sum_j P_\alpha(s_j |b_j|)
@@ -45,9 +46,14 @@ class PenalizedGLM(SparseModel):
     ----------
     endog : vector
     exog : matrix
-        No intercept is added; a constant column is the intercept, and is not penalized.
-    penalty, family, weights, unpenalized, l1_ratio, gamma, standardize
+        No intercept is added; a constant column is the intercept, and is not penalised.
+    penalty, family, weights, groups, unpenalized, l1_ratio, gamma, standardize
         As in `from_formula`. The columns of a bare array are named x1, x2, ...
+
+    Attributes
+    ----------
+    aliased : list of str
+        The columns that were left out as constant, or as copies of others.
 
     Examples
     --------
@@ -65,14 +71,18 @@ class PenalizedGLM(SparseModel):
         family: str = "gaussian",
         *,
         weights: Any = None,
+        groups: Any = None,
         unpenalized: Any = None,
         l1_ratio: float | None = None,
         gamma: float | None = None,
         standardize: bool = True,
     ) -> None:
         chosen, columns = _penalty(penalty, l1_ratio, gamma), one_source(weights, "weights")
-        design = array_design(endog, exog, response=_response(family), columns=columns)
-        self._setup(design, chosen, family, next(iter(columns), None), unpenalized, standardize)
+        labels = one_source(groups, "groups")
+        design = array_design(
+            endog, exog, response=_response(family), columns=columns, labels=labels
+        )
+        self._setup(design, chosen, family, columns, labels, unpenalized, standardize)
 
     @classmethod
     def from_formula(
@@ -83,6 +93,7 @@ class PenalizedGLM(SparseModel):
         family: str = "gaussian",
         *,
         weights: Any = None,
+        groups: Any = None,
         unpenalized: Any = None,
         l1_ratio: float | None = None,
         gamma: float | None = None,
@@ -100,6 +111,8 @@ class PenalizedGLM(SparseModel):
         family : {"gaussian", "binomial"}
         weights : str or vector, optional
             Each row's positive weight in the loss.
+        groups : str or vector, optional
+            Rows with one label, such as a subject's, stay in one fold. ``.`` leaves it out.
         unpenalized : str or list of str, optional
             Terms that are always in, unshrunk. A factor's name stands for all of its columns.
         l1_ratio : float, optional
@@ -119,67 +132,42 @@ class PenalizedGLM(SparseModel):
             If the formula or the data cannot be used; the message names the cause.
         """
         chosen, columns = _penalty(penalty, l1_ratio, gamma), one_source(weights, "weights")
+        labels = one_source(groups, "groups")
         design = formula_design(
             formula,
             data,
             caller_namespace(),
             response=_response(family),
             columns=columns,
-            exclude=list(columns),
+            labels=labels,
+            exclude=[*columns, *labels],
         )
-        key = next(iter(columns), None)
-        return cls._from_design(design, chosen, family, key, unpenalized, standardize)
+        return cls._from_design(design, chosen, family, columns, labels, unpenalized, standardize)
 
     def _setup(
         self,
         design: Design,
         penalty: Penalty,
         family: str,
-        weights: str | None,
+        weights: dict[str, Any],
+        groups: dict[str, Any],
         unpenalized: Any,
         standardize: bool,
     ) -> None:
-        self.penalty, self.family = penalty, family
+        self.design, self.penalty, self.family = design, penalty, family
         self.standardize = check_flag("standardize", standardize)
-        self.weights = read_weights(design.sample.columns, weights)
-        # A ridge shares a coefficient among copies; without standardising, units matter.
-        self._assign(design, unpenalized, "unpenalized", penalty.ridge > 0 or not standardize)
-
-    def _solver(self, tol: float, max_iter: int) -> Callable[..., Path]:
-        factors = np.full(len(self.exog_names), np.inf)
-        factors[self._roles.candidates], factors[self._roles.forced] = 1, 0
-        return partial(
-            solve_path,
-            penalty=self.penalty,
-            family=FAMILIES[self.family],
-            weights=self.weights,
-            factors=factors,
-            intercept=self._roles.centred,
-            standardize=self.standardize,
-            tol=check_number("tol", tol, 1e-12, 0.1),
-            max_iter=check_count("max_iter", max_iter),
+        self.weights = read_weights(design.sample.columns, next(iter(weights), None))
+        self._groups = next(iter(groups), None)
+        # Copies of a column stay if a ridge shares the coefficient among them, or if units matter.
+        roles = read_roles(design, unpenalized, "unpenalized", penalty.ridge > 0 or not standardize)
+        self._problem = PenalizedProblem(
+            design, roles, FAMILIES[family], self.weights, penalty=penalty, standardize=standardize
         )
+        self.aliased = self._problem.aliased
 
-    def _path(self, solve: Callable[..., Path], alphas: Any, **grid: Any) -> PathResults:
-        alphas = None if alphas is None else self._read_alphas(alphas)
-        path = solve(self.exog, self.endog, alphas=alphas, **grid)
-        if not len(path.alphas):
-            raise InputError(
-                f"The classes are separated at alpha = {alphas[0]:g}, so the coefficients are "
-                "infinite. Use a larger alpha, or the lasso with a positive one."
-            )
-        return PathResults(self, path)
-
-    def _read_alphas(self, alphas: Any) -> np.ndarray:
-        try:
-            values = np.unique(np.asarray(alphas, dtype=float))[::-1]
-        except (TypeError, ValueError):
-            values = np.empty(0)
-        if not (len(values) and np.isfinite(values).all() and values[-1] >= 0):
-            raise InputError(f"alphas must be finite numbers of at least 0, not {alphas!r:.60}.")
-        if values[-1] == 0 and len(self._roles.usable) >= len(self.endog):
-            raise InputError("With more columns than rows alpha = 0 has no unique fit. Raise it.")
-        return values
+    def _with(self, tol: float, max_iter: int) -> PenalizedProblem:
+        tol, max_iter = check_number("tol", tol, 1e-12, 0.1), check_count("max_iter", max_iter)
+        return replace(self._problem, tol=tol, max_iter=max_iter)
 
     def fit_path(
         self,
@@ -213,11 +201,11 @@ class PenalizedGLM(SparseModel):
         if min_ratio is not None:
             check_number("min_ratio", min_ratio, 0, 1, strict=True)
         grid = {"n_alphas": check_count("n_alphas", n_alphas, 1, 10_000), "min_ratio": min_ratio}
-        path = self._path(self._solver(tol, max_iter), alphas, **grid)
-        path.record.warn()
-        if alphas is not None:
-            path._warn_if_cut()
-        return path
+        record = PathRecord.of(self._with(tol, max_iter).follow(alphas, **grid))
+        record.warn()
+        if alphas is not None and (note := saturation_note(record)):
+            warn(note)
+        return PathResults(self, record)
 
     def fit(
         self,
@@ -226,6 +214,7 @@ class PenalizedGLM(SparseModel):
         rule: str = "min",
         alphas: Any = None,
         n_folds: int = 10,
+        groups: Any = None,
         folds: Any = None,
         seed: int = 0,
         n_jobs: int = 1,
@@ -246,9 +235,9 @@ class PenalizedGLM(SparseModel):
             is still falling at the last.
         n_folds : int
             At most one for each row. Two classes are spread evenly over the folds.
-        folds : vector, optional
-            A label for each row of the data, in place of random folds. Use it to keep a
-            subject's rows together.
+        groups, folds : vector, optional
+            A label for each row of the data. A group's rows stay in one fold, and replace any
+            groups that the model was given. `folds` replaces the random folds.
         seed, n_jobs : int
             The seed of the folds, and the number of workers that fit them.
         tol, max_iter
@@ -258,74 +247,37 @@ class PenalizedGLM(SparseModel):
         -------
         PenalizedResults
         """
-        solve = self._solver(tol, max_iter)
+        problem = self._with(tol, max_iter)
         method = (
             check_choice("alpha", alpha, ("cv", "bic", "ric")) if isinstance(alpha, str) else ""
         )
-        if method != "cv" and (rule != "min" or folds is not None):
-            raise InputError("rule and folds belong to cross-validation: use them with alpha='cv'.")
+        if method != "cv" and (rule != "min" or folds is not None or groups is not None):
+            raise InputError("rule, groups and folds belong to cross-validation: use alpha='cv'.")
         if not method:
             if alphas is not None:
                 raise InputError("Give one alpha, or alphas to tune over, but not both.")
-            result = PenalizedResults(self._path(solve, [check_number("alpha", alpha, 0)]), None)
+            record = PenalizedRecord.of(problem.follow([check_number("alpha", alpha, 0)]), None, "")
         else:
             check_choice("rule", rule, ("min", "1se"))
-            codes = self._folds(folds, n_folds, seed) if method == "cv" else None
-            path = self._path(solve, alphas)
-            curve = self._curve(solve, path, method, codes, n_jobs)
-            # A long path ends near the unpenalized fit, where a slight fall leads nowhere.
-            depth = path.alphas[-1] / path.alphas[0] if alphas is None else 0.0
-            if depth and len(curve.score) == 100 and curve.still_falling(0.01 * (depth < 0.01)):
-                path = self._path(solve, None, n_alphas=199, min_ratio=depth**2)
-                curve = self._curve(solve, path, method, codes, n_jobs)
-            count = 0 if codes is None else int(codes.max()) + 1
-            result = PenalizedResults(path, Tuning(method, rule, count, curve))
-        result._warn()
-        return result
+            codes = self._folds(n_folds, seed, groups, folds) if method == "cv" else None
+            path, tuning = tune(problem, alphas, method, rule, codes, n_jobs)
+            how = f"{tuning.n_folds}-fold CV" if tuning.n_folds else method.upper()
+            record = PenalizedRecord.of(path, tuning, how + ", 1 SE rule" * (rule == "1se"))
+        record.warn()
+        if record.separation:
+            warn(record.separation)
+        return PenalizedResults(self, record)
 
-    def _curve(
-        self,
-        solve: Callable[..., Path],
-        path: PathResults,
-        method: str,
-        folds: np.ndarray | None,
-        n_jobs: int,
-    ) -> Curve:
-        if folds is None:
-            return path._criterion_curve(method)
-        weights = np.ones(len(folds)) if self.weights is None else self.weights
-        solve, binomial = partial(solve, alphas=path.alphas), self.family == "binomial"
-        curve = cross_validate(solve, self.exog, self.endog, weights, binomial, folds, n_jobs)
-        if not len(curve.score):
-            raise InputError(
-                f"The classes are separated in a fold at every alpha, so {self.penalty.name} has "
-                "no finite fit. Use penalty='lasso' or 'elastic_net'."
-            )
-        return curve
-
-    def _folds(self, labels: Any, n_folds: int, seed: int) -> np.ndarray:
+    def _folds(self, n_folds: int, seed: int, groups: Any, given: Any) -> np.ndarray:
         y, binomial = self.endog, self.family == "binomial"
-        if labels is None:
-            count = min(check_count("n_folds", n_folds, 2), len(y))
-            folds = assign_folds(self._row_order, count, seed, y if binomial else None)
-        else:
-            folds = self._read_folds(labels)
+        groups, strata = self._groups if groups is None else groups, y if binomial else None
+        folds = choose_folds(self.design, n_folds, seed, groups=groups, folds=given, strata=strata)
         if binomial and any(len(np.unique(folds[y == label])) < 2 for label in (0, 1)):
             raise InputError(
                 f"One class of {self.endog_names!r} lies in a single fold, so the others cannot "
                 "predict it. Use alpha='bic' or a number, or other folds."
             )
         return folds
-
-    def _read_folds(self, labels: Any) -> np.ndarray:
-        design = self.design
-        if isinstance(labels, str):
-            raise InputError(f"folds must be a vector, such as data[{labels!r}], not a name.")
-        table = Table(pd.DataFrame(index=design.source_index))
-        factor = table.factor(labels, "folds")[design.sample.complete]
-        if is_missing(factor).any() or len(factor.compact().levels) < 2:
-            raise InputError("folds must give every row a label, and use at least two labels.")
-        return factor.compact().codes.astype(np.intp)
 
 
 def _response(family: str) -> Response:

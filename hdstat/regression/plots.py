@@ -1,48 +1,41 @@
-"""Plots of penalised paths, tuning curves, residuals and their correlations."""
+"""Plots of penalised paths, residuals and their correlations."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.ticker import LogLocator
+import pandas as pd
 
-from hdstat.core.plotting import DATA, FIT, GUIDE, axes, literal, panels, qq, scatter
+from hdstat.core.plotting import DATA, FIT, GUIDE, axes, literal, penalty_axes, qq, scatter
+from hdstat.regression.exogeneity import STATISTICS, ExogeneityEvidence
+from hdstat.regression.record import FGMMRecord, SparseRecord
 from hdstat.regression.roles import standardize
+from hdstat.regression.tuning import PenalizedPath
 
 if TYPE_CHECKING:
-    from hdstat.regression.fgmm_results import FGMMResults
-    from hdstat.regression.penalized_results import PathResults, PenalizedResults
-    from hdstat.regression.results import ExogeneityTest, SparseResults
-
-__all__ = ["panels"]
+    from matplotlib.axes import Axes
 
 _NAMED, _MOST_TERMS = 8, 30
 
 
-def _alpha_axes(ax: Axes | None, alphas: np.ndarray, title: str, ylabel: str) -> Axes:
-    ax = axes(ax, title, "alpha", ylabel)
-    ax.set_xscale("log")
-    if alphas[0] < 200 * alphas[-1]:
-        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.tick_params(axis="x", which="minor", labelbottom=False)
-    ax.xaxis.set_inverted(True)
-    return ax
+def _alpha_axes(ax: Axes | None, fits: PenalizedPath, title: str, ylabel: str) -> Axes:
+    """Label a log scale of alpha, which leaves out a last alpha of 0."""
+    return penalty_axes(ax, fits.alphas[: np.count_nonzero(fits.alphas) or 1], title, ylabel)
 
 
-def path(result: PathResults, chosen: float | None, ax: Axes | None) -> Axes:
+def path(fits: PenalizedPath, chosen: float | None, ax: Axes | None) -> Axes:
     """Draw each coefficient's path, and name the largest."""
-    ax = _alpha_axes(ax, result.alphas, "Coefficient path", "Coefficient × standard deviation")
+    from matplotlib.collections import LineCollection
+
+    ax = _alpha_axes(ax, fits, "Coefficient path", "Coefficient × standard deviation")
     # Far below the chosen alpha, the coefficients of correlated columns would dwarf the rest.
-    solved, positive = result._path, result.alphas > (chosen or 0) / 30
-    alphas, values = result.alphas[positive], (solved.coef * solved.scale)[positive]
+    solved, positive = fits.solved, fits.alphas > (chosen or 0) / 30
+    alphas, values = fits.alphas[positive], (solved.coef * solved.scale)[positive]
     order = np.argsort(-np.abs(values).max(axis=0, initial=0))
     rest = [np.column_stack([alphas, values[:, j]]) for j in order[_NAMED:]]
     ax.add_collection(LineCollection(rest, colors="#bbbbbb", linewidths=0.6))
-    for j, name in zip(order, result.model._named(solved.columns[order[:_NAMED]]), strict=False):
+    for j, name in zip(order, fits.problem.named(solved.columns[order[:_NAMED]]), strict=False):
         ax.plot(alphas, values[:, j], lw=1.4, label=literal(name, 20))
     if chosen:
         ax.axvline(chosen, color=GUIDE, ls="--", lw=1)
@@ -53,84 +46,53 @@ def path(result: PathResults, chosen: float | None, ax: Axes | None) -> Axes:
     return ax
 
 
-def criteria(result: PathResults, ax: Axes | None) -> Axes:
+def criteria(fits: PenalizedPath, ax: Axes | None) -> Axes:
     """Draw BIC and RIC along a path."""
-    ax = _alpha_axes(ax, result.alphas, "Information criteria", "Criterion per observation")
-    table = result.table[result.alphas > 0]
+    ax = _alpha_axes(ax, fits, "Information criteria", "Criterion per observation")
+    table = pd.DataFrame(fits.statistics(), fits.alphas)[fits.alphas > 0]
     for name, color in (("bic", DATA), ("ric", FIT)):
         ax.plot(table.index, table[f"{name}_per_obs"], color=color, label=name.upper())
     ax.legend()
     return ax
 
 
-def tuning(result: PenalizedResults, ax: Axes | None) -> Axes:
-    """Draw the score against alpha, and mark the choices."""
-    table, how = result.tuning, result._tuning
-    assert how is not None
-    error = "Mean deviance" if result.model.family == "binomial" else "Mean squared error"
-    if how.n_folds:
-        ax = _alpha_axes(
-            ax, table.index.to_numpy(), f"{how.n_folds}-fold cross-validation", f"{error} ± 1 SE"
-        )
-        low, high = table["score"] - table["se"], table["score"] + table["se"]
-        ax.fill_between(table.index, low, high, color=DATA, alpha=0.2, lw=0)
-        if 0 < 20 * low.min() < high.max():
-            ax.set_yscale("log")
-    else:
-        ax = _alpha_axes(
-            ax,
-            table.index.to_numpy(),
-            f"Tuning by {how.method.upper()}",
-            "Criterion per observation",
-        )
-    ax.plot(table.index, table["score"], color=DATA)
-    rules = {"min": "least", "1se": "within 1 SE"} if how.n_folds else {"min": "least"}
-    for rule, label in rules.items():
-        at, used = how.curve.best(rule), rule == how.rule
-        text = f"{label}: {table['n_selected'].iloc[at]} terms"
-        style = {"color": FIT, "ls": "--"} if used else {"color": GUIDE, "ls": ":"}
-        ax.axvline(table.index[at], lw=1, label=text, **style)  # type: ignore[arg-type]
-    ax.legend(fontsize="small")
-    return ax
+def _weighted_residuals(record: SparseRecord) -> np.ndarray:
+    weights, e = record.problem.weights, record.problem.design.y - record.eta
+    return e if weights is None else e * np.sqrt(weights / weights.mean())
 
 
-def _weighted_residuals(result: SparseResults) -> np.ndarray:
-    weights = result.model.weights
-    return result.resid.to_numpy() * (1.0 if weights is None else np.sqrt(weights / weights.mean()))
-
-
-def residuals(result: SparseResults, ax: Axes | None) -> Axes:
+def residuals(record: SparseRecord, ax: Axes | None) -> Axes:
     """Draw residuals against fitted values, or the observed against the fitted shares."""
-    fitted, model = result.fittedvalues.to_numpy(), result.model
-    if model.family == "gaussian":
+    fitted, problem = record.problem.family.mean(record.eta), record.problem
+    if problem.linear:
         ax = axes(ax, "Residuals", "Fitted value", "Residual")
-        scatter(ax, fitted, _weighted_residuals(result))
+        scatter(ax, fitted, _weighted_residuals(record))
         ax.axhline(0, color=FIT, lw=1)
         return ax
     ax = axes(ax, "Calibration on the fitted rows", "Fitted probability", "Observed share")
-    weights = np.ones(len(fitted)) if model.weights is None else model.weights
+    weights = np.ones(len(fitted)) if problem.weights is None else problem.weights
     edges = np.quantile(fitted, np.linspace(0, 1, 11)[1:-1])
     bins = np.unique(np.searchsorted(edges, fitted), return_inverse=True)[1]
     x, y = (
-        np.bincount(bins, v * weights) / np.bincount(bins, weights) for v in (fitted, model.endog)
+        np.bincount(bins, v * weights) / np.bincount(bins, weights)
+        for v in (fitted, problem.design.y)
     )
     ax.plot(x, y, "o-", color=DATA)
     ax.plot([0, 1], [0, 1], color=FIT, lw=1)
     return ax
 
 
-def normality(result: SparseResults, ax: Axes | None) -> Axes:
+def normality(record: SparseRecord, ax: Axes | None) -> Axes:
     """Draw the residuals' normal Q-Q plot."""
     return qq(
-        ax, standardize(_weighted_residuals(result)[:, None])[0][:, 0], "Standardized residual"
+        ax, standardize(_weighted_residuals(record)[:, None])[0][:, 0], "Standardised residual"
     )
 
 
-def correlation_histogram(test: ExogeneityTest, ax: Axes | None) -> Axes:
+def correlation_histogram(evidence: ExogeneityEvidence, ax: Axes | None) -> Axes:
     """Draw the residual correlations, with the mean and 95% range of the null's histograms."""
-    title = f"Exogeneity: moment test p = {test.pvalues['moment']:.3f}"
+    title = f"Exogeneity: moment test p = {evidence.pvalues[STATISTICS.index('moment')]:.3f}"
     ax = axes(ax, title, "Correlation with the residual", "Columns")
-    evidence = test._evidence
     edges, null = evidence.edges, evidence.null_counts
     counts = np.histogram(evidence.correlations, edges)[0]
     ax.stairs(counts, edges, fill=True, color=DATA, alpha=0.7, label="observed")
@@ -143,14 +105,13 @@ def correlation_histogram(test: ExogeneityTest, ax: Axes | None) -> Axes:
     return ax
 
 
-def left_out_correlations(result: FGMMResults, ax: Axes | None) -> Axes:
+def left_out_correlations(record: FGMMRecord, ax: Axes | None) -> Axes:
     """Draw this fit's correlations with the columns that it left out, beside normal theory."""
     ax = axes(ax, "Columns left out", "Correlation with the residual", "Columns")
-    model = result.model
-    outside = np.setdiff1d(model._roles.usable, result._support)
-    e = standardize(result.resid.to_numpy()[:, None])[0][:, 0]
-    values = e @ standardize(model.exog[:, outside])[0] / result.nobs
-    sd = result.nobs**-0.5
+    outside = np.setdiff1d(record.problem.roles.usable, record.support)
+    e = standardize(_weighted_residuals(record)[:, None])[0][:, 0]
+    values = e @ standardize(record.problem.design.X[:, outside])[0] / len(record.eta)
+    sd = len(record.eta) ** -0.5
     reach = max(np.abs(values).max(initial=0), 4 * sd)
     counts, edges = np.histogram(values, 41, (-reach, reach))
     ax.stairs(counts, edges, fill=True, color=DATA, alpha=0.7)
@@ -161,15 +122,15 @@ def left_out_correlations(result: FGMMResults, ax: Axes | None) -> Axes:
     return ax
 
 
-def moment_correlations(result: FGMMResults, ax: Axes | None) -> Axes:
+def moment_correlations(record: FGMMRecord, table: pd.DataFrame, ax: Axes | None) -> Axes:
     """Draw the residual's correlation with both instruments of each selected column."""
-    table, title = result.correlations, "Moment conditions"
+    title = "Moment conditions"
     if len(table) > _MOST_TERMS:
         table = table.loc[table.abs().max(axis=1).nlargest(_MOST_TERMS).index]
         title += f", the {_MOST_TERMS} worst"
     ax = axes(ax, title, "Correlation with the residual", "")
-    rows, band = np.arange(len(table)), 1.96 / np.sqrt(result.nobs)
-    first = "column" if result.model._external is None else "instrument"
+    rows, band = np.arange(len(table)), 1.96 / np.sqrt(len(record.eta))
+    first = "instrument" if record.external else "column"
     ax.axvspan(-band, band, color=GUIDE, alpha=0.15, lw=0, label="± 1.96 / √n")
     ax.plot(table["f"], rows, "o", mfc="none", color=DATA, label=first)
     ax.plot(table["h"], rows, "o", color=FIT, label=f"h({first})")

@@ -3,131 +3,155 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hdstat.core.errors import listing
+from hdstat.core.hypotheses import TTest
 from hdstat.core.results import aliased_note
 from hdstat.core.summary import MAX_ROWS, Summary, SummaryTable, format_pvalue
+from hdstat.regression.exogeneity import STATISTICS, ExogeneityEvidence
+from hdstat.regression.problem import SparseProblem
+from hdstat.regression.record import FGMMRecord, PathRecord, PenalizedRecord, SparseRecord
+from hdstat.regression.refit import RegressionEstimate
+from hdstat.regression.tuning import PenalizedProblem
 
-if TYPE_CHECKING:
-    from hdstat.regression.base import SparseModel
-    from hdstat.regression.fgmm_results import FGMMResults
-    from hdstat.regression.model import PenalizedGLM
-    from hdstat.regression.penalized_results import PathResults, PenalizedResults
-    from hdstat.regression.results import ExogeneityTest, SparseResults
+Parts = tuple[str, dict[str, Any], list[SummaryTable], list[str]]  # title, facts, tables, notes
 
 SELECTION_NOTE = (
     "Standard errors and p-values ignore the selection of terms, so they overstate the evidence."
 )
-TUNING_SEPARATION = (
-    "The classes become separated before the tuning score stops falling, and this penalty then "
-    "has no finite fit. Use penalty='lasso' or 'elastic_net'."
-)
 
 
-def unshrunk_separation(names: list[str]) -> str:
-    """Say that columns which the penalty does not restrain separate some of the rows."""
-    return (
-        f"The classes are separated, in some rows at least, by {listing(names)}, which the penalty "
-        "does not shrink: some coefficients are large and arbitrary. Use the lasso on all terms."
+def saturation_note(record: PathRecord) -> str:
+    """Say where a logistic path ended, if that was early."""
+    last = record.path.alphas[-1]
+    note = f"The path ends at alpha = {last:.4g}: below it the classes are separated."
+    return note if record.path.solved.saturated else ""
+
+
+def coefficients(record: SparseRecord, support: np.ndarray) -> pd.Series:
+    """Return the coefficients of the intercept and some columns."""
+    columns = [j for j in [record.problem.roles.intercept, *support] if j is not None]
+    return pd.Series(record.coef[columns], record.problem.named(columns))
+
+
+def veto_table(record: FGMMRecord) -> pd.DataFrame:
+    """Tabulate the columns that FGMM's search banned."""
+    problem, vetoes = record.problem, sorted(record.fit.selection.vetoes.items())
+    usable = problem.roles.usable
+    values = {
+        "check": [veto.check for _, veto in vetoes],
+        "member": problem.named(usable[veto.member] for _, veto in vetoes),
+        "pvalue": np.array([veto.pvalue for _, veto in vetoes]),
+    }
+    return pd.DataFrame(values, problem.named(usable[j] for j, _ in vetoes))
+
+
+def correlation_table(record: FGMMRecord) -> pd.DataFrame:
+    """Tabulate the residual's correlations with the instruments of each selected column."""
+    order = np.argsort(record.problem.roles.usable[record.fit.selection.support])
+    return pd.DataFrame(
+        record.fit.correlations[order], record.problem.named(record.support), ["f", "h"]
     )
 
 
-def saturation_note(path: PathResults) -> str:
-    """Say where a logistic path ended."""
-    return f"The path ends at alpha = {path.alphas[-1]:.4g}: below it the classes are separated."
+def uncheckable(record: FGMMRecord) -> list[str]:
+    """Name the selected columns that have no second instrument."""
+    second = correlation_table(record)["h"]
+    return second.index[second.isna()].tolist()
 
 
-def _column_notes(model: SparseModel) -> list[str]:
-    constant = model._named(model._roles.constant)
+def _wald_table(problem: SparseProblem, fit: RegressionEstimate, alpha: float) -> SummaryTable:
+    sd, names = np.sqrt(fit.cov.diagonal()), problem.labels[fit.columns]
+    tests = TTest(fit.beta, sd, np.full(len(sd), float(fit.df)), np.zeros(len(sd)), names)
+    table = tests.table("Selected terms", alpha)
+    return replace(table, frame=table.frame.drop(columns="df", errors="ignore"))
+
+
+def _column_notes(problem: SparseProblem) -> list[str]:
+    constant = problem.named(problem.roles.constant)
     return [
         f"Dropped as constant: {listing(constant, 10)}." if constant else "",
-        aliased_note(model._named(model._roles.aliased)),
-        "" if model._roles.centred else "The model has no intercept.",
+        aliased_note(problem.named(problem.roles.aliased)),
+        "" if problem.roles.centred else "The model has no intercept.",
     ]
 
 
-def _fit_facts(result: SparseResults) -> dict[str, Any]:
-    explained = "Deviance explained" if result.model.family == "binomial" else "R-squared"
-    facts = {"Columns": len(result.model._roles.usable), "Selected": len(result._support)}
-    values = {"AIC": result.aic, "BIC": result.bic, "RIC": result.ric}
-    return (
-        facts | {explained: f"{result.rsquared:.4f}"} | {k: f"{v:.2f}" for k, v in values.items()}
-    )
+def _fit_facts(record: SparseRecord, llf: float) -> dict[str, Any]:
+    problem = record.problem
+    facts: dict[str, Any] = {
+        "Predictors": len(problem.roles.usable),
+        "Selected": len(record.support),
+    }
+    facts["R2" if problem.linear else "Deviance explained"] = f"{record.rsquared:.4f}"
+    for name, cost in problem.costs.items():
+        facts[name.upper()] = f"{cost * record.n_params - 2 * llf:.2f}"
+    return facts
 
 
-def _perfect_note(result: SparseResults) -> str:
-    exact = result.model.family == "gaussian" and result.rsquared > 1 - 1e-12
-    return (
-        "The fit is exact to six digits or more; tests on its residual may mean nothing."
-        if exact
-        else ""
-    )
+def _perfect_note(record: SparseRecord) -> str:
+    note = "The fit is exact to six digits or more; tests on its residual may mean nothing."
+    return note if record.problem.linear and record.rsquared > 1 - 1e-12 else ""
 
 
-def _title(model: PenalizedGLM) -> str:
-    kind = "logistic" if model.family == "binomial" else "linear"
-    return f"Penalized {kind} regression: {model.penalty.name}"
+def _title(problem: PenalizedProblem) -> str:
+    kind = "linear" if problem.linear else "logistic"
+    return f"Penalised {kind} regression: {problem.penalty.name}"
 
 
-def path_summary(path: PathResults) -> Summary:
+def path_summary(record: PathRecord) -> Parts:
     """Summarise a path at a dozen evenly spaced steps."""
+    problem, path = record.problem, record.path
     steps = np.unique(np.linspace(0, len(path.alphas) - 1, 12).round().astype(int))
-    frame = path.table.iloc[steps].drop(columns="converged").reset_index()
+    frame = pd.DataFrame({"alpha": path.alphas} | path.statistics()).iloc[steps]
     frame.index = pd.Index(steps + 1, name="step")
-    formats = dict.fromkeys(frame.columns[2:], ".3f")
-    facts = {"Columns": len(path.model._roles.usable), "Alphas": len(path.alphas)}
-    notes = [saturation_note(path) if path.saturated else "", *_column_notes(path.model)]
-    return path._summary(_title(path.model), facts, [SummaryTable("Path", frame, formats)], notes)
+    table = SummaryTable("Path", frame, dict.fromkeys(frame.columns[2:], ".3f"))
+    facts = {"Predictors": len(problem.roles.usable), "Alphas": len(path.alphas)}
+    return _title(problem), facts, [table], [saturation_note(record), *_column_notes(problem)]
 
 
-def _selected_table(result: PenalizedResults) -> SummaryTable:
-    model, support, title = result.model, result._support, "Selected terms"
+def _selected_table(record: PenalizedRecord) -> SummaryTable:
+    problem, support, title = record.problem, record.support, "Selected terms"
     if len(support) >= MAX_ROWS:
-        size = np.abs(result._coef[support]) * model.exog[:, support].std(axis=0)
-        support, title = support[np.argsort(-size)], "Selected terms, by standardized size"
-    columns = [j for j in [model._roles.intercept, *support] if j is not None]
-    frame = pd.DataFrame({"coef": result._coef[columns]}, model._named(columns))
-    if isinstance(result._refit, str):
+        size = np.abs(record.coef[support]) * problem.design.X[:, support].std(axis=0)
+        support, title = support[np.argsort(-size)], "Selected terms, by standardised size"
+    frame = coefficients(record, support).to_frame("coef")
+    if isinstance(record.refit, str):
         return SummaryTable(title, frame)
-    table = result._refit._coefficient_table()
-    refitted = table.frame.drop(columns="df", errors="ignore").rename(columns={"coef": "refit"})
+    table = _wald_table(problem, record.refit, 0.05)
+    refitted = table.frame.rename(columns={"coef": "refit"})
     return SummaryTable(title, frame.join(refitted.iloc[:, :4]), table.formats)
 
 
-def penalized_summary(result: PenalizedResults) -> Summary:
+def penalized_summary(record: PenalizedRecord, llf: float) -> Parts:
     """Summarise a penalised fit."""
-    model, tuning = result.model, result._tuning
-    facts: dict[str, Any] = {"Alpha": result.alpha}
+    problem, tuning = record.problem, record.tuning
+    facts: dict[str, Any] = {"alpha": record.alpha} | (
+        {"Tuned by": record.tuned_by} if tuning else {}
+    )
     if tuning and tuning.n_folds:
-        rule = ", 1 SE rule" if tuning.rule == "1se" else ""
-        score = "CV deviance" if model.family == "binomial" else "CV squared error"
-        facts |= {
-            "Chosen by": f"{tuning.n_folds}-fold CV{rule}",
-            score: tuning.curve.score[result._at],
-        }
-    elif tuning:
-        facts["Chosen by"] = tuning.method.upper()
-    if isinstance(result._refit, str):
-        notes = [f"There is no unpenalized refit, and no standard errors: {result._refit}."]
+        score = "CV squared error" if problem.linear else "CV deviance"
+        facts[score] = tuning.curve.score[record.step]
+    if isinstance(record.refit, str):
+        notes = [f"There is no unpenalised refit, and no standard errors: {record.refit}."]
     else:
         notes = [f"'refit' and the tests are from these terms without a penalty. {SELECTION_NOTE}"]
-    if len(model._roles.forced):
-        notes.append(f"Not penalized: {listing(model._named(model._roles.forced), 10)}.")
-    if result._at_last_alpha and len(result.tuning) > 1:
-        why = "; below it the classes are separated" if result._stopped_by_separation else ""
+    if len(problem.roles.forced):
+        notes.append(f"Not penalised: {listing(problem.named(problem.roles.forced), 10)}.")
+    if record.at_last_alpha and record.step:
+        why = "; below it the classes are separated" if record.stopped_by_separation else ""
         notes.append(f"The best alpha is the smallest that was scored{why}.")
-    notes += [result._separation, _perfect_note(result), *_column_notes(model)]
-    tables = [_selected_table(result)] if result.n_params else []
-    return result._summary(_title(model), facts | _fit_facts(result), tables, notes)
+    notes += [record.separation, _perfect_note(record), *_column_notes(problem)]
+    tables = [_selected_table(record)] if record.n_params else []
+    return _title(problem), facts | _fit_facts(record, llf), tables, notes
 
 
-def _fgmm_notes(result: FGMMResults) -> list[str]:
-    model, test, vetoes = result.model, result.overidentification, result.vetoes
-    notes = [SELECTION_NOTE, _perfect_note(result)]
+def _fgmm_notes(record: FGMMRecord) -> list[str]:
+    problem, test, vetoes = record.problem, record.fit.test, veto_table(record)
+    notes = [SELECTION_NOTE, _perfect_note(record)]
     if len(vetoes):
         failed = vetoes.index[vetoes["check"] != "sibling"].tolist()
         siblings = len(vetoes) - len(failed)
@@ -137,67 +161,69 @@ def _fgmm_notes(result: FGMMResults) -> list[str]:
             f"Vetoed as endogenous: {', with '.join(named)}; see .vetoes. A true column whose "
             "effect is not linear fails the same check."
         )
-    if result.uncheckable:
-        notes.append(f"Not checkable, having only two values: {listing(result.uncheckable, 10)}.")
+    if names := uncheckable(record):
+        notes.append(f"Not checkable, having only two values: {listing(names, 10)}.")
     if test.pvalue < 0.05:
         notes.append("The J test rejects at 5%: a selected term may be endogenous, or not linear.")
-    if len(model._roles.forced):
-        notes.append(f"Forced in: {listing(model._named(model._roles.forced), 10)}.")
-    if result.record.boundary:
+    if len(problem.roles.forced):
+        notes.append(f"Forced in: {listing(problem.named(problem.roles.forced), 10)}.")
+    if record.boundary:
         notes.append(
             "The search reached its limit of n / log n terms: the model may not be sparse."
         )
-    if model._external is not None:
+    if record.external:
         notes.append("The external instruments are trusted; no column was vetoed.")
-    if result.method == "smoothed":
+    if record.method == "smoothed":
         notes.append(
             "The smoothed algorithm depends on the data's units. These are post-FGMM estimates."
         )
-    return notes + _column_notes(model)
+    return notes + _column_notes(problem)
 
 
-def fgmm_summary(result: FGMMResults, alpha: float) -> Summary:
+def fgmm_summary(record: FGMMRecord, llf: float, alpha: float) -> Parts:
     """Summarise an FGMM fit."""
-    focus, test = result._focus, result.overidentification
-    external = result.model._external is not None
-    plain = "2SLS, HC1 errors" if external else "OLS, HC3 errors"
+    test = record.fit.test
+    plain = "2SLS, HC1 errors" if record.external else "OLS, HC3 errors"
     facts: dict[str, Any] = {
-        "Estimator": "two-step GMM" if focus.estimator == "gmm" else plain,
-        "Instrument function": focus.function,
+        "Estimator": "two-step GMM" if record.estimator == "gmm" else plain,
+        "Instrument function": record.function,
     }
-    if result.method == "smoothed":
-        facts["Alpha"] = focus.alpha
-    elif not external:
-        facts["Vetoed"] = len(focus.selection.vetoes)
-    facts |= _fit_facts(result)
+    if record.method == "smoothed":
+        facts["alpha"] = record.alpha
+    elif not record.external:
+        facts["Vetoed"] = len(record.fit.selection.vetoes)
+    facts |= _fit_facts(record, llf)
     if np.isfinite(test.statistic):
         facts[f"Hansen's J ({test.df} df)"] = f"{test.statistic:.2f}"
     facts["J test p-value"] = format_pvalue(test.pvalue) or "no test"
-    tables = []
-    if result.n_params:
-        table = result._coefficient_table("Selected terms", alpha)
-        tables.append(replace(table, frame=table.frame.drop(columns="df")))
-    return result._summary(f"Focused GMM ({result.method})", facts, tables, _fgmm_notes(result))
+    tables = [_wald_table(record.problem, record.fit.estimate, alpha)] if record.n_params else []
+    return f"Focused GMM ({record.method})", facts, tables, _fgmm_notes(record)
 
 
-def exogeneity_summary(test: ExogeneityTest) -> Summary:
+def exogeneity_summary(
+    evidence: ExogeneityEvidence, correlations: pd.Series, selected: list[str], split: bool
+) -> Summary:
     """Summarise the four tests, the moment test first."""
-    critical = np.quantile(test._evidence.null, 0.95, axis=0)
-    values = {"statistic": test.statistics, "5% critical value": critical, "p-value": test.pvalues}
-    frame = pd.DataFrame(values).loc[["moment", "max", "ks", "cvm"]]
-    strongest = test.correlations.abs().nlargest(5).index.tolist()
-    source = "on one half of the rows, for a test on the other" if test.split else "for this test"
+    critical = np.quantile(evidence.null, 0.95, axis=0)
+    values = {
+        "statistic": evidence.observed,
+        "5% critical value": critical,
+        "p-value": evidence.pvalues,
+    }
+    frame = pd.DataFrame(values, STATISTICS).loc[["moment", "max", "ks", "cvm"]]
+    strongest = correlations.abs().nlargest(5).index.tolist()
+    source = "on one half of the rows, for a test on the other" if split else "for this test"
     verdict = (
         "The moment test rejects at 5%: some columns are correlated with the error, or the model "
         f"is not sparse and linear. The most correlated are {listing(strongest)}."
-        if test.pvalues["moment"] <= 0.05
+        if frame["p-value"]["moment"] <= 0.05
         else "The moment test does not reject at 5%."
     )
     notes = [
         verdict,
         f"The error is the residual on the terms that FGMM's default search selected {source}: "
-        f"{listing(test.selected, 10) or 'none'}.",
+        f"{listing(selected, 10) or 'none'}.",
     ]
-    facts = {"Columns tested": len(test.correlations), "Sign flips": test.n_boot}
+    facts = {"Columns tested": len(correlations), "Sign flips": len(evidence.null)}
     table = SummaryTable("", frame, {"p-value": "p"})
     return Summary("Tests that no column is correlated with the error", facts, [table], notes)

@@ -3,83 +3,79 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from hdstat.core.checks import check_choice, check_count, check_flag
 from hdstat.core.errors import InputError
-from hdstat.core.results import LikelihoodCriteria, Results
+from hdstat.core.results import LikelihoodCriteria, Results, WaldResults
 from hdstat.core.summary import Summary
-from hdstat.regression import report
-from hdstat.regression.exogeneity import STATISTICS, Evidence
-from hdstat.regression.refit import PERFECT
-from hdstat.regression.tuning import criteria, deviances, parameter_costs
+from hdstat.regression import plots, report
+from hdstat.regression.exogeneity import STATISTICS, ExogeneityEvidence, residual_evidence
+from hdstat.regression.problem import SparseProblem
+from hdstat.regression.record import SparseRecord
+from hdstat.regression.refit import RegressionEstimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from hdstat.regression.base import SparseModel
 
-
-def response_scale(model: SparseModel, eta: np.ndarray, which: str) -> np.ndarray:
-    """Turn a linear predictor into the mean, unless `which` is "linear"."""
+def predict_rows(
+    problem: SparseProblem, linear: Callable[[np.ndarray], np.ndarray], new: Any, which: str
+) -> tuple[np.ndarray, pd.Index]:
+    """Apply a `linear` predictor to new rows or the fitted ones; return values and row labels."""
     mean = check_choice("which", which, ("mean", "linear")) == "mean"
-    return special.expit(eta) if mean and model.family == "binomial" else eta
+    rows = None if new is None else problem.design.encode(new)
+    eta = linear(problem.design.X if rows is None else rows.X)
+    values = problem.family.mean(eta) if mean else eta
+    return (
+        (values, problem.design.index) if rows is None else (rows.spread(values), rows.table.index)
+    )
 
 
-def null_deviance(model: SparseModel) -> float:
-    """Return the mean deviance of the intercept alone, or of zero if there is none."""
-    y, binomial = model.endog, model.family == "binomial"
-    level = np.average(y, weights=model.weights)
-    eta = (special.logit(level) if binomial else level) * model._roles.centred
-    return float(np.average(deviances(y, eta, binomial), weights=model.weights))
+class EstimateResults(WaldResults):
+    """Wald inference on the columns of an unpenalised estimate."""
 
+    def __init__(self, model: Any, record: Any, estimate: RegressionEstimate) -> None:
+        super().__init__(model, record)
+        self._estimate, self._beta = estimate, estimate.beta
+        self._terms = record.problem.named(estimate.columns)
 
-def model_criteria(model: SparseModel, deviance: Any, n_params: Any) -> dict[str, np.ndarray]:
-    """Return the criteria per observation, under their public names."""
-    n, p = len(model.endog), len(model._roles.usable)
-    values = criteria(deviance, n_params, n, p, model.family == "binomial")
-    return {f"{name}_per_obs": value for name, value in values.items()}
+    @property
+    def _cov(self) -> np.ndarray:
+        return self._estimate.cov
+
+    @property
+    def _names(self) -> list[str]:
+        return self._terms
+
+    def _df(self, rows: np.ndarray) -> np.ndarray:
+        return np.full(len(rows), float(self._estimate.df))
 
 
 class SparseResults(LikelihoodCriteria, Results):
-    """A fit that selected some columns.
+    """A fit that selected some columns."""
 
-    A subclass sets `_coef`, with an entry for every column, and `_support`, the selected ones.
-    """
-
-    model: SparseModel
-    _coef: np.ndarray
-    _support: np.ndarray
+    record: SparseRecord
     _glance: tuple[str, ...] = ("n_params", "rsquared", "llf", "aic", "bic", "ric")
 
     @property
     def params(self) -> pd.Series:
         """The coefficients of all columns, on their own scale; zero for those not selected."""
-        return pd.Series(self._coef, self.model._labels, copy=True)
+        return pd.Series(self.record.coef, self.record.problem.labels, copy=True)
 
     @property
     def selected(self) -> list[str]:
         """The columns in the model, forced ones included, without the intercept."""
-        return self.model._named(self._support)
+        return self.record.problem.named(self.record.support)
 
     @property
     def n_params(self) -> int:
         """The number of selected columns, plus one for an intercept."""
-        return len(self._support) + self.model._roles.centred
-
-    def _linear(self, X: np.ndarray) -> np.ndarray:
-        used = np.flatnonzero(self._coef)
-        return X[:, used] @ self._coef[used]
-
-    @cached_property
-    def _eta(self) -> np.ndarray:
-        return self._linear(self.model.exog)
+        return self.record.n_params
 
     def predict(self, new: Any = None, which: str = "mean") -> pd.Series:
         """Predict the response.
@@ -95,11 +91,10 @@ class SparseResults(LikelihoodCriteria, Results):
         -------
         Series
         """
-        design = self.model.design
-        if new is None:
-            return pd.Series(response_scale(self.model, self._eta, which), design.index, copy=True)
-        rows = design.encode(new)
-        return rows.series(response_scale(self.model, self._linear(rows.X), which))
+        used = np.flatnonzero(coef := self.record.coef)
+        return pd.Series(
+            *predict_rows(self.record.problem, lambda X: X[:, used] @ coef[used], new, which)
+        )
 
     @property
     def fittedvalues(self) -> pd.Series:
@@ -109,25 +104,19 @@ class SparseResults(LikelihoodCriteria, Results):
     @property
     def resid(self) -> pd.Series:
         """The response less its fitted mean."""
-        return self.model.endog - self.predict()
-
-    @cached_property
-    def _deviance(self) -> float:
-        model = self.model
-        rows = deviances(model.endog, self._eta, model.family == "binomial")
-        return max(float(np.average(rows, weights=model.weights)), PERFECT * null_deviance(model))
+        return self.record.problem.design.y - self.predict()
 
     @property
     def rsquared(self) -> float:
         """The share of the null model's sum of squares, or deviance, that the fit explains."""
-        return 1 - self._deviance / null_deviance(self.model)
+        return self.record.rsquared
 
     @property
     def llf(self) -> float:
         """The normal or binomial log-likelihood at `params`, without any penalty."""
-        n, weights = self.nobs, self.model.weights
-        total = self._deviance * (n if weights is None else weights.sum())
-        if self.model.family == "binomial":
+        n, weights = self.nobs, self.record.problem.weights
+        total = self.record.deviance * (n if weights is None else weights.sum())
+        if not self.record.problem.linear:
             return -total / 2
         scaling = 0.0 if weights is None else np.log(weights).sum()
         return float(scaling - n * (math.log(2 * math.pi * total / n) + 1)) / 2
@@ -135,8 +124,7 @@ class SparseResults(LikelihoodCriteria, Results):
     @property
     def ric(self) -> float:
         """The risk inflation criterion, ``-2 llf + 2 log(p) n_params`` for p columns."""
-        cost = parameter_costs(self.nobs, len(self.model._roles.usable))["ric"]
-        return -2 * self.llf + cost * self.n_params
+        return -2 * self.llf + self.record.problem.costs["ric"] * self.n_params
 
     @property
     def criteria(self) -> pd.Series:
@@ -144,7 +132,9 @@ class SparseResults(LikelihoodCriteria, Results):
 
         For two classes the mean deviance stands in place of the logarithm.
         """
-        return pd.Series(model_criteria(self.model, self._deviance, self.n_params), dtype=float)
+        return pd.Series(
+            self.record.problem.criteria(self.record.deviance, self.n_params), dtype=float
+        )
 
     def test_exogeneity(
         self,
@@ -182,40 +172,34 @@ class SparseResults(LikelihoodCriteria, Results):
             For two classes, for a perfect fit, and if no column is left to test.
         """
         split, power = check_flag("split", split), check_count("power", power, 1, 20)
-        found = self.model._exogeneity(
-            split, power, check_count("n_boot", n_boot, 19), seed, n_jobs
-        )
-        return ExogeneityTest(self.model, *found, split, power)
+        problem, n_boot = self.record.problem, check_count("n_boot", n_boot, 19)
+        evidence = residual_evidence(problem, split, power, n_boot, seed, n_jobs)
+        return ExogeneityTest(problem, evidence, split, power)
 
     def plot_residuals(self, ax: Axes | None = None) -> Axes:
         """Plot residuals against fitted values; for two classes, the calibration."""
-        from hdstat.regression import plots
-
-        return plots.residuals(self, ax)
+        return plots.residuals(self.record, ax)
 
     @classmethod
     def _compare(cls, results: Sequence[Any], names: Sequence[str]) -> pd.DataFrame:
-        model = results[0].model
-        if not all(_same_response(model, result.model) for result in results):
+        problem = results[0].record.problem
+        if not all(_same_response(problem, result.record.problem) for result in results):
             raise InputError(
                 "hd.compare needs fits to the same response, rows and weights. Drop the rows with "
                 "missing values first."
             )
         if list(names) == [f"model {i + 1}" for i in range(len(names))]:
-            own = [result._label for result in results]
+            own = [result.record.label for result in results]
             names = own if len(set(own)) == len(own) else names
-        size = int(model._roles.centred)
-        rows = [
-            {"n_params": size, "rsquared": 0.0} | model_criteria(model, null_deviance(model), size)
-        ]
+        size = int(problem.roles.centred)
+        rows = [{"n_params": size, "rsquared": 0.0} | problem.criteria(problem.null_deviance, size)]
         rows += [{"n_params": r.n_params, "rsquared": r.rsquared, **r.criteria} for r in results]
         return pd.DataFrame(rows, ["no fit", *names])
 
 
-def _same_response(first: SparseModel, second: SparseModel) -> bool:
-    def rows(model: SparseModel) -> np.ndarray:
-        weights = np.ones(len(model.endog)) if model.weights is None else model.weights
-        return np.sort(model.endog + 1j * weights)
+def _same_response(first: SparseProblem, second: SparseProblem) -> bool:
+    def rows(problem: SparseProblem) -> np.ndarray:
+        return np.sort(problem.design.y + 1j * (1 if problem.weights is None else problem.weights))
 
     return first.family == second.family and np.array_equal(rows(first), rows(second))
 
@@ -240,27 +224,24 @@ class ExogeneityTest:
     """
 
     def __init__(
-        self, model: SparseModel, support: np.ndarray, evidence: Evidence, split: bool, power: int
+        self, problem: SparseProblem, evidence: ExogeneityEvidence, split: bool, power: int
     ) -> None:
-        usable = model._roles.usable
         self.statistics = pd.Series(evidence.observed, STATISTICS)
         self.pvalues = pd.Series(evidence.pvalues, STATISTICS)
-        self.correlations = pd.Series(
-            evidence.correlations, model._labels[usable[evidence.columns]]
-        )
-        self.selected = model._named(np.sort(usable[support]))
+        self.correlations = pd.Series(evidence.correlations, problem.labels[evidence.columns])
+        self.selected = problem.named(evidence.support)
         self.n_boot, self.split, self.power = len(evidence.null), split, power
         self._evidence = evidence
 
     def summary(self) -> Summary:
         """Return the four tests as a printable summary."""
-        return report.exogeneity_summary(self)
+        return report.exogeneity_summary(
+            self._evidence, self.correlations, self.selected, self.split
+        )
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the histogram of the correlations against its null distribution."""
-        from hdstat.regression import plots
-
-        return plots.correlation_histogram(self, ax)
+        return plots.correlation_histogram(self._evidence, ax)
 
     def __repr__(self) -> str:
         return self.summary().as_text()

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hdstat.core.linalg import ALIAS_TOLERANCE, independent_columns, triangle
+from hdstat.core.linalg import ALIAS_TOLERANCE, Aliasing
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
     """Positions in a design matrix.
 
     Attributes
@@ -43,7 +43,7 @@ class Roles:
         return np.append(self.forced, self.candidates)
 
 
-def assign_roles(X: np.ndarray, forced: np.ndarray, keep_copies: bool = False) -> Roles:
+def assign_roles(X: np.ndarray, forced: np.ndarray, keep_copies: bool = False) -> ColumnRoles:
     """Give each column of `X` its role. `forced` marks those that the user wants in."""
     constant = _constant(X)
     nonzero = np.flatnonzero(constant & (X[0] != 0))
@@ -52,13 +52,13 @@ def assign_roles(X: np.ndarray, forced: np.ndarray, keep_copies: bool = False) -
     aliased = np.zeros_like(constant)
     held = np.flatnonzero(forced & ~constant)
     if len(held):
-        aliased[held] = ~independent_columns(triangle(standardize(X[:, held], centred)[0]))
+        aliased[held] = ~Aliasing.of(standardize(X[:, held], centred)[0]).kept
     if not keep_copies:
         ranked = np.append(held[~aliased[held]], np.flatnonzero(~forced & ~constant))
         aliased[_copies(X, ranked, centred)] = True
     usable = ~constant & ~aliased
     constant[nonzero[:1]] = False
-    return Roles(
+    return ColumnRoles(
         intercept, *map(np.flatnonzero, (usable & forced, usable & ~forced, constant, aliased))
     )
 
@@ -84,7 +84,7 @@ def _constant(X: np.ndarray) -> np.ndarray:
     return constant
 
 
-def _runs(X: np.ndarray, centred: bool) -> np.ndarray:
+def _fingerprints(X: np.ndarray, centred: bool) -> np.ndarray:
     """Return a number for each column, which its copies share and few others do.
 
     Copies share the ratio of their products with two fixed vectors, so one sort finds them.
@@ -102,9 +102,11 @@ def _shared(runs: np.ndarray) -> np.ndarray:
 
 def _copies(X: np.ndarray, ranked: np.ndarray, centred: bool) -> np.ndarray:
     """Return the `ranked` columns that equal an earlier one, up to scale and any centring."""
-    suspects = ranked[_shared(_runs(X[:16], centred)[ranked])]  # A few rows clear most columns.
+    suspects = ranked[
+        _shared(_fingerprints(X[:16], centred)[ranked])
+    ]  # A few rows clear most columns.
     found = [ranked[:0]]
-    runs = _runs(X[:, suspects], centred) if len(suspects) else suspects
+    runs = _fingerprints(X[:, suspects], centred) if len(suspects) else suspects
     while (shared := _shared(runs)).any():
         order = np.argsort(runs[shared], kind="stable")
         suspects, runs = suspects[shared][order], runs[shared][order]

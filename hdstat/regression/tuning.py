@@ -1,82 +1,156 @@
-"""Choose a point on a penalised path, by cross-validation or by an information criterion."""
+"""Follow a penalised path, and choose a step by cross-validation or an information criterion."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
+from hdstat.core.errors import InputError
 from hdstat.core.resampling import run_tasks
-from hdstat.solvers.path import Path
+from hdstat.core.tuning import Curve, Tuning, read_grid
+from hdstat.regression.problem import SparseProblem
+from hdstat.solvers.path import Path, solve_path
+from hdstat.solvers.penalties import Penalty
 
-_CLAMP = math.log(1e5 - 1)  # glmnet scores probabilities within [1e-5, 1 - 1e-5]
-
-
-@dataclass(frozen=True)
-class Curve:
-    """A score at the first alphas of a path, the smaller the better.
-
-    Attributes
-    ----------
-    score : ndarray
-    se : ndarray or None
-        Its standard error across folds.
-    converged : ndarray
-        Whether every fit behind each score converged.
-    """
-
-    score: np.ndarray
-    se: np.ndarray | None
-    converged: np.ndarray
-
-    def best(self, rule: str = "min") -> int:
-        """Return the least score's place; under "1se", the first within a standard error of it."""
-        least = int(self.score.argmin())
-        slack = self.se[least] if rule == "1se" and self.se is not None else 0.0
-        return int(np.argmax(self.score <= self.score[least] + slack))
-
-    def still_falling(self, gain: float) -> bool:
-        """Tell whether the best alpha is the last, with over this `gain` in the last ten steps."""
-        if len(self.score) < 11 or self.best() < len(self.score) - 1:
-            return False
-        unit = 1.0 if self.se is None else self.score[-1]  # a criterion is on a log scale
-        return bool(self.score[-11] - self.score[-1] > gain * unit)
+_MARGIN = 1e-5  # glmnet keeps a held-out probability this far from 0 and 1
 
 
-def deviances(y: np.ndarray, eta: np.ndarray, binomial: bool) -> np.ndarray:
-    """Return each row's squared error, or minus twice its log-likelihood."""
-    return 2 * np.logaddexp(0, (1 - 2 * y) * eta) if binomial else (y - eta) ** 2
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class PenalizedProblem(SparseProblem):
+    """The data with a penalty, and the solver's settings."""
+
+    penalty: Penalty
+    standardize: bool
+    tol: float = 1e-7
+    max_iter: int = 10_000
+
+    def solve(self, X: np.ndarray, y: np.ndarray, **options: Any) -> Path:
+        """Call `solve_path` on any rows that have the design's columns."""
+        factors = np.full(X.shape[1], np.inf)
+        factors[self.roles.candidates], factors[self.roles.forced] = 1, 0
+        options |= {"standardize": self.standardize, "tol": self.tol, "max_iter": self.max_iter}
+        options |= {"family": self.family, "factors": factors, "intercept": self.roles.centred}
+        return solve_path(X, y, self.penalty, **options)
+
+    def follow(self, alphas: Any = None, **grid: Any) -> PenalizedPath:
+        """Fit all rows at the user's `alphas`, or else on the default `grid`."""
+        if alphas is not None:
+            alphas = read_grid(alphas)
+            if alphas[-1] == 0 and len(self.roles.usable) >= len(self.design.y):
+                raise InputError(
+                    "With more columns than rows alpha = 0 has no unique fit. Raise it."
+                )
+        path = self.solve(self.design.X, self.design.y, alphas=alphas, weights=self.weights, **grid)
+        if not len(path.alphas):
+            raise InputError(
+                f"The classes are separated at alpha = {alphas[0]:g}, so the coefficients are "
+                "infinite. Use a larger alpha, or the lasso with a positive one."
+            )
+        return PenalizedPath(self, path, path.alphas, path.converged)
 
 
-def criteria(
-    deviance: np.ndarray | float, n_params: np.ndarray | int, n: int, p: int, binomial: bool
-) -> dict[str, np.ndarray]:
-    """Return AIC, BIC and RIC per observation, from a mean of `deviances`."""
-    fit = deviance if binomial else np.log(deviance)
-    return {name: np.add(fit, cost * n_params / n) for name, cost in parameter_costs(n, p).items()}
+@dataclass(frozen=True, eq=False, repr=False)
+class PenalizedPath:
+    """The solver's path, in the design's terms."""
+
+    problem: PenalizedProblem
+    solved: Path
+    alphas: np.ndarray
+    converged: np.ndarray  # at each alpha, in any folds too
+
+    def coefficients(self, steps: slice) -> np.ndarray:
+        """Return the coefficients of all columns, with a row for each of some steps."""
+        path, intercept = self.solved, self.problem.roles.intercept
+        full = np.zeros((len(path.alphas[steps]), path.n_columns))
+        full[:, path.columns] = path.coef[steps]
+        if intercept is not None:
+            full[:, intercept] = path.intercepts[steps] / self.problem.design.X[0, intercept]
+        return full
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The number of selected columns at each step."""
+        forced = self.problem.roles.forced
+        free = ~np.isin(self.solved.columns, forced)
+        return np.count_nonzero(self.solved.coef[:, free], axis=1) + len(forced)
+
+    def statistics(self) -> dict[str, np.ndarray]:
+        """Return the size, R² and the criteria at each step."""
+        null = self.problem.null_deviance
+        # The solver's loss is a difference from the null's, good to about this share of it.
+        deviance = np.maximum(2 * self.solved.loss, 1e-12 * null)
+        values = {"n_selected": self.sizes, "rsquared": (1 - deviance / null).round(14) + 0.0}
+        return values | self.problem.criteria(deviance, self.sizes + self.problem.roles.centred)
 
 
-def parameter_costs(n: int, p: int) -> dict[str, float]:
-    """Return what each criterion charges for a parameter. RIC is Foster and George's (1994)."""
-    return {"aic": 2.0, "bic": math.log(n), "ric": 2 * math.log(max(p, 1))}
+def tune(
+    problem: PenalizedProblem,
+    alphas: Any,
+    method: str,
+    rule: str,
+    folds: np.ndarray | None,
+    n_jobs: int,
+) -> tuple[PenalizedPath, Tuning]:
+    """Score a path on the `folds`, or without any by the criterion that `method` names."""
+    path, curve = _score(problem.follow(alphas), method, folds, n_jobs)
+    if alphas is None and len(curve.score) == 100 and curve.best() == 99:
+        depth, fall = path.alphas[-1] / path.alphas[0], curve.score[-11] - curve.score[-1]
+        # The score is still falling, so go twice as far. A deep path already ends near the
+        # unpenalised fit, and must have gained 1% in ten steps; a criterion is on a log scale.
+        if fall > 0.01 * (depth < 0.01) * (1.0 if folds is None else curve.score[-1]):
+            longer = problem.follow(n_alphas=199, min_ratio=depth**2)
+            path, curve = _score(longer, method, folds, n_jobs)
+    error = "Mean squared error" if problem.linear else "Mean deviance"
+    label, n_folds = (
+        (f"{method.upper()} per observation", 0) if folds is None else (error, int(folds.max()) + 1)
+    )
+    axes = {"alpha": path.alphas[: len(curve.score)]}
+    return path, Tuning(axes, curve, curve.best(rule), label, n_folds)
+
+
+def _score(
+    path: PenalizedPath, method: str, folds: np.ndarray | None, n_jobs: int
+) -> tuple[PenalizedPath, Curve]:
+    """Return the path with the folds' failures marked, and the scores of its first steps."""
+    problem, X, y = path.problem, path.problem.design.X, path.problem.design.y
+    if folds is None:
+        # As a fit nears interpolation log RSS falls without bound, and any criterion follows it.
+        crowded = (path.sizes > len(y) / 2) & (len(problem.roles.usable) > 0.9 * len(y))
+        reach = max(1, int(crowded.argmax())) if crowded.any() else None
+        return path, Curve(path.statistics()[f"{method}_per_obs"][:reach])
+    count, weights = (
+        folds.max() + 1,
+        np.ones(len(y)) if problem.weights is None else problem.weights,
+    )
+    if problem.linear and len(y) > 4 * count * (X.shape[1] + 1):
+        X, y, weights, folds = _condensed(X, y, weights, folds)
+    score, tasks = partial(_score_fold, path, X, y, weights), [folds == k for k in range(count)]
+    results = run_tasks(score, tasks, n_jobs=n_jobs, label="Cross-validating", threads=True)
+    curve = Curve.from_folds([losses for losses, _ in results], np.bincount(folds, weights))
+    if not (reach := len(curve.score)):
+        raise InputError(
+            f"The classes are separated in a fold at every alpha, so {problem.penalty.name} has "
+            "no finite fit. Use penalty='lasso' or 'elastic_net'."
+        )
+    converged = path.converged.copy()
+    converged[:reach] &= np.all([ended[:reach] for _, ended in results], axis=0)
+    return replace(path, converged=converged), curve
 
 
 def _score_fold(
-    solve: Callable[..., Path],
-    X: np.ndarray,
-    y: np.ndarray,
-    weights: np.ndarray,
-    binomial: bool,
-    held_out: np.ndarray,
+    path: PenalizedPath, X: np.ndarray, y: np.ndarray, weights: np.ndarray, held_out: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    path = solve(X, y, weights=weights * ~held_out)
-    eta = path.linear_predictor(X, np.flatnonzero(held_out))
-    losses = deviances(y[held_out, None], eta.clip(-_CLAMP, _CLAMP) if binomial else eta, binomial)
-    return weights[held_out] @ losses / weights[held_out].sum(), path.converged
+    family = path.problem.family
+    fit = path.problem.solve(X, y, alphas=path.alphas, weights=weights * ~held_out)
+    limits = family.link(np.add(family.bounds, [_MARGIN, -_MARGIN]))
+    eta = fit.linear_predictor(X, np.flatnonzero(held_out)).clip(*limits)
+    losses = family.deviance(eta, y[held_out, None])
+    return weights[held_out] @ losses / weights[held_out].sum(), fit.converged
 
 
 def _condensed(
@@ -110,27 +184,3 @@ def _root(covariance: np.ndarray) -> np.ndarray:
     unit = np.where(sd > 0, sd, 1.0)
     factor, order, rank, _ = lapack.dpstrf(covariance / unit / unit[:, None], lower=1)
     return np.tril(factor)[np.argsort(order), : max(rank, 1)] * sd[:, None]
-
-
-def cross_validate(
-    solve: Callable[..., Path],
-    X: np.ndarray,
-    y: np.ndarray,
-    weights: np.ndarray,
-    binomial: bool,
-    folds: np.ndarray,
-    n_jobs: int,
-) -> Curve:
-    """Score ``solve(X, y, weights=)`` on each fold, as far as the shortest fold's path goes."""
-    count = folds.max() + 1
-    if not binomial and len(y) > 4 * count * (X.shape[1] + 1):
-        X, y, weights, folds = _condensed(X, y, weights, folds)
-    tasks = [folds == fold for fold in range(count)]
-    score = partial(_score_fold, solve, X, y, weights, binomial)
-    results = run_tasks(score, tasks, n_jobs=n_jobs, label="Cross-validating", threads=True)
-    reach = min(len(errors) for errors, _ in results)
-    errors, converged = (np.array([part[i][:reach] for part in results]) for i in range(2))
-    shares = np.bincount(folds, weights) / weights.sum()
-    mean = shares @ errors
-    se = np.sqrt(shares @ (errors - mean) ** 2 / (len(tasks) - 1))
-    return Curve(mean, se, np.asarray(converged.all(axis=0)))

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import hdstat as hd
-from hdstat.regression.moments import pooled_pvalue
+from hdstat.regression.gmm.moments import pooled_pvalue
 
 simulate = hd.datasets.simulate_endogenous
 TRUE = ["x1", "x2", "x3", "x4", "x5"]
@@ -107,7 +107,7 @@ def test_units_and_order_do_not_matter(seed):
 def test_many_rows_are_searched_through_their_cross_products(monkeypatch):
     data = hd.datasets.simulate_endogenous(n=400, p=40, n_endogenous=25)
     short = hd.FGMM.from_formula("y ~ .", data).fit()
-    monkeypatch.setattr("hdstat.regression.search.triangle", lambda rows: rows)
+    monkeypatch.setattr("hdstat.regression.gmm.search.triangle", lambda rows: rows)
     whole = hd.FGMM.from_formula("y ~ .", data).fit()
     assert short.selected == whole.selected == ["x1", "x2", "x3", "x4", "x5"]
     assert len(short.vetoes) > 10

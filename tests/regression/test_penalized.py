@@ -9,7 +9,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import hdstat as hd
-from hdstat.regression.tuning import Curve
+from hdstat.core.tuning import Curve
 
 TRUE = ["x1", "x2", "x3", "x4", "x5"]
 
@@ -107,14 +107,14 @@ def test_tuning_goes_on_while_the_error_falls():
 
 
 def test_tuning_with_many_columns_does_not_stop_at_the_edge_of_the_short_path(monkeypatch):
-    slight = Curve(np.linspace(1.001, 1, 100), np.full(100, 0.1), np.ones(100, dtype=bool))
+    slight = Curve(np.linspace(1.001, 1, 100), np.full(100, 0.1))
     depths = []
 
-    def score(self, solve, path, *rest):
+    def score(path, *rest):
         depths.append(path.alphas[-1] / path.alphas[0])
-        return slight
+        return path, slight
 
-    monkeypatch.setattr(hd.PenalizedGLM, "_curve", score)
+    monkeypatch.setattr("hdstat.regression.tuning._score", score)
     for p in (200, 10):
         model(linear(60, p)).fit()
     assert_allclose(depths, [0.05, 0.0025, 0.001])
@@ -154,6 +154,24 @@ def test_tall_cross_validation_is_that_of_refits_to_the_rows(formula, penalty):
         errors += test["w"].to_numpy() @ (test[["y"]].to_numpy() - predicted) ** 2
     tuned = model(data).fit(alphas=alphas, folds=folds, tol=1e-9).tuning
     assert_allclose(tuned["score"], errors / data["w"].sum(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_a_group_stays_in_one_fold(family):
+    data = linear() if family == "gaussian" else classes()
+    site = np.array(list("abcd"))[np.arange(len(data)) % 4]
+    plain, X = model(data, family=family), data.drop(columns="y").assign(one=1.0)
+    expected = plain.fit(folds=site).tuning
+    for result in (
+        plain.fit(groups=site),
+        model(data.assign(site=site), family=family, groups="site").fit(),
+        model(data, family=family, groups=site).fit(),
+        hd.PenalizedGLM(data["y"], X, family=family, groups=site).fit(),
+    ):
+        assert_allclose(result.tuning, expected, rtol=1e-5)
+        assert "4-fold CV" in str(result.summary())
+    with pytest.raises(hd.InputError, match="one group in different folds"):
+        plain.fit(groups=site, folds=np.arange(len(data)) % 3)
 
 
 def test_given_folds_follow_their_labels_past_dropped_rows():
@@ -207,6 +225,6 @@ def test_path_results():
 def test_plots_mark_the_chosen_alpha():
     result = model(linear()).fit(rule="1se")
     assert result.plot_path().lines[-1].get_xdata()[0] == result.alpha
-    curve, least, chosen = result.plot_tuning().lines
+    curve, chosen, least = result.plot_tuning().lines
     assert_allclose(curve.get_ydata(), result.tuning["score"])
     assert least.get_xdata()[0] == result.tuning["score"].idxmin() < chosen.get_xdata()[0]

@@ -16,7 +16,7 @@ import numpy as np
 
 from hdstat.core.linalg import triangle
 from hdstat.core.progress import progress
-from hdstat.regression.moments import (
+from hdstat.regression.gmm.moments import (
     NEGLIGIBLE,
     Function,
     moment_products,
@@ -26,7 +26,7 @@ from hdstat.regression.moments import (
 from hdstat.regression.refit import PERFECT
 
 GROUP_LEVEL, SINGLE_LEVEL = 0.01, 1e-4
-MAX_POOL, PASSES = 100, 3
+MAX_MOVES, MAX_POOL, PASSES = 200, 100, 3
 
 
 class Veto(NamedTuple):
@@ -38,7 +38,7 @@ class Veto(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Selection:
+class ColumnSelection:
     """A support, forced columns included, and how the search for it ended."""
 
     support: np.ndarray
@@ -58,19 +58,19 @@ def size_limit(n: int, n_forced: int) -> int:
     return max(0, min(int(n / math.log(n)), n - n_forced - 3))
 
 
-class _Fit:
+class _SupportFit:
     """Least squares on a support, with what adding, dropping or swapping a column would do.
 
     `Z` and `y` are any rows with the cross-products of the data's `n`.
     """
 
     def __init__(
-        self, Z: np.ndarray, y: np.ndarray, n: int, support: list[int], known: _Fit | None
+        self, Z: np.ndarray, y: np.ndarray, n: int, support: list[int], previous: _SupportFit | None
     ) -> None:
         self.Z, self.y, self.support, self.n = Z, y, support, n
         Q, R = np.linalg.qr(Z[:, support])
         # Each member's products with all columns are computed once, while it stays.
-        rows = known.rows if known else {}
+        rows = previous.rows if previous else {}
         self.rows: dict[int, np.ndarray] = {
             j: rows[j] if j in rows else Z[:, j] @ Z for j in support
         }
@@ -110,7 +110,7 @@ class _Fit:
         return self.rss + self.share[i] ** 2, saving, self._saving(along, left)
 
 
-class _Search:
+class _ColumnSearch:
     """The state of one search. Its first `n_forced` columns are always in."""
 
     def __init__(self, Z: np.ndarray, y: np.ndarray, n_forced: int, function: Function) -> None:
@@ -120,22 +120,24 @@ class _Search:
         self.allowed = np.ones(p, dtype=bool)
         self.vetoes: dict[int, Veto] = {}
         self._second: dict[int, np.ndarray] = {}
-        self._taken: tuple[_Fit | None, np.ndarray] = None, Z  # the latest support's columns
+        self._taken: tuple[_SupportFit | None, np.ndarray] = None, Z  # the latest support's columns
         if n > 3 * p:  # Only the checks need the rows themselves.
             short = triangle(np.vstack([Z.T, y]).T)
             Z, y = short[:, :-1], short[:, -1]
-        self.fit = _Fit(Z, y, n, list(range(n_forced)), None)
+        self.fit = _SupportFit(Z, y, n, list(range(n_forced)), None)
 
-    def _refit(self, fit: _Fit, drop: int | None = None, add: int | None = None) -> _Fit:
+    def _refit(
+        self, fit: _SupportFit, drop: int | None = None, add: int | None = None
+    ) -> _SupportFit:
         support = [j for i, j in enumerate(fit.support) if i != drop]
-        return _Fit(fit.Z, fit.y, fit.n, support if add is None else [*support, add], fit)
+        return _SupportFit(fit.Z, fit.y, fit.n, support if add is None else [*support, add], fit)
 
     def _members(self) -> list[int]:
         """Return the places of the members that may go, from the most valuable down."""
         order = np.argsort(-self.fit.worth, kind="stable")
         return order[order >= self.n_forced].tolist()
 
-    def _addition(self, counts: tuple[int, ...]) -> _Fit | None:
+    def _addition(self, counts: tuple[int, ...]) -> _SupportFit | None:
         """Add columns greedily, up to the first of `counts` at which they pay for themselves."""
         fit = self.fit
         for count in range(1, min(counts[-1], self.limit - len(fit.support)) + 1):
@@ -149,7 +151,7 @@ class _Search:
                 fit = self._refit(fit, add=best)
         return None
 
-    def _swap(self) -> _Fit | None:
+    def _swap(self) -> _SupportFit | None:
         fit, outside = self.fit, self.allowed.copy()
         outside[fit.support] = False
         least, choice = fit.rss * (1 - 1e-9) - fit.floor, None
@@ -164,7 +166,7 @@ class _Search:
         """Make the first move that applies: drop, add, swap, or add two or three."""
         members = self._members()
         if members and self.fit.worth[members[-1]] < self.price:
-            found: _Fit | None = self._refit(self.fit, drop=members[-1])
+            found: _SupportFit | None = self._refit(self.fit, drop=members[-1])
         else:
             found = self._addition((1,)) or self._swap() or self._addition((2, 3))
         self.fit = found or self.fit
@@ -216,7 +218,8 @@ class _Search:
     def veto_group(self) -> bool:
         """Ban the first member that fails together with its siblings, and them with it."""
         fit = self.fit
-        # A true column's proxies lose their gain once it is in; endogenous siblings keep theirs.
+        # Once a true column is in, columns that resemble it no longer improve the fit. Columns
+        # that resemble an endogenous one still do, since each carries more of the error.
         eager = np.flatnonzero(self.allowed & (fit.gain(fit.rss, fit.saving) > self.price))
         for i in self._members() if len(eager) > 1 else []:
             pool = np.append(fit.support[i], self._siblings(i, eager)[: MAX_POOL - 1])
@@ -260,12 +263,12 @@ class _Search:
 
 def search(
     Z: np.ndarray, y: np.ndarray, n_forced: int, function: Function, max_iter: int
-) -> Selection:
+) -> ColumnSelection:
     """Select among the columns of `Z`, of which the first `n_forced` are always in.
 
     `Z` and `y` have mean square 1, and are centred if the model has an intercept.
     """
-    state, seen, steps = _Search(Z, y, n_forced, function), [], 0
+    state, seen, steps = _ColumnSearch(Z, y, n_forced, function), [], 0
     # A true column can be banned while the model is still poor, so each gets a second chance.
     for _ in range(PASSES):
         used, ended = state.run(max_iter)
@@ -275,4 +278,4 @@ def search(
         seen.append(support)
     vetoes = {j: veto for j, veto in state.vetoes.items() if j not in support}
     full = state.limit <= len(support) < Z.shape[1]
-    return Selection(np.array(support, dtype=int), steps, ended, full, vetoes)
+    return ColumnSelection(np.array(support, dtype=int), steps, ended, full, vetoes)

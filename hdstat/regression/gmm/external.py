@@ -13,7 +13,7 @@ from hdstat.core.data.containers import is_frame
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing, suggestion
 from hdstat.core.formula.design import Design
-from hdstat.regression.roles import Roles
+from hdstat.regression.roles import ColumnRoles
 
 
 class ExternalInstruments:
@@ -57,7 +57,7 @@ class ExternalInstruments:
         if data is None and self.in_data:
             raise InputError("With arrays, instruments must be vectors or a matrix, not names.")
 
-    def _targets(self, design: Design, roles: Roles) -> list[int]:
+    def _targets(self, design: Design, roles: ColumnRoles) -> list[int]:
         """Return the column of the design that each instrument belongs to."""
         where = {name: j for j, name in enumerate(design.names)}
         unknown = [label for label in self._labels if label not in where]
@@ -77,7 +77,7 @@ class ExternalInstruments:
             "each column, in order, or a dict such as {'price': 'tax'}."
         )
 
-    def matrix(self, design: Design, roles: Roles) -> np.ndarray | None:
+    def matrix(self, design: Design, roles: ColumnRoles) -> np.ndarray | None:
         """Return an instrument for each usable column, or None if all are their own."""
         if not self._keys:
             return None

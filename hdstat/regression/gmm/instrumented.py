@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from hdstat.core.progress import progress
-from hdstat.regression.moments import NEGLIGIBLE, basis
+from hdstat.regression.gmm.moments import NEGLIGIBLE, basis
+from hdstat.regression.gmm.search import ColumnSelection, entry_price, size_limit
 from hdstat.regression.refit import PERFECT
 from hdstat.regression.roles import standardize
-from hdstat.regression.search import Selection, entry_price, size_limit
 
 
 def first_stage(Z: np.ndarray, F: np.ndarray, H: np.ndarray) -> np.ndarray:
@@ -22,7 +22,7 @@ def first_stage(Z: np.ndarray, F: np.ndarray, H: np.ndarray) -> np.ndarray:
 
 def search_instrumented(
     Z: np.ndarray, y: np.ndarray, F: np.ndarray, H: np.ndarray, n_forced: int, max_iter: int
-) -> Selection:
+) -> ColumnSelection:
     """Add columns by their score statistic and drop them by their Wald statistic.
 
     `F` and `H` hold each column's instruments. The rest is as in `search.search`.
@@ -33,7 +33,7 @@ def search_instrumented(
     support, seen = list(range(n_forced)), set()
     for step in progress(range(max_iter), "Searching"):
         if frozenset(support) in seen:
-            return Selection(
+            return ColumnSelection(
                 np.array(sorted(support), dtype=int), step, True, limit <= len(support) < p
             )
         seen.add(frozenset(support))
@@ -54,7 +54,7 @@ def search_instrumented(
             support.append(int(score.argmax()))
         elif len(wald) and wald.min() < price:
             del support[n_forced + int(wald.argmin())]
-    return Selection(np.array(sorted(support), dtype=int), max_iter, False)
+    return ColumnSelection(np.array(sorted(support), dtype=int), max_iter, False)
 
 
 def _new_part(fits: np.ndarray, A: np.ndarray) -> np.ndarray:

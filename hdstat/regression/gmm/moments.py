@@ -10,7 +10,7 @@ from scipy import special
 from scipy.linalg import blas
 
 from hdstat.core.errors import InputError
-from hdstat.core.linalg import independent_columns, triangle
+from hdstat.core.linalg import Aliasing, triangle
 from hdstat.regression.roles import standardize
 
 Function = Callable[[np.ndarray], np.ndarray]
@@ -33,7 +33,7 @@ def second_instruments(X: np.ndarray, function: Function) -> np.ndarray:
     if H.shape != Z.shape or not np.isfinite(H).all():
         raise InputError(
             "instrument_function must return a finite number for each entry of a matrix of "
-            "standardized columns, which hold negative values too."
+            "standardised columns, which hold negative values too."
         )
     size = np.einsum("ij,ij->j", H, H) / len(H)
     H, _, scale = standardize(H)
@@ -49,9 +49,8 @@ def orthonormal(columns: np.ndarray, r: np.ndarray) -> np.ndarray:
 
 def basis(columns: np.ndarray) -> np.ndarray:
     """Return an orthonormal basis of the span of `columns`."""
-    r = triangle(columns)
-    keep = independent_columns(r)
-    Q = orthonormal(columns[:, keep], triangle(r[:, keep]))
+    aliasing = Aliasing.of(columns)
+    Q = orthonormal(aliasing.drop(columns), aliasing.kept_triangle)
     return orthonormal(Q, triangle(Q))  # the second pass removes the first's rounding
 
 

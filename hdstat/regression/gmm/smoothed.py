@@ -8,7 +8,7 @@ import numpy as np
 
 from hdstat.core.jit import kernel
 from hdstat.core.progress import progress
-from hdstat.regression.search import Selection
+from hdstat.regression.gmm.search import ColumnSelection
 from hdstat.solvers.path import solve_path
 from hdstat.solvers.penalties import Penalty, scad
 
@@ -90,7 +90,7 @@ def smoothed_fgmm(
     n_forced: int,
     alpha: float,
     max_iter: int,
-) -> tuple[Selection, np.ndarray]:
+) -> tuple[ColumnSelection, np.ndarray]:
     """Minimise ``sum_j K(b_j² / h) (mean(g f_j)² + mean(g h_j)²) + SCAD`` from a SCAD fit.
 
     `X` and `y` are centred if there is an intercept, and the instruments have variance 1. The
@@ -118,4 +118,4 @@ def smoothed_fgmm(
         if gain < LEAST_GAIN:
             break
     beta[free & (np.abs(beta) <= LEAST_SIZE)] = 0
-    return Selection(np.flatnonzero((beta != 0) | ~free), sweeps, gain < LEAST_GAIN), beta
+    return ColumnSelection(np.flatnonzero((beta != 0) | ~free), sweeps, gain < LEAST_GAIN), beta

@@ -1,0 +1,1 @@
+"""The numerics of focused GMM: instruments, the searches for a support, and its estimates."""
