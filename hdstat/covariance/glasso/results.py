@@ -53,15 +53,12 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
         Whether `alpha` is on the scale of correlations.
     duality_gap : float
         An upper bound on how far `objective` lies above its minimum.
-    tuning : DataFrame or None
-        The criterion, `score`, for each penalty that was tried.
     """
 
     def __init__(self, model: Any, record: GlassoRecord) -> None:
         super().__init__(model, record)
         self._solution, self.standardized = record.solution, record.settings.standardize
         self.alpha, self.duality_gap = record.solution.rho, record.solution.gap
-        self.tuning = report.tuning_table(record)
         likelihood = () if record.nobs is None else ("llf", "aic", "bic", "ebic")
         self._glance = ("alpha", "n_edges", "duality_gap", *likelihood)
 
@@ -72,6 +69,11 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
             own *= np.outer(self.record.sd**power, self.record.sd**power)
         labels = pd.Index(self.record.names)
         return pd.DataFrame(own, labels, labels, copy=False)
+
+    @cached_property
+    def tuning(self) -> pd.DataFrame | None:
+        """The criterion, `score`, for each penalty that was tried, if the fit was tuned."""
+        return report.tuning_table(self.record)
 
     @cached_property
     def precision(self) -> pd.DataFrame:
@@ -175,7 +177,7 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
 
     def plot_diagnostics(self) -> Figure:
         """Draw the pattern, the numbers of neighbours and, if there was any, the tuning."""
-        tuning = [] if self.tuning is None else [self.plot_tuning]
+        tuning = [self.plot_tuning] if self.record.tuning else []
         return panels([self.plot_pattern, self.plot_degrees, *tuning])
 
     def __repr__(self) -> str:
