@@ -84,7 +84,7 @@ def profit_run(task):
     warnings.simplefilter("ignore")  # Heckman's model has no excluded variable here
     world = World(*task)
     baseline, scored = world.model(hd.reject.BaselineReject), world.rows.query(f"amount >= {LEAST}")
-    found = {name: world.earns(baseline.fit(name)) for name in hd.reject.methods.BASELINES}
+    found = {name: world.earns(baseline.fit(name)) for name in hd.reject.fitting.methods.BASELINES}
     for name, family, method in [("heckman", "gaussian", "two-step"), ("probit", "probit", "ml")]:
         selection = f"I(1 - rejected) ~ {TERMS}"
         model = hd.Heckman.from_formula(f"fraud ~ {TERMS}", scored, selection, family=family)

@@ -1,8 +1,8 @@
 """Reject inference: ledgers, profit-tuned risk models, selection models and scorecards."""
 
-from hdstat.reject.calibration import Calibration
-from hdstat.reject.evaluation import Evaluation
-from hdstat.reject.ledger import Ledger
+from hdstat.reject.ledger.calibration import Calibration
+from hdstat.reject.ledger.evaluation import Evaluation
+from hdstat.reject.ledger.ledger import Ledger
 from hdstat.reject.ledger_model import RejectModel
 from hdstat.reject.model import BaselineReject, ExpectedLossReject, TwoStageReject
 from hdstat.reject.results import (
@@ -12,7 +12,7 @@ from hdstat.reject.results import (
     StageResults,
     TwoStageResults,
 )
-from hdstat.reject.scorecard import Scorecard
+from hdstat.reject.scorecard.card import Scorecard
 from hdstat.selection.model import Heckman
 from hdstat.selection.results import HeckmanResults, SelectionResults
 

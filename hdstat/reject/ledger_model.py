@@ -2,43 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import cached_property
-from itertools import compress
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from hdstat.core.checks import check_count, check_number
+from hdstat.core.checks import check_number
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, warn
-from hdstat.core.formula.design import Design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
-from hdstat.reject import batch as passes
-from hdstat.reject import features, tuning
-from hdstat.reject.batch import Batch, Evidence
-from hdstat.reject.book import MIXED, RU, draw
-from hdstat.reject.calibration import ROWS, Calibration
-from hdstat.reject.leaderboard import leaderboard
-from hdstat.reject.ledger import Ledger
-from hdstat.reject.logistic import OneClassError
-from hdstat.reject.methods import Fit, Task
-from hdstat.reject.parts import Parts
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-MAX_ROWS = 500_000
-
-_MANY_LEVELS = 200
-
-
-def _sizes(batch: Batch) -> np.ndarray:
-    rows = batch.scored
-    marks = rows.good, rows.fraud, rows.rejected, batch.book.rejected
-    return np.array([len(batch.book), len(rows), *map(np.count_nonzero, marks)])
+from hdstat.reject.fitting import features
+from hdstat.reject.fitting.leaderboard import leaderboard
+from hdstat.reject.fitting.logistic import OneClassError
+from hdstat.reject.fitting.methods import PolicyFit
+from hdstat.reject.fitting.training import MAX_ROWS, TrainingSet
+from hdstat.reject.ledger.calibration import Calibration
+from hdstat.reject.ledger.ledger import Ledger
+from hdstat.reject.record import RejectRecord, StageRecord
 
 
 class RejectModel(Model):
@@ -50,14 +32,15 @@ class RejectModel(Model):
         A vector holds the outcomes, and is missing in the rejected rows.
     exog : matrix
         A row for each row of the ledger's data. No intercept is added.
-    margin, reject_rate, min_amount, calibration
+    margin, reject_rate, min_amount, calibration, groups
         As in `from_formula`.
     amount : vector, optional
         The amounts, if `endog` is a vector.
 
     Attributes
     ----------
-    ledger : Ledger
+    training : TrainingSet
+        The encoded rows.
     calibration : Calibration
     margin, reject_rate, min_amount : float
     leaks : list of str
@@ -74,13 +57,14 @@ class RejectModel(Model):
         min_amount: float = 0.0,
         calibration: Calibration | None = None,
         amount: Any = None,
+        groups: Any = None,
     ) -> None:
         if not isinstance(endog, Ledger):
             endog = _ledger_of_vectors(endog, exog, amount)
         elif amount is not None:
             raise InputError("The ledger holds the amounts: leave amount= out.")
         self._settle(endog, margin, reject_rate, min_amount, calibration)
-        self._prepare(features.from_arrays(endog, exog, self.min_amount))
+        self._prepare(features.from_arrays(endog, exog, self.min_amount), endog, groups)
 
     @classmethod
     def from_formula(
@@ -92,6 +76,7 @@ class RejectModel(Model):
         reject_rate: float | str | None = None,
         min_amount: float = 0.0,
         calibration: Calibration | None = None,
+        groups: Any = None,
     ) -> Self:
         """Build the model from a formula and a ledger.
 
@@ -112,6 +97,9 @@ class RejectModel(Model):
             Smaller amounts are accepted unscored, and are not fitted.
         calibration : Calibration, optional
             By default ``ledger.calibrate()``.
+        groups : str or vector, optional
+            Rows that tuning and the leaderboard hold out together, by default the accounts. A
+            group holds whole accounts, and ``.`` leaves out its column.
 
         Returns
         -------
@@ -119,7 +107,9 @@ class RejectModel(Model):
         """
         model = object.__new__(cls)
         model._settle(ledger, margin, reject_rate, min_amount, calibration)
-        model._prepare(features.from_formula(formula, ledger, caller_namespace(), model.min_amount))
+        unused = [groups] if isinstance(groups, str) else []
+        found = features.from_formula(formula, ledger, caller_namespace(), model.min_amount, unused)
+        model._prepare(found, ledger, groups)
         return model
 
     def _settle(self, ledger: Any, margin: Any, rate: Any, least: Any, calibration: Any) -> None:
@@ -128,115 +118,51 @@ class RejectModel(Model):
                 "The model takes a ledger, not the frame itself: pass hd.Ledger(data, outcome=..., "
                 "rejected=..., amount=...)."
             )
-        self.ledger, self._rate_given = ledger, rate is not None
+        self._rate_given = rate is not None
         self.margin = check_number("margin", margin, 0, 1, strict=True)
         self.min_amount = check_number("min_amount", least, 0)
         if rate is None or (isinstance(rate, str) and rate == "incumbent"):
             self.reject_rate = ledger.reject_rate
         else:
             self.reject_rate = check_number("reject_rate", rate, 0, 1, strict=True)
-        self.calibration = ledger._calibration(calibration)
+        self.calibration = ledger.checked_calibration(calibration)
 
-    def _prepare(self, found: features.Features) -> None:
-        """Fix the keys and the weights of evidence, and drop aliased columns."""
-        design, batches, ledger = found.design, found.batches, self.ledger
-        self._rows, self._scored, *counts = batches.total(_sizes).tolist()
-        self._check_rows(design, *counts)
-        self.leaks, self._woe = list(found.leaks), found.woe
-        self._n_dropped = ledger.n_dropped + int(ledger._totals[ROWS, :MIXED].sum()) - self._rows
-        evidence = self._evidence(design.names)
-        self._tables = []
-        if self._woe:
-            batches = self._keyed(batches)
-            self._tables = evidence.tables(batches.total(evidence.count))
-            batches = batches.map(evidence.fill, self._tables)
-        if not batches.lazy:
-            rows = batches.items[0].scored
-            y = np.where(rows.segment == RU, np.nan, rows.fraud)
-            design = replace(design, X=batches.items[0].X, y=y)
-        self._kept = passes.unaliased(batches, self._scored, len(design.names))
-        if not self._kept.any():
-            raise InputError("Every column of the design is zero.")
-        if not self._kept.all():
-            batches = batches.map(passes.keep_columns, self._kept)
-        self._batches = batches if batches is found.batches else batches.keep()
-        self.design: Design = replace(design, classes=ledger._classes)
+    def _prepare(self, found: features.LedgerDesign, ledger: Ledger, groups: Any) -> None:
+        self.training = training = TrainingSet.of(
+            found,
+            ledger,
+            margin=self.margin,
+            reject_rate=self.reject_rate,
+            rate_given=self._rate_given,
+            min_amount=self.min_amount,
+            calibration=self.calibration,
+        )
+        self.design, self.leaks = training.design, training.leaks
+        self._groups = training.row_keys(groups, "groups")
 
-    def _check_rows(self, design: Design, good: int, bad: int, scored: int, rejected: int) -> None:
-        """Refuse rows that nothing can be learnt from. `scored` of the `rejected` are fitted."""
-        if not (good and bad):
-            raise InputError(
-                f"Outcome {design.response!r} has only one class in the rows to be fitted: "
-                f"{good:,} are known to be good and {bad:,} to be bad. It needs both."
-            )
-        if not design.names:
-            raise InputError("The formula has no terms, not even an intercept.")
-        if not scored and rejected < self.ledger._totals[ROWS, :MIXED, 0, 1].sum():
-            raise InputError(
-                "Every rejected row lacks a feature of the formula, so the model would learn "
-                "from accepted rows alone. Leave out the columns that are recorded only after "
-                "acceptance."
-            )
-        for term, columns in design.encoder.term_columns.items():
-            if len(columns) > max(_MANY_LEVELS, self._scored / 2):
-                raise InputError(
-                    f"The term {term!r} has {len(columns):,} columns for {self._scored:,} rows. "
-                    "If it is an id, leave it out; a factor of many levels goes in woe()."
-                )
-
-    def _keyed(self, batches: Parts[Batch]) -> Parts[Batch]:
-        """Prepare rows to be split. Without accounts, that takes a hash of their content."""
-        if "account" in self.ledger._roles.columns:
-            return batches
-        return batches.map(passes.key_by_content, *passes.moments(batches))
-
-    def _evidence(self, names: Sequence[str]) -> Evidence:
-        columns = {term.name: names.index(term.name) for term in self._woe if term.name in names}
-        return Evidence(self._woe, columns, self.calibration.gamma)
+    @property
+    def ledger(self) -> Ledger:
+        """The ledger that the model learns from."""
+        return self.training.ledger
 
     @property
     def exog_names(self) -> list[str]:
         """The names of the design's columns, less the aliased ones."""
-        return list(compress(self.design.names, self._kept))
+        return self.training.names
 
     @property
     def exog(self) -> np.ndarray:
         """The design matrix of the scored rows. Of a Dask ledger, it is not held here."""
-        if self._batches.lazy:
+        if self.training.batches.lazy:
             raise AttributeError("The design matrix of a Dask ledger stays with the workers.")
-        return self._batches.items[0].X
+        return self.training.batches.items[0].X
 
     @property
     def aliased(self) -> list[str]:
         """The columns that were dropped because earlier ones explain them exactly."""
-        return list(compress(self.design.names, ~self._kept))
+        return self.training.aliased
 
-    @cached_property
-    def _means(self) -> np.ndarray:
-        return passes.moments(self._batches)[0][:-1]
-
-    def _task(self, max_iter: int, free: bool = False) -> Task:
-        if not (free or 0 < self.reject_rate < 1):
-            raise InputError("The old system rejected nothing. Pass reject_rate=.")
-        p = int(self._kept.sum())
-        return Task(self._batches, p, self.reject_rate, check_count("max_iter", max_iter))
-
-    def _sample(self, max_rows: int = MAX_ROWS, seed: int = 0) -> Batch:
-        share = check_count("max_rows", max_rows, 100) / self._rows
-        batches = self._batches if self._woe else self._keyed(self._batches)
-        return passes.account_sample(batches, share, check_count("seed", seed, 0))
-
-    def _deployed(self, batch: Batch) -> Batch:
-        """Swap the cross-fitted weights of evidence for those that new rows get."""
-        evidence = self._evidence(self.exog_names)
-        return evidence.fill(batch, self._tables, False) if self._woe else batch
-
-    def _split(self, sample: Batch, share: float, seed: int) -> tuning.Split:
-        held = draw(sample.key, "validation", seed) < share
-        sample = self._evidence(self.exog_names).without(sample, held)
-        return tuning.Split.of(sample, held, self.reject_rate, self.margin, self.calibration)
-
-    def _run(self, method: Callable[..., Fit], *args: Any) -> Fit:
+    def _run(self, method: Callable[..., PolicyFit], *args: Any) -> PolicyFit:
         """Fit, and warn once of whatever fell back."""
         try:
             fit = method(*args)
@@ -249,6 +175,15 @@ class RejectModel(Model):
             warn(" ".join(fallbacks))
         fit.record.warn()
         return fit
+
+    def _record(self, fit: PolicyFit, title: str, **tuning: Any) -> RejectRecord:
+        imputer = None if fit.policy.rule.margin is None else fit.steps[0]
+        stages = [
+            StageRecord(**vars(stage.record), training=self.training, stage=stage, imputer=imputer)
+            for stage in fit.stages
+        ]
+        fields = vars(fit.record) | tuning
+        return RejectRecord(**fields, training=self.training, fit=fit, stages=stages, title=title)
 
     def leaderboard(
         self,
@@ -284,16 +219,11 @@ class RejectModel(Model):
             The adjusted npv with se, lower and upper; its gap to the best, with an interval; fp,
             fn and reject_rate. The best is first, and the current system last.
         """
-        sample = self._sample(max_rows, seed)
-        return leaderboard(self, sample, methods, alpha, n_folds, n_boot, seed, n_jobs)
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Fits are stored and passed on, and the ledger's other columns may be personal data.
-        used = features.columns_used(self.design, self._woe) if self.formula else ()
-        return vars(self) | {"ledger": self.ledger._narrowed(used)}
+        sample = self.training.sample(max_rows, seed, self._groups)
+        return leaderboard(self.training, sample, methods, alpha, n_folds, n_boot, seed, n_jobs)
 
     def __repr__(self) -> str:
-        shape = f"{self._scored:,} rows, {len(self.exog_names):,} columns"
+        shape = f"{self.training.n_scored:,} rows, {len(self.exog_names):,} columns"
         return f"<{type(self).__name__}: {self.formula or self.endog_names:.80}; {shape}>"
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from hdstat.core.checks import check_choice, check_number
-from hdstat.reject import methods, tuning
-from hdstat.reject.ledger_model import MAX_ROWS, RejectModel
+from hdstat.reject.fitting import methods, tuning
+from hdstat.reject.fitting.training import MAX_ROWS
+from hdstat.reject.ledger_model import RejectModel
 from hdstat.reject.results import BaselineResults, ExpectedLossResults, TwoStageResults
 
 
@@ -40,6 +41,8 @@ class TwoStageReject(RejectModel):
         grid: str = "coarse",
         search: str = "grid",
         validation: float = tuning.VALIDATION,
+        groups: Any = None,
+        folds: Any = None,
         max_rows: int = MAX_ROWS,
         seed: int = 0,
         n_jobs: int = 1,
@@ -62,6 +65,11 @@ class TwoStageReject(RejectModel):
             Algorithm 2.
         validation : float
             The share of accounts that is held out to judge each cell by adjusted NPV.
+        groups : vector or str, optional
+            Rows to hold out together: by default the model's `groups`, or else the accounts.
+        folds : vector or str, optional
+            In place of `validation`, each row's fold. Each fold is held out in turn, and the NPVs
+            are added. Like a group, a fold holds whole accounts.
         max_rows : int
             A larger ledger is tuned on a sample of accounts of about this many rows.
         seed, n_jobs, max_iter : int
@@ -70,16 +78,24 @@ class TwoStageReject(RejectModel):
         -------
         TwoStageResults
         """
-        task = self._task(max_iter)
+        task = self.training.task(max_iter)
         axes = tuning.grid_axes((weight, p1, p2), grid, self.reject_rate)
         check_choice("search", search, tuning.SEARCHES)
         check_number("validation", validation, 0, 1, strict=True)
-        found = None
+        training, found = self.training, None
+        groups = self._groups if groups is None else training.row_keys(groups, "groups")
+        folds = training.row_keys(folds, "folds")
         if any(len(axis) > 1 for axis in axes):
-            sample = self._sample(max_rows, seed)
-            found = tuning.tune(self._split(sample, validation, seed), axes, search, n_jobs)
+            sample = training.sample(max_rows, seed, groups)
+            held = tuning.held_out_rows(sample, validation, seed, folds)
+            splits = [tuning.HeldOut.of(training, sample, rows) for rows in held]
+            found = tuning.tune(splits, axes, search, n_jobs)
         settings = found.best if found else tuple(axis.item() for axis in axes)
-        return TwoStageResults(self, self._run(methods.two_stage, task, *settings), settings, found)
+        fit = self._run(methods.two_stage, task, *settings)
+        if len(fit.stages) == 1:
+            settings = settings[0], 1.0, settings[2]
+        record = self._record(fit, "Two-stage reject inference", settings=settings, tuned=found)
+        return TwoStageResults(self, record)
 
 
 class ExpectedLossReject(RejectModel):
@@ -115,8 +131,9 @@ class ExpectedLossReject(RejectModel):
         ExpectedLossResults
         """
         free = not self._rate_given
-        settings = self._task(max_iter, free), self.margin, self.calibration.gamma, free
-        return ExpectedLossResults(self, self._run(methods.expected_loss, *settings))
+        settings = self.training.task(max_iter, free), self.margin, self.calibration.gamma, free
+        fit = self._run(methods.expected_loss, *settings)
+        return ExpectedLossResults(self, self._record(fit, "Expected-loss reject inference"))
 
 
 class BaselineReject(RejectModel):
@@ -161,5 +178,6 @@ class BaselineReject(RejectModel):
         check_choice("method", method, methods.BASELINES)
         check_choice("labels", labels, ("hard", "fractional", "band"))
         settings = method, labels, check_number("inflation", inflation, 0, strict=True)
-        fit = self._run(methods.baseline, self._task(max_iter), *settings)
-        return BaselineResults(self, fit, method + f" ({labels})" * (method == "extrapolation"))
+        fit = self._run(methods.baseline, self.training.task(max_iter), *settings)
+        title = f"Reject inference: {method}" + f" ({labels})" * (method == "extrapolation")
+        return BaselineResults(self, self._record(fit, title))

@@ -6,79 +6,81 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from hdstat.core import plotting
+from hdstat.core.errors import InputError
 from hdstat.core.plotting import DATA, FIT, GUIDE
-from hdstat.reject.book import RU
-from hdstat.reject.tuning import best_cell
+from hdstat.reject.ledger.entries import RU
+from hdstat.reject.record import RejectRecord
 
 if TYPE_CHECKING:
-    from hdstat.reject.results import RejectResults
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _RATE = "First attempts rejected"
-_MOST_TICKS = 11
 
 
-def diagnostics(result: RejectResults) -> Figure:
+def diagnostics(record: RejectRecord) -> Figure:
     """Draw `RejectResults.plot_diagnostics`."""
-    tuned, curve = result._tuned, result.profit_curve()
-    last = surface if tuned and tuned.informative else sensitivity
-    first = [partial(plot, result, curve=curve) for plot in (profit, gains)]
-    return plotting.panels([*first, partial(scores, result), partial(last, result)])
+    tuned, curve = record.tuned, record.profit_curve()
+    last = tuning if tuned and tuned.informative else sensitivity
+    first = [partial(plot, record, curve=curve) for plot in (profit, gains)]
+    return plotting.panels([*first, partial(scores, record), partial(last, record)])
 
 
 def _percent(axis: Any) -> None:
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
+
     axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(PercentFormatter(1))
 
 
 def _money(ax: Axes) -> None:
     if max(map(abs, ax.get_ylim())) > 1000:
-        ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        ax.yaxis.set_major_formatter("{x:,.0f}")
     ax.legend(frameon=False)
 
 
-def profit(result: RejectResults, ax: Axes | None, curve: Any = None) -> Axes:
+def profit(record: RejectRecord, ax: Axes | None, curve: Any = None) -> Axes:
     """Draw `RejectResults.plot_profit`."""
-    curve, found = result.profit_curve() if curve is None else curve, result.evaluation
+    curve, found = record.profit_curve() if curve is None else curve, record.evaluation
     ax = plotting.axes(ax, "Profit", _RATE, "Adjusted NPV")
     ax.plot(curve["reject_rate"], curve["npv"], color=DATA)
     ax.plot(found.reject_rate, found.npv, "o", color=FIT, label="This model")
-    old = result.model.ledger.reject_rate, found.incumbent_npv
+    old = record.training.ledger.reject_rate, found.incumbent_npv
     ax.plot(*old, "s", color=GUIDE, label="Current system, as earned")
     _percent(ax.xaxis)
     _money(ax)
     return ax
 
 
-def gains(result: RejectResults, ax: Axes | None, curve: Any = None) -> Axes:
+def gains(record: RejectRecord, ax: Axes | None, curve: Any = None) -> Axes:
     """Draw `RejectResults.plot_gains`."""
-    curve = result.profit_curve() if curve is None else curve
+    curve = record.profit_curve() if curve is None else curve
     ax = plotting.axes(ax, "Gains", _RATE, "Fraudulent intents caught")
     rate = curve["reject_rate"]
     ax.plot(rate, curve["frauds_caught"], color=DATA, label="This ranking")
     ax.plot(rate, rate, ":", color=GUIDE, label="At random")
-    ax.axvline(result.evaluation.reject_rate, color=FIT, lw=1, label="Cut-off")
+    ax.axvline(record.evaluation.reject_rate, color=FIT, lw=1, label="Cut-off")
     for axis in (ax.xaxis, ax.yaxis):
         _percent(axis)
     ax.legend(frameon=False)
     return ax
 
 
-def scores(result: RejectResults, ax: Axes | None) -> Axes:
+def scores(record: RejectRecord, ax: Axes | None) -> Axes:
     """Draw `RejectResults.plot_scores`."""
     ax = plotting.axes(ax, "Scores by account's outcome", "First score (log-odds)", "Density")
-    sample = result.model._sample()
+    sample = record.training.sample()
     rows = sample.scored
     groups = {"Good": (rows.good, DATA), "Bad": (rows.fraud, FIT)}
     plotting.outlines(
-        ax, sample.X @ result._beta, groups | {"Never accepted": (rows.segment == RU, GUIDE)}
+        ax,
+        sample.X @ record.fit.stages[0].beta,
+        groups | {"Never accepted": (rows.segment == RU, GUIDE)},
     )
-    if result._fit.policy.rule.margin is None:
-        for cutoff in result.cutoffs.iloc[:2]:
+    if (rule := record.fit.policy.rule).margin is None:
+        for cutoff in {rule.reject_at, rule.accept_below}:
             if np.isfinite(cutoff):
                 ax.axvline(cutoff, color="black", lw=0.8, ls="--")
     ax.margins(y=0.3)
@@ -86,9 +88,9 @@ def scores(result: RejectResults, ax: Axes | None) -> Axes:
     return ax
 
 
-def sensitivity(result: RejectResults, ax: Axes | None) -> Axes:
+def sensitivity(record: RejectRecord, ax: Axes | None) -> Axes:
     """Draw `RejectResults.plot_sensitivity`."""
-    found = result.evaluation
+    found = record.evaluation
     ax = plotting.axes(ax, "Sensitivity", "Good share of never-accepted intents", "Adjusted NPV")
     ax.plot(found.sensitivity()["npv"], color=DATA)
     label = f"Calibration ({found.calibration.source})"
@@ -98,16 +100,8 @@ def sensitivity(result: RejectResults, ax: Axes | None) -> Axes:
     return ax
 
 
-def surface(result: Any, ax: Axes | None) -> Axes:
+def tuning(record: RejectRecord, ax: Axes | None) -> Axes:
     """Draw `TwoStageResults.plot_tuning`."""
-    (weights, p1, _), npv = result._tuned.axes, result._tuned.npv
-    ax = plotting.axes(ax, "Tuning", "p1, the first stage's share of rejections", "Weight")
-    best = np.fmax.reduce(npv, axis=2)
-    image = ax.imshow(best - np.nanmax(best), origin="lower", aspect="auto")
-    ax.figure.colorbar(image, ax=ax, label="Validation NPV less the best")
-    i, j, _ = best_cell(npv)
-    ax.plot(j, i, "*", color=FIT, ms=12)
-    for axis, values in ((ax.xaxis, p1), (ax.yaxis, weights)):
-        at = range(0, len(values), -(-len(values) // _MOST_TICKS))
-        axis.set_ticks(at, [f"{values[k]:g}" for k in at])
-    return ax
+    if record.tuned is None or not record.tuned.informative:
+        raise InputError("This fit was not tuned, so it has no tuning surface.")
+    return record.tuned.as_tuning((0, 2, 1)).plot(ax)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,8 @@ import pandas as pd
 from hdstat.core.checks import check_count
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
-from hdstat.reject.reading import read_time
-
-if TYPE_CHECKING:
-    from hdstat.reject.results import RejectResults
+from hdstat.reject.ledger.reading import read_time
+from hdstat.reject.record import RejectRecord
 
 _BINS = 10
 _MOST_PERIODS = 1000
@@ -57,28 +55,28 @@ def stability_index(
     return ((new - old) * np.log(new / old)).sum(axis=1)
 
 
-def stability_table(result: RejectResults, periods: Any, new: Any) -> pd.DataFrame:
+def stability_table(record: RejectRecord, periods: Any, new: Any) -> pd.DataFrame:
     """Build the table of `RejectResults.stability`."""
-    model, scorer, policy = result.model, result._formula_scorer, result._fit.policy
-    roles = model.ledger._roles
+    training, scorer, policy = record.training, record.column_scorer, record.fit.policy
+    roles = training.ledger.roles
     if "time" not in roles.columns:
         raise InputError("This ledger has no times. Build it with time=.")
-    sample = model._deployed(model._sample())
+    sample = training.deployed(training.sample())
     X, time, amount = sample.X, sample.scored.time, sample.scored.amount
     if new is not None:
         table = Table(new)
-        time, amount = read_time(table.data, roles), scorer._amounts(table, None)
-        X, scored = scorer._features(table, (amount >= model.min_amount) & ~np.isnan(time))
-        X, time, amount = X[:, model._kept], time[scored], amount[scored]
+        time, amount = read_time(table.data, roles), scorer.amounts(table, None)
+        X, scored = scorer.features(table, (amount >= training.min_amount) & ~np.isnan(time))
+        X, time, amount = X[:, training.kept], time[scored], amount[scored]
         if not len(X):
             raise InputError("The new data has no complete row to score.")
     period, labels = periods_of(time, periods, roles.clock is not None)
     rows = np.bincount(period, minlength=len(labels))
     rejected = np.bincount(period, policy.rule.apply(X @ policy.beta, amount)[0], len(labels))
     found = {"rows": rows, "rejected": rejected / np.maximum(rows, 1)}
-    term_of = scorer._term_of[model._kept]
+    term_of = scorer.term_of[training.kept]
     spans = [("score", np.arange(len(term_of)))]
-    spans += [(term, np.flatnonzero(term_of == i)) for i, term in enumerate(scorer._terms.names)]
+    spans += [(term, np.flatnonzero(term_of == i)) for i, term in enumerate(scorer.settings.names)]
     for term, at in spans:
         old, now = (M.T[at].T @ policy.beta[at, 0] for M in (sample.X, X))
         found[f"psi {term}"] = stability_index(old, now, period, len(labels))

@@ -175,7 +175,7 @@ def test_new_rows_may_use_any_spelling():
     result = expected_loss(frame, "fraud ~ x1 + shop + woe(device) + woe(branch)").fit()
     typed = frame.assign(branch=frame.branch.astype(int))
     typed.loc[::2, ["shop", "device"]] = typed[["shop", "device"]][::2].map(str.upper)
-    for scorer in (result, result.scorecard(), result._formula_scorer):
+    for scorer in (result, result.scorecard(), result.record.column_scorer):
         assert_allclose(scorer.predict(typed), result.predict(frame))
         assert_allclose(scorer.predict(typed.iloc[0]), result.predict(frame[:1]))
     assert_allclose(in_sql(result.scorecard(), typed), result.score(frame)["points"])
@@ -200,7 +200,7 @@ def test_float32_on_an_edge():
     result = hd.ExpectedLossReject.from_formula(formula, ledger_of(narrow), margin=0.3).fit()
     assert_allclose(result.params, right.params)
     wanted = right.predict(frame)
-    for scorer in (result.scorecard(), result._formula_scorer):
+    for scorer in (result.scorecard(), result.record.column_scorer):
         assert_allclose(scorer.predict(narrow), wanted)
         for row in (narrow[3:4], narrow.iloc[3], dict(narrow.iloc[3])):
             assert_allclose(scorer.predict(row), wanted[3:4])
@@ -307,7 +307,7 @@ def test_r_terms_that_export(term):
     frame = with_r_columns()
     result = expected_loss(frame, f"fraud ~ x1 + {term}").fit()
     new = frame.assign(count=frame.index % 4 - 1, x4=2 * frame.x4)
-    wanted = result._formula_scorer.score(new)["points"]
+    wanted = result.record.column_scorer.score(new)["points"]
     assert_allclose(result.scorecard().score(new)["points"], wanted)
     assert_allclose(in_sql(result.scorecard(), new), wanted)
 

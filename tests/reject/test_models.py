@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 import hdstat as hd
-from hdstat.reject.book import draw
+from hdstat.reject.ledger.entries import draw
 from tests.reject.cases import (
     CONTROL,
     FEATURES,
@@ -91,8 +91,8 @@ def test_the_weights_are_inside_the_clustered_scores():
 @pytest.mark.parametrize("cell", [(1, 1, 0), (4, 0.5, 0.2), (32, 0, 0), (8, 0.3, 0.7)])
 def test_a_cell_of_the_grid_against_an_exact_refit(cell):
     rows, result = plain_rows(), tuned()
-    batch = result.model._batches.items[0]
-    held = rows.index.isin(batch.book.row[draw(batch.key, "validation") < 0.3])
+    batch = result.model.training.batches.items[0]
+    held = rows.index.isin(batch.entries.row[draw(batch.key, "validation") < 0.3])
     assert not set(rows["account"][held]) & set(rows["account"][~held])
     reject = by_hand(rows[~held], rows[held], *cell)[2]
     exact = ledger_of(rows[held]).evaluate(np.asarray(reject), 0.3, result.model.calibration).npv
@@ -330,8 +330,8 @@ def test_weight_of_evidence_is_cross_fitted_by_account():
     # An account's own label would predict perfectly; held out, the column is all zero.
     assert expected_loss(frame, FORMULA + " + woe(own)").aliased == ["woe(own)"]
     model = expected_loss(frame, "fraud ~ x1 + woe(device, smoothing=5)", min_amount=0)
-    rows, batch = plain_rows(), model._batches.items[0]
-    fold = model._woe[0].folds(batch.key)
+    rows, batch = plain_rows(), model.training.batches.items[0]
+    fold = model.training.woe[0].folds(batch.key)
     weight = 1 / rows.groupby("intent")["time"].transform("size")
     bad = weight * rows["segment"].map({"AB": 1, "RB": 1, "RU": 0.5}).fillna(0)
     out = fold != 2
@@ -445,3 +445,39 @@ def test_summary_plots_and_pickle():
     assert len(fixed().plot_gains().lines) == 3
     assert str(pickle.loads(pickle.dumps(fixed())).summary()) == text
     assert fixed().glance()["p2"].item() == 0.55
+
+
+def test_stage1_is_one_weighted_logistic_fit():
+    result, rows = fixed(), plain_rows().query("amount >= 5")
+    wanted = logit(
+        rows, rows["segment"].isin(BAD), np.where(rows["segment"] == "AB", result.weight, 1)
+    )
+    assert type(result.stage1) is type(result.stage2) is hd.reject.StageResults
+    assert_allclose(result.stage1.params, wanted.params, atol=1e-7)
+    assert result.stage1.llf == pytest.approx(wanted.llf) and result.stage1.nobs == len(rows)
+    assert result.stage1.summary().title == "Logistic stage"
+
+
+def test_groups_default_to_accounts_and_stay_out_of_the_dot():
+    frame = purchases().assign(household=lambda d: d["account"] // 3)
+    axes, model = ([1, 4], [0.5, 1], 0.2), two_stage(frame)
+    usual, grouped = model.fit(*axes).tuning, model.fit(*axes, groups=frame["household"]).tuning
+    assert model.fit(*axes, groups=frame["account"]).tuning.equals(usual)
+    assert not grouped.equals(usual)
+    assert_allclose(usual["score"], usual["npv"].max() - usual["npv"])
+    assert two_stage(frame, groups="household").fit(*axes).tuning.equals(grouped)
+    assert "household" not in two_stage(frame, "fraud ~ .", groups="household").exog_names
+    with pytest.raises(hd.InputError, match="all rows of an account"):
+        model.fit(groups=frame.index % 5)
+    with pytest.raises(hd.InputError, match="one group in different folds"):
+        model.fit(groups="household", folds=frame["account"] % 2)
+
+
+def test_given_folds_add_up_their_exact_refits():
+    frame, rows = purchases(), plain_rows()
+    result = two_stage(frame).fit([1, 4], 0.5, 0.2, folds=frame["account"] % 2)
+    exact = 0
+    for held in (rows["account"] % 2 == 0, rows["account"] % 2 == 1):
+        reject = np.asarray(by_hand(rows[~held], rows[held], 4, 0.5, 0.2)[2])
+        exact += ledger_of(rows[held]).evaluate(reject, 0.3, result.model.calibration).npv
+    assert result.tuning["npv"].iloc[1] == pytest.approx(exact, rel=1e-3)

@@ -14,6 +14,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -182,7 +183,9 @@ def spelling_keys(labels: Sequence[Any]) -> list[str]:
     # One string goes through each step many times faster than a list of them.
     whole = unicodedata.normalize("NFKC", "\n".join(_looks(list(text)))).casefold() + "\n"
     whole = whole.replace(".\n", "\n").replace(" 00:00:00\n", "\n")
-    return _NUMBER.sub(r"\1\2\3", whole).split("\n")[:-1]
+    if re.search(r"\n[-+\d]", "\n" + whole):  # several times quicker than the substitution
+        whole = _NUMBER.sub(r"\1\2\3", whole)
+    return whole.split("\n")[:-1]
 
 
 def _as_text(label: Any) -> str:
@@ -195,18 +198,58 @@ def _as_text(label: Any) -> str:
     return str(label)
 
 
-def match_labels(labels: Sequence[Any], known: Sequence[Any]) -> np.ndarray:
-    """Return the position in `known` of each label or else of its one other spelling, or -1."""
-    where = dict(zip(known, range(len(known)), strict=True))
-    found = np.fromiter((where.get(label, -1) for label in labels), np.intp, len(labels))
-    unknown = np.flatnonzero(found < 0)
-    if len(unknown) and not set(map(type, (*labels, *known))) <= {int}:
-        by_key: dict[str, int] = {}
-        for i, key in enumerate(spelling_keys(known)):
-            by_key[key] = -1 if key in by_key else i
-        keys = spelling_keys([labels[i] for i in unknown.tolist()])
-        found[unknown] = [by_key.get(key, -1) for key in keys]
-    return found
+class LabelIndex(tuple[Any, ...]):
+    """Levels, indexed once so that even a single label is quickly found among many."""
+
+    @cached_property
+    def _exact(self) -> dict[Any, int]:
+        return dict(zip(self, range(len(self)), strict=True))
+
+    @cached_property
+    def _spelt(self) -> dict[str, int]:
+        found: dict[str, int] = {}
+        for i, key in enumerate(spelling_keys(self)):
+            found[key] = -1 if key in found else i
+        return found
+
+    @cached_property
+    def _has_numbers(self) -> bool:
+        return not isinstance(self[0], str) or bool(
+            pd.to_numeric(pd.Series(self), errors="coerce").notna().any()
+        )
+
+    def find(self, labels: Sequence[Any]) -> np.ndarray:
+        """Return the position of each label or else of its one other spelling, or -1."""
+        found = np.fromiter(map(self._exact.get, labels, repeat(-1)), np.intp, len(labels))
+        other = np.flatnonzero(found < 0).tolist()
+        if other and not all(type(label) is int for label in chain(labels, self)):
+            keys = spelling_keys([labels[i] for i in other])
+            found[other] = [self._spelt.get(key, -1) for key in keys]
+        return found
+
+    def read(self, values: Any, name: str) -> tuple[Factor, np.ndarray]:
+        """Read a column of labels, and return each row's position too.
+
+        A missing label gets the number of levels, and an unseen one the number after it.
+        """
+        labels = read_factor(values)
+        first = next(iter(labels.levels), None)
+        if isinstance(first, int | float) and self and not self._has_numbers:
+            raise InputError(
+                f"Column {name!r} has labels such as {first!r}, but the model was fitted to "
+                f"labels such as {self[0]!r}. Convert it to the same type."
+            )
+        codes = np.append(self.find(labels.levels), len(self))[labels.codes]
+        codes[codes < 0] = len(self) + 1
+        if len(labels.text) > len(labels.levels):  # stored levels may tell look-alikes apart
+            exact = pd.Series(values, dtype=object).map(self._exact).to_numpy(float)
+            codes = np.where(np.isnan(exact), codes, exact).astype(np.intp)
+        return labels, codes
+
+
+def match_labels(labels: Sequence[Any], levels: Sequence[Any]) -> np.ndarray:
+    """Return the position in `levels` of each label or else of its one other spelling, or -1."""
+    return LabelIndex(levels).find(labels)
 
 
 def check_one_spelling(labels: Sequence[Any], name: str, alternative: str = "") -> None:

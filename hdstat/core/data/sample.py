@@ -169,11 +169,17 @@ def _check_no_class_lost(
     # A stray word such as "Total", in a row that holds nothing else, is no class.
     lost = lost[np.bincount(factor.codes + 1)[lost + 1] > (len(factor.levels) > 2)]
     if len(lost):
-        raise InputError(
-            f"Every row in which {name!r} is {listing([factor.levels[i] for i in lost])} has a "
-            f"missing value, so that class would be lost. "
-            f"{_culprits(missing, np.isin(factor.codes, lost))} {_WAYS_OUT}"
-        )
+        rows = np.isin(factor.codes, lost)
+        gaps = {column: gap[rows] for column, gap in missing.items()}
+        raise class_lost(name, [factor.levels[i] for i in lost], gaps)
+
+
+def class_lost(name: str, labels: Sequence[Any], gaps: Mapping[str, np.ndarray]) -> InputError:
+    """Build the refusal of an outcome's classes, each of whose rows has one of the `gaps`."""
+    return InputError(
+        f"Every row in which {name!r} is {listing(labels)} has a missing value, so that class "
+        f"would be lost. {_culprits(gaps, np.array(True))} {_WAYS_OUT}"
+    )
 
 
 def _check_same_kinds(

@@ -106,7 +106,7 @@ class TermEncoder:
         self._columns = {name: columns[name] for name in self.sources}
         if self._coded:
             self._check_factors()
-            self._info = self._design_info(balanced=None)
+            self.info = self._design_info(balanced=None)
             self._merge(bypass)
         else:
             first = int(terms.intercept)
@@ -164,9 +164,9 @@ class TermEncoder:
             buckets.setdefault(frozenset(term) - factors, []).append(term)
         slices = {
             frozenset(factor.name() for factor in term.factors): span
-            for term, span in self._info.term_slices.items()
+            for term, span in self.info.term_slices.items()
         }
-        coded_names = self._info.column_names
+        coded_names = self.info.column_names
         for level in (level for v in self.variables.values() for level in v.levels or ()):
             if isinstance(level, pd.Interval | pd.Timestamp | pd.Timedelta):  # patsy prints reprs
                 shown = str(level).removesuffix(" 00:00:00")
@@ -221,7 +221,7 @@ class TermEncoder:
     ) -> np.ndarray:
         matrix = np.empty((len(sample), len(self.names)), order="F")
         if self._coded:
-            info = self._design_info(balanced) if balanced else self._info
+            info = self._design_info(balanced) if balanced else self.info
             for term, span in info.term_slices.items():
                 start = self._coded_at[span.start]
                 for piece in info.term_codings[term]:

@@ -285,3 +285,12 @@ def test_the_old_system_of_every_scenario_rejects_fraud_more_often(scenario):
     frame = hd.datasets.simulate_ledger(4000, 3, scenario, truth=True)
     rates = frame.groupby("true_fraud")["would_reject"].mean()
     assert rates[True] > 1.5 * rates[False]
+
+
+def test_control_npv_is_the_profit_on_the_accepted_rows_of_the_control_group():
+    frame = annotated(purchases(6000, share=0.3))
+    reject = frame["x1"] > 1
+    rows = frame[frame["in_group_b"] & ~reject & (frame["segment"] != "MIXED")]
+    wanted = (rows["amount"] * np.where(rows["fraud"] == 1, -0.7, 0.3)).sum()
+    assert rows["fraud"].sum() > 0 and (frame["in_group_b"] & reject).any()
+    assert ledger_of(frame, **CONTROL).evaluate(reject, 0.3).control_npv == pytest.approx(wanted)

@@ -10,28 +10,34 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.data.columns import as_numbers, is_missing
-from hdstat.core.data.labels import Factor
+from hdstat.core.data.labels import Factor, LabelIndex
 from hdstat.core.data.leaks import has_dot, leaking_columns
-from hdstat.core.data.sample import Sample
+from hdstat.core.data.sample import Sample, class_lost
 from hdstat.core.data.table import Table, align
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design, array_design, formula_design
 from hdstat.core.formula.parsing import parse
 from hdstat.core.formula.subset import design_on_rows
-from hdstat.reject.batch import Batch, make_batch, scored_rows
-from hdstat.reject.book import Book
-from hdstat.reject.guards import class_lost
-from hdstat.reject.ledger import Ledger
-from hdstat.reject.parts import Parts, is_dask
-from hdstat.reject.reading import FLAGS, Roles, by_account, frames, pool_labels, read_book
-from hdstat.reject.woe import Levels, WoeTerm, find_terms, with_codes
+from hdstat.reject.fitting.batch import Batch, make_batch, scored_rows
+from hdstat.reject.fitting.woe import WoeTerm, find_terms, with_codes
+from hdstat.reject.ledger.entries import Entries
+from hdstat.reject.ledger.ledger import Ledger
+from hdstat.reject.ledger.reading import (
+    FLAGS,
+    ColumnRoles,
+    by_account,
+    frames,
+    pool_labels,
+    read_entries,
+)
+from hdstat.reject.partitions.parts import Parts, example_rows, is_dask
 
 _PILOT_ROWS = 50_000
 _MOST_LEVELS = 5000
 
 
 @dataclass(frozen=True)
-class Features:
+class LedgerDesign:
     """A design, its rows in batches, its ``woe()`` terms, and what ``.`` found to leak."""
 
     design: Design
@@ -55,24 +61,24 @@ def columns_used(design: Design, woe: Sequence[WoeTerm]) -> set[str]:
 
 def _check_classes(ledger: Ledger, table: Table, design: Design, marks: np.ndarray) -> None:
     """Refuse features whose gaps take away all good rows, or all bad ones."""
-    book = ledger._book
-    for label, known in zip(ledger._classes, (book.good, book.fraud), strict=True):
-        rows = book.row[known & marks[book.row]]
+    entries = ledger.entries
+    for label, observed in zip(ledger.classes, (entries.good, entries.fraud), strict=True):
+        rows = entries.row[observed & marks[entries.row]]
         if len(rows) and not design.sample.complete[rows].any():
             names = [*design.encoder.plain, *design.encoder.sources]
             gaps = {name: is_missing(table.column(name))[rows] for name in names}
-            raise class_lost(ledger._roles, label, gaps)
+            raise class_lost(ledger.roles.columns["outcome"], [label], gaps)
 
 
 def _check_amounts(ledger: Ledger, marks: np.ndarray, min_amount: float) -> np.ndarray:
     if not marks.any():
-        name = ledger._roles.columns.get("amount")
+        name = ledger.roles.columns.get("amount")
         where = f"amount in {name!r}" if name else "amount (each is 1 without amount=)"
         raise InputError(f"No {where} reaches min_amount={min_amount:g}. Lower it.")
     return marks
 
 
-def from_arrays(ledger: Ledger, exog: Any, min_amount: float) -> Features:
+def from_arrays(ledger: Ledger, exog: Any, min_amount: float) -> LedgerDesign:
     """Pair a matrix with a ledger's rows."""
     if is_dask(ledger.data) or is_dask(exog):
         raise InputError("A Dask ledger needs from_formula(formula, ledger, ...).")
@@ -82,31 +88,31 @@ def from_arrays(ledger: Ledger, exog: Any, min_amount: float) -> Features:
     table = Table.from_matrix(exog, "exog")
     if len(table) != len(rows):
         raise InputError(f"exog has {len(table):,} rows, but the ledger's data has {len(rows):,}.")
-    marks = _check_amounts(ledger, scored_rows(ledger._book, len(rows), min_amount), min_amount)
+    marks = _check_amounts(ledger, scored_rows(ledger.entries, len(rows), min_amount), min_amount)
     design = design_on_rows(lambda part: array_design(None, part, response="unread"), table, marks)
     _check_classes(ledger, table, design, marks)
-    design = replace(design, response=ledger._roles.columns["outcome"])
-    batch = make_batch(ledger._book, design.sample.complete, design.X, min_amount, ())
-    return Features(design, Parts([batch]))
+    design = replace(design, response=ledger.roles.columns["outcome"])
+    batch = make_batch(ledger.entries, design.sample.complete, design.X, min_amount, ())
+    return LedgerDesign(design, Parts([batch]))
 
 
 def from_formula(
-    formula: Any, ledger: Ledger, namespace: Mapping[str, Any], min_amount: float
-) -> Features:
-    """Encode the rows of a ledger that are to be scored."""
-    roles, lazy = ledger._roles, is_dask(ledger.data)
-    table = Table(ledger.data._meta_nonempty if lazy else ledger.data)
+    formula: Any, ledger: Ledger, namespace: Mapping[str, Any], min_amount: float, unused: list[str]
+) -> LedgerDesign:
+    """Encode the rows of a ledger that are to be scored. ``.`` leaves out the `unused`."""
+    roles, lazy = ledger.roles, is_dask(ledger.data)
+    table = Table(example_rows(ledger.data))
     text, woe = find_terms(formula, table)
     exclude = [name for role, name in roles.columns.items() if role != "amount"]
-    exclude += [term.column for term in woe]
+    exclude += [*unused, *(term.column for term in woe)]
     if lazy:
         table, woe = _pilot(text, ledger, table, woe, exclude, min_amount)
-        book = read_book(table.data, replace(roles, columns=_without_accounts(roles)))
+        entries = read_entries(table.data, replace(roles, columns=_without_accounts(roles)))
     else:
-        book = ledger._book
-        woe = [replace(term, levels=Levels(table.factor(term.column).levels)) for term in woe]
-    leaks = leaking_columns(table, _sides(book), exclude) if has_dot(text) else []
-    marks = _check_amounts(ledger, scored_rows(book, len(table), min_amount), min_amount)
+        entries = ledger.entries
+        woe = [replace(term, levels=LabelIndex(table.factor(term.column).levels)) for term in woe]
+    leaks = leaking_columns(table, _sides(entries), exclude) if has_dot(text) else []
+    marks = _check_amounts(ledger, scored_rows(entries, len(table), min_amount), min_amount)
     table, exclude = with_codes(table, woe), [*exclude, *leaks]
     design = design_on_rows(
         lambda rows: formula_design(text, rows, namespace, response="unread", exclude=exclude),
@@ -120,27 +126,27 @@ def from_formula(
     if not lazy:
         _check_classes(ledger, table, design, marks)
         at = [design.names.index(term.name) for term in woe]
-        batch = make_batch(book, design.sample.complete, design.X, min_amount, at)
-        return Features(design, Parts([batch]), woe, leaks)
+        batch = make_batch(entries, design.sample.complete, design.X, min_amount, at)
+        return LedgerDesign(design, Parts([batch]), woe, leaks)
     columns = [*roles.columns.values(), *used, *(term.column for term in woe)]
     job = without_rows(design), roles, woe, min_amount
     batches, _ = by_account(
-        ledger.data, columns, roles, lambda f: f.map(_encode, *job), _keys, ledger._shuffled
+        ledger.data, columns, roles, lambda f: f.map(_encode, *job), _keys, ledger.shuffled
     )
-    return Features(design, batches, woe, leaks)
+    return LedgerDesign(design, batches, woe, leaks)
 
 
-def _without_accounts(roles: Roles) -> dict[str, str]:
+def _without_accounts(roles: ColumnRoles) -> dict[str, str]:
     return {role: name for role, name in roles.columns.items() if role != "account"}
 
 
-def _sides(book: Book) -> list[tuple[np.ndarray, np.ndarray]]:
-    accepted = ~book.rejected
-    good, bad = book.row[accepted & book.good], book.row[accepted & book.fraud]
-    return [(good, bad), (good, book.row[~accepted])]
+def _sides(entries: Entries) -> list[tuple[np.ndarray, np.ndarray]]:
+    accepted = ~entries.rejected
+    good, bad = entries.row[accepted & entries.good], entries.row[accepted & entries.fraud]
+    return [(good, bad), (good, entries.row[~accepted])]
 
 
-def _check_terms(design: Design, roles: Roles, woe: Sequence[WoeTerm]) -> None:
+def _check_terms(design: Design, roles: ColumnRoles, woe: Sequence[WoeTerm]) -> None:
     outcome = roles.columns["outcome"]
     if design.response != outcome:
         raise InputError(
@@ -163,17 +169,17 @@ def _check_terms(design: Design, roles: Roles, woe: Sequence[WoeTerm]) -> None:
 
 
 def _keys(batch: Batch) -> np.ndarray:
-    return batch.book.key
+    return batch.entries.key
 
 
 def _encode(
-    frame: Any, design: Design, roles: Roles, woe: Sequence[WoeTerm], min_amount: float
+    frame: Any, design: Design, roles: ColumnRoles, woe: Sequence[WoeTerm], min_amount: float
 ) -> Batch:
-    book = read_book(frame, roles)
-    marks = np.where(scored_rows(book, len(frame), min_amount), 0.0, np.nan)
+    entries = read_entries(frame, roles)
+    marks = np.where(scored_rows(entries, len(frame), min_amount), 0.0, np.nan)
     new = design.encode(with_codes(Table(frame), woe), columns={"rows to score": marks})
     at = [design.names.index(term.name) for term in woe]
-    return make_batch(book, new.sample.complete, new.X, min_amount, at)
+    return make_batch(entries, new.sample.complete, new.X, min_amount, at)
 
 
 def _pilot(
@@ -193,15 +199,15 @@ def _pilot(
         declared = declared.union(*(item.declared for item in terms.expressions.values()))
     else:
         used = [name for name in head.names if name in getattr(formula, "required_variables", ())]
-        used = [name for name in used if name != ledger._roles.columns["outcome"]]
+        used = [name for name in used if name != ledger.roles.columns["outcome"]]
         declared = {name for name in used if f"C({name}" in str(formula)}
     labels = [n for n in used if n in declared or head.array(n).dtype.kind not in "fiuMm"]
-    coded, roles = [term.column for term in woe], ledger._roles.columns
+    coded, roles = [term.column for term in woe], ledger.roles.columns
     job = labels, coded, roles.get("amount"), min_amount, len(ledger) // _PILOT_ROWS + 1
     found = frames(ledger.data, [*roles.values(), *used, *coded]).gather(_pilot_rows, *job)
     for j, term in enumerate(woe):
         seen = [level for _, levels in found for level in levels[j]]
-        woe[j] = replace(term, levels=Levels(pool_labels(seen, term.column).levels))
+        woe[j] = replace(term, levels=LabelIndex(pool_labels(seen, term.column).levels))
     return Table(pd.concat([rows for rows, _ in found])), woe
 
 

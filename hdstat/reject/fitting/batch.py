@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from hdstat.core.linalg import independent_columns, triangle
-from hdstat.reject.book import MIXED, RU, Book, content_keys, draw, join_books, tell_apart
-from hdstat.reject.parts import Parts
-from hdstat.reject.woe import WoeTerm
+from hdstat.core.linalg import Aliasing, triangle
+from hdstat.reject.fitting.woe import WoeTerm
+from hdstat.reject.ledger.entries import (
+    MIXED,
+    RU,
+    Entries,
+    content_keys,
+    draw,
+    join_entries,
+    tell_apart,
+)
+from hdstat.reject.partitions.parts import Parts
 
 _ALIAS_ROWS = 4000
 
@@ -22,7 +30,7 @@ class Batch:
 
     Attributes
     ----------
-    book : Book
+    entries : Entries
         The rows of `X` come first. The others are below the least amount, and are accepted.
     X : ndarray
     codes : ndarray
@@ -31,7 +39,7 @@ class Batch:
         For rows without accounts, a hash of what they hold.
     """
 
-    book: Book
+    entries: Entries
     X: np.ndarray
     codes: np.ndarray
     content: np.ndarray | None = None
@@ -39,35 +47,35 @@ class Batch:
     @cached_property
     def key(self) -> np.ndarray:
         """The hash that splits the rows: the account's, or without accounts the content's."""
-        return self.book.key if self.content is None else tell_apart(self.content)
+        return self.entries.key if self.content is None else tell_apart(self.content)
 
     @property
-    def scored(self) -> Book:
+    def scored(self) -> Entries:
         """The rows of `X`."""
-        return self.book[: len(self.X)]
+        return self.entries[: len(self.X)]
 
     def take(self, keep: np.ndarray) -> Batch:
-        """Return the marked rows of `book`."""
+        """Return the marked rows of `entries`."""
         rows = np.flatnonzero(keep[: len(self.X)])
         content = None if self.content is None else self.content[keep]
-        return Batch(self.book[keep], self.X.T.take(rows, axis=1).T, self.codes[rows], content)
+        return Batch(self.entries[keep], self.X.T.take(rows, axis=1).T, self.codes[rows], content)
 
 
-def scored_rows(book: Book, size: int, min_amount: float) -> np.ndarray:
+def scored_rows(entries: Entries, size: int, min_amount: float) -> np.ndarray:
     """Mark the rows of the frame that are to be scored."""
     marks = np.zeros(size, dtype=bool)
-    marks[book.row[(book.segment != MIXED) & (book.amount >= min_amount)]] = True
+    marks[entries.row[(entries.segment != MIXED) & (entries.amount >= min_amount)]] = True
     return marks
 
 
 def make_batch(
-    book: Book, complete: np.ndarray, X: np.ndarray, min_amount: float, woe: Sequence[int]
+    entries: Entries, complete: np.ndarray, X: np.ndarray, min_amount: float, woe: Sequence[int]
 ) -> Batch:
-    """Join a book to the matrix of its frame's `complete` rows, with codes in columns `woe`."""
-    screened = (book.segment != MIXED) & (book.amount < min_amount)
-    if len(X) < len(book):
-        book = book[np.r_[np.flatnonzero(complete[book.row]), np.flatnonzero(screened)]]
-    return Batch(book, X, X[:, list(woe)].astype(np.int32))
+    """Join entries to the matrix of their frame's `complete` rows, with codes in columns `woe`."""
+    screened = (entries.segment != MIXED) & (entries.amount < min_amount)
+    if len(X) < len(entries):
+        entries = entries[np.r_[np.flatnonzero(complete[entries.row]), np.flatnonzero(screened)]]
+    return Batch(entries, X, X[:, list(woe)].astype(np.int32))
 
 
 def _moments(batch: Batch) -> tuple[int, np.ndarray, np.ndarray]:
@@ -92,8 +100,8 @@ def key_by_content(batch: Batch, mean: np.ndarray, variance: np.ndarray) -> Batc
     ):
         if spread:
             distance += (column - centre) ** 2 / spread
-    distance = np.r_[distance, batch.book.amount[len(distance) :]]
-    return replace(batch, content=content_keys(distance, batch.book.segment))
+    distance = np.r_[distance, batch.entries.amount[len(distance) :]]
+    return replace(batch, content=content_keys(distance, batch.entries.segment))
 
 
 def _triangle(batch: Batch, stride: int) -> np.ndarray:
@@ -103,7 +111,7 @@ def _triangle(batch: Batch, stride: int) -> np.ndarray:
 def unaliased(batches: Parts[Batch], n_rows: int, n_columns: int) -> np.ndarray:
     """Mark the columns that earlier ones do not explain. A few rows usually settle it."""
     for stride in dict.fromkeys([n_rows // max(_ALIAS_ROWS, 10 * n_columns) + 1, 1]):
-        keep = independent_columns(triangle(np.vstack(batches.gather(_triangle, stride))))
+        keep = Aliasing.of(np.vstack(batches.gather(_triangle, stride))).kept
         if keep.all():
             break
     return keep
@@ -112,6 +120,12 @@ def unaliased(batches: Parts[Batch], n_rows: int, n_columns: int) -> np.ndarray:
 def keep_columns(batch: Batch, keep: np.ndarray) -> Batch:
     """Drop the other columns."""
     return replace(batch, X=batch.X.T[keep].T)
+
+
+def nested(inner: np.ndarray, outer: np.ndarray) -> bool:
+    """Tell whether rows that share an `inner` label all share an `outer` one."""
+    _, first, codes = np.unique(inner, return_index=True, return_inverse=True)
+    return np.array_equal(outer[first][codes], outer)
 
 
 def _sampled(batch: Batch, share: float, seed: int) -> Batch:
@@ -123,11 +137,11 @@ def account_sample(batches: Parts[Batch], share: float, seed: int) -> Batch:
     found = batches.gather(_sampled, share, seed)
     if len(found) == 1:
         return found[0]
-    screened = np.concatenate([np.arange(len(item.book)) >= len(item.X) for item in found])
+    screened = np.concatenate([np.arange(len(item.entries)) >= len(item.X) for item in found])
     order = np.argsort(screened, kind="stable")
     contents = [item.content for item in found if item.content is not None]
     return Batch(
-        join_books([item.book for item in found])[order],
+        join_entries([item.entries for item in found])[order],
         np.concatenate([item.X.T for item in found], axis=1).T,
         np.concatenate([item.codes for item in found]),
         np.concatenate(contents)[order] if contents else None,
@@ -135,11 +149,11 @@ def account_sample(batches: Parts[Batch], share: float, seed: int) -> Batch:
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """The ``woe()`` terms, their columns in `X`, and the good share of RU rows."""
+class WoeEncoding:
+    """The ``woe()`` terms, the `names` of the columns of `X`, and the good share of RU rows."""
 
     terms: Sequence[WoeTerm]
-    columns: Mapping[str, int]
+    names: Sequence[str]
     gamma: float
 
     def count(self, batch: Batch, train: np.ndarray | bool = True) -> np.ndarray:
@@ -160,9 +174,9 @@ class Evidence:
         """Give `train` rows the values of the other folds, and the rest those of all folds."""
         X = batch.X.copy(order="F")
         for j, (term, table) in enumerate(zip(self.terms, tables, strict=True)):
-            if term.name in self.columns:
+            if term.name in self.names:
                 fold = np.where(train, term.folds(batch.key[: len(X)]), -1)
-                X[:, self.columns[term.name]] = table[fold, batch.codes[:, j]]
+                X[:, self.names.index(term.name)] = table[fold, batch.codes[:, j]]
         return replace(batch, X=X)
 
     def without(self, batch: Batch, held_out: np.ndarray) -> Batch:

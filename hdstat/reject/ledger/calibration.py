@@ -13,7 +13,7 @@ from hdstat.core.checks import check_count, check_number
 from hdstat.core.errors import InputError
 from hdstat.core.resampling import run_tasks, spawn_seeds
 from hdstat.core.summary import Summary, SummaryTable
-from hdstat.reject.book import AB, AG, BUCKETS, MIXED, RB, RG, RU, Book, cube
+from hdstat.reject.ledger.entries import AB, AG, BUCKETS, MIXED, RB, RG, RU, Entries, cube
 
 ROWS, AMOUNT, INTENTS, FIRST_AMOUNT, ACCOUNTS = range(5)
 DEFAULT_GAMMA = 0.5
@@ -21,13 +21,17 @@ DEFAULT_GAMMA = 0.5
 _BATCH = 250
 
 
-def census(book: Book) -> np.ndarray:
-    """Total a book by bucket, measure, segment, control group and old decision."""
-    opens = np.full(book.account.max(initial=-1) + 1, np.iinfo(np.int32).max, dtype=np.int32)
-    np.minimum.at(opens, book.account, book.intent)
-    leads = book.first & (book.intent == opens[book.account])
-    index = [book.bucket, book.segment, book.control, book.flagged]
-    return cube(index, (6, 2, 2), [None, book.amount, book.first, book.first * book.amount, leads])
+def census(entries: Entries) -> np.ndarray:
+    """Total entries by bucket, measure, segment, control group and old decision."""
+    opens = np.full(entries.account.max(initial=-1) + 1, np.iinfo(np.int32).max, dtype=np.int32)
+    np.minimum.at(opens, entries.account, entries.intent)
+    leads = entries.first & (entries.intent == opens[entries.account])
+    index = [entries.bucket, entries.segment, entries.control, entries.flagged]
+    return cube(
+        index,
+        (6, 2, 2),
+        [None, entries.amount, entries.first, entries.first * entries.amount, leads],
+    )
 
 
 def _draw_counts(task: tuple[np.random.SeedSequence, int], table: np.ndarray) -> np.ndarray:
@@ -66,14 +70,14 @@ def solve(totals: np.ndarray, gamma: float | None) -> tuple[np.ndarray, np.ndarr
     ones that are not known from their accounts must be in RU.
     """
     rejected, flagged = totals[..., :MIXED, 0, 1], totals[..., :MIXED, 1, 1]
-    known, clipped = [], []
+    observed, clipped = [], []
     for own, control in ((INTENTS, ROWS), (FIRST_AMOUNT, AMOUNT)):
         mine, theirs = rejected[..., own, :], flagged[..., control, :]
         share = ratio(theirs[..., [AG, RG]].sum(axis=-1), theirs.sum(axis=-1))
         good = share * mine.sum(axis=-1) - mine[..., RG] if gamma is None else gamma * mine[..., RU]
-        known.append((np.clip(good, 0, mine[..., RU]), mine[..., RU]))
-        clipped.append(np.abs(known[-1][0] - good) > 1e-9 * mine[..., RU])
-    (good, count), (good_amount, amount) = known
+        observed.append((np.clip(good, 0, mine[..., RU]), mine[..., RU]))
+        clipped.append(np.abs(observed[-1][0] - good) > 1e-9 * mine[..., RU])
+    (good, count), (good_amount, amount) = observed
     rows = rejected[..., ROWS, RU]
     means = [ratio(good_amount, good), ratio(amount - good_amount, count - good)]
     if gamma is not None:
@@ -140,19 +144,20 @@ class Calibration:
         return self.r / self.d_ru if self.d_ru else DEFAULT_GAMMA
 
     @property
-    def _values(self) -> np.ndarray:
+    def values(self) -> np.ndarray:
+        """The array of r, s and the two mean amounts."""
         return np.array([self.r, self.s, self.mean_amount_good, self.mean_amount_bad])
 
     @property
-    def _means(self) -> tuple[float, float]:
+    def means(self) -> tuple[float, float]:
         """The mean amounts under other r and s. A class that is absent borrows the other's."""
         good, bad = self.mean_amount_good, self.mean_amount_bad
         return good if self.r or good else bad, bad if self.s or bad else good
 
-    def _draws(self, n_boot: int, seed: int, n_jobs: int) -> np.ndarray:
-        """Return resampled `_values`. What was stated or assumed stays fixed."""
+    def draws(self, n_boot: int, seed: int, n_jobs: int) -> np.ndarray:
+        """Return resampled `values`. What was stated or assumed stays fixed."""
         if self._census is None:
-            return np.tile(self._values, (check_count("n_boot", n_boot, 2, 100_000), 1))
+            return np.tile(self.values, (check_count("n_boot", n_boot, 2, 100_000), 1))
         gamma = self.gamma if self.source == "assumed" else None
         return solve(resample(self._census, n_boot, seed, n_jobs), gamma)[0]
 
@@ -172,13 +177,14 @@ class Calibration:
         DataFrame
             The columns estimate, se, lower and upper. What was assumed does not vary.
         """
-        values = np.vstack([self._values, self._draws(n_boot, seed, n_jobs)])
+        values = np.vstack([self.values, self.draws(n_boot, seed, n_jobs)])
         share = values[:, :2].sum(axis=1)
         values = np.column_stack([values, share, ratio(values[:, 0], share)])
         names = ["r", "s", "mean_amount_good", "mean_amount_bad", "d_ru", "gamma"]
         return percentile_table(values[0], values[1:], alpha, names)
 
-    def _note(self) -> str:
+    def note(self) -> str:
+        """Say where the good share comes from."""
         text = f"The good share of never-accepted (RU) intents, {self.gamma:.2f}, is "
         if self._census is not None and self.source == "control group":
             flagged = self._census[:, ROWS, :MIXED, 1, 1].sum()
@@ -187,7 +193,7 @@ class Calibration:
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the values, with intervals where they were estimated."""
-        table, notes = self.conf_int(alpha), [self._note()]
+        table, notes = self.conf_int(alpha), [self.note()]
         if self._census is not None and self.source == "control group":
             share = good_account_share(self._census.sum(axis=0))
             notes.append(

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import hdstat as hd
-from hdstat.reject.parts import Parts, largest
-from hdstat.reject.shelf import Shelved
+from hdstat.reject.partitions.parts import Parts, largest
+from hdstat.reject.partitions.scratch import ScratchFile
 from tests.reject.cases import CONTROL, ROLES, SETTINGS, ledger_of, purchases
 
 FORMULA = "fraud ~ x2 + x3 + x4 + x5 + log(amount) + shop + woe(device)"
@@ -73,7 +73,7 @@ def test_ledger(scattered):
     frame = frame.sample(frac=1, random_state=0, ignore_index=True)
     data = dd.from_pandas(frame, npartitions=3) if scattered else in_parts(frame)
     lazy, eager = ledger_of(data), ledger_of(frame)
-    assert lazy._shuffled == scattered
+    assert lazy.shuffled == scattered
     for name in ("segments", "intents"):
         found = getattr(lazy, name).compute().sort_index()
         assert found.tolist() == getattr(eager, name).tolist()
@@ -83,7 +83,7 @@ def test_ledger(scattered):
 
 
 def test_empty_partitions_rare_levels_and_the_dot(monkeypatch):
-    monkeypatch.setattr("hdstat.reject.features._PILOT_ROWS", 300)
+    monkeypatch.setattr("hdstat.reject.fitting.features._PILOT_ROWS", 300)
     frame = purchases(4000).drop(columns="device")
     rare = frame.index[frame["fraud"].notna() & (frame["amount"] > 5)]
     frame.loc[frame.loc[rare].groupby("fraud").tail(2).index, "shop"] = "rare"
@@ -141,10 +141,10 @@ def test_order_statistics_over_parts_are_exact(sizes, distinct):
     assert np.array_equal(largest(Parts(parts), lambda _: ranks), wanted[ranks])
 
 
-def test_a_shelved_part_travels_by_value_and_leaves_no_file(tmp_path):
+def test_a_part_in_a_scratch_file_travels_by_value_and_leaves_no_file(tmp_path):
     matrix = np.asfortranarray(np.arange(12.0).reshape(4, 3))
     with dask.config.set({"temporary-directory": str(tmp_path)}):
-        first = Shelved({"X": matrix, "none": matrix[:0]})
+        first = ScratchFile({"X": matrix, "none": matrix[:0]})
         message = pickle.dumps(first)
         del first
         assert not list(tmp_path.iterdir())

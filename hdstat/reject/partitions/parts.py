@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from hdstat.reject.shelf import Shelved
+from hdstat.reject.partitions.scratch import ScratchFile
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -23,7 +23,19 @@ def is_dask(data: Any) -> bool:
     return hasattr(data, "__dask_graph__") and hasattr(data, "npartitions")
 
 
-class _Steps:
+def no_rows(data: Any) -> Any:
+    """Return an empty pandas frame with the columns and types of a Dask frame."""
+    return sys.modules["dask.dataframe.utils"].make_meta(data)
+
+
+def example_rows(data: Any) -> Any:
+    """Return data that is in memory as it is, and for a Dask frame made-up rows of its types."""
+    if not is_dask(data):
+        return data
+    return sys.modules["dask.dataframe.utils"].meta_nonempty(no_rows(data))
+
+
+class _Pipeline:
     """Functions and their arguments, which Dask runs as one task and must not look into."""
 
     __name__ = "hdstat"  # for the dashboard
@@ -32,7 +44,7 @@ class _Steps:
         self.steps = steps
 
     def __call__(self, part: Any) -> Any:
-        part = part.load() if isinstance(part, Shelved) else part
+        part = part.load() if isinstance(part, ScratchFile) else part
         for function, args in self.steps:
             part = function(part, *args)
         return part
@@ -42,14 +54,14 @@ class Parts(Generic[T]):
     """Values in memory, or if `lazy` Dask's delayed values with the `steps` still to apply."""
 
     def __init__(
-        self, items: Sequence[Any], lazy: bool = False, steps: _Steps | None = None
+        self, items: Sequence[Any], lazy: bool = False, steps: _Pipeline | None = None
     ) -> None:
-        self.items, self.lazy, self._steps = list(items), lazy, steps or _Steps()
+        self.items, self.lazy, self._steps = list(items), lazy, steps or _Pipeline()
 
     def map(self, function: Callable[..., U], *args: Any) -> Parts[U]:
         """Apply ``function(part, *args)`` to each part, and leave the results where they are."""
         if self.lazy:
-            return Parts(self.items, True, _Steps(*self._steps.steps, (function, args)))
+            return Parts(self.items, True, _Pipeline(*self._steps.steps, (function, args)))
         return Parts([function(item, *args) for item in self.items])
 
     def delayed(self) -> list[Any]:
@@ -72,7 +84,7 @@ class Parts(Generic[T]):
         """Hold lazy parts on the workers' disks. A cluster recomputes those that it loses."""
         if not self.lazy:
             return self
-        return Parts(sys.modules["dask"].persist(*self.map(Shelved).delayed()), lazy=True)
+        return Parts(sys.modules["dask"].persist(*self.map(ScratchFile).delayed()), lazy=True)
 
 
 def _sketch(ordered: np.ndarray) -> tuple[int, np.ndarray]:

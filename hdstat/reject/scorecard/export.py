@@ -6,9 +6,10 @@ import ast
 import itertools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -16,13 +17,16 @@ import pandas as pd
 from hdstat.core.data.columns import as_numbers, is_missing, is_numeric
 from hdstat.core.data.labels import Factor, read_factor
 from hdstat.core.errors import InputError
-from hdstat.core.formula.design import Design
 from hdstat.core.formula.encoding import TermEncoder
+from hdstat.core.formula.learners import Polynomials, Scale
 from hdstat.core.formula.transforms import FACTOR_MAKERS, VOCABULARY
 from hdstat.core.formula.variables import Variable
-from hdstat.reject.expressions import evaluate, total
-from hdstat.reject.scorer import term_groups
-from hdstat.reject.woe import WoeTerm
+from hdstat.reject.fitting.features import without_rows
+from hdstat.reject.fitting.rule import Policy
+from hdstat.reject.fitting.training import TrainingSet
+from hdstat.reject.scorecard.card_format import FORMAT, VERSION
+from hdstat.reject.scorecard.expressions import evaluate, total
+from hdstat.reject.scorecard.scorer import CUTOFFS, Scorer
 
 _BINARY = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"}
 _BINARY |= {ast.Pow: "power"}
@@ -45,8 +49,8 @@ _CALLS: dict[tuple[str, int], Any] = {
 }
 _CALLS |= {("pmin", 2): _CALLS["minimum", 2], ("pmax", 2): _CALLS["maximum", 2]}
 _CALLS |= {("ifelse", 3): _CALLS["where", 3]}
+_POINTS = (600.0, 50.0, 20.0)
 _READS_GAPS = re.compile(r"\b(is_in|is_na|isna|isnull|notna|notnull|fillna)\(")
-_POLYNOMIALS = ("center", "scale", "standardize", "poly")
 
 
 class _UnsupportedError(Exception):
@@ -121,61 +125,125 @@ def _translate(node: ast.AST, columns: Mapping[str, str], constants: Mapping[str
     raise _UnsupportedError
 
 
-class _Exporter:
-    def __init__(self, design: Design, woe: Mapping[str, tuple[WoeTerm, np.ndarray]]) -> None:
-        self.encoder: Any = design.encoder
-        self.columns, self.woe = design.sample.columns, woe
-        self.dates = set(design.sample.clocks)
+class Exporter:
+    """A fit as a scorecard's document.
+
+    Attributes
+    ----------
+    unsupported : list of str
+        The terms that the format cannot hold.
+    """
+
+    def __init__(self, training: TrainingSet, policy: Policy, title: str) -> None:
+        design = training.design
+        self.training, self.rule, self.encoder = training, policy.rule, cast(Any, design.encoder)
+        self.description = f"{title}: {design.formula or design.response}"
+        self.columns, self.dates = design.sample.columns, set(design.sample.clocks)
+        tables = zip(training.woe, training.woe_tables, strict=True)
+        self.woe = {term.name: (term, table[-1]) for term, table in tables}
+        self.beta = np.zeros((len(design.names), policy.beta.shape[1]))
+        self.means = np.zeros(len(design.names))
+        self.beta[training.kept], self.means[training.kept] = policy.beta, training.means
         self.factors: list[dict[str, Any]] = []
+        self.exported, self.unsupported = {}, []
+        for name in filter(self.encoder.term_sources.get, self.encoder.term_columns):
+            try:
+                self.exported[name] = self.parts(name, self.beta[self.encoder.term_columns[name]])
+            except _UnsupportedError:
+                self.unsupported.append(name)
+
+    def document(
+        self, points: Sequence[float] = _POINTS, on_missing: str = "undecided"
+    ) -> dict[str, Any]:
+        """Return the document, or refuse the first term that it cannot hold."""
+        if self.unsupported:
+            raise InputError(
+                f"The term {self.unsupported[0]!r} cannot be exported. A scorecard holds "
+                "arithmetic, comparisons, common functions, scale(), poly(), pd.cut(), factors and "
+                "woe() from a formula string, but no dates and no term that fills in missing "
+                "values. Compute this term beforehand, as a column of numbers or text."
+            )
+        return self._document(self.factors, self.exported, points, on_missing)
+
+    def column_scorer(self) -> Scorer:
+        """Return the scorer of a document that has a part for each column of the design."""
+        names = self.encoder.names
+        parts = {
+            term: [_part([], [["column", names[j]]], self.beta[j, :, None]) for j in span]
+            for term, span in self.encoder.term_columns.items()
+        }
+        document = self._document([], parts, _POINTS, "undecided")
+        return Scorer(document, without_rows(self.training.design), list(self.woe.values()))
+
+    def _document(
+        self, factors: list[Any], parts: Mapping[str, Any], points: Sequence[float], on_missing: str
+    ) -> dict[str, Any]:
+        # Terms of the same columns, such as x and I(x^2), are joined: neither is a reason alone.
+        spans, groups, terms = self.encoder.term_columns, defaultdict(list), []
+        for name in spans:
+            groups[frozenset(self.encoder.term_sources[name])].append(name)
+        constant = [j for name in groups.pop(frozenset(), []) for j in spans[name]]
+        for members in groups.values():
+            at = [j for name in members for j in spans[name]]
+            baseline = (self.means[at] @ self.beta[at]).tolist()
+            own = [part for name in members for part in parts[name]]
+            terms.append({"name": " + ".join(members), "baseline": baseline, "parts": own})
+        cutoffs = {name: getattr(self.rule, name) for name in CUTOFFS}
+        amount = self.training.ledger.roles.columns.get("amount")
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "description": self.description,
+            "amount": {"column": amount, "minimum": self.training.min_amount},
+            "on_missing": on_missing,
+            "points": dict(zip(("base", "odds", "double"), points, strict=True)),
+            "rule": {name: str(v) if math.isinf(v) else v for name, v in cutoffs.items()}
+            | {"margin": self.rule.margin},
+            "intercepts": self.beta[constant].sum(axis=0).tolist(),
+            "factors": factors,
+            "terms": terms,
+        }
 
     def parts(self, name: str, beta: np.ndarray) -> list[dict[str, Any]]:
         """Return the parts of one term, given the coefficients of its columns."""
-        try:
-            if name in self.woe:
-                term, values = self.woe[name]
-                seen = np.flatnonzero(values[:-2])
-                levels = _levels([term.levels[i] for i in seen.tolist()])
-                at = self.add({"column": term.column, "levels": levels, "open": True})
-                return [_part([at], [], np.outer(beta, np.r_[values[seen], values[-2:]]))]
-            if isinstance(self.encoder, TermEncoder) and name not in self.encoder.plain:
-                return self.coded(name, beta)
-            numeric = name in self.columns and is_numeric(self.columns[name])
-            if (numeric or name in self.encoder.plain) and name not in self.dates:
-                return [_part([], [["column", name]], beta.T)]
-            raise _UnsupportedError
-        except _UnsupportedError:
-            raise InputError(
-                f"The term {name!r} cannot be exported. A scorecard holds arithmetic, comparisons, "
-                "common functions, scale(), poly(), pd.cut(), factors and woe() from a formula "
-                "string, but no dates and no term that fills in missing values. Compute this term "
-                "beforehand, as a column of numbers or text."
-            ) from None
+        if name in self.woe:
+            term, values = self.woe[name]
+            seen = np.flatnonzero(values[:-2])
+            levels = _levels([term.levels[i] for i in seen.tolist()])
+            at = self._add({"column": term.column, "levels": levels, "open": True})
+            return [_part([at], [], np.outer(beta, np.r_[values[seen], values[-2:]]))]
+        if isinstance(self.encoder, TermEncoder) and name not in self.encoder.plain:
+            return self.coded(name, beta)
+        numeric = name in self.columns and is_numeric(self.columns[name])
+        if (numeric or name in self.encoder.plain) and name not in self.dates:
+            return [_part([], [["column", name]], beta.T)]
+        raise _UnsupportedError
 
-    def _expression(self, variable: Variable, wrappers: Sequence[str]) -> tuple[Any, np.ndarray]:
-        """Translate a variable, or what is inside its wrapper; also return its fitted values."""
+    def _expressions(
+        self, variable: Variable, wrappers: Sequence[str] = ()
+    ) -> list[tuple[Any, Any]]:
+        """Translate each column of a variable, inside any wrapper, and give its fitted values."""
         code = variable.expression
         tree = ast.parse(code.code if code else "x", mode="eval").body
         while isinstance(tree, ast.Call) and _called(tree) in wrappers and tree.args:
             tree = tree.args[0]
         names = code.columns if code else {"x": variable.label}
-        expression = _translate(tree, names, self.encoder.namespace)
+        found = _learnt_columns(tree, variable.learnt, names, self.encoder.namespace)
         try:
             data = {name: as_numbers(self.columns[name], name) for name in variable.sources}
         except InputError:
             raise _UnsupportedError from None
         with np.errstate(all="ignore"):
-            return expression, evaluate(expression, data)
+            return [(expression, evaluate(expression, data)) for expression in found]
 
     def numbers(self, variable: Variable) -> list[Any]:
         """Return an expression for each column of a numeric variable."""
-        expression, inner = self._expression(variable, _POLYNOMIALS)
-        wanted = np.reshape(variable.value, (len(inner), -1))  # type: ignore[arg-type]
-        if wanted.shape[1] == 1 and np.allclose(inner, wanted[:, 0], rtol=1e-12, atol=1e-14):
-            return [expression]
-        code = variable.expression.code if variable.expression else ""
-        if not code.startswith(_POLYNOMIALS):
+        expressions, values = zip(*self._expressions(variable), strict=True)
+        fitted = np.reshape(cast(Any, variable.value), (len(values[0]), -1)).T
+        slack = 1e-10 * np.abs(fitted).max(axis=1, keepdims=True)
+        if len(values) != len(fitted) or not (np.abs(values - fitted) <= slack).all():
             raise _UnsupportedError
-        return [_polynomial(expression, inner, v, j + 1) for j, v in enumerate(wanted.T)]
+        return list(expressions)
 
     def factor(self, variable: Variable) -> tuple[int, np.ndarray]:
         """Add a factor. Return its position, and the variable's level for each of its levels."""
@@ -186,13 +254,13 @@ class _Exporter:
             labels = column if isinstance(column, Factor) else read_factor(column)
             entry: dict[str, Any] = {"column": source}
         else:
-            expression, inner = self._expression(variable, FACTOR_MAKERS)
+            expression, inner = self._expressions(variable, FACTOR_MAKERS)[0]
             labels, entry = read_factor(inner), {"expression": expression}
         level = np.zeros(len(labels.levels), dtype=np.intp)
         level[labels.codes] = value.codes
         if not np.array_equal(level[labels.codes], value.codes):
             raise _UnsupportedError
-        return self.add(entry | {"levels": _levels(labels.levels), "open": False}), level
+        return self._add(entry | {"levels": _levels(labels.levels), "open": False}), level
 
     def _fills_gaps(self, variable: Variable) -> bool:
         """Tell whether a variable scores rows that a scorecard would leave undecided."""
@@ -200,14 +268,14 @@ class _Exporter:
         filled = any(is_missing(self.columns[name]).any() for name in variable.sources)
         return filled or bool(_READS_GAPS.search(code))
 
-    def add(self, entry: dict[str, Any]) -> int:
+    def _add(self, entry: dict[str, Any]) -> int:
         if entry not in self.factors:
             self.factors.append(entry)
         return self.factors.index(entry)
 
     def coded(self, name: str, beta: np.ndarray) -> list[dict[str, Any]]:
         """Collapse the columns that patsy made of a term into tables of weights by level."""
-        info, parts = self.encoder._info, []
+        info, parts = self.encoder.info, []
         term = next(t for t in info.terms if t.name() == name)
         for piece in info.term_codings[term]:
             own, beta = beta[: piece.num_columns], beta[piece.num_columns :]
@@ -235,15 +303,32 @@ class _Exporter:
         return parts
 
 
-def _polynomial(expression: Any, inner: np.ndarray, wanted: np.ndarray, degree: int) -> Any:
-    """Recover a column of scale() or poly() as a polynomial, in Horner's form."""
-    fit = np.polynomial.Chebyshev.fit(inner, wanted, degree)
-    if np.abs(fit(inner) - wanted).max() > 1e-10 * np.abs(wanted).max():
-        raise _UnsupportedError
-    low, high = fit.domain.tolist()
-    x = ["divide", ["subtract", expression, (low + high) / 2], (high - low) / 2]
-    powers = np.polynomial.chebyshev.cheb2poly(fit.coef).tolist()
-    return reduce(lambda rest, c: ["add", c, ["multiply", x, rest]], powers[::-1])
+def _learnt_columns(
+    node: ast.AST, learnt: Mapping[str, Any], columns: Mapping[str, str], constants: Any
+) -> list[Any]:
+    """Translate each column of a call to scale() or poly(), or else any other code."""
+    learner = learnt.get(ast.unparse(node))
+    if not (isinstance(learner, Scale | Polynomials) and isinstance(node, ast.Call) and node.args):
+        return [_translate(node, columns, constants)]
+    inner = _learnt_columns(node.args[0], learnt, columns, constants)
+    if isinstance(learner, Scale):
+        _, origins, units = np.broadcast_arrays(range(len(inner)), learner.origin, learner.unit)
+        return list(map(_scaled, inner, origins, units))
+    if learner.raw:
+        return [["power", inner[0], k + 1.0] for k in range(learner.degree)]
+    # Written out, the recurrence would double in size with each degree. Powers of the
+    # standardised variable, in Horner's form, are short and lose little precision.
+    x, scaled = np.polynomial.Polynomial(learner.steps[0]), _scaled(inner[0], *learner.steps[0])
+    basis, link = [0 * x, learner.first + 0 * x], 0.0
+    for shift, length in learner.steps:
+        basis.append(((x - shift) * basis[-1] - link * basis[-2]) / length)
+        link = length
+    powers = (polynomial.coef[::-1].tolist() for polynomial in basis[2:])
+    return [reduce(lambda rest, c: ["add", c, ["multiply", scaled, rest]], p) for p in powers]
+
+
+def _scaled(x: Any, origin: float, unit: float) -> Any:
+    return ["divide", ["subtract", x, float(origin)], float(unit)]
 
 
 def _levels(levels: Sequence[Any]) -> list[Any]:
@@ -255,18 +340,3 @@ def _levels(levels: Sequence[Any]) -> list[Any]:
 
 def _part(factors: list[int], numbers: list[Any], weights: np.ndarray) -> dict[str, Any]:
     return {"factors": factors, "numbers": numbers, "weights": weights.tolist()}
-
-
-def export_terms(
-    design: Design,
-    loadings: np.ndarray,
-    baselines: np.ndarray,
-    woe: Mapping[str, tuple[WoeTerm, np.ndarray]],
-) -> dict[str, Any]:
-    """Return a scorecard's "factors" and "terms"."""
-    exporter, terms = _Exporter(design, woe), []
-    spans = design.encoder.term_columns
-    for (name, members), baseline in zip(term_groups(design).items(), baselines, strict=True):
-        parts = [part for term in members for part in exporter.parts(term, loadings[spans[term]])]
-        terms.append({"name": name, "baseline": baseline.tolist(), "parts": parts})
-    return {"factors": exporter.factors, "terms": terms}

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from hdstat.core.errors import InputError
 from hdstat.core.results import FitRecord
-from hdstat.reject.batch import Batch, moments
-from hdstat.reject.book import stable_order
-from hdstat.reject.parts import Parts
+from hdstat.reject.fitting.batch import Batch, moments
+from hdstat.reject.ledger.entries import stable_order
+from hdstat.reject.partitions.parts import Parts
 from hdstat.solvers import newton
+from hdstat.solvers.families import BINOMIAL
 
 EVENTS_PER_PARAMETER = 2
 
@@ -139,8 +141,8 @@ def cluster_meat(scores: Iterable[np.ndarray], p: int) -> np.ndarray:
 
 def residuals(batch: Batch, stage: Stage) -> np.ndarray:
     """Return what multiplies each row of `X` to give its score."""
-    y, weights = stage.target(batch)
-    return weights * (y - special.expit(batch.X @ stage.beta))
+    X, y, weights = _problem(batch, stage.target)
+    return weights * (y - BINOMIAL.mean(X @ stage.beta))
 
 
 def _meat(batch: Batch, stage: Stage) -> np.ndarray:
@@ -148,10 +150,10 @@ def _meat(batch: Batch, stage: Stage) -> np.ndarray:
     return cluster_meat((own[:, :-1] for (own,) in totals), len(stage.beta))
 
 
-def _curvature(batch: Batch, stage: Stage) -> tuple[np.ndarray, int]:
-    weights, chance = stage.target(batch)[1], special.expit(batch.X @ stage.beta)
-    accounts = int(np.count_nonzero(np.bincount(batch.scored.account[weights > 0])))
-    return newton.gram(batch.X, weights * chance * (1 - chance)), accounts
+def _curvature(batch: Batch, stage: Stage) -> tuple[Any, int]:
+    problem = _problem(batch, stage.target)
+    accounts = int(np.count_nonzero(np.bincount(batch.scored.account[problem[2] > 0])))
+    return _sums(problem, stage.beta, True).hessian, accounts
 
 
 def bread(batches: Parts[Batch], stage: Stage) -> tuple[np.ndarray, int]:

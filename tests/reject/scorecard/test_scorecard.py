@@ -2,7 +2,8 @@ import copy
 import json
 import sqlite3
 from contextlib import closing, suppress
-from functools import cache
+from functools import cache, reduce
+from operator import getitem
 
 import duckdb
 import numpy as np
@@ -14,8 +15,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import hdstat as hd
-from hdstat.reject import Scorecard, card_format
-from hdstat.reject.expressions import OPERATIONS
+from hdstat.reject import Scorecard
+from hdstat.reject.scorecard import card_format
+from hdstat.reject.scorecard.expressions import OPERATIONS
 from tests.reject.cases import FORMULA, REFERENCE, expected_loss, purchases, two_stage
 
 ODD = 'o\'dd "name"; --'
@@ -29,6 +31,7 @@ FORMULAS = {
         "np.where(x2 == 1, x5, abs(x4)) + log10(1 + x3) + sin(pi * x5) + I(count / 2)"
     ),
     "stateful": "fraud ~ poly(x4, 3) + scale(x5) + center(log1p(x3)) + poly(x1, 2):shop",
+    "nested": "fraud ~ scale(poly(x4 + 1e3, 6)) + poly(scale(x5), 2, raw=True) + standardize(x3)",
     "bins": (
         "fraud ~ pd.cut(x4, [-np.inf, -1, 0, 1, np.inf]) + pd.cut(x3, EDGES, right=False):x5 + "
         "C(pd.cut(count, bins=[0, 2, 6], labels=['few', 'many'], include_lowest=True))"
@@ -92,7 +95,7 @@ def test_json_and_sql_reproduce_every_decision(name, kind, tmp_path):
     new = new.assign(shop=new["shop"] + " ", x4=new["x4"].mask(new.index % 9 == 0))
     frame = pd.concat([data(), new.assign(amount=new["amount"].mask(new.index % 13 == 0))])
     frame.index = frame["id"]
-    wanted = result._formula_scorer.score(frame, reasons=2)  # through patsy
+    wanted = result.record.column_scorer.score(frame, reasons=2)  # through patsy
     assert set(wanted["reject"].astype(float).fillna(-1)) == {-1, 0, 1}
     result.scorecard().save(tmp_path / "card.json")
     card = Scorecard.load(tmp_path / "card.json")
@@ -266,18 +269,37 @@ FUZZ = settings(max_examples=200, deadline=2000)
 
 
 def loads_or_refuses(text):
-    """Whatever loads must also save, write SQL and score, or refuse with an InputError."""
+    """Whatever loads must also save, write SQL and score, or refuse with an InputError.
+
+    Return the card, or None if it was refused.
+    """
     try:
         card = Scorecard.from_json(text)
     except hd.InputError:
-        return
+        return None
+    assert json.loads(card.to_json()) == json.loads(text)
     assert Scorecard.from_json(card.to_json()).to_json() == card.to_json()
     for use in (lambda: card.to_sql("t", reasons=1), lambda: card.score(ROWS), card.points_table):
         with suppress(hd.InputError):
             use()
+    return card
 
 
 ROWS = data()[:5]
+
+
+WEIGHTS = [path for path in places(DOCUMENT) if "weights" in path[-3:-2]]
+
+
+@settings(max_examples=25, deadline=None)
+@given(st.sampled_from(WEIGHTS), st.floats(-9, 9), st.sampled_from([None, 0, 3]))
+def test_fuzz_with_valid_edits_which_must_load_and_score_as_sql_does(place, value, indent):
+    document = copy.deepcopy(DOCUMENT)
+    reduce(getitem, place[:-1], document)[place[-1]] = value
+    card = loads_or_refuses(json.dumps(document, indent=indent))
+    assert card is not None
+    rows = pd.read_csv(REFERENCE / "scorecard-v1.csv").assign(id=lambda d: d.index)
+    assert_same(run("sqlite", card.to_sql(TABLE, "id"), rows), card.score(rows, reasons=0))
 
 
 @FUZZ

@@ -1,4 +1,4 @@
-"""Read a ledger's own columns into a `Book`, and refuse contradictions."""
+"""Read a ledger's own columns into `Entries`, and refuse contradictions."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ from hdstat.core.data.labels import (
 from hdstat.core.data.table import Table
 from hdstat.core.data.times import Clock
 from hdstat.core.errors import InputError, listing
-from hdstat.reject.book import Book, find_intents, find_segments, label_keys, rank_keys
-from hdstat.reject.parts import Parts, is_dask
+from hdstat.reject.ledger.entries import Entries, find_intents, find_segments, label_keys, rank_keys
+from hdstat.reject.partitions.parts import Parts, example_rows, is_dask, no_rows
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ _KEY, _POSITION = "__hdstat_key", "__hdstat_position"
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
     """The columns' names by role, the retry window, each flag's "yes", and the times' clock."""
 
     columns: dict[str, str]
@@ -70,7 +70,7 @@ def frames(data: Any, columns: Sequence[str], shuffle_on: str | None = None) -> 
     data = select(data, columns)
     if shuffle_on is None:
         return Parts(data.to_delayed(), lazy=True)
-    meta = data._meta.assign(**{_KEY: np.uint64(0), _POSITION: 0})
+    meta = no_rows(data).assign(**{_KEY: np.uint64(0), _POSITION: 0})
     tagged = data.map_partitions(_tag, shuffle_on, meta=meta)
     return Parts(tagged.shuffle(_KEY).to_delayed(), lazy=True).map(_untag)
 
@@ -103,7 +103,7 @@ def _number(frame: pd.DataFrame, start: int) -> pd.DataFrame:
 def by_account(
     data: Any,
     columns: Sequence[str],
-    roles: Roles,
+    roles: ColumnRoles,
     build: Callable[[Parts[Any]], Parts[T]],
     keys: Callable[[T], np.ndarray],
     shuffle: bool = False,
@@ -221,7 +221,7 @@ def read_window(window: Any, time: Any, name: str | None) -> float:
 
 def find_clock(data: Any, name: str) -> Clock | None:
     """Choose one clock for the datetimes of all partitions."""
-    head = Table(data._meta_nonempty if is_dask(data) else data)
+    head = Table(example_rows(data))
     head.column(name)
     clock = head.clocks.get(name)
     if clock is None or clock.zone is None or not is_dask(data):
@@ -236,7 +236,7 @@ def _times_of_day(frame: Any, name: str) -> pd.DatetimeIndex:
     return stamps[~(local - local.normalize()).duplicated()][:2]
 
 
-def read_time(frame: Any, roles: Roles) -> np.ndarray:
+def read_time(frame: Any, roles: ColumnRoles) -> np.ndarray:
     """Return times as numbers; datetimes and durations become seconds."""
     table, name = Table(frame), roles.columns["time"]
     if roles.clock:
@@ -248,7 +248,7 @@ def read_time(frame: Any, roles: Roles) -> np.ndarray:
     return (time - origin) / np.timedelta64(1, "s")
 
 
-def is_earlier(frame: Any, roles: Roles, time: Any) -> pd.Series:
+def is_earlier(frame: Any, roles: ColumnRoles, time: Any) -> pd.Series:
     """Mark the rows before `time`. A date without a zone is taken in the column's zone."""
     table, name = Table(frame), roles.columns["time"]
     if clock := roles.clock:
@@ -259,7 +259,7 @@ def is_earlier(frame: Any, roles: Roles, time: Any) -> pd.Series:
     return pd.Series(table.column(name), table.index) < time
 
 
-def _flag(table: Table, roles: Roles, role: str) -> np.ndarray:
+def _flag(table: Table, roles: ColumnRoles, role: str) -> np.ndarray:
     """Return a flag as 1 for yes and NaN where it is missing."""
     name, yes = roles.columns[role], roles.yes[role]
     if yes == 1 and (values := _plain_flags(table, name)) is not None:
@@ -305,7 +305,7 @@ def _check(table: Table, names: dict[str, str], values: dict[str, np.ndarray]) -
         _refuse(table, np.isinf(values[role]), problem, "Correct them, or set them to NaN.")
 
 
-def _values(table: Table, roles: Roles) -> tuple[dict[str, np.ndarray], Factor | None]:
+def _values(table: Table, roles: ColumnRoles) -> tuple[dict[str, np.ndarray], Factor | None]:
     """Read the ledger's columns by role, and its accounts."""
     names, n = roles.columns, len(table)
     values = {role: _flag(table, roles, role) if role in names else np.zeros(n) for role in FLAGS}
@@ -325,7 +325,7 @@ def _gaps(values: dict[str, np.ndarray], accounts: Factor | None) -> dict[str, n
     return gaps if accounts is None else gaps | {"account": is_missing(accounts)}
 
 
-def read_gaps(frame: Any, roles: Roles) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def read_gaps(frame: Any, roles: ColumnRoles) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Return the gaps by column, and the outcomes, of the rows that are not blank throughout."""
     table = Table(frame)
     values, accounts = _values(table, roles)
@@ -335,7 +335,7 @@ def read_gaps(frame: Any, roles: Roles) -> tuple[dict[str, np.ndarray], np.ndarr
     return named, values["outcome"][used].astype(np.float16)
 
 
-def read_book(frame: Any, roles: Roles) -> Book:
+def read_entries(frame: Any, roles: ColumnRoles) -> Entries:
     """Read the complete rows of a frame that holds whole accounts."""
     table = Table(frame)
     values, labels = _values(table, roles)
@@ -353,7 +353,7 @@ def read_book(frame: Any, roles: Roles) -> Book:
         key = pd.util.hash_array(np.asarray(table.array(_POSITION))[row])
     else:
         key = rank_keys(amounts, 4 * segment + 2 * flagged + control)
-    return Book(
+    return Entries(
         row=row.astype(np.int32),
         account=account,
         key=key,

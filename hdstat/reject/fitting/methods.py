@@ -6,13 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize
 
 from hdstat.core.results import FitRecord
-from hdstat.reject import rule
-from hdstat.reject.batch import Batch
-from hdstat.reject.book import AB, AG, RU
-from hdstat.reject.logistic import (
+from hdstat.reject.fitting import rule
+from hdstat.reject.fitting.batch import Batch
+from hdstat.reject.fitting.logistic import (
     OneClassError,
     Stage,
     Target,
@@ -23,9 +22,11 @@ from hdstat.reject.logistic import (
     fit_stage,
     residuals,
 )
-from hdstat.reject.parts import Parts
-from hdstat.reject.rule import Policy, Rule, quota
+from hdstat.reject.fitting.rule import DecisionRule, Policy, quota
+from hdstat.reject.ledger.entries import AB, AG, RU
+from hdstat.reject.partitions.parts import Parts
 from hdstat.solvers import newton
+from hdstat.solvers.families import BINOMIAL
 
 _Labels = tuple[np.ndarray, np.ndarray]
 
@@ -36,11 +37,11 @@ _BANDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 
 
 def _first_attempts(batch: Batch) -> int:
-    return int(batch.book.first.sum())
+    return int(batch.entries.first.sum())
 
 
 @dataclass(frozen=True)
-class Task:
+class FittingTask:
     """Rows to learn from, with `p` columns, and the share of first attempts to reject."""
 
     batches: Parts[Batch]
@@ -59,21 +60,21 @@ class Task:
 
     def cut(self, beta: np.ndarray, margin: float | None = None) -> Policy:
         """Set the cut-off of a single score."""
-        policy = Policy(beta[:, None], Rule(margin=margin))
+        policy = Policy(beta[:, None], DecisionRule(margin=margin))
         return rule.cut_once(self.batches, policy, quota(self.rate, self.first_attempts))
 
-    def band(self, beta: np.ndarray, p1: float, p2: float) -> Rule:
+    def band(self, beta: np.ndarray, p1: float, p2: float) -> DecisionRule:
         """Set the cut-offs of a first stage."""
         return rule.cut_band(self.batches, beta, quota(p1 * self.rate, self.first_attempts), p2)
 
-    def cut_twice(self, first: np.ndarray, second: np.ndarray, band: Rule) -> Policy:
+    def cut_twice(self, first: np.ndarray, second: np.ndarray, band: DecisionRule) -> Policy:
         """Set the cut-off of a second stage."""
         policy = Policy(np.column_stack([first, second]), band)
         return rule.cut_second(self.batches, policy, quota(self.rate, self.first_attempts))
 
 
 @dataclass(frozen=True)
-class Fit:
+class PolicyFit:
     """A policy, the `stages` that give its scores, and the `steps` that led to them."""
 
     policy: Policy
@@ -105,27 +106,27 @@ def _stage_one(batch: Batch, weight: float) -> _Labels:
     return ~rows.good, np.where(rows.segment == AB, weight, 1.0)
 
 
-def _stage_two(batch: Batch, beta: np.ndarray, band: Rule) -> _Labels:
+def _stage_two(batch: Batch, beta: np.ndarray, band: DecisionRule) -> _Labels:
     rows = batch.scored
     inside = band.apply(batch.X @ beta[:, None], rows.amount)[1]
     return rows.fraud, inside & ((rows.segment == AG) | (rows.segment == AB))
 
 
-def two_stage(task: Task, weight: float, p1: float, p2: float) -> Fit:
+def two_stage(task: FittingTask, weight: float, p1: float, p2: float) -> PolicyFit:
     """Fit the two-stage model at given settings."""
     first = task.fit(partial(_stage_one, weight=weight))
     if p1 == 1:
-        return Fit(task.cut(first.beta), [first])
+        return PolicyFit(task.cut(first.beta), [first])
     band = task.band(first.beta, p1, p2)
     try:
         second = task.fit(partial(_stage_two, beta=first.beta, band=band))
     except OneClassError as error:
         warning = f"The second stage would have {error}, so the first stage decides alone."
-        return Fit(task.cut(first.beta), [first], warning=warning)
-    return Fit(task.cut_twice(first.beta, second.beta, band), [first, second])
+        return PolicyFit(task.cut(first.beta), [first], warning=warning)
+    return PolicyFit(task.cut_twice(first.beta, second.beta, band), [first, second])
 
 
-def _known(batch: Batch) -> _Labels:
+def _observed(batch: Batch) -> _Labels:
     return batch.scored.fraud, batch.scored.segment != RU
 
 
@@ -136,7 +137,7 @@ def _unknown_logits(batch: Batch, beta: np.ndarray) -> np.ndarray:
 
 def _imputed(batch: Batch, beta: np.ndarray, shift: float) -> _Labels:
     rows = batch.scored
-    guess = special.expit(batch.X @ beta + shift)
+    guess = BINOMIAL.mean(batch.X @ beta + shift)
     return np.where(rows.segment == RU, guess, rows.fraud), 1 / rows.attempts
 
 
@@ -146,21 +147,23 @@ def _shift(logits: np.ndarray, weights: np.ndarray, mean: float) -> float:
         return 0.0
     if not 1e-12 < mean < 1 - 1e-12:
         return np.inf if mean > 0.5 else -np.inf
-    ends = special.logit(mean) - [logits.max() + 1, logits.min() - 1]
+    ends = BINOMIAL.link(mean) - [logits.max() + 1, logits.min() - 1]
     return optimize.brentq(
-        lambda c: weights @ (special.expit(logits + c) - mean), *ends, xtol=1e-13
+        lambda c: weights @ (BINOMIAL.mean(logits + c) - mean), *ends, xtol=1e-13
     )
 
 
-def expected_loss(task: Task, margin: float, gamma: float, free: bool = False) -> Fit:
+def expected_loss(task: FittingTask, margin: float, gamma: float, free: bool = False) -> PolicyFit:
     """Fit the expected-loss model. If `free`, it rejects whatever is expected to lose."""
-    known = task.fit(_known)
-    logits, weights = np.hstack(task.batches.gather(_unknown_logits, known.beta))
-    final = task.fit(partial(_imputed, beta=known.beta, shift=_shift(logits, weights, 1 - gamma)))
+    observed = task.fit(_observed)
+    logits, weights = np.hstack(task.batches.gather(_unknown_logits, observed.beta))
+    final = task.fit(
+        partial(_imputed, beta=observed.beta, shift=_shift(logits, weights, 1 - gamma))
+    )
     if not free:
-        return Fit(task.cut(final.beta, margin), [final], [known])
-    any_loss = Rule(rule.ANY_LOSS, rule.ANY_LOSS, margin=margin)
-    return Fit(Policy(final.beta[:, None], any_loss), [final], [known])
+        return PolicyFit(task.cut(final.beta, margin), [final], [observed])
+    any_loss = DecisionRule(rule.ANY_LOSS, rule.ANY_LOSS, margin=margin)
+    return PolicyFit(Policy(final.beta[:, None], any_loss), [final], [observed])
 
 
 def _label_spread(batch: Batch, final: Stage) -> np.ndarray:
@@ -172,22 +175,23 @@ def _label_spread(batch: Batch, final: Stage) -> np.ndarray:
 
 
 def _stacked_meat(
-    batch: Batch, known: Stage, final: Stage, gamma: float, carry: np.ndarray, lift: np.ndarray
+    batch: Batch, observed: Stage, final: Stage, gamma: float, carry: np.ndarray, lift: np.ndarray
 ) -> np.ndarray:
     y, weights = final.target(batch)
     excess = np.where(batch.scored.segment == RU, weights * (y - (1 - gamma)), 0)
-    totals = account_totals(batch, residuals(batch, final), residuals(batch, known), excess)
+    totals = account_totals(batch, residuals(batch, final), residuals(batch, observed), excess)
     scores = (a[:, :-1] + b[:, :-1] @ carry.T - c[:, -1:] * lift for a, b, c in totals)
     return cluster_meat(scores, len(lift))
 
 
-def expected_loss_cov(batches: Parts[Batch], fit: Fit, gamma: float) -> np.ndarray:
+def expected_loss_cov(
+    batches: Parts[Batch], observed: Stage, final: Stage, gamma: float
+) -> np.ndarray:
     """Return a clustered covariance that allows for the imputed labels being estimates."""
-    (known,), (final,) = fit.steps, fit.stages
     spread = batches.total(_label_spread, final)
     lift = spread[:-1, -1] / (spread[-1, -1] or 1)
-    carry = (spread[:-1, :-1] - np.outer(lift, spread[:-1, -1])) @ bread(batches, known)[0]
-    meat = batches.total(_stacked_meat, known, final, gamma, carry, lift)
+    carry = (spread[:-1, :-1] - np.outer(lift, spread[:-1, -1])) @ bread(batches, observed)[0]
+    meat = batches.total(_stacked_meat, observed, final, gamma, carry, lift)
     return clustered_cov(batches, final, meat)
 
 
@@ -205,13 +209,13 @@ def _acceptance(batch: Batch) -> _Labels:
 
 def _augmented(batch: Batch, beta: np.ndarray) -> _Labels:
     y, accepted = _accepted(batch)
-    return y, accepted / np.maximum(special.expit(batch.X @ beta), _LEAST_ACCEPTANCE)
+    return y, accepted / np.maximum(BINOMIAL.mean(batch.X @ beta), _LEAST_ACCEPTANCE)
 
 
 def _extrapolated(batch: Batch, beta: np.ndarray, steps: _Labels | None) -> _Labels:
     """Label rejects by a step function of their score, or without one by their probability."""
     score, rows = batch.X @ beta, batch.scored
-    guess = steps[1][np.searchsorted(steps[0], score, "right")] if steps else special.expit(score)
+    guess = steps[1][np.searchsorted(steps[0], score, "right")] if steps else BINOMIAL.mean(score)
     return np.where(rows.rejected, guess, rows.fraud), np.ones(len(score))
 
 
@@ -221,19 +225,23 @@ def _band_counts(batch: Batch, beta: np.ndarray, edges: np.ndarray) -> np.ndarra
     return np.array([np.bincount(band, w, len(edges) + 1) for w in (accepted & y, accepted)])
 
 
-def _label_steps(task: Task, beta: np.ndarray, labels: str, inflation: float) -> _Labels | None:
+def _label_steps(
+    task: FittingTask, beta: np.ndarray, labels: str, inflation: float
+) -> _Labels | None:
     if labels == "fractional":
         return None
     if labels == "hard":
         return np.array([task.cut(beta).rule.reject_at]), np.array([0.0, 1.0])
     counts = [quota(share, task.first_attempts) for share in _BANDS[::-1]]
-    edges = np.array(rule.cutoffs(task.batches, Policy(beta[:, None], Rule()), counts))
+    edges = np.array(rule.cutoffs(task.batches, Policy(beta[:, None], DecisionRule()), counts))
     bad, seen = task.batches.total(_band_counts, beta, edges)
     # A band in which nothing was ever accepted counts as fraud.
     return edges, np.where(seen > 0, np.minimum(inflation * bad / np.maximum(seen, 1), 1), 1)
 
 
-def baseline(task: Task, method: str, labels: str = "hard", inflation: float = 2.0) -> Fit:
+def baseline(
+    task: FittingTask, method: str, labels: str = "hard", inflation: float = 2.0
+) -> PolicyFit:
     """Fit one of the classical comparators."""
     target: Target = _rejects_as_bad if method == "rejects-as-bad" else _accepted
     steps = []
@@ -248,10 +256,10 @@ def baseline(task: Task, method: str, labels: str = "hard", inflation: float = 2
         guide = _label_steps(task, steps[0].beta, labels, inflation)
         target = partial(_extrapolated, beta=steps[0].beta, steps=guide)
     final = task.fit(target)
-    return Fit(task.cut(final.beta), [final], steps)
+    return PolicyFit(task.cut(final.beta), [final], steps)
 
 
-def recut(fit: Fit, task: Task, p1: float, p2: float) -> Fit:
+def recut(fit: PolicyFit, task: FittingTask, p1: float, p2: float) -> PolicyFit:
     """Keep the coefficients, and set the cut-offs on the rows of another task."""
     beta = fit.policy.beta.T
     if len(beta) == 1:

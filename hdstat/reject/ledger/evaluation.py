@@ -13,8 +13,8 @@ from hdstat.core.checks import check_number
 from hdstat.core.data.labels import dense_codes
 from hdstat.core.errors import InputError
 from hdstat.core.summary import Summary, SummaryTable
-from hdstat.reject.book import AB, AG, MIXED, RB, RG, RU, SEGMENTS, Book, cube
-from hdstat.reject.calibration import Calibration, percentile_table, ratio, resample
+from hdstat.reject.ledger.calibration import Calibration, percentile_table, ratio, resample
+from hdstat.reject.ledger.entries import AB, AG, MIXED, RB, RG, RU, SEGMENTS, Entries, cube
 
 _UNITS, _UNIT_AMOUNT, _ROWS, _ROW_AMOUNT, _FIRSTS, _CONTROL_AMOUNT = range(6)
 _GOOD, _BAD = [AG, RG], [AB, RB]
@@ -25,10 +25,10 @@ INCUMBENT_CAUTION = (
 )
 
 
-def units(book: Book) -> tuple[np.ndarray, np.ndarray]:
+def units(entries: Entries) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's unit of counting (its intent, or in RU itself), and a row of each."""
-    own = book.intent.max(initial=0) + 1 + np.arange(len(book))
-    unit, distinct = dense_codes(np.where(book.segment == RU, own, book.intent))
+    own = entries.intent.max(initial=0) + 1 + np.arange(len(entries))
+    unit, distinct = dense_codes(np.where(entries.segment == RU, own, entries.intent))
     lead = np.empty(len(distinct), dtype=np.intp)
     lead[unit] = np.arange(len(unit))
     return unit, lead
@@ -40,23 +40,27 @@ def ru_value(values: np.ndarray, margin: float) -> np.ndarray:
     return r * margin * good - s * (1 - margin) * bad
 
 
-def unit_values(book: Book, margin: float, calibration: Calibration) -> np.ndarray:
+def unit_values(entries: Entries, margin: float, calibration: Calibration) -> np.ndarray:
     """Return for each row what its unit earns if any of its attempts is accepted."""
-    known = (margin - book.fraud) * book.last_amount
-    return np.where(book.segment == RU, ru_value(calibration._values, margin), known)
+    observed = (margin - entries.fraud) * entries.last_amount
+    return np.where(entries.segment == RU, ru_value(calibration.values, margin), observed)
 
 
-def tally(book: Book, reject: np.ndarray) -> np.ndarray:
-    """Total a book by bucket, measure, segment, old decision and new decision."""
-    unit, lead = units(book)
-    old, new = (np.bincount(unit, ~flags, len(lead)) == 0 for flags in (book.flagged, reject))
-    bucket, shape = book.bucket, (6, 2, 2)
-    by_unit = [bucket[lead], book.segment[lead], old, new]
-    by_row = [bucket, book.segment, book.flagged, reject]
+def tally(entries: Entries, reject: np.ndarray) -> np.ndarray:
+    """Total entries by bucket, measure, segment, old decision and new decision."""
+    unit, lead = units(entries)
+    old, new = (np.bincount(unit, ~flags, len(lead)) == 0 for flags in (entries.flagged, reject))
+    bucket, shape = entries.bucket, (6, 2, 2)
+    by_unit = [bucket[lead], entries.segment[lead], old, new]
+    by_row = [bucket, entries.segment, entries.flagged, reject]
     return np.concatenate(
         [
-            cube(by_unit, shape, [None, book.last_amount[lead]]),
-            cube(by_row, shape, [None, book.amount, book.first, book.amount * book.control]),
+            cube(by_unit, shape, [None, entries.last_amount[lead]]),
+            cube(
+                by_row,
+                shape,
+                [None, entries.amount, entries.first, entries.amount * entries.control],
+            ),
         ],
         axis=1,
     )[:, :, :MIXED]
@@ -76,13 +80,13 @@ class Evaluation:
     calibration : Calibration
     """
 
-    _tally: np.ndarray = field(repr=False)
+    totals: np.ndarray = field(repr=False)
     margin: float
     calibration: Calibration
 
     def _by_new(self, measure: int) -> np.ndarray:
         """Return a measure by segment and new decision."""
-        return self._tally[:, measure].sum(axis=(0, 2))
+        return self.totals[:, measure].sum(axis=(0, 2))
 
     def _earned(self, amounts: np.ndarray) -> Any:
         """Return the profit on amounts whose last axis is the segment, RU aside."""
@@ -91,19 +95,19 @@ class Evaluation:
 
     def _by_bucket(self) -> np.ndarray:
         """Return known profit, accepted RU rows, and the current system's profit."""
-        accepted = self._tally[..., 0].sum(axis=-1)
-        incumbent = self._earned(self._tally[:, _ROW_AMOUNT, :, 0].sum(axis=-1))
-        known = self._earned(accepted[:, _UNIT_AMOUNT])
-        return np.column_stack([known, accepted[:, _UNITS, RU], incumbent])
+        accepted = self.totals[..., 0].sum(axis=-1)
+        incumbent = self._earned(self.totals[:, _ROW_AMOUNT, :, 0].sum(axis=-1))
+        observed = self._earned(accepted[:, _UNIT_AMOUNT])
+        return np.column_stack([observed, accepted[:, _UNITS, RU], incumbent])
 
     def _npv(self, values: np.ndarray) -> Any:
-        known, unknown, _ = self._by_bucket().sum(axis=0)
-        return known + unknown * ru_value(values, self.margin)
+        observed, unknown, _ = self._by_bucket().sum(axis=0)
+        return observed + unknown * ru_value(values, self.margin)
 
     @property
     def npv(self) -> float:
         """The adjusted net profit value."""
-        return float(self._npv(self.calibration._values))
+        return float(self._npv(self.calibration.values))
 
     @property
     def fp(self) -> float:
@@ -152,16 +156,17 @@ class Evaluation:
     @property
     def slopes(self) -> pd.Series:
         """The change in `npv` for a unit change in r and in s, in which it is linear."""
-        means = self.calibration._means
+        means = self.calibration.means
         each = ru_value(np.array([[1, 0, *means], [0, 1, *means]]), self.margin)
         return pd.Series(self._by_new(_UNITS)[RU, 0] * each, ["r", "s"])
 
-    def _at_gamma(self, gamma: np.ndarray) -> np.ndarray:
+    def at_gamma(self, gamma: np.ndarray) -> np.ndarray:
+        """Return `npv` at each good share of RU intents."""
         share = self.calibration.d_ru
         return self._at(share * gamma, share * (1 - gamma))
 
     def _at(self, r: np.ndarray, s: np.ndarray) -> np.ndarray:
-        values = np.broadcast_arrays(r, s, *self.calibration._means)
+        values = np.broadcast_arrays(r, s, *self.calibration.means)
         return self._npv(np.stack(values, axis=-1))
 
     def sensitivity(self, gamma: Any = None, *, r: Any = None, s: Any = None) -> pd.DataFrame:
@@ -184,7 +189,7 @@ class Evaluation:
             scale = self.calibration.d_ru
             columns = {"r": scale * shares, "s": scale * (1 - shares)}
             index = pd.Index(shares, name="gamma")
-            return pd.DataFrame(columns | {"npv": self._at_gamma(shares)}, index)
+            return pd.DataFrame(columns | {"npv": self.at_gamma(shares)}, index)
         if gamma is not None:
             raise InputError("Pass gamma, or r and s, but not both.")
         down = _shares("r", self.calibration.r if r is None else r)
@@ -196,7 +201,7 @@ class Evaluation:
         """Return the gamma at which `other` earns the same, or NaN if one wins from 0 to 1."""
         _check_comparable([self, other])
         ends = np.array([0.0, 1.0])
-        low, high = self._at_gamma(ends) - other._at_gamma(ends)
+        low, high = self.at_gamma(ends) - other.at_gamma(ends)
         return float(low / (low - high)) if low * high <= 0 and low != high else np.nan
 
     def swap_set(self) -> pd.DataFrame:
@@ -208,9 +213,9 @@ class Evaluation:
             The count and amount of intents (in RU, of rows), and their value if accepted. An
             intent is rejected if all its attempts are. Empty cells are left out.
         """
-        count, amount = self._tally[:, [_UNITS, _UNIT_AMOUNT]].sum(axis=0)
+        count, amount = self.totals[:, [_UNITS, _UNIT_AMOUNT]].sum(axis=0)
         value = amount * (self.margin - np.isin(np.arange(MIXED), _BAD))[:, None, None]
-        value[RU] = count[RU] * ru_value(self.calibration._values, self.margin)
+        value[RU] = count[RU] * ru_value(self.calibration.values, self.margin)
         sides = ["accept", "reject"]
         index = pd.MultiIndex.from_product(
             [sides, sides, SEGMENTS[:MIXED]], names=["old", "new", "segment"]
@@ -219,11 +224,11 @@ class Evaluation:
         table = pd.DataFrame({k: np.moveaxis(v, 0, -1).ravel() for k, v in columns.items()}, index)
         return table[table["count"] > 0]
 
-    def _draws(self, n_boot: int, seed: int, n_jobs: int) -> np.ndarray:
+    def draws(self, n_boot: int, seed: int, n_jobs: int) -> np.ndarray:
         """Return resampled pairs of `npv` and `incumbent_npv`."""
-        known, unknown, incumbent = resample(self._by_bucket(), n_boot, seed, n_jobs).T
-        each = ru_value(self.calibration._draws(n_boot, seed, n_jobs), self.margin)
-        return np.column_stack([known + unknown * each, incumbent])
+        observed, unknown, incumbent = resample(self._by_bucket(), n_boot, seed, n_jobs).T
+        each = ru_value(self.calibration.draws(n_boot, seed, n_jobs), self.margin)
+        return np.column_stack([observed + unknown * each, incumbent])
 
     def difference(
         self,
@@ -251,16 +256,16 @@ class Evaluation:
         Series
             estimate, se, lower and upper.
         """
-        mine, theirs = self._draws(n_boot, seed, n_jobs).T
+        mine, theirs = self.draws(n_boot, seed, n_jobs).T
         gap = self.npv - self.incumbent_npv
         if other is not None:
             _check_comparable([self, other])
-            gap, theirs = self.npv - other.npv, other._draws(n_boot, seed, n_jobs)[:, 0]
+            gap, theirs = self.npv - other.npv, other.draws(n_boot, seed, n_jobs)[:, 0]
         return percentile_table(gap, (mine - theirs)[:, None], alpha, ["npv"]).iloc[0]
 
-    def _table(self) -> SummaryTable:
+    def table(self) -> SummaryTable:
         """Set the new decisions beside the current system's."""
-        rows, firsts = self._tally[:, [_ROWS, _FIRSTS]].sum(axis=(0, 4))
+        rows, firsts = self.totals[:, [_ROWS, _FIRSTS]].sum(axis=(0, 4))
         old = [self.incumbent_npv, np.nan, rows[_BAD, 0].sum()]
         rates = self.reject_rate, float(ratio(firsts[:, 1].sum(), firsts.sum()))
         table = pd.DataFrame(
@@ -277,8 +282,8 @@ class Evaluation:
 
     def summary(self) -> Summary:
         """Return the figures as a printable summary."""
-        notes = [self.calibration._note(), INCUMBENT_CAUTION]
-        return Summary("Decisions on the ledger", {"Margin": self.margin}, [self._table()], notes)
+        notes = [self.calibration.note(), INCUMBENT_CAUTION]
+        return Summary("Decisions on the ledger", {"Margin": self.margin}, [self.table()], notes)
 
     def __repr__(self) -> str:
         return self.summary().as_text()
@@ -293,7 +298,7 @@ def _check_comparable(evaluations: Sequence[Any]) -> None:
         raise InputError("Pass an Evaluation, from ledger.evaluate() or a fit's .evaluation.")
     first, *rest = evaluations
     for item in rest:
-        rows = [e._tally[:, _ROWS].sum(axis=-1) for e in (first, item)]
+        rows = [e.totals[:, _ROWS].sum(axis=-1) for e in (first, item)]
         same = item.margin == first.margin and item.calibration == first.calibration
         if not (same and np.array_equal(*rows)):
             raise InputError(
@@ -312,14 +317,14 @@ def ranking(
     """Tabulate evaluations and the current system, with each one's gap to the best new model."""
     items = list(named.values())
     _check_comparable(items)
-    pairs = [item._draws(n_boot, seed, n_jobs) for item in items]
+    pairs = [item.draws(n_boot, seed, n_jobs) for item in items]
     draws = np.column_stack([*(pair[:, 0] for pair in pairs), pairs[0][:, 1]])
     npv = np.array([*(item.npv for item in items), items[0].incumbent_npv])
     index, best = pd.Index([*named, "current system"], name="model"), int(npv[:-1].argmax())
     table = percentile_table(npv, draws, alpha, index).rename(columns={"estimate": "npv"})
     gaps = percentile_table(npv - npv[best], draws - draws[:, [best]], alpha, index)
     table[["gap", "gap_lower", "gap_upper"]] = gaps[["estimate", "lower", "upper"]].to_numpy()
-    old = items[0]._table().frame.iloc[-1]
+    old = items[0].table().frame.iloc[-1]
     for name, value in {"fp": np.nan, "fn": old.iloc[2], "reject_rate": old.iloc[3]}.items():
         table[name] = [*(getattr(item, name) for item in items), value]
     return table

@@ -15,23 +15,23 @@ from hdstat.core.data.columns import as_numbers
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, warn
 from hdstat.core.summary import Summary, SummaryTable
-from hdstat.reject import calibration as counts
-from hdstat.reject.book import AB, AG, MIXED, RB, RG, RU, SEGMENTS, Book
-from hdstat.reject.calibration import Calibration, census, ratio, solve
-from hdstat.reject.evaluation import Evaluation, tally
-from hdstat.reject.guards import check_amounts_not_totalled, check_losses
-from hdstat.reject.parts import Parts, is_dask
-from hdstat.reject.reading import (
+from hdstat.reject.ledger import calibration as counts
+from hdstat.reject.ledger.calibration import Calibration, census, ratio, solve
+from hdstat.reject.ledger.entries import AB, AG, MIXED, RB, RG, RU, SEGMENTS, Entries
+from hdstat.reject.ledger.evaluation import Evaluation, tally
+from hdstat.reject.ledger.guards import check_amounts_not_totalled, check_losses
+from hdstat.reject.ledger.reading import (
     FLAGS,
-    Roles,
+    ColumnRoles,
     by_account,
     find_clock,
     is_earlier,
-    read_book,
+    read_entries,
     read_window,
     select,
     two_labels,
 )
+from hdstat.reject.partitions.parts import Parts, example_rows, is_dask, no_rows
 
 _DECISIONS = "__hdstat_decisions"
 
@@ -107,7 +107,7 @@ class Ledger:
     ) -> None:
         given = {"outcome": outcome, "rejected": rejected, "amount": amount, "account": account}
         given |= {"time": time, "control": control, "would_reject": would_reject}
-        head = Table(data._meta_nonempty if is_dask(data) else data)
+        head = Table(example_rows(data))
         names = _column_names(given, head)
         data = data if is_dask(data) else _snapshot(head)
         if amount is not None:
@@ -120,35 +120,35 @@ class Ledger:
             for role in FLAGS
             if role in names
         }
-        self._classes = labels["outcome"]
+        self.classes = labels["outcome"]
         yes = {role: pair[1] for role, pair in labels.items()}
-        self._open(data, Roles(names, window, yes, find_clock(data, time) if time else None))
-        if time is None and self._totals[counts.ROWS].sum() > self._totals[counts.INTENTS].sum():
+        self._open(data, ColumnRoles(names, window, yes, find_clock(data, time) if time else None))
+        if time is None and self.totals[counts.ROWS].sum() > self.totals[counts.INTENTS].sum():
             warn(
                 "Without time=, whatever follows a rejection in its account counts as a retrial, "
                 "which merges separate purchases. Pass time= and retry_window=."
             )
 
-    def _open(self, data: Any, roles: Roles) -> None:
-        self.data, self._roles = data, roles
-        self._books: Parts[tuple[Book, int]]
-        self._books, self._shuffled = by_account(
+    def _open(self, data: Any, roles: ColumnRoles) -> None:
+        self.data, self.roles = data, roles
+        self._parts: Parts[tuple[Entries, int]]
+        self._parts, self.shuffled = by_account(
             data, list(roles.columns.values()), roles, lambda f: f.map(_read, roles), _keys
         )
-        totals, sizes = zip(*self._books.gather(_survey), strict=True)
+        totals, sizes = zip(*self._parts.gather(_survey), strict=True)
         self._census = np.sum(totals, axis=0)
-        self._totals = self._census.sum(axis=0)
+        self.totals = self._census.sum(axis=0)
         self.n_dropped = sum(sizes) - len(self)
-        rows = self._totals[counts.ROWS].sum(axis=(1, 2))
+        rows = self.totals[counts.ROWS].sum(axis=(1, 2))
         both_classes = rows[[AG, RG, MIXED]].any() and rows[[AB, RB, MIXED]].any()
         if self.n_dropped >= len(self) or (self.n_dropped and not both_classes):
-            check_losses(data, roles, self._classes)
-        if self._books.lazy:  # a model reads the columns again, so free the scratch files
-            del self._books
+            check_losses(data, roles, self.classes)
+        if self._parts.lazy:  # a model reads the columns again, so free the scratch files
+            del self._parts
 
-    def _narrowed(self, columns: Iterable[str]) -> Ledger:
+    def narrowed(self, columns: Iterable[str]) -> Ledger:
         """Return the same ledger, holding only its own columns and these."""
-        data = select(self.data, [*self._roles.columns.values(), *columns])
+        data = select(self.data, [*self.roles.columns.values(), *columns])
         narrow = object.__new__(Ledger)
         # A Dask frame's graph, like that of a cached Series, leads back to all its columns.
         vars(narrow).update({k: v for k, v in vars(self).copy().items() if not is_dask(v)})
@@ -156,24 +156,25 @@ class Ledger:
         return narrow
 
     def __len__(self) -> int:
-        return int(self._totals[counts.ROWS].sum())
+        return int(self.totals[counts.ROWS].sum())
 
     @property
-    def _book(self) -> Book:
-        return self._books.items[0][0]
+    def entries(self) -> Entries:
+        """The complete rows of a ledger that is in memory, as arrays."""
+        return self._parts.items[0][0]
 
     def _whole_accounts(self, data: Any, *extra: str) -> Parts[Any]:
-        columns = [*self._roles.columns.values(), *extra]
-        keys = partial(_frame_keys, roles=self._roles)
-        return by_account(data, columns, self._roles, lambda f: f, keys, self._shuffled)[0]
+        columns = [*self.roles.columns.values(), *extra]
+        keys = partial(_frame_keys, roles=self.roles)
+        return by_account(data, columns, self.roles, lambda f: f, keys, self.shuffled)[0]
 
     def _by_row(self, describe: Any) -> Any:
         if not is_dask(self.data):
-            return describe(self.data, self._roles, self._book)
+            return describe(self.data, self.roles, self.entries)
         import dask.dataframe as dd
 
-        parts = self._whole_accounts(self.data).map(describe, self._roles)
-        return dd.from_delayed(parts.delayed(), meta=describe(self.data._meta, self._roles))
+        parts = self._whole_accounts(self.data).map(describe, self.roles)
+        return dd.from_delayed(parts.delayed(), meta=describe(no_rows(self.data), self.roles))
 
     @cached_property
     def segments(self) -> pd.Series:
@@ -193,7 +194,7 @@ class Ledger:
     @property
     def segment_table(self) -> pd.DataFrame:
         """The accounts, intents, rows and amount in each segment."""
-        totals = self._totals.sum(axis=(2, 3))
+        totals = self.totals.sum(axis=(2, 3))
         sizes = {"accounts": counts.ACCOUNTS, "intents": counts.INTENTS, "rows": counts.ROWS}
         columns = {name: totals[measure].astype(int) for name, measure in sizes.items()}
         index = pd.Index(SEGMENTS, name="segment")
@@ -202,7 +203,7 @@ class Ledger:
     @property
     def reject_rate(self) -> float:
         """The share of first attempts that the old system rejected, outside the control group."""
-        firsts = self._totals[counts.INTENTS, :MIXED, 0].sum(axis=0)
+        firsts = self.totals[counts.INTENTS, :MIXED, 0].sum(axis=0)
         return float(ratio(firsts[1], firsts.sum()))
 
     def before(self, time: Any) -> Ledger:
@@ -220,11 +221,11 @@ class Ledger:
         -------
         Ledger
         """
-        if "time" not in self._roles.columns:
+        if "time" not in self.roles.columns:
             raise InputError("This ledger has no times. Build it with time=.")
-        data, roles = self.data, self._roles
+        data, roles = self.data, self.roles
         try:
-            early = is_earlier(data._meta_nonempty if is_dask(data) else data, roles, time)
+            early = is_earlier(example_rows(data), roles, time)
         except (TypeError, ValueError) as error:
             raise InputError(f"The ledger's times cannot be compared with {time!r}.") from error
         if is_dask(data):
@@ -234,8 +235,8 @@ class Ledger:
         else:
             data = data.filter(early.to_numpy()) if Table(data).polars else data[early.to_numpy()]
         earlier = object.__new__(Ledger)
-        earlier._classes = self._classes
-        earlier._open(data, self._roles)
+        earlier.classes = self.classes
+        Ledger._open(earlier, data, roles)
         return earlier
 
     def calibrate(self, gamma: float | None = None) -> Calibration:
@@ -253,14 +254,14 @@ class Ledger:
         """
         if gamma is not None:
             gamma = check_number("gamma", gamma, 0, 1)
-        elif not self._totals[counts.ROWS, :MIXED, 1, 1].any():
+        elif not self.totals[counts.ROWS, :MIXED, 1, 1].any():
             gamma = counts.DEFAULT_GAMMA
-            if "control" in self._roles.columns and self._totals[counts.ROWS, RU].any():
+            if "control" in self.roles.columns and self.totals[counts.ROWS, RU].any():
                 warn(
                     "No row of the control group is marked by would_reject=, so the good share "
                     f"of never-accepted intents is assumed to be {gamma}."
                 )
-        values, clipped = solve(self._totals, gamma)
+        values, clipped = solve(self.totals, gamma)
         found = Calibration(*values.tolist(), source="assumed", _census=self._census)
         if clipped:
             warn(
@@ -289,11 +290,11 @@ class Ledger:
         Evaluation
         """
         margin = check_number("margin", margin, 0, 1, strict=True)
-        calibration = self._calibration(calibration)
+        calibration = self.checked_calibration(calibration)
         if hasattr(decisions, "decide"):
             decisions = decisions.decide(self.data)
         if not is_dask(self.data):
-            totals = _judge(self.data, self._roles, decisions, self._book)
+            totals = _judge(self.data, self.roles, decisions, self.entries)
             return Evaluation(totals, margin, calibration)
         data = self.data
         if is_dask(decisions):
@@ -302,11 +303,12 @@ class Ledger:
             raise InputError(
                 "On a Dask ledger, decisions must be a column's name or a Dask Series."
             )
-        Table(data._meta).position(decisions)
-        totals = self._whole_accounts(data, decisions).total(_judge, self._roles, decisions)
+        Table(no_rows(data)).position(decisions)
+        totals = self._whole_accounts(data, decisions).total(_judge, self.roles, decisions)
         return Evaluation(totals, margin, calibration)
 
-    def _calibration(self, given: Any) -> Calibration:
+    def checked_calibration(self, given: Any) -> Calibration:
+        """Return the calibration that a user passed, or by default `calibrate()`."""
         if given is not None and not isinstance(given, Calibration):
             raise InputError(
                 "calibration must be an hd.Calibration, such as ledger.calibrate(gamma=0.3), "
@@ -314,11 +316,13 @@ class Ledger:
             )
         return given or self.calibrate()
 
-    def _segment_summary(self) -> SummaryTable:
+    def segment_summary(self) -> SummaryTable:
+        """Return `segment_table` as part of a summary."""
         table = self.segment_table
         return SummaryTable("Segments", table[table["rows"] > 0], {"amount": ",.0f"})
 
-    def _segment_note(self) -> str:
+    def segment_note(self) -> str:
+        """Explain the segments' names."""
         rows = self.segment_table["rows"].to_numpy()
         text = "Accounts: A never rejected, R rejected at least once; G good, B bad, U unknown."
         if not rows[[RG, RB]].any():
@@ -331,8 +335,8 @@ class Ledger:
     def summary(self) -> Summary:
         """Return the ledger's size, rejection rate and segments."""
         facts = {"Rows": len(self), "Rows dropped (missing)": self.n_dropped}
-        rest = {"Positive class": str(self._classes[1]), "Reject rate": f"{self.reject_rate:.2%}"}
-        return Summary("Ledger", facts | rest, [self._segment_summary()], [self._segment_note()])
+        rest = {"Positive class": str(self.classes[1]), "Reject rate": f"{self.reject_rate:.2%}"}
+        return Summary("Ledger", facts | rest, [self.segment_summary()], [self.segment_note()])
 
     def __repr__(self) -> str:
         return f"<Ledger: {len(self):,} rows, {self.reject_rate:.1%} of first attempts rejected>"
@@ -354,51 +358,53 @@ def _snapshot(table: Table) -> Any:
     return table.data.copy(deep=int(pd.__version__.split(".")[0]) < 3)
 
 
-def _read(frame: Any, roles: Roles) -> tuple[Book, int]:
-    return read_book(frame, roles), len(frame)
+def _read(frame: Any, roles: ColumnRoles) -> tuple[Entries, int]:
+    return read_entries(frame, roles), len(frame)
 
 
-def _keys(part: tuple[Book, int]) -> np.ndarray:
+def _keys(part: tuple[Entries, int]) -> np.ndarray:
     return part[0].key
 
 
-def _survey(part: tuple[Book, int]) -> tuple[np.ndarray, int]:
+def _survey(part: tuple[Entries, int]) -> tuple[np.ndarray, int]:
     return census(part[0]), part[1]
 
 
-def _frame_keys(frame: Any, roles: Roles) -> np.ndarray:
-    return read_book(frame, roles).key
+def _frame_keys(frame: Any, roles: ColumnRoles) -> np.ndarray:
+    return read_entries(frame, roles).key
 
 
-def _spread(frame: Any, book: Book, values: np.ndarray, name: str, fill: Any) -> pd.Series:
+def _spread(frame: Any, entries: Entries, values: np.ndarray, name: str, fill: Any) -> pd.Series:
     full = np.full(len(frame), fill, dtype=values.dtype)
-    full[book.row] = values
+    full[entries.row] = values
     return pd.Series(full, Table(frame).index, name=name)
 
 
-def _segments(frame: Any, roles: Roles, book: Book | None = None) -> pd.Series:
-    book = read_book(frame, roles) if book is None else book
-    codes = _spread(frame, book, book.segment, "segment", -1)
+def _segments(frame: Any, roles: ColumnRoles, entries: Entries | None = None) -> pd.Series:
+    entries = read_entries(frame, roles) if entries is None else entries
+    codes = _spread(frame, entries, entries.segment, "segment", -1)
     return pd.Series(pd.Categorical.from_codes(codes, SEGMENTS), codes.index, name="segment")
 
 
-def _intents(frame: Any, roles: Roles, book: Book | None = None) -> pd.Series:
-    book = read_book(frame, roles) if book is None else book
-    opening = pd.Series(book.intent).groupby(book.account).transform("min").to_numpy()
-    numbers = _spread(frame, book, book.intent - opening + 1, "intent", 0).astype("Int64")
+def _intents(frame: Any, roles: ColumnRoles, entries: Entries | None = None) -> pd.Series:
+    entries = read_entries(frame, roles) if entries is None else entries
+    opening = pd.Series(entries.intent).groupby(entries.account).transform("min").to_numpy()
+    numbers = _spread(frame, entries, entries.intent - opening + 1, "intent", 0).astype("Int64")
     return numbers.mask(numbers == 0)
 
 
-def _first_attempts(frame: Any, roles: Roles, book: Book | None = None) -> pd.Series:
-    book = read_book(frame, roles) if book is None else book
-    return _spread(frame, book, book.first, "first_attempt", False)
+def _first_attempts(frame: Any, roles: ColumnRoles, entries: Entries | None = None) -> pd.Series:
+    entries = read_entries(frame, roles) if entries is None else entries
+    return _spread(frame, entries, entries.first, "first_attempt", False)
 
 
-def _judge(frame: Any, roles: Roles, decisions: Any, book: Book | None = None) -> np.ndarray:
-    book = read_book(frame, roles) if book is None else book
-    book = book[book.segment != MIXED]
+def _judge(
+    frame: Any, roles: ColumnRoles, decisions: Any, entries: Entries | None = None
+) -> np.ndarray:
+    entries = read_entries(frame, roles) if entries is None else entries
+    entries = entries[entries.segment != MIXED]
     name = decisions if isinstance(decisions, str) and decisions != _DECISIONS else "decisions"
-    values = as_numbers(Table(frame).column(decisions, name), name)[book.row]
+    values = as_numbers(Table(frame).column(decisions, name), name)[entries.row]
     if np.isnan(values).any():
         raise InputError(
             f"{name!r} is missing in {np.isnan(values).sum():,} rows. Say what becomes of rows "
@@ -409,4 +415,4 @@ def _judge(frame: Any, roles: Roles, decisions: Any, book: Book | None = None) -
             f"{name!r} must be True or 1 to reject and False or 0 to accept. For scores, compare "
             "them with a cut-off first."
         )
-    return tally(book, values == 1)
+    return tally(entries, values == 1)

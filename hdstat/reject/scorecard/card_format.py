@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from hdstat.core.errors import InputError, listing
-from hdstat.reject.expressions import OPERATIONS
-from hdstat.reject.scorer import ON_MISSING
+from hdstat.reject.scorecard.expressions import OPERATIONS
+from hdstat.reject.scorecard.scorer import CUTOFFS, ON_MISSING
 
 FORMAT, VERSION = "hdstat-scorecard", 1
 
@@ -20,7 +20,6 @@ MAX_NESTING = 32
 MAX_CONTAINERS = 100_000
 MAX_VALUES = 2_000_000
 
-CUTOFFS = ("reject_at", "accept_below", "second_at")
 _FIELDS = ("format", "version", "description", "amount", "on_missing", "points", "rule")
 _FIELDS_OF_SCORES = ("intercepts", "factors", "terms")
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from hdstat.core.data.columns import as_numbers
 from hdstat.core.data.leftovers import check_no_totals
-from hdstat.core.data.sample import check_enough_rows
+from hdstat.core.data.sample import check_enough_rows, class_lost
 from hdstat.core.data.table import Table
-from hdstat.core.errors import InputError, listing
-from hdstat.reject.reading import Roles, frames, read_gaps
+from hdstat.reject.ledger.reading import ColumnRoles, frames, read_gaps
 
 
 def _amounts(frame: Any, name: str) -> np.ndarray:
@@ -33,7 +32,7 @@ def check_amounts_not_totalled(data: Any, name: str) -> None:
         check_no_totals([amounts], np.ones(len(amounts), dtype=bool))
 
 
-def check_losses(data: Any, roles: Roles, classes: Sequence[Any]) -> None:
+def check_losses(data: Any, roles: ColumnRoles, classes: Sequence[Any]) -> None:
     """Refuse a ledger that loses over half of its rows, or a class, to gaps in its own columns."""
     parts = frames(data, list(roles.columns.values())).gather(read_gaps, roles)
     gaps = {name: np.concatenate([part[name] for part, _ in parts]) for name in parts[0][0]}
@@ -42,13 +41,5 @@ def check_losses(data: Any, roles: Roles, classes: Sequence[Any]) -> None:
     check_enough_rows(complete, gaps, len(roles.columns))
     for value, label in enumerate(classes):
         if (rows := outcomes == value).any() and not complete[rows].any():
-            raise class_lost(roles, label, {name: gap[rows] for name, gap in gaps.items()})
-
-
-def class_lost(roles: Roles, label: Any, gaps: Mapping[str, np.ndarray]) -> InputError:
-    """Build the refusal of a class whose every row has one of the `gaps`."""
-    return InputError(
-        f"Every row in which {roles.columns['outcome']!r} is {label!r} has a missing value, so "
-        f"that class would be lost. The gaps are in {listing([n for n in gaps if gaps[n].any()])}. "
-        "Fill them in, or leave out those columns."
-    )
+            lost = {name: gap[rows] for name, gap in gaps.items()}
+            raise class_lost(roles.columns["outcome"], [label], lost)

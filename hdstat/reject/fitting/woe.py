@@ -6,7 +6,6 @@ import ast
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,60 +13,16 @@ import pandas as pd
 from scipy import sparse, special
 
 from hdstat.core.checks import check_count, check_number
-from hdstat.core.data.labels import Factor, read_factor, spelling_keys
+from hdstat.core.data.labels import LabelIndex
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
-from hdstat.reject.book import draw
+from hdstat.reject.ledger.entries import draw
 
 _TEXT = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _TERM = re.compile(
     rf"`[^`]*`|{_TEXT}|(?<![\w.])woe\((?P<column>\s*(?:`[^`]*`|Q\((?:{_TEXT})\))\s*|[^,()]+)"
     r"(?P<options>,[^()]*)?\)"
 )
-
-
-class Levels(tuple[Any, ...]):
-    """Known labels, indexed once so that a single new row is looked up quickly among many."""
-
-    @cached_property
-    def _exact(self) -> dict[Any, int]:
-        return {level: i for i, level in enumerate(self)}
-
-    @cached_property
-    def _spelt(self) -> dict[str, int]:
-        found: dict[str, int] = {}
-        for i, key in enumerate(spelling_keys(self)):
-            found[key] = len(self) + 1 if key in found else i
-        return found
-
-    def read(self, values: Any, name: str) -> tuple[Factor, np.ndarray]:
-        """Read labels in any spelling, and find their positions as `match_labels` does.
-
-        A missing label gets the number of levels, and an unseen one the number after it.
-        """
-        labels, unseen = read_factor(values), len(self) + 1
-        found = [self._exact.get(label, unseen) for label in labels.levels]
-        if other := [i for i, code in enumerate(found) if code == unseen]:
-            keys = spelling_keys([labels.levels[i] for i in other])
-            for i, key in zip(other, keys, strict=True):
-                found[i] = self._spelt.get(key, unseen)
-            first = labels.levels[other[0]]
-            if isinstance(first, int | float) and self and not self._has_numbers:
-                raise InputError(
-                    f"Column {name!r} has labels such as {first!r}, but the model was fitted to "
-                    f"labels such as {self[0]!r}. Convert it to the same type."
-                )
-        codes = np.array([*found, len(self)], dtype=np.intp)[labels.codes]
-        if len(labels.text) > len(labels.levels):  # a stored card may tell look-alikes apart
-            exact = pd.Series(values, dtype=object).map(self._exact).to_numpy(float)
-            codes = np.where(np.isnan(exact), codes, exact).astype(np.intp)
-        return labels, codes
-
-    @cached_property
-    def _has_numbers(self) -> bool:
-        return not isinstance(self[0], str) or bool(
-            pd.to_numeric(pd.Series(self), errors="coerce").notna().any()
-        )
 
 
 @dataclass(frozen=True)
@@ -82,7 +37,7 @@ class WoeTerm:
     smoothing: float = 20.0
     n_folds: int = 5
     seed: int = 0
-    levels: Levels = field(default_factory=Levels, compare=False)
+    levels: LabelIndex = field(default_factory=LabelIndex, compare=False)
 
     @property
     def name(self) -> str:

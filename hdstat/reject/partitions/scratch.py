@@ -30,7 +30,7 @@ def _remove(path: str) -> None:
         os.remove(path)
 
 
-class Shelved:
+class ScratchFile:
     """A value whose arrays are in a file, for as long as this object lives."""
 
     def __init__(self, value: Any) -> None:
@@ -57,4 +57,4 @@ class Shelved:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another worker may be on another machine, so it gets the value and not the path.
-        return Shelved, (self.load(),)
+        return ScratchFile, (self.load(),)

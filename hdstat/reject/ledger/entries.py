@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,15 +21,15 @@ BUCKETS = 512
 
 
 @dataclass(frozen=True)
-class Book:
-    """Rows of a ledger. Every row of an account is in the same book.
+class Entries:
+    """Rows of a ledger. Every row of an account is in the same set of entries.
 
     Attributes
     ----------
     row : ndarray
         The position in the frame.
     account, intent : ndarray
-        Numbers that hold within this book. Intents run in order of account and time.
+        Numbers that hold within these entries. Intents run in order of account and time.
     key : ndarray
         The account's hash, which holds everywhere. Without accounts, each row has its own.
     first : ndarray of bool
@@ -55,10 +56,10 @@ class Book:
     def __len__(self) -> int:
         return len(self.row)
 
-    def __getitem__(self, rows: Any) -> Book:
+    def __getitem__(self, rows: Any) -> Entries:
         if not isinstance(rows, slice) and rows.dtype == bool:
             rows = slice(None) if rows.all() else np.flatnonzero(rows)
-        return Book(**{name: values[rows] for name, values in vars(self).items()})
+        return Entries(**{name: values[rows] for name, values in vars(self).items()})
 
     @property
     def rejected(self) -> np.ndarray:
@@ -81,13 +82,13 @@ class Book:
         return (self.key % BUCKETS).astype(np.intp)
 
 
-def join_books(books: Sequence[Book]) -> Book:
-    """Put books end to end, and keep their accounts and intents apart."""
-    columns = {name: [vars(book)[name] for book in books] for name in vars(books[0])}
+def join_entries(pieces: Sequence[Entries]) -> Entries:
+    """Put entries end to end, and keep their accounts and intents apart."""
+    columns = {name: [vars(entries)[name] for entries in pieces] for name in vars(pieces[0])}
     for name in ("account", "intent"):
         starts = np.cumsum([0] + [values.max(initial=-1) + 1 for values in columns[name]])
         columns[name] = [v + start for v, start in zip(columns[name], starts, strict=False)]
-    return Book(**{name: np.concatenate(values) for name, values in columns.items()})
+    return Entries(**{name: np.concatenate(values) for name, values in columns.items()})
 
 
 def find_segments(account: np.ndarray, rejected: np.ndarray, fraud: np.ndarray) -> np.ndarray:
@@ -121,7 +122,7 @@ def _chronology(account: np.ndarray, time: np.ndarray) -> np.ndarray:
 def find_intents(
     account: np.ndarray, time: np.ndarray, rejected: np.ndarray, amount: np.ndarray, window: float
 ) -> dict[str, np.ndarray]:
-    """Return the fields of a `Book` that describe intents."""
+    """Return the fields of `Entries` that describe intents."""
     if account.max(initial=-1) + 1 == len(account) and (np.diff(account) > 0).all():
         ones = np.ones_like(account)  # each row is an account
         return {"intent": account, "first": ones > 0, "attempts": ones, "last_amount": amount}
@@ -149,6 +150,8 @@ def label_keys(labels: Sequence[Any]) -> np.ndarray:
             return pd.util.hash_array(np.array(labels, dtype=np.int64))
     text = spelling_keys(labels)
     keys = pd.util.hash_array(np.array(text, dtype=object), categorize=False)
+    if not re.search(r"\n-?\d+\n", "\n".join(["", *text, ""])):  # no label is a whole number
+        return keys
     digits = (i for i, key in enumerate(text) if key.removeprefix("-").isdecimal())
     whole = [i for i in digits if len(text[i]) <= 20 and -(2**63) <= int(text[i]) < 2**63]
     keys[whole] = label_keys([int(text[i]) for i in whole])

@@ -10,16 +10,17 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from hdstat.core.checks import check_choice, check_number
+from hdstat.core.checks import check_choice, check_count, check_number
 from hdstat.core.errors import InputError
 from hdstat.core.resampling import run_tasks
-from hdstat.reject.bands import LOOSE, fit_slices, ridge_for, slice_ridges
-from hdstat.reject.batch import Batch
-from hdstat.reject.book import AB, AG, RG
-from hdstat.reject.calibration import Calibration
-from hdstat.reject.evaluation import unit_values, units
-from hdstat.reject.logistic import EVENTS_PER_PARAMETER
-from hdstat.reject.rule import quota
+from hdstat.core.tuning import Curve, Tuning
+from hdstat.reject.fitting.batch import Batch, nested
+from hdstat.reject.fitting.logistic import EVENTS_PER_PARAMETER
+from hdstat.reject.fitting.rule import quota
+from hdstat.reject.fitting.slices import LOOSE, fit_slices, ridge_for, slice_ridges
+from hdstat.reject.fitting.training import TrainingSet
+from hdstat.reject.ledger.entries import AB, AG, RG, draw
+from hdstat.reject.ledger.evaluation import unit_values, units
 from hdstat.solvers import newton
 
 GRIDS = {
@@ -82,11 +83,11 @@ def _side(batch: Batch, keep: np.ndarray, whiten: np.ndarray) -> _Side:
         block = X[i : i + _BLOCK].T.compress(scored[i : i + _BLOCK], axis=1).T @ whiten
         Z[done : done + len(block)] = block
         done += len(block)
-    return _Side(Z, batch.book.first[keep], batch.book.segment[keep])
+    return _Side(Z, batch.entries.first[keep], batch.entries.segment[keep])
 
 
 @dataclass(frozen=True)
-class Split:
+class HeldOut:
     """Training and validation rows, and what a validation row's unit loses if it is rejected."""
 
     train: _Side
@@ -97,28 +98,27 @@ class Split:
     usable: bool  # there is enough fraud to train on, and something to reject in validation
 
     @classmethod
-    def of(
-        cls, batch: Batch, held: np.ndarray, rate: float, margin: float, calibration: Calibration
-    ) -> Split:
+    def of(cls, training: TrainingSet, batch: Batch, held: np.ndarray) -> HeldOut:
         """Hold out the marked rows of a batch."""
-        X = batch.X
+        batch = training.evidence.without(batch, held)
+        X, rate = batch.X, training.reject_rate
         moments = newton.gram(X, np.ones(len(X))) / len(X)
         scale = np.sqrt(moments.diagonal()) + (moments.diagonal() == 0)
         # Uncorrelated columns of unit size make single precision safe.
         root = linalg.cholesky(moments / np.outer(scale, scale) + 1e-12 * np.eye(len(scale)))
         whiten = linalg.solve_triangular(root, np.eye(len(scale))) / scale[:, None]
-        book, valid = batch.book[held], partial(_side, batch, held, whiten)
-        worth = unit_values(book, margin, calibration), units(book)[0]
+        entries, valid = batch.entries[held], partial(_side, batch, held, whiten)
+        worth = unit_values(entries, training.margin, training.calibration), units(entries)[0]
         good = batch.scored.good[~held[: len(X)]]
         enough = min(good.sum(), (~good).sum()) >= EVENTS_PER_PARAMETER * X.shape[1]
-        usable = bool(enough and held[: len(X)].any() and quota(rate, book.first.sum()))
+        usable = bool(enough and held[: len(X)].any() and quota(rate, entries.first.sum()))
         return cls(_side(batch, ~held, whiten), valid, rate, *worth, usable)
 
 
 class _Criterion:
     """Adjusted NPV as a function of the rejected validation rows, in sorted order."""
 
-    def __init__(self, split: Split, order: np.ndarray) -> None:
+    def __init__(self, split: HeldOut, order: np.ndarray) -> None:
         sizes = np.bincount(split.unit)
         shares = split.value / sizes[split.unit]
         self.everything = shares.sum()
@@ -135,7 +135,7 @@ class _Criterion:
 
 
 def _second_stages(
-    split: Split, ranked: _Ranked, wanted: np.ndarray, previous: np.ndarray
+    split: HeldOut, ranked: _Ranked, wanted: np.ndarray, previous: np.ndarray
 ) -> np.ndarray:
     """Return the coefficients of each wanted (p1, p2) that has enough frauds, else NaN."""
     segment = split.train.segment[ranked.order]
@@ -150,19 +150,19 @@ def _second_stages(
     if cells.any():
         Z, spans = split.train.Z[ranked.order[usable]], np.column_stack([start[cells], stop[cells]])
         guess, ridge = previous[cells], slice_ridges(Z, y, spans)
-        known = ~np.isnan(guess[:, 0])
-        if not known.any():
+        observed = ~np.isnan(guess[:, 0])
+        if not observed.any():
             rows = slice(spans.min(), spans.max())
             guess[:] = newton.fit_glm(Z[rows], y[rows], ridge=ridge.max(), tol=LOOSE).beta
-        elif not known.all():
-            nearest = np.abs(spans[~known, None] - spans[known]).sum(axis=2).argmin(axis=1)
-            guess[~known] = guess[known][nearest]
+        elif not observed.all():
+            nearest = np.abs(spans[~observed, None] - spans[observed]).sum(axis=2).argmin(axis=1)
+            guess[~observed] = guess[observed][nearest]
         found[cells] = fit_slices(Z, y, spans, guess, ridge)
     return found
 
 
 def _validate(
-    split: Split, beta: np.ndarray, second: np.ndarray, p1: np.ndarray, p2: np.ndarray
+    split: HeldOut, beta: np.ndarray, second: np.ndarray, p1: np.ndarray, p2: np.ndarray
 ) -> np.ndarray:
     """Return each cell's NPV when it rejects the same number of validation first attempts."""
     valid = split.valid()
@@ -189,7 +189,7 @@ def _validate(
     return npv
 
 
-def _surfaces(weights: np.ndarray, split: Split, p1: np.ndarray, p2: np.ndarray) -> np.ndarray:
+def _surfaces(weights: np.ndarray, split: HeldOut, p1: np.ndarray, p2: np.ndarray) -> np.ndarray:
     """Return the NPV by weight, p1 and p2. Each weight starts from the fits of the last."""
     segment, Z = split.train.segment[: len(split.train.Z)], split.train.Z
     y, beta = ((segment != AG) & (segment != RG)).astype(Z.dtype), None
@@ -204,13 +204,16 @@ def _surfaces(weights: np.ndarray, split: Split, p1: np.ndarray, p2: np.ndarray)
     return np.array(found)
 
 
-def search_grid(split: Split, axes: Sequence[np.ndarray], n_jobs: int = 1) -> np.ndarray:
+def search_grid(
+    splits: Sequence[HeldOut], axes: Sequence[np.ndarray], n_jobs: int = 1
+) -> np.ndarray:
     """Return the validation NPV of every cell; NaN where the second stage has too few frauds."""
     weights, p1, p2 = axes
     # The runs do not depend on n_jobs, so neither do the warm starts.
     runs = np.array_split(weights, min(len(weights), max(2, len(weights) // 10)))
-    job = partial(_surfaces, split=split, p1=p1, p2=p2)
-    return np.concatenate(run_tasks(job, runs, n_jobs=n_jobs, label="Tuning"))
+    jobs = (partial(_surfaces, split=split, p1=p1, p2=p2) for split in splits)
+    found = [np.concatenate(run_tasks(job, runs, n_jobs=n_jobs, label="Tuning")) for job in jobs]
+    return np.sum(found, axis=0)
 
 
 def best_cell(npv: np.ndarray) -> tuple[int, int, int]:
@@ -222,20 +225,22 @@ def best_cell(npv: np.ndarray) -> tuple[int, int, int]:
     return i, j, k
 
 
-def search_alternating(split: Split, axes: Sequence[np.ndarray], n_jobs: int = 1) -> np.ndarray:
+def search_alternating(
+    splits: Sequence[HeldOut], axes: Sequence[np.ndarray], n_jobs: int = 1
+) -> np.ndarray:
     """Take turns at the best weight and the best (p1, p2). Cells not visited stay NaN."""
     weights, p1, p2 = axes
     npv = np.full([len(axis) for axis in axes], np.nan)
     j, k = (int(np.abs(a - b).argmin()) for a, b in zip((p1, p2), _PUBLISHED_START, strict=True))
     visited: set[int] = set()
     while True:
-        line = search_grid(split, [weights, p1[[j]], p2[[k]]], n_jobs)[:, 0, 0]
+        line = search_grid(splits, [weights, p1[[j]], p2[[k]]], n_jobs)[:, 0, 0]
         npv[:, j, k] = np.where(np.isnan(npv[:, j, k]), line, npv[:, j, k])
         i = best_cell(npv[:, [j]][:, :, [k]])[0]
         if i in visited:
             return npv
         visited.add(i)
-        plane = search_grid(split, [weights[[i]], p1, p2])[0]
+        plane = search_grid(splits, [weights[[i]], p1, p2])[0]
         npv[i] = np.where(np.isnan(npv[i]), plane, npv[i])
         _, j, k = best_cell(npv[[i]])
 
@@ -249,7 +254,6 @@ class Tuned:
 
     axes: Sequence[np.ndarray]
     npv: np.ndarray
-    search: str
 
     @property
     def informative(self) -> bool:
@@ -263,9 +267,33 @@ class Tuned:
             return float(self.axes[0][0]), 1.0, 0.0
         return tuple(float(axis[i]) for axis, i in zip(self.axes, best_cell(self.npv), strict=True))
 
+    def as_tuning(self, order: Sequence[int] = (0, 1, 2)) -> Tuning:
+        """Return the search with its axes in some `order`, scored by the NPV short of the best."""
+        axes = {("weight", "p1", "p2")[i]: self.axes[i] for i in order}
+        npv, cell = self.npv.transpose(order), np.take(best_cell(self.npv), order)
+        chosen = int(np.ravel_multi_index(tuple(cell), npv.shape))
+        shortfall = Curve(npv.flat[chosen] - npv.ravel())
+        return Tuning(axes, shortfall, chosen, "Validation NPV short of the best")
 
-def tune(split: Split, axes: Sequence[np.ndarray], search: str, n_jobs: int = 1) -> Tuned:
-    """Judge the cells of a grid."""
-    if not split.usable:
-        return Tuned(axes, np.full([len(axis) for axis in axes], np.nan), search)
-    return Tuned(axes, SEARCHES[search](split, axes, n_jobs), search)
+
+def held_out_rows(
+    sample: Batch, share: float, seed: int, folds: np.ndarray | None
+) -> list[np.ndarray]:
+    """Mark a `share` of the keys, or else each of the `folds`, which are `row_keys`."""
+    if folds is None:
+        return [draw(sample.key, "validation", seed) < share]
+    folds = folds[sample.entries.row]
+    if not nested(sample.entries.key, folds):
+        raise InputError("folds puts rows of one group in different folds. Give only groups.")
+    distinct = np.unique(folds)
+    check_count("The number of folds", len(distinct), 2, 100)
+    return [folds == fold for fold in distinct]
+
+
+def tune(
+    splits: Sequence[HeldOut], axes: Sequence[np.ndarray], search: str, n_jobs: int = 1
+) -> Tuned:
+    """Judge the cells of a grid by their total over the `splits`."""
+    if not all(split.usable for split in splits):
+        return Tuned(axes, np.full([len(axis) for axis in axes], np.nan))
+    return Tuned(axes, SEARCHES[search](splits, axes, n_jobs))

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from hdstat.reject.batch import Batch
-from hdstat.reject.book import RU
-from hdstat.reject.calibration import Calibration
-from hdstat.reject.evaluation import tally, unit_values, units
-from hdstat.reject.parts import Parts, largest
+from hdstat.reject.fitting.batch import Batch
+from hdstat.reject.ledger.calibration import Calibration
+from hdstat.reject.ledger.entries import RU
+from hdstat.reject.ledger.evaluation import tally, unit_values, units
+from hdstat.reject.partitions.parts import Parts, largest
 
 # A cut-off lies this far below its row's score, so that no order of summation moves that row.
 _SLACK = 1e-9
@@ -21,7 +21,7 @@ ANY_LOSS = 1e-300  # "above zero", so that a free purchase is accepted
 
 
 @dataclass(frozen=True)
-class Rule:
+class DecisionRule:
     """Frozen cut-offs.
 
     A row's first value is its first score, or with a `margin` its expected loss. It is rejected
@@ -52,12 +52,12 @@ class Policy:
     """Coefficients, in a column for each score, and the rule that reads the scores."""
 
     beta: np.ndarray
-    rule: Rule
+    rule: DecisionRule
 
     def reject(self, batch: Batch) -> np.ndarray:
-        """Decide every row of a batch's book."""
+        """Decide every entry of a batch."""
         decided = self.rule.apply(batch.X @ self.beta, batch.scored.amount)[0]
-        return np.r_[decided, np.zeros(len(batch.book) - len(decided), dtype=bool)]
+        return np.r_[decided, np.zeros(len(batch.entries) - len(decided), dtype=bool)]
 
     def risk(self, batch: Batch) -> np.ndarray:
         """Rank the scored rows in the order in which a rising rejection rate would take them."""
@@ -71,7 +71,7 @@ class Policy:
 
 def judge(batch: Batch, policy: Policy) -> np.ndarray:
     """Return the `tally` of a policy's decisions."""
-    return tally(batch.book, policy.reject(batch))
+    return tally(batch.entries, policy.reject(batch))
 
 
 def quota(share: float, count: int) -> int:
@@ -100,14 +100,14 @@ def cut_once(batches: Parts[Batch], policy: Policy, count: int) -> Policy:
     (cutoff,) = cutoffs(batches, policy, [count])
     if policy.rule.margin is not None and cutoff == 0:  # every amount of zero would tie
         cutoff = ANY_LOSS
-    return Policy(policy.beta, Rule(cutoff, cutoff, margin=policy.rule.margin))
+    return Policy(policy.beta, DecisionRule(cutoff, cutoff, margin=policy.rule.margin))
 
 
-def cut_band(batches: Parts[Batch], beta: np.ndarray, count: int, p2: float) -> Rule:
+def cut_band(batches: Parts[Batch], beta: np.ndarray, count: int, p2: float) -> DecisionRule:
     """Set the first stage to reject `count` first attempts and accept the share `p2`."""
-    values = batches.map(_first_values, Policy(beta[:, None], Rule()))
+    values = batches.map(_first_values, Policy(beta[:, None], DecisionRule()))
     top, bottom = _just_below(largest(values, lambda n: [count, n - quota(p2, n) + (p2 == 0)]))
-    return Rule(top, min(bottom, top))
+    return DecisionRule(top, min(bottom, top))
 
 
 def _band_values(batch: Batch, policy: Policy) -> np.ndarray:
@@ -131,19 +131,19 @@ def _losses(
     batch: Batch, policy: Policy, cuts: np.ndarray, margin: float, calibration: Calibration
 ) -> np.ndarray:
     """Total value, good intents, frauds and first attempts by the first cut that rejects them."""
-    book, level = batch.book, np.full(len(batch.book), len(cuts))
+    entries, level = batch.entries, np.full(len(batch.entries), len(cuts))
     level[: len(batch.X)] = np.searchsorted(-cuts, -policy.risk(batch))
-    unit, lead = units(book)
+    unit, lead = units(entries)
     last = np.zeros(len(lead), dtype=level.dtype)
     np.maximum.at(last, unit, level)
-    unknown = book.segment == RU
+    unknown = entries.segment == RU
     measures = [
-        unit_values(book, margin, calibration),
-        book.good + calibration.r * unknown,
-        book.fraud + calibration.s * unknown,
+        unit_values(entries, margin, calibration),
+        entries.good + calibration.r * unknown,
+        entries.fraud + calibration.s * unknown,
     ]
     totals = [np.bincount(last, values[lead], len(cuts) + 1) for values in measures]
-    return np.array([*totals, np.bincount(level, book.first, len(cuts) + 1)])
+    return np.array([*totals, np.bincount(level, entries.first, len(cuts) + 1)])
 
 
 def curve(

@@ -9,8 +9,8 @@ import numpy as np
 
 from hdstat.core.data.labels import spelling_keys
 from hdstat.core.errors import InputError, listing
-from hdstat.reject.expressions import OPERATIONS, columns_of, sql_number
-from hdstat.reject.scorer import Terms
+from hdstat.reject.scorecard.expressions import OPERATIONS, columns_of, sql_number
+from hdstat.reject.scorecard.scorer import CardSettings
 
 MAX_SQL = 100_000_000
 
@@ -92,8 +92,8 @@ def _lookup(factors: Sequence[dict[str, Any]], weights: np.ndarray) -> str:
     cases = " ".join(f"WHEN {fold(_literal(k))} THEN {v}" for k, v in pairs)
     if not factor["open"]:
         return f"CASE {fold(label)} {cases} END"
-    known = f"CASE {fold(label)} {cases} ELSE {values[-1]} END" if levels else values[-1]
-    return f"CASE WHEN {label} IS NULL THEN {values[-2]} ELSE {known} END"
+    present = f"CASE {fold(label)} {cases} ELSE {values[-1]} END" if levels else values[-1]
+    return f"CASE WHEN {label} IS NULL THEN {values[-2]} ELSE {present} END"
 
 
 def _term(term: dict[str, Any], factors: Sequence[dict[str, Any]], score: int) -> str:
@@ -111,7 +111,7 @@ def _term(term: dict[str, Any], factors: Sequence[dict[str, Any]], score: int) -
     return _sum(_bounded([*pieces, *(f"0 * {_expression(['column', name])}" for name in masked)]))
 
 
-def _reason(terms: Terms, rank: int) -> str:
+def _reason(terms: CardSettings, rank: int) -> str:
     """Pick the term whose excess over its baseline has this rank, in the deciding score."""
     options = []
     for i, (name, baseline) in enumerate(zip(terms.names, terms.baselines, strict=True)):
@@ -128,7 +128,7 @@ def _reason(terms: Terms, rank: int) -> str:
     return f"CASE WHEN d.reject = 1 AND d.stage > 0 THEN ({pick} LIMIT 1 OFFSET {rank}) END"
 
 
-def _decisions(terms: Terms) -> tuple[str, str, list[str]]:
+def _decisions(terms: CardSettings) -> tuple[str, str, list[str]]:
     """Return the SQL of the decision and the stage, and any further outputs."""
     rule, last = terms.rule, f"score{len(terms.intercepts)}"
     value, extra = "score1", []
@@ -153,7 +153,11 @@ def _decisions(terms: Terms) -> tuple[str, str, list[str]]:
 
 
 def select(
-    document: dict[str, Any], terms: Terms, table: Sequence[str], keep: Sequence[str], reasons: int
+    document: dict[str, Any],
+    terms: CardSettings,
+    table: Sequence[str],
+    keep: Sequence[str],
+    reasons: int,
 ) -> str:
     """Return the statement: terms, then scores, then decisions, each a layer on the last."""
     scores = range(len(terms.intercepts))

@@ -1,0 +1,1 @@
+"""The numerics of the reject models: designs, logistic stages, cut-offs and tuning."""

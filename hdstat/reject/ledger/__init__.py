@@ -1,0 +1,1 @@
+"""A ledger's rows, their calibration, and what decisions earn on them."""

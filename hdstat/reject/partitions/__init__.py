@@ -1,0 +1,1 @@
+"""Data in parts, held in memory or by Dask's workers."""

@@ -1,0 +1,1 @@
+"""Scoring new rows, and a fitted model as JSON or SQL."""

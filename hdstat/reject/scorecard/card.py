@@ -1,0 +1,124 @@
+"""A fitted model as plain data: it saves as JSON, loads without running code, and writes SQL."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hdstat.core.checks import check_count
+from hdstat.reject.scorecard import card_format, card_sql
+from hdstat.reject.scorecard.expressions import bin_label
+from hdstat.reject.scorecard.scorer import MOST_REASONS, Scorer
+
+
+class Scorecard(Scorer):
+    """Everything that a fitted reject model needs to decide, and nothing else.
+
+    Get one from a fit's `scorecard`, from `load` or from `from_json`.
+
+    Parameters
+    ----------
+    text : str or bytes
+        The JSON. It is data only: no part of it is run as code.
+
+    Raises
+    ------
+    InputError
+        If `text` is not a valid scorecard, or is over the format's limits.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.simulate_ledger(5000, 4, "credit", control_share=0)
+    >>> ledger = hd.Ledger(data, outcome="fraud", rejected="rejected", amount="amount")
+    >>> fit = hd.ExpectedLossReject.from_formula("fraud ~ x1 + x2", ledger, margin=0.3).fit()
+    >>> card = hd.Scorecard.from_json(fit.scorecard().to_json())
+    >>> card.decide(data).equals(fit.decide(data))
+    True
+    """
+
+    def __init__(self, text: str | bytes) -> None:
+        super().__init__(card_format.parse(text))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Scorecard:
+        """Read a scorecard from its JSON."""
+        return cls(text)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Scorecard:
+        """Read a scorecard from a file that `save` wrote."""
+        with Path(path).open("rb") as file:
+            return cls(file.read(card_format.MAX_BYTES + 1))
+
+    def to_json(self) -> str:
+        """Return the scorecard as JSON, with a line for each factor and term."""
+        lines = []
+        for key, value in self._document.items():
+            text = json.dumps(value)
+            if key in ("factors", "terms") and value:
+                text = "[\n    " + ",\n    ".join(map(json.dumps, value)) + "\n  ]"
+            lines.append(f'  "{key}": {text}')
+        return "{\n" + ",\n".join(lines) + "\n}\n"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_json` to a file."""
+        Path(path).write_text(self.to_json(), "utf-8")
+
+    def to_sql(
+        self, table: str | Sequence[str], keep: str | Sequence[str] = (), *, reasons: int = 0
+    ) -> str:
+        """Write a SELECT that gives the columns of `score`, with 1 to reject and 0 to accept.
+
+        A row with an unknown level or an undefined term, which Python refuses, is treated as
+        one with a missing value.
+
+        Parameters
+        ----------
+        table : str, or (schema, name)
+            The table of rows to score. Names are quoted for you.
+        keep : str or sequence of str
+            Columns to pass through, such as an id. SQL promises no order of rows.
+        reasons : int
+            How many to give for each rejection.
+
+        Returns
+        -------
+        str
+        """
+        table, keep = ([item] if isinstance(item, str) else list(item) for item in (table, keep))
+        reasons = check_count("reasons", reasons, 0, MOST_REASONS)
+        return card_sql.select(self._document, self.settings, table, keep, reasons)
+
+    def points_table(self) -> pd.DataFrame:
+        """Return the points of each level, or of each unit of a number, in the first score.
+
+        A row's `points` are the sum over its levels and its numbers, plus the first line.
+        """
+        base, slope = self.settings.scale
+        rows = [("Base", "", base - slope * self.settings.intercepts[0])]
+        for term in self._document["terms"]:
+            for k, part in enumerate(term["parts"]):
+                factors = [self._factors[i] for i in part["factors"]]
+                sides = list(map(_cell_labels, factors))
+                unit = "per unit" + f" of part {k + 1}" * (len(term["parts"]) > 1)
+                cells = pd.MultiIndex.from_product([*sides, [unit if part["numbers"] else ""]])
+                for cell, weight in zip(cells, part["weights"][0], strict=True):
+                    label = ", ".join(str(item) for item in cell if item != "")
+                    rows.append((term["name"], label, 0.0 - slope * weight))
+        return pd.DataFrame(rows, columns=["term", "level", "points"])
+
+    def __repr__(self) -> str:
+        return (
+            f"<Scorecard: {self._document['description']:.100}; {len(self.settings.names)} terms>"
+        )
+
+
+def _cell_labels(factor: dict[str, Any]) -> list[Any]:
+    labels = [bin_label(factor.get("expression"), level) for level in factor["levels"]]
+    return labels + ["(missing)", "(unseen)"] * factor["open"]
