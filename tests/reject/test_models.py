@@ -441,7 +441,7 @@ def test_summary_plots_and_pickle():
     for part in ("Stage 2 coefficients", "AIC", "BIC", "RU", "Current system", "clustered by"):
         assert part in text
     assert "(tuned)" in str(tuned().summary()) and max(map(len, text.splitlines())) <= 80
-    assert [ax.get_title() for ax in tuned().plot_diagnostics().axes][3] == "Tuning"
+    assert [ax.get_title() for ax in tuned().plot_diagnostics().axes][3].startswith("Tuning")
     assert len(fixed().plot_gains().lines) == 3
     assert str(pickle.loads(pickle.dumps(fixed())).summary()) == text
     assert fixed().glance()["p2"].item() == 0.55

@@ -14,7 +14,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -213,6 +213,10 @@ class LabelIndex(tuple[Any, ...]):
         return found
 
     @cached_property
+    def _integers(self) -> bool:
+        return set(map(type, self)) <= {int}
+
+    @cached_property
     def _has_numbers(self) -> bool:
         return not isinstance(self[0], str) or bool(
             pd.to_numeric(pd.Series(self), errors="coerce").notna().any()
@@ -222,7 +226,7 @@ class LabelIndex(tuple[Any, ...]):
         """Return the position of each label or else of its one other spelling, or -1."""
         found = np.fromiter(map(self._exact.get, labels, repeat(-1)), np.intp, len(labels))
         other = np.flatnonzero(found < 0).tolist()
-        if other and not all(type(label) is int for label in chain(labels, self)):
+        if other and not (self._integers and set(map(type, labels)) <= {int}):
             keys = spelling_keys([labels[i] for i in other])
             found[other] = [self._spelt.get(key, -1) for key in keys]
         return found

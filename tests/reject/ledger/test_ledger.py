@@ -293,4 +293,5 @@ def test_control_npv_is_the_profit_on_the_accepted_rows_of_the_control_group():
     rows = frame[frame["in_group_b"] & ~reject & (frame["segment"] != "MIXED")]
     wanted = (rows["amount"] * np.where(rows["fraud"] == 1, -0.7, 0.3)).sum()
     assert rows["fraud"].sum() > 0 and (frame["in_group_b"] & reject).any()
-    assert ledger_of(frame, **CONTROL).evaluate(reject, 0.3).control_npv == pytest.approx(wanted)
+    ledger = ledger_of(frame, **CONTROL)
+    assert ledger.evaluate(reject, 0.3, ledger.calibrate(0.5)).control_npv == pytest.approx(wanted)
