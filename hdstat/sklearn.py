@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.utils import Tags
@@ -21,6 +20,7 @@ import hdstat as hd
 from hdstat.core.data.labels import match_labels
 from hdstat.core.data.leftovers import unnamed
 from hdstat.discriminant.methods.quadro import RATIOS
+from hdstat.solvers.families import BINOMIAL
 
 __all__ = [
     "FGMMRegressor",
@@ -179,7 +179,7 @@ class PenalizedClassifier(_Classifier, _Penalized):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probability of each of ``classes_``."""
-        return expit(self.decision_function(X)[:, None] * [-1, 1])
+        return BINOMIAL.mean(self.decision_function(X)[:, None] * [-1, 1])
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the likelier class."""

@@ -11,7 +11,7 @@ import pandas as pd
 
 from hdstat.core.checks import check_count
 from hdstat.core.data.columns import is_missing
-from hdstat.core.data.table import Table
+from hdstat.core.data.table import Table, one_source
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design
 from hdstat.core.resampling import generator
@@ -61,6 +61,15 @@ def assign_folds(
     folds = np.empty(len(sizes), dtype=np.intp)
     folds[units] = np.arange(len(units)) % check_count("n_folds", n_folds, 2)
     return folds[groups]
+
+
+def split_groups(exog: Any, groups: Any) -> tuple[Any, dict[str, Any]]:
+    """Return a constructor's matrix without any column that `groups` names, and the labels."""
+    if not isinstance(groups, str):
+        return exog, one_source(groups, "groups")
+    table = Table.from_matrix(exog, "exog")
+    labels = {groups: table.array(groups)}
+    return table.data[[key for key in table.data.columns if str(key) != groups]], labels
 
 
 def row_labels(design: Design, labels: Any, argument: str) -> np.ndarray | None:

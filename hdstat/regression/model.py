@@ -15,7 +15,7 @@ from hdstat.core.errors import InputError, warn
 from hdstat.core.formula.design import Design, Response, array_design, formula_design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
-from hdstat.core.tuning import choose_folds
+from hdstat.core.tuning import choose_folds, split_groups
 from hdstat.regression.penalized_results import PathResults, PenalizedResults
 from hdstat.regression.problem import read_roles
 from hdstat.regression.record import PathRecord, PenalizedRecord
@@ -78,7 +78,7 @@ class PenalizedGLM(Model):
         standardize: bool = True,
     ) -> None:
         chosen, columns = _penalty(penalty, l1_ratio, gamma), one_source(weights, "weights")
-        labels = one_source(groups, "groups")
+        exog, labels = split_groups(exog, groups)
         design = array_design(
             endog, exog, response=_response(family), columns=columns, labels=labels
         )
@@ -236,8 +236,8 @@ class PenalizedGLM(Model):
         n_folds : int
             At most one for each row. Two classes are spread evenly over the folds.
         groups, folds : vector, optional
-            A label for each row of the data. A group's rows stay in one fold, and replace any
-            groups that the model was given. `folds` replaces the random folds.
+            A label for each row of the data. A group's rows stay in one fold; the default
+            is the model's `groups`. `folds` replaces the random folds.
         seed, n_jobs : int
             The seed of the folds, and the number of workers that fit them.
         tol, max_iter

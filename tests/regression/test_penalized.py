@@ -167,6 +167,7 @@ def test_a_group_stays_in_one_fold(family):
         model(data.assign(site=site), family=family, groups="site").fit(),
         model(data, family=family, groups=site).fit(),
         hd.PenalizedGLM(data["y"], X, family=family, groups=site).fit(),
+        hd.PenalizedGLM(data["y"], X.assign(site=site), family=family, groups="site").fit(),
     ):
         assert_allclose(result.tuning, expected, rtol=1e-5)
         assert "4-fold CV" in str(result.summary())
