@@ -3,6 +3,10 @@
 cases <- jsonlite::read_json("cases.json")$cases
 
 for (case in cases) {
+  if (case$penalty != "lasso" && !requireNamespace("ncvreg", quietly = TRUE)) {
+    message("NOT checked, since ncvreg is missing: ", case$family, " ", case$penalty)
+    next
+  }
   data <- read.csv(case$file)
   X <- as.matrix(data[names(data) != "y"])
   lambda <- case$lambda_max * case$lambda_min_ratio^(0:99 / 99)

@@ -1,6 +1,6 @@
 # Writes options.json: glmnet's fits with the options that cases.json lacks. Run it in this folder.
 library(glmnet)
-glmnet.control(fdev = 0, devmax = 1, thresh = 1e-18, maxit = 1e7)
+glmnet.control(fdev = 0, devmax = 1)
 one <- function(file, family, columns, lambda, l1_ratio = 1, weighted = FALSE, free = 0,
                 intercept = TRUE, standardize = TRUE) {
   d <- read.csv(file)
@@ -10,7 +10,8 @@ one <- function(file, family, columns, lambda, l1_ratio = 1, weighted = FALSE, f
   # glmnet rescales the factors to sum to the number of columns.
   cv <- cv.glmnet(X, d$y, family = family, lambda = lambda * mean(factors), alpha = l1_ratio,
     weights = if (weighted) 1 + rows %% 3 else NULL, penalty.factor = factors,
-    intercept = intercept, standardize = standardize, foldid = 1 + rows %% 5)
+    intercept = intercept, standardize = standardize, foldid = 1 + rows %% 5,
+    thresh = 1e-18, maxit = 1e7)
   list(file = file, family = family, columns = columns, alphas = lambda, l1_ratio = l1_ratio,
     weighted = weighted, free = free, intercept = intercept, standardize = standardize,
     coef = t(as.matrix(coef(cv$glmnet.fit))), cvm = cv$cvm, cvsd = cv$cvsd,
