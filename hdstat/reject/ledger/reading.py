@@ -315,7 +315,12 @@ def _values(table: Table, roles: ColumnRoles) -> tuple[dict[str, np.ndarray], Fa
     values["amount"] = as_numbers(table.column(amount), amount) if amount else np.ones(n)
     values["time"] = read_time(table.data, roles) if "time" in names else np.zeros(n)
     _check(table, names, values)
-    return values, table.factor(names["account"]) if "account" in names else None
+    if "account" not in names:
+        return values, None
+    accounts = table.array(names["account"])
+    if accounts.dtype.kind in "fiub":
+        return values, table.factor(names["account"])
+    return values, read_factor(accounts).compact()  # `read_entries` checks the spellings
 
 
 def _gaps(values: dict[str, np.ndarray], accounts: Factor | None) -> dict[str, np.ndarray]:
@@ -348,7 +353,10 @@ def read_entries(frame: Any, roles: ColumnRoles) -> Entries:
     account = (np.arange(len(row)) if labels is None else labels.codes[row]).astype(np.int32)
     segment = find_segments(account, rejected, fraud)
     if labels is not None:
-        key = label_keys(labels.levels)[account]
+        keys = label_keys(labels.levels)
+        if not np.diff(np.sort(keys)).all():  # two spellings of one label have the same key
+            check_one_spelling(labels.levels, roles.columns["account"])
+        key = keys[account]
     elif _POSITION in table:
         key = pd.util.hash_array(np.asarray(table.array(_POSITION))[row])
     else:
