@@ -54,9 +54,6 @@ def _grouped(groups: Any) -> dict[str, np.ndarray]:
 class _Supervised(BaseEstimator):
     results_: Any
 
-    def _fit(self, y: np.ndarray, X: pd.DataFrame) -> Any:
-        raise NotImplementedError
-
     def _exog(self, X: np.ndarray) -> pd.DataFrame:
         frame = _named(self, X)
         frame.insert(0, _INTERCEPT, 1.0)
@@ -72,12 +69,9 @@ class _Supervised(BaseEstimator):
 
 
 class _Regressor(RegressorMixin, _Supervised):
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit the model, and set ``results_``, ``coef_`` and ``intercept_``."""
+    def _read(self, X: Any, y: Any) -> tuple[np.ndarray, pd.DataFrame]:
         X, y = validate_data(self, X, y, dtype=float, y_numeric=True, ensure_min_samples=3)
-        self.results_ = self._fit(y, self._exog(X))
-        self.coef_, self.intercept_ = self._coefficients()
-        return self
+        return y, self._exog(X)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the response."""
@@ -92,11 +86,6 @@ class _Classifier(ClassifierMixin, _Supervised):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
-
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit the model, and set ``results_`` and ``classes_``."""
-        self.results_ = self._fit(*self._read(X, y))
-        return self
 
     def _read(self, X: Any, y: Any) -> tuple[np.ndarray, pd.DataFrame]:
         X, y = validate_data(
@@ -137,12 +126,11 @@ class _Penalized(_Supervised):
         self.penalty, self.alpha, self.l1_ratio, self.gamma = penalty, alpha, l1_ratio, gamma
         self.rule, self.n_folds, self.seed, self.n_jobs = rule, n_folds, seed, n_jobs
 
-    def _fit(self, y: np.ndarray, X: pd.DataFrame) -> Any:
+    def _fit(self, y: np.ndarray, X: pd.DataFrame, groups: Any) -> Any:
         shape: dict[str, Any] = {"l1_ratio": self.l1_ratio, "gamma": self.gamma}
         model = hd.PenalizedGLM(y, X, self.penalty, self._family, **shape)
-        return model.fit(
-            self.alpha, rule=self.rule, n_folds=self.n_folds, seed=self.seed, n_jobs=self.n_jobs
-        )
+        options = {name: getattr(self, name) for name in ("rule", "n_folds", "seed", "n_jobs")}
+        return model.fit(self.alpha, **options | _grouped(groups))
 
 
 class PenalizedRegressor(_Regressor, _Penalized):
@@ -160,15 +148,21 @@ class PenalizedRegressor(_Regressor, _Penalized):
 
     _family = "gaussian"
 
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Set ``results_``, ``coef_`` and ``intercept_``. Each of the `groups` has one fold."""
+        self.results_ = self._fit(*self._read(X, y), groups)
+        self.coef_, self.intercept_ = self._coefficients()
+        return self
+
 
 class PenalizedClassifier(_Classifier, _Penalized):
     """`hdstat.PenalizedGLM` for two classes. It also sets ``coef_`` and ``intercept_``."""
 
     _family = "binomial"
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit the model, and set ``results_``, ``classes_``, ``coef_`` and ``intercept_``."""
-        super().fit(X, y)
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Set ``results_``, ``classes_`` and the coefficients. Each of `groups` has one fold."""
+        self.results_ = self._fit(*self._read(X, y), groups)
         self.coef_, self.intercept_ = (np.array([part]) for part in self._coefficients())
         return self
 
@@ -193,8 +187,11 @@ class FGMMRegressor(_Regressor):
     def __init__(self, instrument_function: Any = None) -> None:
         self.instrument_function = instrument_function
 
-    def _fit(self, y: np.ndarray, X: pd.DataFrame) -> Any:
-        return hd.FGMM(y, X).fit(**self.get_params())
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit the model, and set ``results_``, ``coef_`` and ``intercept_``."""
+        self.results_ = hd.FGMM(*self._read(X, y)).fit(**self.get_params())
+        self.coef_, self.intercept_ = self._coefficients()
+        return self
 
 
 class _Discriminant(_Classifier):

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import hdstat as hd
 from hdstat.core.tuning import Curve
+from hdstat.sklearn import PenalizedClassifier, PenalizedRegressor
 
 TRUE = ["x1", "x2", "x3", "x4", "x5"]
 
@@ -158,12 +159,14 @@ def test_tall_cross_validation_is_that_of_refits_to_the_rows(formula, penalty):
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
 def test_a_group_stays_in_one_fold(family):
+    adapter = PenalizedRegressor() if family == "gaussian" else PenalizedClassifier()
     data = linear() if family == "gaussian" else classes()
     site = np.array(list("abcd"))[np.arange(len(data)) % 4]
     plain, X = model(data, family=family), data.drop(columns="y").assign(one=1.0)
     expected = plain.fit(folds=site).tuning
     for result in (
         plain.fit(groups=site),
+        adapter.fit(data.drop(columns="y"), data["y"], groups=site).results_,
         model(data.assign(site=site), family=family, groups="site").fit(),
         model(data, family=family, groups=site).fit(),
         hd.PenalizedGLM(data["y"], X, family=family, groups=site).fit(),
