@@ -130,7 +130,8 @@ class _Penalized(_Supervised):
         shape: dict[str, Any] = {"l1_ratio": self.l1_ratio, "gamma": self.gamma}
         model = hd.PenalizedGLM(y, X, self.penalty, self._family, **shape)
         options = {name: getattr(self, name) for name in ("rule", "n_folds", "seed", "n_jobs")}
-        return model.fit(self.alpha, **options | _grouped(groups))
+        options |= _grouped(groups)
+        return model.fit(self.alpha, **options)
 
 
 class PenalizedRegressor(_Regressor, _Penalized):
