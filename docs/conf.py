@@ -10,7 +10,7 @@ extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 # The root is the source folder, so that links between pages work in the repository too.
 include_patterns = ["*.md", "docs/*.md", "docs/api/*.rst", "vignettes/*.md", "data/LICENSE.md"]
 exclude_patterns = ["README.md"]  # index.md includes it
-myst_heading_anchors = 3
+myst_heading_anchors, myst_enable_extensions = 3, ["dollarmath", "amsmath"]
 nb_execution_mode, nb_execution_raise_on_error, nb_execution_timeout = "force", True, 300
 nb_execution_in_temp = True  # vignettes write files
 

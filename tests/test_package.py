@@ -21,7 +21,7 @@ WITH_EXAMPLES = [
     for name in MODULES
     if ">>>" in Path(importlib.util.find_spec(name).origin).read_text("utf-8")
 ]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("vignettes/*.md")])
 
 
 def python(*arguments):
@@ -73,8 +73,11 @@ def test_examples_in_the_manual_run(page, tmp_path, monkeypatch):
     exec("\n".join(blocks), {"__name__": "example"})
 
 
-@pytest.mark.parametrize("page", sorted(ROOT.glob("vignettes/*.md")), ids=lambda p: p.name)
-def test_vignette_runs(page, tmp_path, monkeypatch):
+@pytest.mark.manual
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```{code-cell}" in p.read_text("utf-8")], ids=lambda p: p.name
+)
+def test_executed_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cells = [cell.source for cell in jupytext.read(page).cells if cell.cell_type == "code"]
     assert cells

@@ -336,7 +336,8 @@ def compare(*results: Results, names: Sequence[str] | None = None) -> pd.DataFra
     labels = [f"model {i + 1}" for i in range(len(results))] if names is None else list(names)
     if len(labels) != len(results):
         raise InputError(f"names has {len(labels)} labels for {len(results)} fits.")
-    if len({result._compare.__func__ for result in results}) > 1:  # type: ignore[attr-defined]
+    builders: list[Any] = [result._compare for result in results]  # noqa: SLF001  (this file's own)
+    if len({build.__func__ for build in builders}) > 1:
         kinds = sorted({type(result).__name__ for result in results})
         raise InputError(f"hd.compare takes fits of one family, not {listing(kinds)}.")
-    return results[0]._compare(results, labels)
+    return builders[0](results, labels)

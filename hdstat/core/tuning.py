@@ -11,9 +11,9 @@ import pandas as pd
 
 from hdstat.core.checks import check_count
 from hdstat.core.data.columns import is_missing
-from hdstat.core.data.table import Table, one_source
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
-from hdstat.core.formula.design import Design
+from hdstat.core.formula.design import GROUPS, Design
 from hdstat.core.resampling import generator
 
 if TYPE_CHECKING:
@@ -63,29 +63,19 @@ def assign_folds(
     return folds[groups]
 
 
-def split_groups(exog: Any, groups: Any) -> tuple[Any, dict[str, Any]]:
-    """Return a constructor's matrix without any column that `groups` names, and the labels."""
-    if not isinstance(groups, str):
-        return exog, one_source(groups, "groups")
-    table = Table.from_matrix(exog, "exog")
-    labels = {groups: table.array(groups)}
-    return table.data[[key for key in table.data.columns if str(key) != groups]], labels
-
-
 def row_labels(design: Design, labels: Any, argument: str) -> np.ndarray | None:
     """Return codes from 0 for the labels that an `argument` of ``fit`` gives the rows.
 
-    They are a vector over the user's rows, or the key of labels that the design has read.
+    They are a vector over the user's rows. Without one, groups are those of the design.
     """
+    own = design.sample.labels.get(GROUPS) if argument == "groups" else None
     if labels is None:
-        return None
+        return None if own is None else own.codes
     if isinstance(labels, str):
-        if labels not in design.sample.labels:
-            raise InputError(
-                f"The model has not kept the column {labels!r}. Pass its values, as in "
-                f"{argument}=data[{labels!r}]."
-            )
-        return design.sample.labels[labels].codes
+        remedy = f", or give groups={labels!r} when you build the model" * (argument == "groups")
+        raise InputError(
+            f"A model keeps only the columns it uses. Pass {argument}=data[{labels!r}]{remedy}."
+        )
     table = Table(pd.DataFrame(index=design.source_index))
     table.labelled = design.sample.labelled
     factor = table.factor(labels, argument)[design.sample.complete]
@@ -110,7 +100,7 @@ def choose_folds(
     ----------
     design : Design
     n_folds, seed : int
-    groups, folds : vector or str, optional
+    groups, folds : vector, optional
         Rows that must stay in one fold, and folds given outright, as `row_labels` takes them.
     strata : ndarray, optional
         Classes to spread evenly over the folds.

@@ -14,15 +14,14 @@ from hdstat.core.data.containers import is_frame
 from hdstat.core.data.labels import match_labels
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
-from hdstat.core.formula.design import Design
-from hdstat.covariance.groups import grouped_arrays
+from hdstat.core.formula.design import Design, array_design
 
 _HUGE_PAGE = 2**18  # doubles
 
 
 def read_data(X: Any, n_squares: int = 0, groups: Any = None) -> Design:
     """Return the complete rows of `X`, if `n_squares` p x p matrices fit in memory."""
-    design = grouped_arrays(None, Table.from_matrix(X, "X"), "none", groups)
+    design = array_design(None, Table.from_matrix(X, "X"), response="none", groups=groups)
     return check_size(design, n_squares)
 
 

@@ -11,11 +11,10 @@ import pandas as pd
 from hdstat.core.checks import check_choice, check_count, check_memory, check_number
 from hdstat.core.data.labels import match_labels
 from hdstat.core.errors import InputError, listing, warn
-from hdstat.core.formula.design import Design
+from hdstat.core.formula.design import Design, array_design, formula_design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
 from hdstat.core.tuning import row_labels
-from hdstat.covariance.groups import grouped_arrays, grouped_formula, model_groups
 from hdstat.discriminant.methods.rules import Method
 from hdstat.discriminant.methods.screening import distinct_columns, varies
 from hdstat.discriminant.record import ClassifierRecord
@@ -38,7 +37,7 @@ class Classifier(Model):
     def __init__(
         self, endog: Any, exog: Any, *, screen: Any = "auto", priors: Any = None, groups: Any = None
     ) -> None:
-        self._setup(grouped_arrays(endog, exog, "binary", groups), screen, priors)
+        self._setup(array_design(endog, exog, response="binary", groups=groups), screen, priors)
 
     @classmethod
     def from_formula(
@@ -71,7 +70,7 @@ class Classifier(Model):
         -------
         Classifier
         """
-        design = grouped_formula(formula, data, caller_namespace(), "binary", groups)
+        design = formula_design(formula, data, caller_namespace(), response="binary", groups=groups)
         return cls.from_design(design, screen=screen, priors=priors)
 
     @classmethod
@@ -135,7 +134,7 @@ class Classifier(Model):
     ) -> ClassifierRecord:
         """Tune `method`, and issue the fit's one warning."""
         design, n = self.design, len(self._y)
-        groups, n_folds = model_groups(design, groups), check_count("n_folds", n_folds, 3, n)
+        n_folds = check_count("n_folds", n_folds, 3, n)
         folds = stratified_folds(design, self._X, n_folds, seed, groups, folds)
         search = NestedSearch(method, self._X, self._y, folds, by, n_jobs)
         rule, codes = search.rule, row_labels(design, groups, "groups")

@@ -9,10 +9,10 @@ import pandas as pd
 
 from hdstat.core.checks import check_choice
 from hdstat.core.errors import InputError
+from hdstat.core.formula.design import formula_design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.progress import progress
 from hdstat.core.results import compare
-from hdstat.covariance.groups import grouped_formula
 from hdstat.discriminant.comparators import FAIR, GLDA, LPD, ROAD, Scout, SparseLogistic
 from hdstat.discriminant.model import Quadro, SparseLDA
 
@@ -80,7 +80,7 @@ def compare_classifiers(
     if not names:
         raise InputError("classifiers is empty. Name at least one, or leave it out.")
     kinds = [CLASSIFIERS[check_choice("Each classifier", name, CLASSIFIERS)] for name in names]
-    design = grouped_formula(formula, data, caller_namespace(), "binary", groups)
+    design = formula_design(formula, data, caller_namespace(), response="binary", groups=groups)
     shared = {"n_folds": n_folds, "folds": folds, "seed": seed, "n_jobs": n_jobs}
     fits = [
         kind.from_design(design, screen=screen, priors=priors).fit(**options, **shared)

@@ -15,7 +15,7 @@ from hdstat.core.errors import InputError, warn
 from hdstat.core.formula.design import Design, Response, array_design, formula_design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
-from hdstat.core.tuning import choose_folds, split_groups
+from hdstat.core.tuning import choose_folds
 from hdstat.regression.penalized_results import PathResults, PenalizedResults
 from hdstat.regression.problem import read_roles
 from hdstat.regression.record import PathRecord, PenalizedRecord
@@ -78,11 +78,10 @@ class PenalizedGLM(Model):
         standardize: bool = True,
     ) -> None:
         chosen, columns = _penalty(penalty, l1_ratio, gamma), one_source(weights, "weights")
-        exog, labels = split_groups(exog, groups)
         design = array_design(
-            endog, exog, response=_response(family), columns=columns, labels=labels
+            endog, exog, response=_response(family), columns=columns, groups=groups
         )
-        self._setup(design, chosen, family, columns, labels, unpenalized, standardize)
+        self._setup(design, chosen, family, columns, unpenalized, standardize)
 
     @classmethod
     def from_formula(
@@ -132,17 +131,16 @@ class PenalizedGLM(Model):
             If the formula or the data cannot be used; the message names the cause.
         """
         chosen, columns = _penalty(penalty, l1_ratio, gamma), one_source(weights, "weights")
-        labels = one_source(groups, "groups")
         design = formula_design(
             formula,
             data,
             caller_namespace(),
             response=_response(family),
             columns=columns,
-            labels=labels,
-            exclude=[*columns, *labels],
+            groups=groups,
+            exclude=list(columns),
         )
-        return cls._from_design(design, chosen, family, columns, labels, unpenalized, standardize)
+        return cls._from_design(design, chosen, family, columns, unpenalized, standardize)
 
     def _setup(
         self,
@@ -150,14 +148,12 @@ class PenalizedGLM(Model):
         penalty: Penalty,
         family: str,
         weights: dict[str, Any],
-        groups: dict[str, Any],
         unpenalized: Any,
         standardize: bool,
     ) -> None:
         self.design, self.penalty, self.family = design, penalty, family
         self.standardize = check_flag("standardize", standardize)
         self.weights = read_weights(design.sample.columns, next(iter(weights), None))
-        self._groups = next(iter(groups), None)
         # Copies of a column stay if a ridge shares the coefficient among them, or if units matter.
         roles = read_roles(design, unpenalized, "unpenalized", penalty.ridge > 0 or not standardize)
         self._problem = PenalizedProblem(
@@ -270,7 +266,7 @@ class PenalizedGLM(Model):
 
     def _folds(self, n_folds: int, seed: int, groups: Any, given: Any) -> np.ndarray:
         y, binomial = self.endog, self.family == "binomial"
-        groups, strata = self._groups if groups is None else groups, y if binomial else None
+        strata = y if binomial else None
         folds = choose_folds(self.design, n_folds, seed, groups=groups, folds=given, strata=strata)
         if binomial and any(len(np.unique(folds[y == label])) < 2 for label in (0, 1)):
             raise InputError(

@@ -235,6 +235,3 @@ def starting_point(
         return np.r_[a, own.beta, 0.0], own.separated
     rho = np.clip(steps.rho, -0.9, 0.9)  # it can lie outside -1 to 1
     return np.r_[steps.theta[:-1], math.log(steps.sigma), np.arctanh(rho)], False
-
-
-Sample = SelectionSample  # the name under which the reject models build one

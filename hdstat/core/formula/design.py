@@ -14,7 +14,7 @@ from hdstat.core.data.columns import Column, as_binary, as_numbers, is_numeric
 from hdstat.core.data.labels import Factor, Grouping
 from hdstat.core.data.leftovers import refuse_unnamed
 from hdstat.core.data.sample import Sample, read_sample
-from hdstat.core.data.table import Table
+from hdstat.core.data.table import Table, one_source
 from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.encoding import Encoder, TermEncoder, lone_columns, plain_encoder
 from hdstat.core.formula.gaps import find_gaps
@@ -24,6 +24,8 @@ from hdstat.core.formula.syntax import Expression
 from hdstat.core.formula.variables import Variable, resolve_names
 
 Response = Literal["numeric", "binary", "unread", "none"]
+
+GROUPS = "(groups)"  # the key of a design's `groups` among its labels
 
 _NO_RESPONSE: tuple[np.ndarray, list[Any]] = (np.empty(0), [])
 
@@ -290,6 +292,7 @@ def formula_design(
     response: Response = "numeric",
     columns: Mapping[str, Any] | None = None,
     labels: Mapping[str, Any] | None = None,
+    groups: Any = None,
     exclude: Sequence[str] = (),
     random: bool = False,
     offset: bool = False,
@@ -307,6 +310,8 @@ def formula_design(
     columns, labels : mapping, optional
         Further inputs for each row, such as weights and groups, to read as their values
         suggest or as labels. Each maps a key to a column's name or to a vector.
+    groups : str or vector, optional
+        Rows that cross-validation must keep together. ``.`` leaves such a column out.
     exclude : sequence of str
         Columns that ``.`` leaves out.
     random : bool
@@ -316,6 +321,8 @@ def formula_design(
     """
     table = data if isinstance(data, Table) else Table(data)
     columns, labels = dict(columns or {}), dict(labels or {})
+    if groups is not None:
+        labels[GROUPS], exclude = groups, [*exclude, *one_source(groups, "groups")]
     if type(formula).__module__.startswith("formulaic"):
         return _formulaic_design(formula, table, namespace, response, columns, labels, offset)
     if not isinstance(formula, str):
@@ -407,6 +414,7 @@ def array_design(
     response: Response = "numeric",
     columns: Mapping[str, Any] | None = None,
     labels: Mapping[str, Any] | None = None,
+    groups: Any = None,
 ) -> Design:
     """Build the design of an array constructor. No intercept is added.
 
@@ -415,16 +423,18 @@ def array_design(
     if isinstance(endog, str):
         raise InputError("endog must be a vector. For a formula, call from_formula(formula, data).")
     table = exog if isinstance(exog, Table) else Table.from_matrix(exog, "exog")
+    labels = dict(labels or {}) | ({} if groups is None else {GROUPS: groups})
+    names = [n for n in table.names if n != groups] if isinstance(groups, str) else table.names
     read = response in ("numeric", "binary")
     name = str(getattr(endog, "name", None) or "y") if read else ""
-    taken = name in table or name in (columns or {}) or name in (labels or {})
+    taken = name in table or name in (columns or {}) or name in labels
     key = name if read and getattr(endog, "name", None) and not taken else "endog"
     if key != "endog":
         table.array(endog, "endog")  # rows that do not match are the argument's fault
     sources = ({key: endog} if read else {}) | dict(columns or {})
     outcome = key if response == "binary" else None
-    sample = read_sample(table, table.names, sources, labels or {}, outcome=outcome)
+    sample = read_sample(table, names, sources, labels, outcome=outcome)
     y, classes = _response(sample.columns[key], name, response) if read else _NO_RESPONSE
-    encoder = plain_encoder(table.names)
+    encoder = plain_encoder(names)
     X = encoder.fitted_matrix(sample)
     return _finish(Design(y, X, name, classes, encoder, sample, table.index))

@@ -25,7 +25,7 @@ from hdstat.core.formula.transforms import INSTEAD, VOCABULARY
 
 def caller_namespace() -> Mapping[str, Any]:
     """Return the names visible to whoever called the function that calls this one."""
-    frame = sys._getframe(2)
+    frame = sys._getframe(2)  # noqa: SLF001  (documented, despite its name)
     return ChainMap(frame.f_locals, frame.f_globals)
 
 

@@ -12,7 +12,7 @@ from scipy import linalg
 
 from hdstat.core.checks import check_choice, check_count, check_memory, check_number
 from hdstat.core.errors import InputError, listing
-from hdstat.core.formula.design import Design
+from hdstat.core.formula.design import Design, formula_design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.progress import progress
 from hdstat.core.tuning import choose_folds, geometric_grid, read_grid
@@ -20,7 +20,6 @@ from hdstat.covariance.glasso.record import GlassoRecord
 from hdstat.covariance.glasso.results import GraphicalLassoPathResults, GraphicalLassoResults
 from hdstat.covariance.glasso.search import GlassoSettings, GraphLikelihood, search_cv, search_ebic
 from hdstat.covariance.glasso.solver import GlassoSolution, largest_penalty, log_determinant
-from hdstat.covariance.groups import grouped_formula, model_groups
 from hdstat.covariance.matrices import check_size, read_data, read_symmetric, sample_covariance
 
 _SQUARES = 14  # p x p matrices alive at once
@@ -83,7 +82,7 @@ class GraphicalLasso:
         -------
         GraphicalLasso
         """
-        design = grouped_formula(formula, data, caller_namespace(), "none", groups)
+        design = formula_design(formula, data, caller_namespace(), response="none", groups=groups)
         first = int(design.names[:1] == ["Intercept"])
         if len(design.names) == first:
             raise InputError("The formula names no column. Write one such as '~ a + b' or '~ .'.")
@@ -181,7 +180,6 @@ class GraphicalLasso:
                 raise InputError(
                     "Cross-validation needs the rows. Use alpha='ebic' with a covariance."
                 )
-            groups = model_groups(self.design, groups)
             folds = choose_folds(self.design, n_folds, seed, groups=groups, folds=folds)
             tuning = search_cv(self._X, folds, grid, settings, n_jobs)
         elif groups is not None or folds is not None:

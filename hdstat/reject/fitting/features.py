@@ -24,7 +24,7 @@ from hdstat.reject.ledger.entries import Entries
 from hdstat.reject.ledger.ledger import Ledger
 from hdstat.reject.ledger.reading import (
     FLAGS,
-    ColumnRoles,
+    LedgerRoles,
     by_account,
     frames,
     pool_labels,
@@ -136,7 +136,7 @@ def from_formula(
     return LedgerDesign(design, batches, woe, leaks)
 
 
-def _without_accounts(roles: ColumnRoles) -> dict[str, str]:
+def _without_accounts(roles: LedgerRoles) -> dict[str, str]:
     return {role: name for role, name in roles.columns.items() if role != "account"}
 
 
@@ -146,7 +146,7 @@ def _sides(entries: Entries) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(good, bad), (good, entries.row[~accepted])]
 
 
-def _check_terms(design: Design, roles: ColumnRoles, woe: Sequence[WoeTerm]) -> None:
+def _check_terms(design: Design, roles: LedgerRoles, woe: Sequence[WoeTerm]) -> None:
     outcome = roles.columns["outcome"]
     if design.response != outcome:
         raise InputError(
@@ -173,7 +173,7 @@ def _keys(batch: Batch) -> np.ndarray:
 
 
 def _encode(
-    frame: Any, design: Design, roles: ColumnRoles, woe: Sequence[WoeTerm], min_amount: float
+    frame: Any, design: Design, roles: LedgerRoles, woe: Sequence[WoeTerm], min_amount: float
 ) -> Batch:
     entries = read_entries(frame, roles)
     marks = np.where(scored_rows(entries, len(frame), min_amount), 0.0, np.nan)

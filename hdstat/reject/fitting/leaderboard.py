@@ -16,7 +16,7 @@ from hdstat.reject.fitting import methods, tuning
 from hdstat.reject.fitting.batch import Batch
 from hdstat.reject.fitting.logistic import OneClassError
 from hdstat.reject.fitting.methods import BASELINES, FittingTask, PolicyFit
-from hdstat.reject.fitting.rule import DecisionRule, Policy, judge
+from hdstat.reject.fitting.rule import CutoffRule, Policy, judge
 from hdstat.reject.fitting.training import TrainingSet
 from hdstat.reject.ledger.entries import draw
 from hdstat.reject.ledger.evaluation import Evaluation, ranking
@@ -34,14 +34,14 @@ def heckman_policy(batch: Batch, method: str) -> Policy:
     y = batch.scored.fraud[~rejected].astype(float)
     if not (rejected.any() and 0 < y.sum() < len(y)):
         raise OneClassError("no rejected rows, or accepted rows of one class")
-    data = estimation.Sample.of(y, batch.X[~rejected], batch.X, ~rejected)
+    data = estimation.SelectionSample.of(y, batch.X[~rejected], batch.X, ~rejected)
     a = estimation.selection_probit(data).beta
     if method == "heckman":
         theta = estimation.two_step(data, a).theta
     else:
         start = estimation.starting_point(data, a, None)[0]
         theta = estimation.maximum_likelihood(data, "probit", start, _HECKMAN_STEPS).beta
-    return Policy(theta[p : 2 * p, None], DecisionRule())
+    return Policy(theta[p : 2 * p, None], CutoffRule())
 
 
 @dataclass(frozen=True)

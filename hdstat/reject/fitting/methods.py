@@ -22,7 +22,7 @@ from hdstat.reject.fitting.logistic import (
     fit_stage,
     residuals,
 )
-from hdstat.reject.fitting.rule import DecisionRule, Policy, quota
+from hdstat.reject.fitting.rule import CutoffRule, Policy, quota
 from hdstat.reject.ledger.entries import AB, AG, RU
 from hdstat.reject.partitions.parts import Parts
 from hdstat.solvers import newton
@@ -60,14 +60,14 @@ class FittingTask:
 
     def cut(self, beta: np.ndarray, margin: float | None = None) -> Policy:
         """Set the cut-off of a single score."""
-        policy = Policy(beta[:, None], DecisionRule(margin=margin))
+        policy = Policy(beta[:, None], CutoffRule(margin=margin))
         return rule.cut_once(self.batches, policy, quota(self.rate, self.first_attempts))
 
-    def band(self, beta: np.ndarray, p1: float, p2: float) -> DecisionRule:
+    def band(self, beta: np.ndarray, p1: float, p2: float) -> CutoffRule:
         """Set the cut-offs of a first stage."""
         return rule.cut_band(self.batches, beta, quota(p1 * self.rate, self.first_attempts), p2)
 
-    def cut_twice(self, first: np.ndarray, second: np.ndarray, band: DecisionRule) -> Policy:
+    def cut_twice(self, first: np.ndarray, second: np.ndarray, band: CutoffRule) -> Policy:
         """Set the cut-off of a second stage."""
         policy = Policy(np.column_stack([first, second]), band)
         return rule.cut_second(self.batches, policy, quota(self.rate, self.first_attempts))
@@ -106,7 +106,7 @@ def _stage_one(batch: Batch, weight: float) -> _Labels:
     return ~rows.good, np.where(rows.segment == AB, weight, 1.0)
 
 
-def _stage_two(batch: Batch, beta: np.ndarray, band: DecisionRule) -> _Labels:
+def _stage_two(batch: Batch, beta: np.ndarray, band: CutoffRule) -> _Labels:
     rows = batch.scored
     inside = band.apply(batch.X @ beta[:, None], rows.amount)[1]
     return rows.fraud, inside & ((rows.segment == AG) | (rows.segment == AB))
@@ -162,7 +162,7 @@ def expected_loss(task: FittingTask, margin: float, gamma: float, free: bool = F
     )
     if not free:
         return PolicyFit(task.cut(final.beta, margin), [final], [observed])
-    any_loss = DecisionRule(rule.ANY_LOSS, rule.ANY_LOSS, margin=margin)
+    any_loss = CutoffRule(rule.ANY_LOSS, rule.ANY_LOSS, margin=margin)
     return PolicyFit(Policy(final.beta[:, None], any_loss), [final], [observed])
 
 
@@ -233,7 +233,7 @@ def _label_steps(
     if labels == "hard":
         return np.array([task.cut(beta).rule.reject_at]), np.array([0.0, 1.0])
     counts = [quota(share, task.first_attempts) for share in _BANDS[::-1]]
-    edges = np.array(rule.cutoffs(task.batches, Policy(beta[:, None], DecisionRule()), counts))
+    edges = np.array(rule.cutoffs(task.batches, Policy(beta[:, None], CutoffRule()), counts))
     bad, seen = task.batches.total(_band_counts, beta, edges)
     # A band in which nothing was ever accepted counts as fraud.
     return edges, np.where(seen > 0, np.minimum(inflation * bad / np.maximum(seen, 1), 1), 1)

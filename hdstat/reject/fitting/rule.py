@@ -21,7 +21,7 @@ ANY_LOSS = 1e-300  # "above zero", so that a free purchase is accepted
 
 
 @dataclass(frozen=True)
-class DecisionRule:
+class CutoffRule:
     """Frozen cut-offs.
 
     A row's first value is its first score, or with a `margin` its expected loss. It is rejected
@@ -52,7 +52,7 @@ class Policy:
     """Coefficients, in a column for each score, and the rule that reads the scores."""
 
     beta: np.ndarray
-    rule: DecisionRule
+    rule: CutoffRule
 
     def reject(self, batch: Batch) -> np.ndarray:
         """Decide every entry of a batch."""
@@ -100,14 +100,14 @@ def cut_once(batches: Parts[Batch], policy: Policy, count: int) -> Policy:
     (cutoff,) = cutoffs(batches, policy, [count])
     if policy.rule.margin is not None and cutoff == 0:  # every amount of zero would tie
         cutoff = ANY_LOSS
-    return Policy(policy.beta, DecisionRule(cutoff, cutoff, margin=policy.rule.margin))
+    return Policy(policy.beta, CutoffRule(cutoff, cutoff, margin=policy.rule.margin))
 
 
-def cut_band(batches: Parts[Batch], beta: np.ndarray, count: int, p2: float) -> DecisionRule:
+def cut_band(batches: Parts[Batch], beta: np.ndarray, count: int, p2: float) -> CutoffRule:
     """Set the first stage to reject `count` first attempts and accept the share `p2`."""
-    values = batches.map(_first_values, Policy(beta[:, None], DecisionRule()))
+    values = batches.map(_first_values, Policy(beta[:, None], CutoffRule()))
     top, bottom = _just_below(largest(values, lambda n: [count, n - quota(p2, n) + (p2 == 0)]))
-    return DecisionRule(top, min(bottom, top))
+    return CutoffRule(top, min(bottom, top))
 
 
 def _band_values(batch: Batch, policy: Policy) -> np.ndarray:

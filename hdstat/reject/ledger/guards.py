@@ -11,7 +11,7 @@ from hdstat.core.data.columns import as_numbers
 from hdstat.core.data.leftovers import check_no_totals
 from hdstat.core.data.sample import check_enough_rows, class_lost
 from hdstat.core.data.table import Table
-from hdstat.reject.ledger.reading import ColumnRoles, frames, read_gaps
+from hdstat.reject.ledger.reading import LedgerRoles, frames, read_gaps
 
 
 def _amounts(frame: Any, name: str) -> np.ndarray:
@@ -32,7 +32,7 @@ def check_amounts_not_totalled(data: Any, name: str) -> None:
         check_no_totals([amounts], np.ones(len(amounts), dtype=bool))
 
 
-def check_losses(data: Any, roles: ColumnRoles, classes: Sequence[Any]) -> None:
+def check_losses(data: Any, roles: LedgerRoles, classes: Sequence[Any]) -> None:
     """Refuse a ledger that loses over half of its rows, or a class, to gaps in its own columns."""
     parts = frames(data, list(roles.columns.values())).gather(read_gaps, roles)
     gaps = {name: np.concatenate([part[name] for part, _ in parts]) for name in parts[0][0]}

@@ -22,7 +22,7 @@ from hdstat.reject.ledger.evaluation import Evaluation, tally
 from hdstat.reject.ledger.guards import check_amounts_not_totalled, check_losses
 from hdstat.reject.ledger.reading import (
     FLAGS,
-    ColumnRoles,
+    LedgerRoles,
     by_account,
     find_clock,
     is_earlier,
@@ -122,14 +122,14 @@ class Ledger:
         }
         self.classes = labels["outcome"]
         yes = {role: pair[1] for role, pair in labels.items()}
-        self._open(data, ColumnRoles(names, window, yes, find_clock(data, time) if time else None))
+        self._open(data, LedgerRoles(names, window, yes, find_clock(data, time) if time else None))
         if time is None and self.totals[counts.ROWS].sum() > self.totals[counts.INTENTS].sum():
             warn(
                 "Without time=, whatever follows a rejection in its account counts as a retrial, "
                 "which merges separate purchases. Pass time= and retry_window=."
             )
 
-    def _open(self, data: Any, roles: ColumnRoles) -> None:
+    def _open(self, data: Any, roles: LedgerRoles) -> None:
         self.data, self.roles = data, roles
         self._parts: Parts[tuple[Entries, int]]
         self._parts, self.shuffled = by_account(
@@ -358,7 +358,7 @@ def _snapshot(table: Table) -> Any:
     return table.data.copy(deep=int(pd.__version__.split(".")[0]) < 3)
 
 
-def _read(frame: Any, roles: ColumnRoles) -> tuple[Entries, int]:
+def _read(frame: Any, roles: LedgerRoles) -> tuple[Entries, int]:
     return read_entries(frame, roles), len(frame)
 
 
@@ -370,7 +370,7 @@ def _survey(part: tuple[Entries, int]) -> tuple[np.ndarray, int]:
     return census(part[0]), part[1]
 
 
-def _frame_keys(frame: Any, roles: ColumnRoles) -> np.ndarray:
+def _frame_keys(frame: Any, roles: LedgerRoles) -> np.ndarray:
     return read_entries(frame, roles).key
 
 
@@ -380,26 +380,26 @@ def _spread(frame: Any, entries: Entries, values: np.ndarray, name: str, fill: A
     return pd.Series(full, Table(frame).index, name=name)
 
 
-def _segments(frame: Any, roles: ColumnRoles, entries: Entries | None = None) -> pd.Series:
+def _segments(frame: Any, roles: LedgerRoles, entries: Entries | None = None) -> pd.Series:
     entries = read_entries(frame, roles) if entries is None else entries
     codes = _spread(frame, entries, entries.segment, "segment", -1)
     return pd.Series(pd.Categorical.from_codes(codes, SEGMENTS), codes.index, name="segment")
 
 
-def _intents(frame: Any, roles: ColumnRoles, entries: Entries | None = None) -> pd.Series:
+def _intents(frame: Any, roles: LedgerRoles, entries: Entries | None = None) -> pd.Series:
     entries = read_entries(frame, roles) if entries is None else entries
     opening = pd.Series(entries.intent).groupby(entries.account).transform("min").to_numpy()
     numbers = _spread(frame, entries, entries.intent - opening + 1, "intent", 0).astype("Int64")
     return numbers.mask(numbers == 0)
 
 
-def _first_attempts(frame: Any, roles: ColumnRoles, entries: Entries | None = None) -> pd.Series:
+def _first_attempts(frame: Any, roles: LedgerRoles, entries: Entries | None = None) -> pd.Series:
     entries = read_entries(frame, roles) if entries is None else entries
     return _spread(frame, entries, entries.first, "first_attempt", False)
 
 
 def _judge(
-    frame: Any, roles: ColumnRoles, decisions: Any, entries: Entries | None = None
+    frame: Any, roles: LedgerRoles, decisions: Any, entries: Entries | None = None
 ) -> np.ndarray:
     entries = read_entries(frame, roles) if entries is None else entries
     entries = entries[entries.segment != MIXED]

@@ -48,7 +48,7 @@ _KEY, _POSITION = "__hdstat_key", "__hdstat_position"
 
 
 @dataclass(frozen=True)
-class ColumnRoles:
+class LedgerRoles:
     """The columns' names by role, the retry window, each flag's "yes", and the times' clock."""
 
     columns: dict[str, str]
@@ -103,7 +103,7 @@ def _number(frame: pd.DataFrame, start: int) -> pd.DataFrame:
 def by_account(
     data: Any,
     columns: Sequence[str],
-    roles: ColumnRoles,
+    roles: LedgerRoles,
     build: Callable[[Parts[Any]], Parts[T]],
     keys: Callable[[T], np.ndarray],
     shuffle: bool = False,
@@ -236,7 +236,7 @@ def _times_of_day(frame: Any, name: str) -> pd.DatetimeIndex:
     return stamps[~(local - local.normalize()).duplicated()][:2]
 
 
-def read_time(frame: Any, roles: ColumnRoles) -> np.ndarray:
+def read_time(frame: Any, roles: LedgerRoles) -> np.ndarray:
     """Return times as numbers; datetimes and durations become seconds."""
     table, name = Table(frame), roles.columns["time"]
     if roles.clock:
@@ -248,7 +248,7 @@ def read_time(frame: Any, roles: ColumnRoles) -> np.ndarray:
     return (time - origin) / np.timedelta64(1, "s")
 
 
-def is_earlier(frame: Any, roles: ColumnRoles, time: Any) -> pd.Series:
+def is_earlier(frame: Any, roles: LedgerRoles, time: Any) -> pd.Series:
     """Mark the rows before `time`. A date without a zone is taken in the column's zone."""
     table, name = Table(frame), roles.columns["time"]
     if clock := roles.clock:
@@ -259,7 +259,7 @@ def is_earlier(frame: Any, roles: ColumnRoles, time: Any) -> pd.Series:
     return pd.Series(table.column(name), table.index) < time
 
 
-def _flag(table: Table, roles: ColumnRoles, role: str) -> np.ndarray:
+def _flag(table: Table, roles: LedgerRoles, role: str) -> np.ndarray:
     """Return a flag as 1 for yes and NaN where it is missing."""
     name, yes = roles.columns[role], roles.yes[role]
     if yes == 1 and (values := _plain_flags(table, name)) is not None:
@@ -305,7 +305,7 @@ def _check(table: Table, names: dict[str, str], values: dict[str, np.ndarray]) -
         _refuse(table, np.isinf(values[role]), problem, "Correct them, or set them to NaN.")
 
 
-def _values(table: Table, roles: ColumnRoles) -> tuple[dict[str, np.ndarray], Factor | None]:
+def _values(table: Table, roles: LedgerRoles) -> tuple[dict[str, np.ndarray], Factor | None]:
     """Read the ledger's columns by role, and its accounts."""
     names, n = roles.columns, len(table)
     values = {role: _flag(table, roles, role) if role in names else np.zeros(n) for role in FLAGS}
@@ -330,7 +330,7 @@ def _gaps(values: dict[str, np.ndarray], accounts: Factor | None) -> dict[str, n
     return gaps if accounts is None else gaps | {"account": is_missing(accounts)}
 
 
-def read_gaps(frame: Any, roles: ColumnRoles) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def read_gaps(frame: Any, roles: LedgerRoles) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Return the gaps by column, and the outcomes, of the rows that are not blank throughout."""
     table = Table(frame)
     values, accounts = _values(table, roles)
@@ -340,7 +340,7 @@ def read_gaps(frame: Any, roles: ColumnRoles) -> tuple[dict[str, np.ndarray], np
     return named, values["outcome"][used].astype(np.float16)
 
 
-def read_entries(frame: Any, roles: ColumnRoles) -> Entries:
+def read_entries(frame: Any, roles: LedgerRoles) -> Entries:
     """Read the complete rows of a frame that holds whole accounts."""
     table = Table(frame)
     values, labels = _values(table, roles)

@@ -20,7 +20,7 @@ from hdstat.core.data.table import Table, no_such_column
 from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.design import Design
 from hdstat.core.formula.factors import unseen_levels
-from hdstat.reject.fitting.rule import DecisionRule
+from hdstat.reject.fitting.rule import CutoffRule
 from hdstat.reject.fitting.woe import WoeTerm, with_codes
 from hdstat.reject.partitions.parts import is_dask, no_rows
 from hdstat.reject.scorecard.expressions import columns_of, evaluate
@@ -55,7 +55,7 @@ class CardSettings:
     intercepts: np.ndarray
     names: list[str]
     baselines: np.ndarray
-    rule: DecisionRule
+    rule: CutoffRule
     amount: str | None
     min_amount: float
     points: tuple[float, float, float]
@@ -133,7 +133,7 @@ class Scorer:
             np.array(document["intercepts"], dtype=float),
             [term["name"] for term in document["terms"]],
             np.array([term["baseline"] for term in document["terms"]], float).reshape(-1, scores),
-            DecisionRule(**{k: float(rule[k]) for k in CUTOFFS}, margin=rule["margin"]),
+            CutoffRule(**{k: float(rule[k]) for k in CUTOFFS}, margin=rule["margin"]),
             document["amount"]["column"],
             document["amount"]["minimum"],
             tuple(document["points"][name] for name in ("base", "odds", "double")),
