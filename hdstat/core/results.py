@@ -115,7 +115,7 @@ class Results:
         common: dict[str, Any] = {}
         if design is not None and (design.formula or design.response):
             common["Formula" if design.formula else "Response"] = design.formula or design.response
-        if design is not None and design.classes:
+        if design is not None and len(design.classes) == 2:
             common["Positive class"] = str(design.classes[1])
         common |= {"Observations": self.nobs, "Rows dropped (missing)": self.n_dropped}
         common |= facts | {"Converged": "yes" if self.converged else "NO"}

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from hdstat.core.data.columns import Column, as_binary, as_numbers, is_numeric
+from hdstat.core.data.columns import Column, as_binary, as_classes, as_numbers, is_numeric
 from hdstat.core.data.labels import Factor, Grouping
 from hdstat.core.data.leftovers import refuse_unnamed
 from hdstat.core.data.sample import Sample, read_sample
@@ -23,10 +23,11 @@ from hdstat.core.formula.program import Program
 from hdstat.core.formula.syntax import Expression
 from hdstat.core.formula.variables import Variable, resolve_names
 
-Response = Literal["numeric", "binary", "unread", "none"]
+Response = Literal["numeric", "binary", "classes", "unread", "none"]
 
 GROUPS = "(groups)"  # the key of a design's `groups` among its labels
 
+_UNREAD, _LABELLED = ("unread", "none"), ("binary", "classes")
 _NO_RESPONSE: tuple[np.ndarray, list[Any]] = (np.empty(0), [])
 
 
@@ -70,13 +71,13 @@ class Design:
     Attributes
     ----------
     y : ndarray
-        The response: 0 and 1 if it is binary, and empty if there is none.
+        The response: each row's position in `classes` if it has those, and empty if there is none.
     X : ndarray
         The design matrix, in Fortran order. It is the model's own copy.
     response : str
         The response's name.
     classes : list
-        A binary response's two labels, the positive one last.
+        The labels of a response of classes. Of two, the positive one is last.
     sample : Sample
         The extra `columns` and `labels` that were asked for, and which rows are `complete`.
     random : list of RandomDesign
@@ -253,6 +254,9 @@ def _response(column: Column, name: str, kind: Response) -> tuple[np.ndarray, li
             f"{listing(labels)}. Convert it to numbers, or use a model for two classes, "
             "such as PenalizedGLM with family='binomial'."
         )
+    if kind == "classes":
+        factor = as_classes(column, name)
+        return factor.codes.astype(float), factor.levels
     return as_binary(column, name) if kind == "binary" else (as_numbers(column, name), [])
 
 
@@ -305,7 +309,7 @@ def formula_design(
     data : DataFrame or Table
     namespace : mapping
         The caller's names, from `caller_namespace`.
-    response : {"numeric", "binary", "unread", "none"}
+    response : {"numeric", "binary", "classes", "unread", "none"}
         What the left side must be. An "unread" one is named, and may have missing values.
     columns, labels : mapping, optional
         Further inputs for each row, such as weights and groups, to read as their values
@@ -340,7 +344,7 @@ def formula_design(
     bypass = set(plain)
     coded = tuple(term for term in parsed.fixed.terms if term[0] not in bypass)
     sides = [replace(parsed.fixed, terms=coded), *(term.terms for term in parsed.random)]
-    if response in ("numeric", "binary"):
+    if response not in _UNREAD:
         sides.append(parsed.response)
     used = dict.fromkeys(label for side in sides for term in side.terms for label in term)
     written = parsed.fixed.expressions
@@ -348,11 +352,11 @@ def formula_design(
     expressions |= parsed.offsets.expressions
     columns |= _by_name(label for label in used if label not in written)
     labels |= _by_name(name for term in parsed.random for name in term.group)
-    outcome = name if response == "binary" and name in columns else None
+    outcome = name if response in _LABELLED and name in columns else None
     sample, programs = _read(table, plain, columns, labels, expressions, namespace, outcome)
 
     y, classes = _NO_RESPONSE
-    if response in ("numeric", "binary"):
+    if response not in _UNREAD:
         value = Variable(name, programs[name]).value if name in programs else sample.columns[name]
         y, classes = _response(value, name, response)
     encoder = TermEncoder(parsed.fixed, plain, sample.columns, programs)
@@ -385,13 +389,13 @@ def _formulaic_design(
     _check_offsets(right.offsets, offset)
     name, left = str(getattr(formula, "lhs", "")), None
     expressions = right.expressions | right.offsets
-    if response in ("numeric", "binary"):
+    if response not in _UNREAD:
         left = library.FormulaicSide(formula.lhs, table)
         _check_offsets(left.offsets, allowed=False)
         columns |= _by_name(left.bare)
         expressions |= left.expressions
     columns |= _by_name(right.bare)
-    outcome = name if response == "binary" and name in columns else None
+    outcome = name if response in _LABELLED and name in columns else None
     sample, programs = _read(
         table, (), columns, labels, expressions, namespace, outcome, library.FormulaicProgram
     )
@@ -425,14 +429,14 @@ def array_design(
     table = exog if isinstance(exog, Table) else Table.from_matrix(exog, "exog")
     labels = dict(labels or {}) | ({} if groups is None else {GROUPS: groups})
     names = [n for n in table.names if n != groups] if isinstance(groups, str) else table.names
-    read = response in ("numeric", "binary")
+    read = response not in _UNREAD
     name = str(getattr(endog, "name", None) or "y") if read else ""
     taken = name in table or name in (columns or {}) or name in labels
     key = name if read and getattr(endog, "name", None) and not taken else "endog"
     if key != "endog":
         table.array(endog, "endog")  # rows that do not match are the argument's fault
     sources = ({key: endog} if read else {}) | dict(columns or {})
-    outcome = key if response == "binary" else None
+    outcome = key if response in _LABELLED else None
     sample = read_sample(table, names, sources, labels, outcome=outcome)
     y, classes = _response(sample.columns[key], name, response) if read else _NO_RESPONSE
     encoder = plain_encoder(names)
