@@ -14,8 +14,8 @@ from hdstat.core.checks import check_count, check_number
 from hdstat.core.errors import ConvergenceWarning, InputError, warn
 from hdstat.core.resampling import run_tasks, spawn_seeds
 from hdstat.core.summary import Summary, SummaryTable
-from hdstat.mixed.inference.components import components, label, values
-from hdstat.mixed.record import MixedRecord
+from hdstat.mixed.inference.components import label
+from hdstat.mixed.record import GroupedRecord
 
 _BATCH = 20  # refits in one task; fixed, so that the draws do not depend on n_jobs
 
@@ -61,9 +61,9 @@ class Bootstrap:
         return self.summary().as_text()
 
 
-def _parameters(record: MixedRecord) -> np.ndarray:
-    found = record.estimate
-    return np.concatenate([found.beta, values(found, found.theta, found.sigma2)])
+def _parameters(record: GroupedRecord) -> np.ndarray:
+    found = record.surface.components(record.surface.optimum)
+    return np.concatenate([record.beta, [c.parameter.value for c in found]])
 
 
 def _as_series(value: Any) -> pd.Series:
@@ -73,21 +73,24 @@ def _as_series(value: Any) -> pd.Series:
         raise InputError("statistic must return a number, a vector, a dict or a Series.") from None
 
 
-def _refit(record: MixedRecord, statistic: Callable[..., Any], task: tuple[Any, int]) -> list[Any]:
-    responses = record.predictor.simulate(np.random.default_rng(task[0]), task[1], True)
+def _refit(
+    record: GroupedRecord, statistic: Callable[..., Any], task: tuple[Any, int]
+) -> list[Any]:
+    responses = record.simulate(np.random.default_rng(task[0]), task[1], True)
     refits = map(record.refit, responses)
     return [_as_series(statistic(again)).to_numpy() for again in refits if again.converged]
 
 
 def bootstrap(
-    record: MixedRecord, n_boot: int, statistic: Callable[..., Any] | None, seed: int, n_jobs: int
+    record: GroupedRecord, n_boot: int, statistic: Callable[..., Any] | None, seed: int, n_jobs: int
 ) -> Bootstrap:
     """Run `MixedResults.bootstrap`, with a `statistic` that takes a record."""
     sizes = np.diff([*range(0, check_count("n_boot", n_boot, 2), _BATCH), n_boot]).tolist()
     if statistic is None:
-        fit = record.estimate
-        names = [label(c.group, c.parameter.name) for c in components(fit, fit.theta, fit.sigma2)]
-        observed = pd.Series(_parameters(record), [*record.layout.names, *names])
+        found = record.surface.components(record.surface.optimum)
+        names = [label(c.group, c.parameter.name) for c in found]
+        fixed = np.array(record.design.names)[record.kept].tolist()
+        observed = pd.Series(_parameters(record), [*fixed, *names])
     else:
         observed = _as_series(statistic(record))
     tasks = list(zip(spawn_seeds(seed, len(sizes)), sizes, strict=True))

@@ -10,12 +10,12 @@ from scipy import special
 
 from hdstat.core.errors import InputError
 from hdstat.core.linalg import lies_within, triangle
-from hdstat.mixed.record import MixedRecord
+from hdstat.mixed.record import GroupedRecord
 
 
 def likelihood_ratios(
-    records: Sequence[MixedRecord], names: Sequence[str]
-) -> tuple[Sequence[MixedRecord], np.ndarray]:
+    records: Sequence[GroupedRecord], names: Sequence[str]
+) -> tuple[Sequence[GroupedRecord], np.ndarray]:
     """Return comparable fits, and each one's ratio, df and p-value against the one before."""
     aligned = (_aligned(records[0], r, name) for r, name in zip(records, names, strict=True))
     matrices, offsets = zip(*aligned, strict=True)
@@ -40,9 +40,11 @@ def likelihood_ratios(
     return records, tests
 
 
-def _aligned(first: MixedRecord, other: MixedRecord, name: str) -> tuple[np.ndarray, np.ndarray]:
+def _aligned(
+    first: GroupedRecord, other: GroupedRecord, name: str
+) -> tuple[np.ndarray, np.ndarray]:
     """Return a fit's fixed effects and offset in the first fit's rows, if the data are the same."""
-    a, b = first.layout.design, other.layout.design
+    a, b = first.design, other.design
     if len(a.y) != len(b.y):
         raise InputError(
             f"The fits use different rows: {name!r} has {len(b.y):,} and the first has "
@@ -56,7 +58,7 @@ def _aligned(first: MixedRecord, other: MixedRecord, name: str) -> tuple[np.ndar
             f"The response of {name!r} differs from the first fit's, in its values, its scale or "
             "its rows. Likelihoods can be compared only on the same data."
         )
-    return other.layout.X[order], np.zeros(len(order)) if b.offset is None else b.offset[order]
+    return b.X[order][:, other.kept], np.zeros(len(order)) if b.offset is None else b.offset[order]
 
 
 def _same_volume(a: np.ndarray, b: np.ndarray) -> bool:

@@ -11,8 +11,8 @@ from hdstat.core.results import aliased_note
 from hdstat.core.summary import SummaryTable
 from hdstat.mixed.correlation import TableCorrelation
 from hdstat.mixed.fitting.layout import Layout
-from hdstat.mixed.inference.components import component_table, correlation_parameters, label
-from hdstat.mixed.record import MixedRecord
+from hdstat.mixed.inference.components import correlation_parameters, label
+from hdstat.mixed.record import GroupedRecord, MixedRecord
 
 
 def title(record: MixedRecord) -> str:
@@ -54,9 +54,9 @@ def _residuals(layout: Layout) -> str:
     return text + (f"; weighted by {roles.weights}" if roles.weights else "")
 
 
-def variances(record: MixedRecord, alpha: float) -> SummaryTable:
+def variances(record: GroupedRecord, alpha: float) -> SummaryTable:
     """Return the variance components."""
-    frame = component_table(record.estimate, record.curvature, alpha)
+    frame = record.component_table(alpha)
     frame.index = [label(group, name) for group, name in frame.index]
     names = {
         "se": "std err",

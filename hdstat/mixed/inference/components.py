@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from hdstat.core.hypotheses import t_quantile
 from hdstat.mixed.correlation import Parameter
 from hdstat.mixed.engine.correlated.blocks import factoriser
 from hdstat.mixed.fitting.estimation import MixedEstimate
+from hdstat.mixed.fitting.layout import Term
 from hdstat.mixed.inference.small_sample import Curvature
 
 RESIDUAL = "Residual"
@@ -35,10 +37,10 @@ def label(group: str, name: str) -> str:
     return group if (group, name) == (RESIDUAL, "variance") else f"{group}: {name}"
 
 
-def components(estimate: MixedEstimate, theta: np.ndarray, sigma2: float) -> list[Component]:
-    """List the reported parameters at a value of `theta` and sigma2."""
-    layout, found = estimate.layout, []
-    for term, G in zip(layout.terms, estimate.covariances(theta, sigma2), strict=True):
+def random_components(terms: Sequence[Term], covariances: Sequence[np.ndarray]) -> list[Component]:
+    """List the variances and correlations of the random terms."""
+    found = []
+    for term, G in zip(terms, covariances, strict=True):
         group, sd = term.grouping.name, np.sqrt(np.abs(G.diagonal()))
         for j, name in enumerate(term.names):
             found.append(Component(group, "variance", Parameter(name, G[j, j], 0, math.inf)))
@@ -46,6 +48,13 @@ def components(estimate: MixedEstimate, theta: np.ndarray, sigma2: float) -> lis
             value = G[i, j] / (sd[i] * sd[j]) if sd[i] * sd[j] else math.nan
             name = f"corr({term.names[i]}, {term.names[j]})"
             found.append(Component(group, "correlation", Parameter(name, value, -1, 1)))
+    return found
+
+
+def components(estimate: MixedEstimate, theta: np.ndarray, sigma2: float) -> list[Component]:
+    """List the reported parameters at a value of `theta` and sigma2."""
+    layout = estimate.layout
+    found = random_components(layout.terms, estimate.covariances(theta, sigma2))
     strata = layout.strata
     names = [f"{strata.name}[{label}]" for label in strata.labels] if strata else ["variance"]
     for name, value in zip(names, estimate.variances(theta, sigma2), strict=True):
