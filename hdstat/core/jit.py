@@ -47,12 +47,22 @@ class _Notice(event.Listener):
 event.register("numba:compile", _Notice())
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, **options: Any) -> F:
     """Compile a function on its first call, and cache it on disk where that is possible."""
     try:
-        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+        return cast(F, numba.njit(cache=True, **_OPTIONS, **options)(function))
     except RuntimeError:  # neither the package's folder nor the user's cache is writable
-        return cast(F, numba.njit(**_OPTIONS)(function))
+        return cast(F, numba.njit(**_OPTIONS, **options)(function))
+
+
+def lean_kernel(function: F) -> F:
+    """Make a `kernel` that creates no arrays. Without reference counts it compiles far sooner."""
+    return kernel(function, _nrt=False)
+
+
+def inner_kernel(function: F) -> F:
+    """Make a `lean_kernel` that only other kernels call, and whose code is cached with theirs."""
+    return cast(F, numba.njit(**_OPTIONS, _nrt=False, no_cpython_wrapper=True)(function))
 
 
 def callback(function: Callable[..., Any], signature: str, cache: bool = True) -> Any:

@@ -92,6 +92,15 @@ def _poisson(eta: np.ndarray, y: np.ndarray) -> Derivatives:
     return mean - y * eta, mean - y, mean
 
 
+def _poisson_fused(y: np.ndarray, w: np.ndarray, eta: np.ndarray, curvature: np.ndarray) -> float:
+    loss = 0.0
+    for i in range(len(y)):
+        mean = math.exp(eta[i])
+        loss += w[i] * (mean - y[i] * eta[i])
+        eta[i], curvature[i] = y[i] - mean, w[i] * mean
+    return loss
+
+
 def _gaussian(eta: np.ndarray, y: np.ndarray) -> Derivatives:
     return (eta - y) ** 2 / 2, eta - y, np.ones_like(eta)
 
@@ -102,6 +111,6 @@ GAUSSIAN = Family("gaussian", _gaussian, np.positive, np.positive)
 BINOMIAL = Family("binomial", _logistic, special.expit, special.logit, (0, 1), _logistic_fused)
 #: The response is 0 or 1. numba cannot compile its derivatives, so it has no penalised path.
 PROBIT = Family("probit", _probit, special.ndtr, special.ndtri, (0, 1))
-POISSON = Family("poisson", _poisson, np.exp, np.log, (0, math.inf))
+POISSON = Family("poisson", _poisson, np.exp, np.log, (0, math.inf), _poisson_fused)
 
 FAMILIES = {family.name: family for family in (GAUSSIAN, BINOMIAL, PROBIT, POISSON)}

@@ -22,8 +22,8 @@ class Penalty:
     ----------
     name : str
     pieces : sequence of (knot, level, bend)
-        Knots rise from 0. The first level is positive: it is what sets coefficients to zero.
-        The slope may jump down but not up, and the last bend is 0.
+        Knots rise from 0. The first level is what sets coefficients to zero, and is positive
+        unless there is a ridge. The slope may jump down but not up, and the last bend is 0.
     ridge : float
 
     Examples
@@ -41,13 +41,18 @@ class Penalty:
 
     def __post_init__(self) -> None:
         table = np.array(self.pieces, dtype=float)
-        if not (table.ndim == 2 and table.shape[1] == 3 and _is_slope(*table.T)):
+        pure_ridge = check_number("ridge", self.ridge, 0) > 0 and table.tolist() == [[0, 0, 0]]
+        if not (pure_ridge or (table.ndim == 2 and table.shape[1] == 3 and _is_slope(*table.T))):
             raise InputError(
                 "pieces must be rows of (knot, level, bend) whose knots rise from 0. The slope "
                 "must start above 0, never jump up or turn negative, and end without a bend."
             )
-        check_number("ridge", self.ridge, 0)
         object.__setattr__(self, "pieces", tuple(map(tuple, table.tolist())))
+
+    @property
+    def selects(self) -> bool:
+        """Whether the penalty sets coefficients to zero, as all but ridge regression's do."""
+        return self.pieces[0][1] > 0
 
     @property
     def convex(self) -> bool:
@@ -91,10 +96,15 @@ def lasso() -> Penalty:
     return Penalty("lasso", ((0, 1, 0),))
 
 
+def ridge() -> Penalty:
+    """Return the penalty of ridge regression, ``alpha * t**2 / 2``."""
+    return Penalty("ridge", ((0, 0, 0),), 1.0)
+
+
 def elastic_net(l1_ratio: float = 0.5) -> Penalty:
     """Return the elastic net, ``alpha * (l1_ratio * t + (1 - l1_ratio) * t**2 / 2)``."""
-    share = check_number("l1_ratio", l1_ratio, 1e-3, 1)
-    return Penalty(f"elastic net ({share:g})", ((0, share, 0),), 1 - share)
+    share = check_number("l1_ratio", l1_ratio, 0, 1)
+    return Penalty(f"elastic net ({share:g})", ((0, share, 0),), 1 - share) if share else ridge()
 
 
 def scad(gamma: float = 3.7) -> Penalty:

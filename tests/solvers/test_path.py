@@ -1,17 +1,23 @@
 """Optimality conditions along whole paths, from dense algebra and textbook slopes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import sparse
 from scipy.integrate import quad
-from scipy.special import expit, kl_div
+from scipy.special import expit, kl_div, softmax
 
 from hdstat import InputError
 from hdstat.solvers.families import FAMILIES, POISSON
+from hdstat.solvers.multinomial import MULTINOMIAL
 from hdstat.solvers.path import solve_path
-from hdstat.solvers.penalties import Penalty, elastic_net, lasso, mcp, scad
+from hdstat.solvers.penalties import Penalty, elastic_net, lasso, mcp, ridge, scad
+
+ALL = FAMILIES | {"multinomial": MULTINOMIAL}
 
 # Each penalty, with its slope at t, given alpha and the unit of the ridge.
 PENALTIES = {
@@ -115,7 +121,7 @@ def test_a_family_needs_only_its_derivatives(p):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((120, p))
     y = rng.poisson(np.exp(1 + X[:, 0] - X[:, 1] / 2))
-    path = solve_path(X, y, lasso(), family=POISSON, standardize=False)
+    path = solve_path(X, y, lasso(), family=replace(POISSON, fused=None), standardize=False)
     mean, B = np.exp(path.linear_predictor(X)).T, path.dense()
     G, alphas = (y - mean) @ X / len(y), path.alphas[:, None]
     assert len(alphas) == 100 and path.converged.all() and B[-1, :2].all()
@@ -173,3 +179,75 @@ def test_penalty_value_is_the_integral_of_its_slope(name):
 def test_malformed_penalty(pieces):
     with pytest.raises(InputError, match="pieces"):
         Penalty("odd", pieces)
+
+
+def response(X, family, seed=0):
+    rng, Z = np.random.default_rng(seed), X[:, :3] / X[:, :3].std(axis=0)
+    Z = Z - Z.mean(axis=0)
+    if family == "multinomial":
+        return np.eye(3)[(Z + rng.gumbel(size=Z.shape)).argmax(axis=1)]
+    eta = Z @ [0.8, -0.5, 0.3]
+    if family == "poisson":
+        return 1.0 * rng.poisson(np.exp(1 + eta))
+    noisy = eta + rng.logistic(size=len(X))
+    return 1.0 * (noisy > 0) if family == "binomial" else noisy
+
+
+def gradients(path, X, y, family, w, offset=0.0):
+    """Return minus the loss's gradient by alpha, column and class, and that of the intercept."""
+    B = path.dense().reshape(len(path.alphas), X.shape[1], -1)
+    eta = X @ B + path.intercepts.reshape(len(B), 1, -1) + np.reshape(offset, (-1, 1))
+    mean = {"gaussian": eta, "binomial": expit(eta), "poisson": np.exp(np.minimum(eta, 99))}
+    E = w[:, None] * (y.reshape(len(X), -1) - mean.get(family, softmax(eta, axis=2)))
+    return B, (X - w @ X).T @ E, E.sum(axis=1)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "multinomial"])
+@pytest.mark.parametrize("name", ["lasso", "net", "mcp", "ridge"])
+@pytest.mark.parametrize(("p", "compressed"), [(12, False), (130, False), (25, True)])
+def test_new_families_and_sparse_columns_are_stationary(p, compressed, name, family):
+    rng = np.random.default_rng(p)
+    X = problem(100, p, "gaussian")[0] * (rng.random((100, p)) < (0.3 if compressed else 1))
+    y, w = response(X, family), rng.integers(0, 4, 100) * 1.0
+    w, factors = w / w.sum(), np.append(0, rng.uniform(0.5, 2, p - 1))
+    offset = None if family == "multinomial" else rng.normal(0, 0.3, 100)
+    penalty, slope = (
+        (ridge(), lambda t, a, unit: a * t / unit) if name == "ridge" else PENALTIES[name]
+    )
+    path = solve_path(
+        sparse.csc_array(X) if compressed else X,
+        y,
+        penalty,
+        family=ALL[family],
+        weights=w,
+        offset=offset,
+        factors=factors,
+        n_alphas=12,
+        min_ratio=1e-5 if name == "ridge" else 0.3 if name == "mcp" else 0.05,
+    )
+    assert path.converged.all() and len(path.alphas) > 3 and len(path.columns) > 1
+    B, G, level = gradients(path, X, y, family, w, 0.0 if offset is None else offset)
+    sd = np.sqrt(w @ (X - w @ X) ** 2)[:, None]
+    unit = np.sqrt(np.cov(y - offset, aweights=w, ddof=0)) if family == "gaussian" else 1
+    S = slope(np.abs(B * sd), path.alphas[:, None, None] * factors[:, None], unit)
+    worst = np.where(B == 0, np.abs(G / sd) - S, np.abs(G / sd - np.sign(B) * S)).max()
+    assert max(worst, np.abs(level).max()) < 1e-6 * y.std()
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "multinomial"])
+@pytest.mark.parametrize("compressed", [False, True])
+def test_groups_enter_whole_and_are_stationary(compressed, family):
+    rng = np.random.default_rng(1)
+    X = problem(150, 14, "gaussian")[0] * (rng.random((150, 14)) < 0.6)
+    y, groups = response(X, family), np.array([0, 1, 2, 0, 0, 1, 3, 3, 3, 3, 4, 5, 5, 1])
+    given = sparse.csc_array(X) if compressed else X
+    path = solve_path(given, y, lasso(), family=ALL[family], groups=groups, n_alphas=12)
+    B, G, level = gradients(path, X, y, family, np.full(150, 1 / 150))
+    assert path.converged.all() and np.abs(B[0]).max() < 1e-9 and np.abs(level).max() < 1e-6
+    for own in (groups == g for g in range(6)):
+        R = np.linalg.cholesky(np.atleast_2d(np.cov(X[:, own].T, ddof=0))).T
+        b, g = R @ B[:, own], np.linalg.inv(R).T @ G[:, own]
+        size, bar = np.linalg.norm(b, axis=1), path.alphas[:, None] * np.sqrt(own.sum())
+        gap = np.linalg.norm(g - b * (bar / np.maximum(size, 1e-300))[:, None], axis=1)
+        assert np.where(size > 0, gap, gap - bar).max() < 1e-6 * y.std()
+        assert ((B[:, own] != 0).all(axis=1) == (size > 0)).all()

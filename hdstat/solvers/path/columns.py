@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import blas
 
-from hdstat.core.jit import kernel
+from hdstat.core.jit import lean_kernel
 from hdstat.solvers.path.coordinate_descent import Problem
 
 _BLOCK_ROWS = 1000
 
 
-@kernel
+@lean_kernel
 def _moments(columns: np.ndarray, weights: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> None:
     """Fill in each column's weighted mean and standard deviation, exactly 0 if it is constant."""
     anchor = 0
@@ -28,7 +30,7 @@ def _moments(columns: np.ndarray, weights: np.ndarray, mean: np.ndarray, sd: np.
         mean[j], sd[j] = origin + first, math.sqrt(max(second - first * first, 0.0))
 
 
-@kernel
+@lean_kernel
 def _gather(
     problem: Problem, members: np.ndarray, start: int, root: np.ndarray, block: np.ndarray
 ) -> None:
@@ -42,8 +44,12 @@ def _gather(
         block[len(members), i] = problem.y[start + i] * root[i]
 
 
-def column_moments(X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def column_moments(X: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the columns' means and standard deviations under `weights` that sum to one."""
+    if sparse.issparse(X):
+        mean, squares = weights @ X, weights @ type(X)((X.data**2, X.indices, X.indptr), X.shape)
+        variance = squares - mean**2
+        return mean, np.sqrt(np.where(variance > 1e-11 * squares, variance, 0.0))
     mean, sd = np.empty(X.shape[1]), np.empty(X.shape[1])
     _moments(by_column(X), weights, mean, sd)
     return mean, sd

@@ -1,5 +1,6 @@
-"""The kernels of `solve_path`: coordinate descent on the Gram matrix of a working set.
+"""The kernels of `solve_path`: coordinate descent on a Gram matrix, or on residuals.
 
+The kernels up to `follow` keep the Gram matrix of a working set.
 A column joins the working set when it first breaks its optimality condition, and stays. The
 others are read from X only when a bound on their gradient cannot clear them. Throughout, a
 "gradient" is that of minus the loss, on standardised columns, and weights sum to one.
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hdstat.core.jit import kernel
+from hdstat.core.jit import inner_kernel, lean_kernel
 
 CONVERGED, EXHAUSTED, SATURATED, FULL = 0, 1, 2, 3
 _ROWS = 1024  # rows in a block that should stay in the cache
@@ -27,28 +28,38 @@ class Problem(NamedTuple):
     columns: np.ndarray
     y: np.ndarray
     weights: np.ndarray
+    offset: np.ndarray  # a GLM's known part of the predictor
     center: np.ndarray
     scale: np.ndarray
     factors: np.ndarray
     pieces: np.ndarray  # rows of (knot, level, bend), closed by an infinite knot
     ridge: float
+    n_members: int  # the most that the working set can hold
     least_loss: float  # that of the saturated model, from which losses are counted
 
 
-class Working(NamedTuple):
-    """The working set. Arrays have spare room; `size[0]` members are in use."""
+class Quadratic(NamedTuple):
+    """A penalised quadratic in the members' coefficients. `size[0]` of them are in use."""
 
     size: np.ndarray  # the members, those in the Cholesky factor, and 1 if that factor is used
-    members: np.ndarray  # their columns in X
-    Z: np.ndarray  # their standardised values, a row for each
     gram: np.ndarray
     order: np.ndarray  # the members in the factor
     root: np.ndarray  # the upper Cholesky factor of their part of `gram`
     factors: np.ndarray
-    target: np.ndarray  # the gradient at zero, for least squares
     beta: np.ndarray
     gradient: np.ndarray
+    scratch: np.ndarray  # nine rows
+
+
+class Working(NamedTuple):
+    """The working set. Its arrays have spare room."""
+
+    quadratic: Quadratic
+    members: np.ndarray  # their columns in X
+    Z: np.ndarray  # their standardised values, a row for each
+    target: np.ndarray  # the gradient at zero, for least squares
     residual: np.ndarray
+    weighted: np.ndarray  # room for the weighted residual
     variance: np.ndarray  # the rows' weights in the Hessian at beta
     gram_weights: np.ndarray  # those that `gram` was built with
     wasted_steps: np.ndarray  # the extra Newton steps that an outdated `gram` has cost
@@ -66,7 +77,7 @@ class Screen(NamedTuple):
     radius: np.ndarray
 
 
-@kernel
+@inner_kernel
 def _fill_gram(Z: np.ndarray, weights: np.ndarray, gram: np.ndarray, first: int, size: int) -> None:
     """Compute the rows and columns from `first` on, in tiles of two by four."""
     for a in range(first, size):
@@ -97,7 +108,7 @@ def _fill_gram(Z: np.ndarray, weights: np.ndarray, gram: np.ndarray, first: int,
             gram[b, a] = gram[a, b]
 
 
-@kernel
+@inner_kernel
 def _piece(size: float, alpha: float, pieces: np.ndarray) -> int:
     k = 0
     while k + 2 < len(pieces) and size >= alpha * pieces[k + 1, 0]:
@@ -105,7 +116,7 @@ def _piece(size: float, alpha: float, pieces: np.ndarray) -> int:
     return k
 
 
-@kernel
+@inner_kernel
 def _downhill(
     size: float, pull: float, curvature: float, alpha: float, pieces: np.ndarray
 ) -> float:
@@ -124,8 +135,18 @@ def _downhill(
     return 0.0
 
 
-@kernel
-def _assess(work: Working, alpha: float, pieces: np.ndarray, ridge: float) -> tuple[float, float]:
+@inner_kernel
+def _charge(size: float, alpha: float, pieces: np.ndarray, ridge: float) -> tuple[float, float]:
+    """Return the penalty on a coefficient of some `size`, and its slope."""
+    last, total = _piece(size, alpha, pieces), alpha * ridge * size * size / 2
+    for k in range(last + 1):
+        low, high = alpha * pieces[k, 0], size if k == last else alpha * pieces[k + 1, 0]
+        total += (high - low) * (alpha * pieces[k, 1] + pieces[k, 2] * (high + low) / 2)
+    return total, alpha * pieces[last, 1] + (pieces[last, 2] + alpha * ridge) * size
+
+
+@inner_kernel
+def _assess(work: Quadratic, alpha: float, pieces: np.ndarray, ridge: float) -> tuple[float, float]:
     """Return the members' largest violation of optimality, and their total penalty."""
     worst = total = 0.0
     for a in range(work.size[0]):
@@ -133,18 +154,12 @@ def _assess(work: Working, alpha: float, pieces: np.ndarray, ridge: float) -> tu
         if b == 0:
             worst = max(worst, abs(g) - own * pieces[0, 1])
             continue
-        size = abs(b)
-        last = _piece(size, own, pieces)
-        slope = own * pieces[last, 1] + (pieces[last, 2] + own * ridge) * size
-        worst = max(worst, abs((g if b > 0 else -g) - slope))
-        total += own * ridge * b * b / 2
-        for k in range(last + 1):
-            low, high = own * pieces[k, 0], size if k == last else own * pieces[k + 1, 0]
-            total += (high - low) * (own * pieces[k, 1] + pieces[k, 2] * (high + low) / 2)
+        value, slope = _charge(abs(b), own, pieces, ridge)
+        worst, total = max(worst, abs((g if b > 0 else -g) - slope)), total + value
     return worst, total
 
 
-@kernel
+@inner_kernel
 def _forward(root: np.ndarray, count: int, v: np.ndarray) -> None:
     """Solve with the transpose of `root`, in place."""
     for i in range(count):
@@ -154,10 +169,12 @@ def _forward(root: np.ndarray, count: int, v: np.ndarray) -> None:
             rest[c] -= value * row[c]
 
 
-@kernel
-def _refactor(work: Working, moving: np.ndarray, bend: np.ndarray, spare: np.ndarray) -> None:
+@inner_kernel
+def _refactor(
+    work: Quadratic, moving: np.ndarray, bend: np.ndarray, v: np.ndarray, factored: np.ndarray
+) -> None:
     """Update the factor to the members that are `moving`. Few come or go at a time."""
-    root, order, count, v, factored = work.root, work.order, work.size[1], spare[0], spare[1]
+    root, order, count = work.root, work.order, work.size[1]
     for k in range(count - 1, -1, -1):
         if moving[order[k]]:
             continue
@@ -177,11 +194,11 @@ def _refactor(work: Working, moving: np.ndarray, bend: np.ndarray, spare: np.nda
                     cos * upper[c] + sin * lower[c],
                     cos * lower[c] - sin * upper[c],
                 )
-    for a in range(len(factored)):
+    for a in range(work.size[0]):
         factored[a] = 0.0
     for k in range(count):
         factored[order[k]] = 1.0
-    for a in range(len(factored)):
+    for a in range(work.size[0]):
         if moving[a] and not factored[a]:
             for k in range(count):
                 v[k] = work.gram[a, order[k]]
@@ -195,9 +212,9 @@ def _refactor(work: Working, moving: np.ndarray, bend: np.ndarray, spare: np.nda
     work.size[1] = count
 
 
-@kernel
+@inner_kernel
 def _conjugate(
-    work: Working, alpha: float, pieces: np.ndarray, ridge: float, stiffness: float, tol: float
+    work: Quadratic, alpha: float, pieces: np.ndarray, ridge: float, stiffness: float, tol: float
 ) -> int:
     """Move the nonzero coefficients together, each as far as the next kink in its penalty.
 
@@ -205,17 +222,18 @@ def _conjugate(
     step for the lasso and a few otherwise, however correlated the columns. Returns their steps.
     """
     size, beta, gram, gradient = work.size[0], work.beta, work.gram, work.gradient
-    root, order, state = work.root, work.order, np.zeros((8, size))
+    root, order, state = work.root, work.order, work.scratch
     force, bend, moving, low = state[0], state[1], state[2], state[3]
     high, way, image, aim = state[4], state[5], state[6], state[7]
     for a in range(size):
         own, b = alpha * work.factors[a], beta[a]
+        force[a] = bend[a] = moving[a] = low[a] = high[a] = way[a] = 0.0
         if b != 0 and gram[a, a] > 0:
             k = _piece(abs(b), own, pieces)
             bend[a], moving[a] = pieces[k, 2] + own * ridge, 1.0
             force[a] = gradient[a] - math.copysign(own * pieces[k, 1], b) - bend[a] * b
             near, far = own * pieces[k, 0], own * pieces[k + 1, 0]
-            near, far = (near, far) if own > 0 else (-math.inf, math.inf)
+            near, far = (near, far) if own * pieces[0, 1] > 0 else (-math.inf, math.inf)
             low[a], high[a] = (near, far) if b > 0 else (-far, -near)
     before, count, unbroken = math.inf, 0, 0
     while count < 4 * size + 50:
@@ -229,7 +247,7 @@ def _conjugate(
         if unbroken == 10 + size // 6:
             work.size[1], work.size[2], before = 0, 1, math.inf
         if before == math.inf and work.size[2]:
-            _refactor(work, moving, bend, state[6:])
+            _refactor(work, moving, bend, image, aim)
         held = work.size[1]
         for k in range(held):
             aim[k] = force[order[k]]
@@ -271,9 +289,9 @@ def _conjugate(
     return count
 
 
-@kernel
+@lean_kernel
 def descend(
-    work: Working,
+    work: Quadratic,
     alpha: float,
     pieces: np.ndarray,
     ridge: float,
@@ -311,21 +329,23 @@ def descend(
     return sweeps
 
 
-@kernel
+@inner_kernel
 def _evaluate(work: Working, problem: Problem, fused: Any) -> float:
     """Compute the residual. Unless in least squares, also the gradient; and return the loss.
 
     Members are read four at a time; past the last, it is repeated with a coefficient of zero.
     """
-    Z, beta, last, loss = work.Z, work.beta, work.size[0] - 1, -problem.least_loss
+    quad = work.quadratic
+    Z, beta, last, loss = work.Z, quad.beta, quad.size[0] - 1, -problem.least_loss
     sign = -1.0 if fused is None else 1.0  # `e` first holds the residual, or else the predictor
     for a in range(0 if fused is None else last + 1):
-        work.gradient[a] = 0.0
+        quad.gradient[a] = 0.0
     for start in range(0, len(problem.y), 4 * _ROWS):
         rows = slice(start, start + 4 * _ROWS)
         y, w, e = problem.y[rows], problem.weights[rows], work.residual[rows]
+        known = y if fused is None else problem.offset[rows]
         for i in range(len(e)):
-            e[i] = y[i] if fused is None else 0.0
+            e[i] = known[i]
         for a in range(0, last + 1, 4):
             b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
             ba, bb, bc, bd = beta[a], beta[b] * (b > a), beta[c] * (c > b), beta[d] * (d > c)
@@ -343,15 +363,16 @@ def _evaluate(work: Working, problem: Problem, fused: Any) -> float:
                 r = w[i] * e[i]
                 ga, gb, gc, gd = ga + r * za[i], gb + r * zb[i], gc + r * zc[i], gd + r * zd[i]
             for k in range(d + 1 - a):
-                work.gradient[a + k] += (ga, gb, gc, gd)[k]
+                quad.gradient[a + k] += (ga, gb, gc, gd)[k]
     return loss
 
 
-@kernel
+@lean_kernel
 def admit(work: Working, problem: Problem, first: int) -> None:
     """Standardise the members from `first` on, and extend the Gram matrix. -1 is the intercept."""
+    quad = work.quadratic
     w, columns = problem.weights, problem.columns
-    for a in range(first, work.size[0]):
+    for a in range(first, quad.size[0]):
         j, z = work.members[a], work.Z[a]
         if j >= 0:
             center, inverse = problem.center[j], 1 / problem.scale[j]
@@ -361,12 +382,12 @@ def admit(work: Working, problem: Problem, first: int) -> None:
         for i in range(len(z)):
             target += w[i] * z[i] * problem.y[i]
             gradient += w[i] * z[i] * work.residual[i]
-        work.target[a], work.gradient[a] = target, gradient
-        work.factors[a] = problem.factors[j] if j >= 0 else 0.0
-    _fill_gram(work.Z, work.gram_weights, work.gram, first, work.size[0])
+        work.target[a], quad.gradient[a] = target, gradient
+        quad.factors[a] = problem.factors[j] if j >= 0 else 0.0
+    _fill_gram(work.Z, work.gram_weights, quad.gram, first, quad.size[0])
 
 
-@kernel
+@inner_kernel
 def _check_outside(
     work: Working, screen: Screen, problem: Problem, bar: float, tol: float, remember: bool
 ) -> bool:
@@ -374,9 +395,10 @@ def _check_outside(
 
     If e = c e0 + d for a past residual e0, then |z'e| <= |c| |z'e0| + |z| |d|.
     """
+    quad = work.quadratic
     e, w, columns = work.residual, problem.weights, problem.columns
     seen, norms, slot, users, past, ratio, radius = screen
-    fresh, weighted = 0, np.empty(len(e))
+    fresh, weighted = 0, work.weighted
     for i in range(len(e)):
         weighted[i] = w[i] * e[i]
     for s in range(len(users)):
@@ -393,7 +415,7 @@ def _check_outside(
         radius[fresh] = 1e150  # This residual is overwritten, so its columns must be reread.
         for i in range(len(e)):
             past[fresh, i] = e[i]
-    first, room, factors = work.size[0], True, problem.factors
+    first, room, factors = quad.size[0], True, problem.factors
     for j in range(len(seen)):
         s, limit = slot[j], bar * factors[j] + tol
         if not ratio[s] * seen[j] + radius[s] * norms[j] > limit:
@@ -402,9 +424,9 @@ def _check_outside(
         for i in range(len(e)):
             total += (columns[j, i] - center) * weighted[i]
         size = abs(total) / problem.scale[j]
-        if size > limit and work.size[0] < len(work.members):
-            work.members[work.size[0]], seen[j] = j, -math.inf
-            work.size[0] += 1
+        if size > limit and quad.size[0] < len(work.members):
+            work.members[quad.size[0]], seen[j] = j, -math.inf
+            quad.size[0] += 1
             users[s] -= 1
             continue
         room = room and size <= limit
@@ -416,7 +438,7 @@ def _check_outside(
     return room
 
 
-@kernel
+@inner_kernel
 def _newton_step(
     work: Working,
     problem: Problem,
@@ -431,7 +453,11 @@ def _newton_step(
     The Hessian is kept from earlier steps until it has wasted as much time as a new one takes.
     After an overshoot it is renewed, and then stiffened.
     """
-    size, start = work.size[0], work.beta.copy()
+    quad = work.quadratic
+    size, start = quad.size[0], quad.scratch[8]
+    for a in range(size):
+        start[a] = quad.beta[a]
+    ceiling = objective * (1 + 1e-12) + 1e-13 * abs(problem.least_loss)
     pieces, ridge, damping, sweeps, loss = problem.pieces, problem.ridge, 1.0, 0, 0.0
     for _ in range(40):
         renew = work.wasted_steps[0] > 1 + size // 12
@@ -441,14 +467,14 @@ def _newton_step(
                 work.gram_weights[i] = work.variance[i]
             now, then = now + work.variance[i], then + work.gram_weights[i]
         if renew:  # numba would compile the callee again for a literal 0
-            _fill_gram(work.Z, work.gram_weights, work.gram, size - size, size)
-            work.wasted_steps[0] = work.size[1] = 0
-        sweeps += descend(work, alpha, pieces, ridge, damping * now / then, tol, min(budget, 200))
+            _fill_gram(work.Z, work.gram_weights, quad.gram, size - size, size)
+            work.wasted_steps[0] = quad.size[1] = 0
+        sweeps += descend(quad, alpha, pieces, ridge, damping * now / then, tol, min(budget, 200))
         loss = _evaluate(work, problem, fused)
-        if loss + _assess(work, alpha, pieces, ridge)[1] <= objective * (1 + 1e-12):
+        if loss + _assess(quad, alpha, pieces, ridge)[1] <= ceiling:
             break
         for a in range(size):
-            work.beta[a] = start[a]
+            quad.beta[a] = start[a]
         loss = _evaluate(work, problem, fused)
         if renew or damping > 1:
             damping *= 2.5
@@ -457,22 +483,23 @@ def _newton_step(
     return loss, sweeps
 
 
-@kernel
+@inner_kernel
 def _warm_start(work: Working, betas: np.ndarray, k: int, reach: float) -> None:
     """Extend the move that led to step k by `reach`, and renew the least-squares gradient."""
-    size = work.size[0]
+    quad = work.quadratic
+    size = quad.size[0]
     for a in range(size if reach else 0):
         last = betas[k - 1, a]
         guess = last + reach * (last - betas[k - 2, a])
-        work.beta[a] = guess if guess * last > 0 else 0.0
+        quad.beta[a] = guess if guess * last > 0 else 0.0
     for a in range(size):
         total = work.target[a]
         for c in range(size):
-            total -= work.gram[a, c] * work.beta[c]
-        work.gradient[a] = total
+            total -= quad.gram[a, c] * quad.beta[c]
+        quad.gradient[a] = total
 
 
-@kernel
+@lean_kernel
 def follow(
     work: Working,
     screen: Screen,
@@ -492,21 +519,22 @@ def follow(
     `budget` sweeps, and is saturated if a GLM's loss falls below `floor`. A row of `record`
     gets the status, the sweeps, the loss and the penalty.
     """
+    quad = work.quadratic
     pieces, ridge, glm = problem.pieces, problem.ridge, fused is not None
     for k in range(first, stop):
         alpha, tol, sweeps, steps, looks = plan[k, 0], plan[k, 1], 0, 0, 0
         _warm_start(work, betas, k, plan[k, 2])
         loss = _evaluate(work, problem, fused) if glm else math.inf
         while loss >= floor:
-            worst, penalty = _assess(work, alpha, pieces, ridge)
+            worst, penalty = _assess(quad, alpha, pieces, ridge)
             # One early look outside saves polishing a solution that lacks a column.
-            if (worst <= tol or steps == 1) and screen.users.sum():
+            if (worst <= tol or steps == 1) and quad.size[0] < problem.n_members:
                 if not glm:
                     _evaluate(work, problem, fused)
                 if not _check_outside(work, screen, problem, alpha * pieces[0, 1], tol, not looks):
                     record[k, 0] = FULL
                     return k
-                worst, looks = _assess(work, alpha, pieces, ridge)[0], looks + 1
+                worst, looks = _assess(quad, alpha, pieces, ridge)[0], looks + 1
             if worst <= tol or sweeps >= budget:
                 break
             inner = max(tol / 2, worst / 30 if glm or steps == 0 else 0.0)
@@ -514,18 +542,150 @@ def follow(
                 loss, used = _newton_step(
                     work, problem, fused, alpha, loss + penalty, inner, budget
                 )
-                cost = 1 + used * work.size[0] // (4 * len(problem.y))  # in passes over the rows
+                cost = 1 + used * quad.size[0] // (4 * len(problem.y))  # in passes over the rows
                 work.wasted_steps[0] += cost if steps >= 2 else 0
             else:
-                used = descend(work, alpha, pieces, ridge, 1.0, inner, budget - sweeps)
+                used = descend(quad, alpha, pieces, ridge, 1.0, inner, budget - sweeps)
             sweeps, steps = sweeps + used, steps + 1
         if loss < floor:
             record[k, 0] = SATURATED
             return k
         change = 0.0  # of a least-squares loss, from its value at zero
-        for a in range(work.size[0]):
-            betas[k, a] = work.beta[a]
-            change -= work.beta[a] * (work.target[a] + work.gradient[a]) / 2
+        for a in range(quad.size[0]):
+            betas[k, a] = quad.beta[a]
+            change -= quad.beta[a] * (work.target[a] + quad.gradient[a]) / 2
         record[k, 0], record[k, 1] = CONVERGED if worst <= tol else EXHAUSTED, sweeps
         record[k, 2], record[k, 3] = loss if glm else change, penalty
     return stop
+
+
+class Coordinates(NamedTuple):
+    """The coefficients that `sweep` moves, in blocks that are penalised by their length."""
+
+    column: np.ndarray
+    response: np.ndarray
+    starts: np.ndarray  # where each block begins, and the last one ends
+    alphas: np.ndarray  # each block's own
+    center: np.ndarray  # the columns' means under the Hessian's weights, if they are to be centred
+    total: np.ndarray  # their sums under those weights
+    curvature: np.ndarray
+    scratch: np.ndarray
+
+
+@lean_kernel
+def combine(
+    values: np.ndarray,
+    rows: Any,
+    starts: np.ndarray,
+    at: Coordinates,
+    beta: np.ndarray,
+    eta: np.ndarray,
+) -> None:
+    """Add `beta` times its columns to `eta`, which has a row for each response.
+
+    The columns are `values` in compressed form, whose `rows` are None if they are dense.
+    """
+    for a in range(len(beta)):
+        low, high, b = starts[at.column[a]], starts[at.column[a] + 1], beta[a]
+        x, out = values[low:high], eta[at.response[a]]
+        for t in range(len(x) if b else 0):
+            out[t if rows is None else rows[np.uint64(low + t)]] += b * x[t]
+
+
+@lean_kernel
+def measure(
+    values: np.ndarray, rows: Any, starts: np.ndarray, at: Coordinates, variance: np.ndarray
+) -> None:
+    """Fill in each coordinate's weighted sum, and its weighted sum of squares as `curvature`."""
+    for a in range(len(at.column)):
+        low, high = starts[at.column[a]], starts[at.column[a] + 1]
+        x, v, first, second = values[low:high], variance[at.response[a]], 0.0, 0.0
+        for t in range(len(x)):
+            part = x[t] * v[t if rows is None else rows[np.uint64(low + t)]]
+            first, second = first + part, second + part * x[t]
+        at.total[a], at.curvature[a] = first, second
+
+
+@lean_kernel
+def sweep(
+    values: np.ndarray,
+    rows: Any,
+    starts: np.ndarray,
+    at: Coordinates,
+    beta: np.ndarray,
+    residual: np.ndarray,
+    shift: np.ndarray,
+    variance: np.ndarray,
+    shares: Any,
+    pieces: np.ndarray,
+    ridge: float,
+) -> float:
+    """Move each block once, on a quadratic model of the loss; return the largest violation met.
+
+    The model's weighted residual is ``residual + variance * shift``. With one response `shift`
+    is one number, which centres the columns without filling them in. With several it has one for
+    each row: the change in the predictors, averaged by the classes' `shares`.
+    """
+    largest, pulls = 0.0, at.scratch
+    for block in range(len(at.alphas)):
+        first, stop, own = at.starts[block], at.starts[block + 1], at.alphas[block]
+        curvature, k = at.curvature[first], at.response[first]
+        r, v, pull, agreement = residual[k], variance[k], 0.0, 0.0
+        for a in range(first, stop):
+            low = starts[at.column[a]]
+            x, gradient = values[low : starts[at.column[a] + 1]], 0.0
+            for t in range(len(x)):
+                i = t if rows is None else rows[np.uint64(low + t)]
+                gradient += x[t] * (r[i] if shares is None else r[i] + v[i] * shift[i])
+            if shares is None:
+                gradient += shift[0] * at.total[a]
+            pulls[a] = gradient + curvature * beta[a]
+            pull, agreement = pull + pulls[a] * pulls[a], agreement + pulls[a] * beta[a]
+        pull = math.sqrt(pull)
+        start = agreement / pull if agreement > 0 else 0.0
+        curvature += own * ridge
+        ratio = _downhill(start, pull, curvature, own, pieces) / pull if pull > 0 else 0.0
+        for a in range(first, stop):
+            change = ratio * pulls[a] - beta[a]
+            if change == 0:
+                continue
+            beta[a], largest = ratio * pulls[a], max(largest, abs(change) * curvature)
+            low = starts[at.column[a]]
+            x = values[low : starts[at.column[a] + 1]]
+            for t in range(len(x)):
+                i = t if rows is None else rows[np.uint64(low + t)]
+                r[i] -= change * x[t] * v[i]
+                if shares is not None:
+                    shift[i] += change * x[t] * shares[k, i]
+            if shares is None:
+                shift[0] += change * at.center[a]
+    return largest
+
+
+@inner_kernel
+def _length(at: Coordinates, beta: np.ndarray, block: int) -> float:
+    total = 0.0
+    for a in range(at.starts[block], at.starts[block + 1]):
+        total += beta[a] * beta[a]
+    return math.sqrt(total)
+
+
+@lean_kernel
+def total_penalty(at: Coordinates, beta: np.ndarray, pieces: np.ndarray, ridge: float) -> float:
+    """Return the sum of the blocks' penalties."""
+    total = 0.0
+    for block in range(len(at.alphas)):
+        total += _charge(_length(at, beta, block), at.alphas[block], pieces, ridge)[0]
+    return total
+
+
+@lean_kernel
+def subtract_slopes(
+    at: Coordinates, beta: np.ndarray, gradient: np.ndarray, pieces: np.ndarray, ridge: float
+) -> None:
+    """Subtract the penalty's gradient, in blocks that are not zero, from that of all columns."""
+    for block in range(len(at.alphas)):
+        size = _length(at, beta, block)
+        slope = _charge(size, at.alphas[block], pieces, ridge)[1]
+        for a in range(at.starts[block], at.starts[block + 1]):
+            gradient[at.response[a], at.column[a]] -= slope * beta[a] / size
