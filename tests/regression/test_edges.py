@@ -153,7 +153,7 @@ def test_summary_stays_short_with_many_columns(name):
         (lambda: penalized(family="poisson"), "family must be"),
         (lambda: penalized(gamma=3), "gamma belongs"),
         (lambda: penalized(DATA, "scad", gamma=2), "gamma must be"),
-        (lambda: penalized(DATA, "elastic_net", l1_ratio=0), "l1_ratio must be"),
+        (lambda: penalized(DATA, "elastic_net", l1_ratio=-1), "l1_ratio must be"),
         (lambda: penalized(unpenalized="X1"), "Did you mean 'x1'"),
         (lambda: penalized(weights=-np.ones(100)), "positive"),
         (lambda: penalized(DATA.assign(y=3.0)), "constant"),
