@@ -107,6 +107,19 @@ def read_weights(columns: dict[str, Column], key: str | None) -> np.ndarray | No
     return weights
 
 
+def check_counts(values: np.ndarray, subject: str) -> None:
+    """Refuse numbers that are negative, or not whole up to rounding. `subject` names them."""
+    negative = values < 0
+    wrong = negative if negative.any() else np.abs(values - np.rint(values)) > 1e-7 * (1 + values)
+    if wrong.any():
+        fault = "negative" if negative.any() else "not whole"
+        raise InputError(
+            f"{subject} must be counts, but {np.count_nonzero(wrong):,} of the values are {fault}, "
+            f"such as {values[wrong][0]:g}."
+            + ("" if negative.any() else " Give the counts themselves, not rates or proportions.")
+        )
+
+
 def as_classes(column: Column, name: str) -> Factor:
     """Return an outcome as a Factor of two or more classes, whose order ignores letter case."""
     factor = (column if isinstance(column, Factor) else read_factor(column)).compact()

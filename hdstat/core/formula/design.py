@@ -10,7 +10,14 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from hdstat.core.data.columns import Column, as_binary, as_classes, as_numbers, is_numeric
+from hdstat.core.data.columns import (
+    Column,
+    as_binary,
+    as_classes,
+    as_numbers,
+    check_counts,
+    is_numeric,
+)
 from hdstat.core.data.labels import Factor, Grouping
 from hdstat.core.data.leftovers import refuse_unnamed
 from hdstat.core.data.sample import Sample, read_sample
@@ -23,11 +30,12 @@ from hdstat.core.formula.program import Program
 from hdstat.core.formula.syntax import Expression
 from hdstat.core.formula.variables import Variable, resolve_names
 
-Response = Literal["numeric", "binary", "classes", "unread", "none"]
+Response = Literal["numeric", "binary", "classes", "counts", "unread", "none"]
 
 GROUPS = "(groups)"  # the key of a design's `groups` among its labels
+TRIALS = "(trials)"  # the key of a design's `trials` among its columns
 
-_UNREAD, _LABELLED = ("unread", "none"), ("binary", "classes")
+_UNREAD, _LABELLED = ("unread", "none"), ("binary", "classes", "counts")
 _NO_RESPONSE: tuple[np.ndarray, list[Any]] = (np.empty(0), [])
 
 
@@ -102,6 +110,12 @@ class Design:
     def offset(self) -> np.ndarray | None:
         """The sum of the formula's offsets in each row, or None if it has none."""
         return _total([variable.value for variable in self.offsets])
+
+    @property
+    def trials(self) -> np.ndarray | None:
+        """Each row's trials, if the response has two columns. `y` then counts the successes."""
+        found = self.sample.columns.get(TRIALS)
+        return None if found is None else np.asarray(found)
 
     @property
     def names(self) -> list[str]:
@@ -242,7 +256,32 @@ def _read(
     return sample, programs
 
 
-def _response(column: Column, name: str, kind: Response) -> tuple[np.ndarray, list[Any]]:
+def _successes(column: Column, name: str, sample: Sample) -> tuple[np.ndarray, list[Any]]:
+    """Read two classes, or successes and failures, whose sum joins the sample's columns."""
+    if not isinstance(column, Factor) and column.shape[1:] == (2,):
+        for part, counts in zip(("successes", "failures"), column.T, strict=True):
+            check_counts(counts, f"The {part} in {name!r}")
+            if not counts.any():
+                raise InputError(f"The response {name!r} has no {part} in any row; it needs both.")
+        counts = np.rint(column)
+        sample.columns[TRIALS] = counts.sum(axis=1)
+        return counts[:, 0].copy(), []
+    if not isinstance(column, Factor) and is_numeric(column) and column.size == len(column):
+        others = column[(column != column.min()) & (column != column.max())]
+        if others.size or (column % 1).any():
+            raise InputError(
+                f"The response {name!r} must have two classes, but it holds "
+                f"{listing(np.unique(column).tolist(), 4)}. For counts or proportions out of "
+                "several trials, give two columns, as in 'cbind(successes, failures) ~ x'."
+            )
+    return _response(column, name, "binary", sample)
+
+
+def _response(
+    column: Column, name: str, kind: Response, sample: Sample
+) -> tuple[np.ndarray, list[Any]]:
+    if kind == "counts":
+        return _successes(column, name, sample)
     if not isinstance(column, Factor) and column.ndim > 1:
         if column.shape[1] > 1:
             raise InputError(f"The response {name!r} has several columns; it must have one.")
@@ -309,8 +348,9 @@ def formula_design(
     data : DataFrame or Table
     namespace : mapping
         The caller's names, from `caller_namespace`.
-    response : {"numeric", "binary", "classes", "unread", "none"}
+    response : {"numeric", "binary", "classes", "counts", "unread", "none"}
         What the left side must be. An "unread" one is named, and may have missing values.
+        "counts" takes two classes, or ``cbind(successes, failures)``; see `Design.trials`.
     columns, labels : mapping, optional
         Further inputs for each row, such as weights and groups, to read as their values
         suggest or as labels. Each maps a key to a column's name or to a vector.
@@ -358,7 +398,7 @@ def formula_design(
     y, classes = _NO_RESPONSE
     if response not in _UNREAD:
         value = Variable(name, programs[name]).value if name in programs else sample.columns[name]
-        y, classes = _response(value, name, response)
+        y, classes = _response(value, name, response, sample)
     encoder = TermEncoder(parsed.fixed, plain, sample.columns, programs)
     terms = []
     for term in parsed.random:
@@ -404,7 +444,7 @@ def _formulaic_design(
         value = sample.columns.get(name)
         if value is None:
             value = library.FormulaicEncoder(left, sample, programs).fitted_matrix(sample)
-        y, classes = _response(value, name, response)
+        y, classes = _response(value, name, response, sample)
     encoder = library.FormulaicEncoder(right, sample, programs)
     text, offsets = f"{name} ~ {right.text}".strip(), _offsets(right.offsets, programs)
     X = encoder.fitted_matrix(sample)
@@ -430,15 +470,24 @@ def array_design(
     labels = dict(labels or {}) | ({} if groups is None else {GROUPS: groups})
     names = [n for n in table.names if n != groups] if isinstance(groups, str) else table.names
     read = response not in _UNREAD
+    paired = response == "counts" and np.shape(endog)[1:] == (2,)
+    if paired:  # the failures wait under the key that their sum with the successes then takes
+        halves = endog.iloc if isinstance(endog, pd.DataFrame) else np.asarray(endog)
+        endog, columns = halves[:, 0], {**(columns or {}), TRIALS: halves[:, 1]}
     name = str(getattr(endog, "name", None) or "y") if read else ""
     taken = name in table or name in (columns or {}) or name in labels
     key = name if read and getattr(endog, "name", None) and not taken else "endog"
     if key != "endog":
         table.array(endog, "endog")  # rows that do not match are the argument's fault
     sources = ({key: endog} if read else {}) | dict(columns or {})
-    outcome = key if response in _LABELLED else None
+    outcome = key if response in _LABELLED and not paired else None
     sample = read_sample(table, names, sources, labels, outcome=outcome)
-    y, classes = _response(sample.columns[key], name, response) if read else _NO_RESPONSE
+    y, classes = _NO_RESPONSE
+    if read:
+        value = sample.columns[key]
+        if paired:
+            value = np.column_stack([as_numbers(sample.columns[k], name) for k in (key, TRIALS)])
+        y, classes = _response(value, name, response, sample)
     encoder = plain_encoder(names)
     X = encoder.fitted_matrix(sample)
     return _finish(Design(y, X, name, classes, encoder, sample, table.index))

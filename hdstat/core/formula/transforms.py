@@ -56,6 +56,7 @@ VOCABULARY: dict[str, Any] = {
     "pmax": lambda *values: reduce(np.maximum, values),
     "pmin": lambda *values: reduce(np.minimum, values),
     "c": _combine,
+    "cbind": lambda *columns: np.column_stack(np.broadcast_arrays(*columns)),
     "TRUE": True,
     "FALSE": False,
     "np": np,
