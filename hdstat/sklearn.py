@@ -92,7 +92,8 @@ class _Classifier(ClassifierMixin, _Supervised):
             self, X, y, dtype=float, ensure_min_samples=2, ensure_min_features=self._fewest_features
         )
         check_classification_targets(y)
-        if (kind := type_of_target(y, input_name="y")) != "binary":
+        kind = type_of_target(y, input_name="y")
+        if kind != "binary" and not self.__sklearn_tags__().classifier_tags.multi_class:
             raise hd.InputError(f"Only binary classification is supported. The target is {kind}.")
         self.classes_, codes = np.unique(y, return_inverse=True)
         return codes, self._exog(X)
@@ -204,10 +205,10 @@ class _Discriminant(_Classifier):
         y, X = self._read(X, y)
         options = self.get_params() | _grouped(groups)
         screen, priors = options.pop("screen"), options.pop("priors")
-        if isinstance(priors, dict | pd.Series):  # the model sees the classes as 0 and 1
+        if isinstance(priors, dict | pd.Series):  # the model sees the classes as codes from 0
             given = dict(priors.items())
             codes = match_labels(list(given), self.classes_.tolist())
-            if sorted(codes) != [0, 1]:
+            if sorted(codes) != list(range(len(self.classes_))):
                 raise hd.InputError(
                     f"priors names {list(given)}, but the classes are {self.classes_.tolist()}."
                 )
@@ -216,20 +217,30 @@ class _Discriminant(_Classifier):
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Return the score, which is above zero for the second of ``classes_``."""
+        """Return the log odds of the second of two ``classes_``; of more, the log-probabilities."""
         new = self._new(X)
-        return self.results_.decision_function(new).to_numpy(copy=True)
+        logs = self.results_.predict_log_proba(new).to_numpy(copy=True)
+        return logs if len(self.classes_) > 2 else logs[:, 1] - logs[:, 0]
 
 
 class SparseLDAClassifier(_Discriminant):
-    """`hdstat.SparseLDA`, for two features or more."""
+    """`hdstat.SparseLDA`, for any number of classes and two features or more."""
 
     _model = "SparseLDA"
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = True
+        return tags
 
     def __init__(
         self,
         tune: str = "cv",
         *,
+        method: str | None = None,
+        n_features: Any = None,
+        size_cost: float | None = None,
+        shrinkage: Any = None,
         precision_alpha: float | None = None,
         mean_alpha: float | None = None,
         screen: Any = "auto",
@@ -239,6 +250,8 @@ class SparseLDAClassifier(_Discriminant):
         n_jobs: int = 1,
     ) -> None:
         self.tune, self.precision_alpha, self.mean_alpha = tune, precision_alpha, mean_alpha
+        self.method, self.n_features = method, n_features
+        self.size_cost, self.shrinkage = size_cost, shrinkage
         self.screen, self.priors = screen, priors
         self.n_folds, self.seed, self.n_jobs = n_folds, seed, n_jobs
 

@@ -1,4 +1,4 @@
-"""Two-class classifiers for many variables: sparse LDA, QUADRO and their comparators."""
+"""Classifiers for many variables: sparse LDA, QUADRO and their comparators."""
 
 from hdstat.discriminant.comparators import FAIR, GLDA, LPD, ROAD, Scout, SparseLogistic
 from hdstat.discriminant.comparison import compare_classifiers

@@ -1,4 +1,4 @@
-"""From scores to log-odds, without changing any score's sign or rank."""
+"""From a rule's scores to the classes' probabilities, by a curve fitted to out-of-fold scores."""
 
 from __future__ import annotations
 
@@ -7,36 +7,86 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hdstat.discriminant.methods.rules import row_weights
-from hdstat.solvers.families import BINOMIAL
-from hdstat.solvers.newton import fit_glm
+from hdstat.solvers.newton import Optimum, Sums, minimize
+
+
+def log_softmax(scores: np.ndarray) -> np.ndarray:
+    """Return log-probabilities along the last axis. scipy's checks would take longer than this."""
+    gaps = scores - scores.max(axis=-1, keepdims=True)
+    return gaps - np.log(np.exp(gaps).sum(axis=-1, keepdims=True))
 
 
 @dataclass(frozen=True)
-class LogOddsCurve:
-    """The log-odds ``factor * asinh(score / reach)``.
+class Calibration:
+    """Class k has the log-probability ``offsets[k] + slope * asinh(gap / reach)``, less a constant.
 
-    They are nearly linear over the usual scores, and give little trust to far larger ones.
+    Its gap is its score less the row's highest. The curve is nearly linear over the usual gaps,
+    and gives little trust to far larger ones.
     """
 
-    factor: float
-    reach: float
+    offsets: np.ndarray
+    slope: float = 0.0
+    reach: float = 1.0
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
-        """Return the log-odds of the positive class."""
-        return self.factor * np.arcsinh(scores / self.reach)
+        """Return the log-probabilities of rows that have a score for each class."""
+        gaps = scores - scores.max(axis=1, keepdims=True)
+        return log_softmax(self.offsets + self.slope * np.arcsinh(gaps / self.reach))
+
+    @property
+    def cut(self) -> float:
+        """The log-odds score at which two classes are equally likely; infinite if there is none."""
+        lead = float(self.offsets[0] - self.offsets[1])
+        if abs(lead) >= 700 * self.slope:
+            return math.inf if lead >= 0 else -math.inf
+        return self.reach * math.sinh(lead / self.slope)
 
 
-def calibrate_scores(scores: np.ndarray, y: np.ndarray, prior: float) -> LogOddsCurve:
-    """Fit the log-odds to held-out scores, by likelihood.
+def _fit(u: np.ndarray, targets: np.ndarray, start: np.ndarray, free_slope: bool) -> Optimum:
+    """Fit the log-probabilities ``a_k + b u_k``. The parameters are each a but the first, and b."""
+    K = u.shape[1]
 
-    Platt's (1999) softened targets keep them finite when the scores separate the classes.
+    def sums(beta: np.ndarray, hessian: bool) -> Sums:
+        logs = log_softmax(np.append(0.0, beta[: K - 1]) + (beta[-1] if free_slope else 1.0) * u)
+        p = np.exp(logs)
+        centred = u - (p * u).sum(axis=1, keepdims=True)
+        H = np.empty((K + 1, K + 1))
+        H[:K, :K] = np.diag(p.sum(axis=0)) - p.T @ p
+        H[K, :K] = H[:K, K] = (p * centred).sum(axis=0)
+        H[K, K] = np.vdot(p, centred**2)
+        gradient = np.append((p - targets).sum(axis=0), np.vdot(p - targets, u))
+        free = slice(1, K + free_slope)
+        return Sums(-float(np.vdot(targets, logs)), gradient[free], H[free, free])
+
+    return minimize(sums, start, tol=1e-9)
+
+
+def calibrate_scores(
+    scores: np.ndarray, y: np.ndarray, priors: np.ndarray, rows_per_group: float = 1.0
+) -> Calibration:
+    """Fit the curve to held-out `scores`, which have a column for each class.
+
+    Platt's (1999) softened targets keep the slope finite when the scores separate the classes.
+    It is then shrunk by its likelihood ratio, so that a rule which knows nothing gives the priors.
     """
-    reach = float(np.quantile(np.abs(scores), 0.9) or np.abs(scores).max() or 1.0)
-    # Unclipped, one wild row on the wrong side would flatten every probability to a half.
-    margin = np.arcsinh(np.clip(np.where(y, scores, -scores) / reach, -2, 2))
-    size, pull = np.where(y, np.count_nonzero(y), np.count_nonzero(~y)), row_weights(y, prior)
-    targets = (size + 1) / (size + 2)
-    fit = fit_glm(margin[:, None], targets, BINOMIAL, weights=pull, start=np.zeros(1))
-    # Scores that are no better than a coin still keep their sign.
-    return LogOddsCurve(max(float(fit.beta[0]), math.exp(-7)), reach)
+    K, counts = len(priors), np.bincount(y)
+    gaps, own = scores - scores.max(axis=1, keepdims=True), np.eye(K)[y]
+    margins = -np.sort(gaps, axis=1)[:, -2]
+    reach = float(np.quantile(margins, 0.9) or margins.max() or 1.0)
+    # Unclipped, one wild row on the wrong side would flatten every probability.
+    gaps = np.maximum(gaps, -2 * reach)
+    doubt = 1 / (counts[y, None] + 2)
+    targets = own * (1 - doubt) + (1 - own) * doubt / (K - 1)
+    totals = targets.sum(axis=0)
+    start = np.append(np.log(totals[1:] / totals[0]), 0.0)
+    fit, sharp = (_fit(np.arcsinh(gaps / r), targets, start, True) for r in (reach, reach / 30))
+    # One class's scores may be far tighter than another's, as a quadratic rule's often are. The
+    # gentle curve would then misplace the cut, so a sharp one that fits clearly better replaces it.
+    if 2 * (fit.value - sharp.value) > 6 * rows_per_group:
+        fit, reach = sharp, reach / 30
+    ratio = 2 * (-float(totals @ np.log(totals / len(y))) - fit.value) / rows_per_group
+    if fit.beta[-1] <= 0 or ratio <= 1:
+        return Calibration(np.log(priors))
+    slope = float(fit.beta[-1]) * (1 - 1 / ratio)
+    offsets = np.append(0.0, _fit(slope * np.arcsinh(gaps / reach), own, fit.beta[:-1], False).beta)
+    return Calibration(offsets + np.log(priors / counts), slope, reach)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -20,11 +20,11 @@ from hdstat.discriminant.methods.screening import distinct_columns, varies
 from hdstat.discriminant.record import ClassifierRecord
 from hdstat.discriminant.search import NestedSearch, stratified_folds
 
-_SMALLEST_CLASS = 5
+_MOST_CLASSES = 100
 
 
 class Classifier(Model):
-    """The base of the two-class models.
+    """The base of the classifiers.
 
     Attributes
     ----------
@@ -34,10 +34,13 @@ class Classifier(Model):
         The columns that were dropped as constant, and because earlier ones explain them exactly.
     """
 
+    #: Whether the model takes more than two classes.
+    many_classes: ClassVar[bool] = False
+
     def __init__(
         self, endog: Any, exog: Any, *, screen: Any = "auto", priors: Any = None, groups: Any = None
     ) -> None:
-        self._setup(array_design(endog, exog, response="binary", groups=groups), screen, priors)
+        self._setup(array_design(endog, exog, response="classes", groups=groups), screen, priors)
 
     @classmethod
     def from_formula(
@@ -54,14 +57,14 @@ class Classifier(Model):
         Parameters
         ----------
         formula : str or formulaic.Formula
-            Its response has two classes; the last in order is the positive one.
+            Its response holds the classes. Of two, the last in order is the positive one.
         data : DataFrame
         screen : int, "auto" or None
             How many columns to keep, by how much the classes differ in them. None keeps all.
             Each fold of a cross-validation screens for itself.
-        priors : dict, pair of numbers, or "equal", optional
+        priors : dict, sequence of numbers, or "equal", optional
             The classes' probabilities where the rule will be used; by default their shares of the
-            rows. A pair is in the order of the classes.
+            rows. A sequence is in the order of the classes.
         groups : str or vector, optional
             Rows that must stay in one fold, such as a patient's, in tuning and in the held-out
             error. ``.`` leaves a named column out.
@@ -70,7 +73,9 @@ class Classifier(Model):
         -------
         Classifier
         """
-        design = formula_design(formula, data, caller_namespace(), response="binary", groups=groups)
+        design = formula_design(
+            formula, data, caller_namespace(), response="classes", groups=groups
+        )
         return cls.from_design(design, screen=screen, priors=priors)
 
     @classmethod
@@ -79,13 +84,24 @@ class Classifier(Model):
         return cls._from_design(design, screen, priors)
 
     def _setup(self, design: Design, screen: Any, priors: Any) -> None:
-        self.design, self._y = design, design.y == 1
+        self.design, self._y = design, design.y.astype(np.intp)
         counts = np.bincount(self._y)
-        if counts.min() < _SMALLEST_CLASS:
+        if len(counts) > 2 and not self.many_classes:
+            raise InputError(
+                f"{type(self).__name__} takes two classes, but {design.response!r} holds "
+                f"{listing(design.classes)}. Keep the rows of two, or use hd.SparseLDA."
+            )
+        if len(counts) > _MOST_CLASSES:
+            raise InputError(
+                f"{design.response!r} has {len(counts):,} different values, and a classifier takes "
+                f"at most {_MOST_CLASSES} classes. For a numeric response use hd.PenalizedGLM."
+            )
+        smallest = 5 if len(counts) == 2 else 3
+        if counts.min() < smallest:
             raise InputError(
                 f"Class {design.classes[counts.argmin()]!r} of {design.response!r} has only "
                 f"{counts.min()} complete rows. Fitting and cross-validating need at least "
-                f"{_SMALLEST_CLASS} in each class."
+                f"{smallest} in each class."
             )
         self.priors = _read_priors(priors, design.classes, counts)
         automatic = screen is None or (isinstance(screen, str) and screen == "auto")
@@ -102,7 +118,7 @@ class Classifier(Model):
         self.aliased = names[varying][~distinct].tolist()
         self._columns = np.flatnonzero(varying)[distinct]
         self._X, names = _take(design.X, self._columns), names[self._columns]
-        classes = self._y, ~self._y
+        classes = self._y == np.arange(len(design.classes))[:, None]
         if not any(varies(column[rows]) for column in self._X.T for rows in classes):
             raise InputError(
                 f"The predictors ({listing(names.tolist())}) are constant within each class "
@@ -118,8 +134,8 @@ class Classifier(Model):
         return size
 
     @property
-    def _prior(self) -> float:
-        return float(self.priors.iloc[1])
+    def _priors(self) -> np.ndarray:
+        return self.priors.to_numpy(copy=True)
 
     def _fit(
         self,
@@ -146,7 +162,7 @@ class Classifier(Model):
             iterations=rule.iterations,
             message=message,
             design=design,
-            priors=self.priors.to_numpy(copy=True),
+            priors=self._priors,
             groups=np.arange(n) if codes is None else codes,
             constant=self.constant,
             aliased=self.aliased,
@@ -169,7 +185,7 @@ def _read_priors(priors: Any, classes: list[Any], counts: np.ndarray) -> pd.Seri
     if priors is None:
         priors = counts / counts.sum()
     elif isinstance(priors, str) and priors == "equal":
-        priors = [0.5, 0.5]
+        priors = np.full(len(classes), 1 / len(classes))
     elif isinstance(priors, Mapping | pd.Series):
         given = dict(priors.items())
         order = match_labels(classes, list(given))
@@ -178,10 +194,10 @@ def _read_priors(priors: Any, classes: list[Any], counts: np.ndarray) -> pd.Seri
                 f"priors names {listing(list(given))}, but the classes are {listing(classes)}."
             )
         priors = [list(given.values())[at] for at in order]
-    if np.shape(priors) != (2,):
+    if np.shape(priors) != (len(classes),):
         raise InputError(
             f"priors must be 'equal', or a probability for each of {listing(classes)} as a dict "
-            f"or a pair, not {priors!r:.60}."
+            f"or a list, not {priors!r:.60}."
         )
     values = np.array([check_number("Each of priors", v, 0, 1, strict=True) for v in priors])
     if abs(values.sum() - 1) > 1e-6:

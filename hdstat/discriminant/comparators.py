@@ -24,7 +24,7 @@ def _shares(alpha: float | str, alphas: Any) -> dict[str, list[float]]:
 class GLDA(Classifier):
     """LDA with the pseudo-inverse of the pooled covariance; with enough rows, plain LDA.
 
-    ``screen="auto"`` keeps every column.
+    It takes any number of classes. ``screen="auto"`` keeps every column.
 
     Examples
     --------
@@ -33,6 +33,8 @@ class GLDA(Classifier):
     >>> len(hd.discriminant.GLDA.from_formula("label ~ .", golub, screen=20).fit().selected)
     20
     """
+
+    many_classes = True
 
     def fit(
         self,
@@ -44,7 +46,7 @@ class GLDA(Classifier):
         n_jobs: int = 1,
     ) -> ClassifierResults:
         """Fit the rule. The arguments serve the error estimate."""
-        method = baselines.GLDAMethod(self._size(self._X.shape[1]), self._prior, {})
+        method = baselines.GLDAMethod(self._size(self._X.shape[1]), self._priors, {})
         return ClassifierResults(self, self._fit(method, n_folds, groups, folds, seed, n_jobs))
 
 
@@ -71,12 +73,12 @@ class FAIR(Classifier):
         n_jobs: int = 1,
     ) -> ClassifierResults:
         """Fit the rule. The arguments serve the error estimate."""
-        method = baselines.FAIRMethod(self._size(self._X.shape[1]), self._prior, {})
+        method = baselines.FAIRMethod(self._size(self._X.shape[1]), self._priors, {})
         return ClassifierResults(self, self._fit(method, n_folds, groups, folds, seed, n_jobs))
 
 
 class Scout(Classifier):
-    """LDA with the graphical lasso's precision: `hd.SparseLDA` at ``mean_alpha=0``.
+    """LDA with the graphical lasso's precision: `hd.SparseLDA` with ``mean_alpha=0``.
 
     From Witten and Tibshirani (2009).
 
@@ -103,7 +105,7 @@ class Scout(Classifier):
         n = len(self._y)
         size = self._size(linear_screen(n), 16)
         axes = only_alpha_axis(alpha, alphas, sparse_lda.default_rhos(n, size))
-        method = sparse_lda.ScoutMethod(size, self._prior, axes)
+        method = sparse_lda.ScoutMethod(size, self._priors, axes)
         return SparseLDAResults(self, self._fit(method, n_folds, groups, folds, seed, n_jobs))
 
 
@@ -133,7 +135,7 @@ class LPD(Classifier):
     ) -> ClassifierResults:
         """Fit the rule. `alpha` is the bound as a share of the largest mean difference, or "cv"."""
         size = self._size(linear_screen(len(self._y)), 3)
-        method = baselines.LPDMethod(size, self._prior, _shares(alpha, alphas))
+        method = baselines.LPDMethod(size, self._priors, _shares(alpha, alphas))
         record = self._fit(method, n_folds, groups, folds, seed, n_jobs, "Raise alpha.")
         return ClassifierResults(self, record)
 
@@ -169,7 +171,7 @@ class ROAD(Classifier):
         # At n - 2 terms the classes are separated, and only the ridge would bound the score.
         method = quadro.RoadMethod(
             size,
-            self._prior,
+            self._priors,
             _shares(alpha, alphas),
             read_moments(moments, self._y, size),
             kurtosis=0.0,
@@ -215,6 +217,6 @@ class SparseLogistic(Classifier):
             f"A table of all products of {size:,} columns",
             "Use a smaller screen=, or hd.Quadro, which never forms them.",
         )
-        method = baselines.LogisticMethod(size, self._prior, _shares(alpha, alphas), products)
+        method = baselines.LogisticMethod(size, self._priors, _shares(alpha, alphas), products)
         record = self._fit(method, n_folds, groups, folds, seed, n_jobs, "Raise alpha.")
         return ClassifierResults(self, record)

@@ -18,6 +18,7 @@ from hdstat.discriminant.model import Quadro, SparseLDA
 
 CLASSIFIERS: dict[str, tuple[Any, dict[str, Any]]] = {
     "SparseLDA": (SparseLDA, {}),
+    "SparseLDA (alternating)": (SparseLDA, {"method": "alternating"}),
     "SparseLDA (EBIC)": (SparseLDA, {"tune": "ebic"}),
     "Scout": (Scout, {}),
     "GLDA": (GLDA, {}),
@@ -29,7 +30,8 @@ CLASSIFIERS: dict[str, tuple[Any, dict[str, Any]]] = {
     "Logistic": (SparseLogistic, {}),
     "Logistic (products)": (SparseLogistic, {"products": True}),
 }
-_DEFAULT = [name for name in CLASSIFIERS if name not in ("SparseLDA (EBIC)", "Quadro (robust)")]
+_ON_REQUEST = ("SparseLDA (alternating)", "SparseLDA (EBIC)", "Quadro (robust)")
+_MANY_CLASSES = ("SparseLDA", "GLDA")
 
 
 def compare_classifiers(
@@ -55,7 +57,8 @@ def compare_classifiers(
         As in `SparseLDA.from_formula`.
     classifiers : sequence of str, optional
         By default "SparseLDA", "Scout", "GLDA", "FAIR", "LPD", "ROAD", "Quadro", "Logistic" and
-        "Logistic (products)". There are also "SparseLDA (EBIC)" and "Quadro (robust)".
+        "Logistic (products)". There are also "SparseLDA (alternating)", "SparseLDA (EBIC)" and
+        "Quadro (robust)". "SparseLDA" and "GLDA" take more than two classes.
     folds : vector, optional
         Each row's fold.
     n_folds, seed, n_jobs : int
@@ -64,8 +67,8 @@ def compare_classifiers(
     -------
     DataFrame
         For each classifier the held-out `error`, its `se`, the standard error `se_vs_best` of
-        its paired difference from the best, `auc`, the `rayleigh` quotient, and the numbers of
-        `features` and `terms` in its rule.
+        its paired difference from the best, `auc`, the `rayleigh` quotient of two classes, and the
+        numbers of `features` and `terms` in its rule.
 
     Examples
     --------
@@ -75,12 +78,15 @@ def compare_classifiers(
     >>> table["error"].idxmin()
     'Quadro'
     """
+    design = formula_design(formula, data, caller_namespace(), response="classes", groups=groups)
+    usual = [name for name in CLASSIFIERS if name not in _ON_REQUEST]
     chosen = [classifiers] if isinstance(classifiers, str) else classifiers
-    names = _DEFAULT if chosen is None else list(chosen)
+    names = list(
+        (usual if len(design.classes) == 2 else _MANY_CLASSES) if chosen is None else chosen
+    )
     if not names:
         raise InputError("classifiers is empty. Name at least one, or leave it out.")
     kinds = [CLASSIFIERS[check_choice("Each classifier", name, CLASSIFIERS)] for name in names]
-    design = formula_design(formula, data, caller_namespace(), response="binary", groups=groups)
     shared = {"n_folds": n_folds, "folds": folds, "seed": seed, "n_jobs": n_jobs}
     fits = [
         kind.from_design(design, screen=screen, priors=priors).fit(**options, **shared)

@@ -7,92 +7,196 @@ from typing import Any
 import numpy as np
 
 from hdstat.core.checks import check_choice, check_count, check_flag, check_number
-from hdstat.core.errors import InputError
+from hdstat.core.errors import InputError, listing
 from hdstat.covariance.robust.moments import warn_if_few
 from hdstat.covariance.robust.projection import METHODS
 from hdstat.discriminant.classifier import Classifier, alpha_axis, axis, only_alpha_axis
 from hdstat.discriminant.method_results import QuadroResults, SparseLDAResults
-from hdstat.discriminant.methods import quadro, sparse_lda
+from hdstat.discriminant.methods import quadro, signature, sparse_lda
+from hdstat.discriminant.methods.rules import Method
 
 
-def linear_screen(n: int) -> int:
+def linear_screen(n: int, n_classes: int = 2) -> int:
     """Return how many columns a linear rule with a covariance keeps under ``screen="auto"``."""
-    return min(max(200, n // 2), 500)
+    return min(max(100 * n_classes, n // 2), 500)
 
 
 class SparseLDA(Classifier):
-    r"""Linear discriminant analysis with a sparse precision and a sparse mean difference.
+    """Linear discriminant analysis on a short list of columns, for any number of classes.
 
-    .. math:: \min_{C, \delta} \; -\log\det C + \mathrm{tr}(C S_\delta) + \rho |C|_1
-              + \lambda |\delta|_1
-
-    The class means lie :math:`\pm\delta` from their midpoint, and :math:`S_\delta` is the mean
-    outer product of the residuals from them (Zhang 2015, chapter 2). `precision_alpha` is
-    :math:`\rho`, and `mean_alpha` sets :math:`\lambda`. Columns are screened by Welch's t and
-    standardised first. Most users start at `from_formula`.
+    Columns are screened and standardised. A forward selection then adds, one at a time, the column
+    that best separates the classes that are still close, and cross-validation decides where to
+    stop. The covariance is shrunk towards a diagonal, or estimated by the graphical lasso. Zhang's
+    (2015) rule for two classes is an option of `fit`. Most users start at `from_formula`.
 
     Parameters
     ----------
     endog : vector
-        Two classes.
+        Each row's class.
     exog : matrix
         It needs no constant column.
     screen, priors, groups : optional
-        As in `from_formula`. "auto" keeps 200 columns, or with many rows n / 2, up to 500.
+        As in `from_formula`. "auto" keeps 100 columns for each class, or n / 2 if that is more,
+        up to 500.
 
     Examples
     --------
     >>> import hdstat as hd
-    >>> golub = hd.datasets.load("Golub")
-    >>> result = hd.SparseLDA.from_formula("label ~ .", golub, screen=30).fit()
-    >>> result.predict(golub.iloc[[0, -1]]).tolist()
-    ['ALL', 'AML']
+    >>> khan = hd.datasets.load("khan")
+    >>> result = hd.SparseLDA.from_formula("label ~ .", khan).fit(n_features=12)
+    >>> len(result.selected), result.params.columns.tolist()
+    (12, ['BL', 'EWS', 'NB', 'RMS'])
     """
+
+    many_classes = True
 
     def fit(
         self,
         tune: str = "cv",
         *,
+        method: str | None = None,
+        n_features: Any = None,
+        size_cost: float | None = None,
+        shrinkage: Any = None,
+        graph_alpha: Any = None,
+        shift_alpha: Any = None,
+        precision_alpha: float | None = None,
+        mean_alpha: float | None = None,
+        precision_alphas: Any = None,
+        mean_alphas: Any = None,
+        penalize_diagonal: bool | None = None,
+        gamma: Any = None,
+        max_iter: int | None = None,
+        n_folds: int = 5,
+        groups: Any = None,
+        folds: Any = None,
+        seed: int = 0,
+        n_jobs: int = 1,
+    ) -> SparseLDAResults:
+        """Choose the columns and fit the rule.
+
+        Parameters
+        ----------
+        tune : {"cv", "ebic"}
+            Cross-validation, or the least EBIC. Only the alternation has EBIC, which classifies
+            worse when the signal is weak.
+        method : {"forward", "alternating"}, optional
+            Forward selection, or Zhang's (2015) alternation between a sparse precision and a
+            sparse mean difference, which takes two classes and tends to use every screened column.
+            The default is "forward", unless an argument of the alternation is given.
+        n_features : int or sequence of int, optional
+            How many columns the rule uses, or the numbers to choose from.
+        size_cost : float, optional
+            What tuning charges for a column, in misclassified rows: by default 0.005. Raise it
+            for a shorter list.
+        shrinkage : float or sequence, optional
+            How far the covariance is shrunk towards a multiple of the identity, from 0 to 1.
+        graph_alpha, shift_alpha : float or sequence, optional
+            The penalty of a graphical lasso that takes the place of `shrinkage`, and with it the
+            penalty on the class means, as a share of the least that makes them all equal.
+        precision_alpha : float, optional
+            For the alternation: the precision's penalty, as in `GraphicalLasso`.
+        mean_alpha : float, optional
+            For the alternation: the mean difference's, as a share of the least that makes it zero.
+        precision_alphas, mean_alphas : sequence of float, optional
+            The values of those two to choose from.
+        penalize_diagonal : bool, optional
+            For the alternation; True by default.
+        gamma : float or pair, optional
+            EBIC's weights on the number of supports of the mean difference, and of graphs. Both
+            are 0.5 by default.
+        max_iter : int, optional
+            The most rounds of the final alternation; 1,000 by default.
+        n_folds, seed, n_jobs : int
+            For tuning, for the probabilities and for the error estimate.
+        groups, folds : vector, optional
+            Rows that must stay in one fold, or each row's fold outright.
+
+        Returns
+        -------
+        SparseLDAResults
+        """
+        by = check_choice("tune", tune, ("cv", "ebic"))
+        forward = _given(
+            n_features=n_features,
+            size_cost=size_cost,
+            shrinkage=shrinkage,
+            graph_alpha=graph_alpha,
+            shift_alpha=shift_alpha,
+        )
+        alternating = _given(
+            precision_alpha=precision_alpha,
+            mean_alpha=mean_alpha,
+            precision_alphas=precision_alphas,
+            mean_alphas=mean_alphas,
+            penalize_diagonal=penalize_diagonal,
+            gamma=gamma,
+            max_iter=max_iter,
+        )
+        asking = {"forward": [*forward], "alternating": [*alternating, *["tune"] * (by == "ebic")]}
+        if method is not None:
+            asking[check_choice("method", method, asking)].append("method")
+        if all(asking.values()):
+            raise InputError(
+                f"Give either the forward selection's {listing(asking['forward'])}, or the "
+                f"alternation's {listing(asking['alternating'])}."
+            )
+        if asking["alternating"]:
+            rules = self._alternating(**alternating)
+            remedy = "The precision absorbed the mean difference; lower mean_alpha."
+        else:
+            rules, remedy = self._forward(**forward), "The classes have the same means."
+        record = self._fit(rules, n_folds, groups, folds, seed, n_jobs, remedy, by)
+        return SparseLDAResults(self, record)
+
+    def _forward(
+        self,
+        n_features: Any = None,
+        size_cost: float = signature.SIZE_COST,
+        shrinkage: Any = None,
+        graph_alpha: Any = None,
+        shift_alpha: Any = None,
+    ) -> Method:
+        n, p = self._X.shape
+        asked = [] if n_features is None else np.ravel(np.array(n_features, dtype=object)).tolist()
+        sizes = sorted({check_count("n_features", size) for size in asked})
+        width = self._size(max([linear_screen(n, len(self.priors)), *sizes]), 16)
+        if n_features is not None and not (sizes and sizes[-1] <= width):
+            remedy = " Raise screen=." * (width < p)
+            raise InputError(f"n_features must be from 1 to {width:,} columns.{remedy}")
+        shrinkages = [] if shrinkage is None else axis("shrinkage", shrinkage, 1)
+        rhos = [] if graph_alpha is None else axis("graph_alpha", graph_alpha)
+        if shift_alpha is not None and not rhos:
+            raise InputError("shift_alpha needs a graph. Give graph_alpha with it.")
+        if not (shrinkages or rhos):
+            shrinkages = signature.default_shrinkages(n, width)
+            rhos = signature.default_graph_alphas(n, width, p)
+        shifts = signature.SHIFT_ALPHAS if shift_alpha is None else shift_alpha
+        shifts = axis("shift_alpha", shifts, 1, from_zero=True)
+        estimators = [signature.Estimator(share) for share in shrinkages]
+        estimators += [signature.Estimator(0.0, rho, shift) for rho in rhos for shift in shifts]
+        axes = {
+            "estimator": list(range(len(estimators))),
+            "n_features": sizes or signature.default_sizes(min(width, linear_screen(n))),
+        }
+        cost = check_number("size_cost", size_cost, 0)
+        return signature.SignatureMethod(width, self._priors, axes, estimators, cost)
+
+    def _alternating(
+        self,
         precision_alpha: float | None = None,
         mean_alpha: float | None = None,
         precision_alphas: Any = None,
         mean_alphas: Any = None,
         penalize_diagonal: bool = True,
         gamma: Any = 0.5,
-        n_folds: int = 5,
-        groups: Any = None,
-        folds: Any = None,
-        seed: int = 0,
-        n_jobs: int = 1,
         max_iter: int = 1000,
-    ) -> SparseLDAResults:
-        """Choose the penalties and fit the rule.
-
-        Parameters
-        ----------
-        tune : {"cv", "ebic"}
-            The least cross-validated error, with ties broken by deviance, or the least EBIC,
-            which is quicker but classifies worse when the signal is weak.
-        precision_alpha : float, optional
-            The strength of the precision's penalty, as in `GraphicalLasso`. By default it is tuned.
-        mean_alpha : float, optional
-            That of the mean difference's, as a share of the least that makes it zero.
-        precision_alphas, mean_alphas : sequence of float, optional
-            The values to choose from.
-        penalize_diagonal : bool
-        gamma : float or pair
-            EBIC's weights on the number of supports of the mean difference, and of graphs.
-        n_folds, seed, n_jobs : int
-            For tuning and for the error estimate.
-        groups, folds : vector, optional
-            Rows that must stay in one fold, or each row's fold outright.
-        max_iter : int
-            The most rounds of the final fit.
-
-        Returns
-        -------
-        SparseLDAResults
-        """
+    ) -> Method:
+        if len(self.priors) > 2:
+            raise InputError(
+                f"The alternation takes two classes, but {self.design.response!r} holds "
+                f"{listing(self.design.classes)}. Call fit() without its arguments."
+            )
         n = len(self._y)
         size = self._size(linear_screen(n), 16)
         if np.shape(gamma) not in ((), (2,)):
@@ -101,18 +205,18 @@ class SparseLDA(Classifier):
         rhos, shares = sparse_lda.default_rhos(n, size), sparse_lda.MEAN_ALPHAS
         axes = alpha_axis("precision_alpha", precision_alpha, precision_alphas, rhos)
         axes |= alpha_axis("mean_alpha", mean_alpha, mean_alphas, shares, 1, from_zero=True)
-        method = sparse_lda.SparseLDAMethod(
+        return sparse_lda.SparseLDAMethod(
             size,
-            self._prior,
+            self._priors,
             axes,
             check_flag("penalize_diagonal", penalize_diagonal),
             (first, second),
             check_count("max_iter", max_iter),
         )
-        by = check_choice("tune", tune, ("cv", "ebic"))
-        remedy = "The precision absorbed the mean difference; lower mean_alpha."
-        record = self._fit(method, n_folds, groups, folds, seed, n_jobs, remedy, by)
-        return SparseLDAResults(self, record)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 class Quadro(Classifier):
@@ -203,7 +307,7 @@ class Quadro(Classifier):
         }
         method = quadro.QuadroMethod(
             size,
-            self._prior,
+            self._priors,
             axes,
             read_moments(moments, self._y, size),
             check_choice("projection", projection, METHODS),

@@ -17,8 +17,9 @@ from hdstat.core.results import Results
 from hdstat.core.summary import Summary
 from hdstat.core.tuning import Curve
 from hdstat.discriminant import plots, report
+from hdstat.discriminant.calibration import log_softmax
+from hdstat.discriminant.methods.rules import by_class
 from hdstat.discriminant.record import ClassifierRecord
-from hdstat.solvers.families import BINOMIAL
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,16 +29,16 @@ HELD_OUT_MEASURES = ("error", "auc", "rayleigh_quotient")
 
 
 class ClassifierResults(Results):
-    """A fitted two-class rule: a score that is above zero for the positive class.
+    """A fitted rule: one score for two classes, or one for each of more, and their probabilities.
 
     `error`, `confusion`, `auc`, `rayleigh_quotient` and the plots of scores all rest on
-    `held_out`, a cross-validation of screening, fitting and tuning together. It runs on first use,
-    and after tuning by five folds takes nearly twice as long as the fit did.
+    `held_out`, a cross-validation of screening, fitting, tuning and calibration together. It runs
+    on first use, and after tuning by five folds takes up to twice as long as the fit did.
 
     Attributes
     ----------
     classes : list
-        The two labels, the positive one last.
+        The labels. Of two, the positive one is last.
     chosen : dict
         The values that tuning chose, as `fit` takes them.
     """
@@ -61,31 +62,44 @@ class ClassifierResults(Results):
         return self.record.screened[self.record.used].tolist()
 
     @property
-    def params(self) -> pd.Series:
-        """The score as a polynomial in the data's own units, without the unused columns."""
-        return self.record.terms["estimate"].rename(None).copy()
+    def params(self) -> Any:
+        """The score as a polynomial in the data's own units, without the unused columns.
+
+        It is a Series for two classes, and for more a DataFrame with a column for each.
+        """
+        values = self.record.terms["estimate"].copy()
+        return values.rename(None) if values.ndim == 1 else values
 
     @property
-    def standardized_params(self) -> pd.Series:
-        """The score's non-zero coefficients on standardised columns, the largest first."""
+    def standardized_params(self) -> Any:
+        """The non-zero `params` on standardised columns, the largest first."""
         return self.record.standardized
 
     def tidy(self) -> pd.DataFrame:
-        """Return a row for each term, with its coefficient as it stands and standardised."""
-        return self.record.terms.rename_axis("term").reset_index()
+        """Return a row for each term (and class, of over two), as it stands and standardised."""
+        terms = self.record.terms.rename_axis("term")
+        if len(self.classes) > 2:
+            terms = terms.rename_axis(columns=[None, "class"]).stack(future_stack=True)
+        return terms.reset_index()
 
     @property
     def interactions(self) -> pd.DataFrame:
         """The rule's squares and products, the weightiest first."""
         first, second = self.record.screened[self.record.rule.pairs]
-        table = self.record.terms.iloc[len(self.record.terms) - len(first) :].assign(
-            first=first, second=second
-        )
+        terms = self.tidy().set_index("term").rename_axis(None)
+        table = terms.iloc[len(terms) - len(first) :].assign(first=first, second=second)
         table = table.sort_values("standardized", key=np.abs, ascending=False, kind="stable")
         return table[["first", "second", "estimate", "standardized"]]
 
-    def decision_function(self, new: Any = None) -> pd.Series:
-        """Return each row's score, which is above zero for the positive class.
+    def _scores(self, new: Any) -> tuple[np.ndarray, pd.Index]:
+        design, features = self.record.design, self.record.features
+        if new is None:
+            return self.record.rule(features(design.X)), design.index
+        rows = design.encode(new)
+        return rows.spread(self.record.rule(features(rows.X))), rows.table.index
+
+    def decision_function(self, new: Any = None) -> Any:
+        """Return each row's score, before calibration.
 
         Parameters
         ----------
@@ -94,17 +108,27 @@ class ClassifierResults(Results):
 
         Returns
         -------
-        Series
+        Series or DataFrame
+            For two classes one score, which is above `cut` for the positive class. For more, a
+            column for each class.
         """
-        design, features = self.record.design, self.record.features
-        rows = None if new is None else design.encode(new)
-        scores = self.record.rule(features((design if rows is None else rows).X))
-        if rows is None:
-            return pd.Series(scores, design.index, name="score")
-        return rows.series(scores, "score")
+        scores, index = self._scores(new)
+        if scores.ndim > 1:
+            return pd.DataFrame(scores, index, pd.Index(self.classes))
+        return pd.Series(scores, index, name="score")
+
+    @property
+    def cut(self) -> float:
+        """The score above which the positive one of two classes is the likelier.
+
+        It is near zero for a good rule, and infinite for one whose scores tell nothing.
+        """
+        if len(self.classes) > 2:
+            raise InputError("Only a rule for two classes has one cut. Use predict_proba.")
+        return self.record.calibration.cut
 
     def predict(self, new: Any = None) -> pd.Series:
-        """Return each row's class, in the labels of the fitted data.
+        """Return each row's likeliest class by `predict_proba`, in the fitted data's labels.
 
         Parameters
         ----------
@@ -115,12 +139,12 @@ class ClassifierResults(Results):
         -------
         Series
         """
-        return self._labels(self.decision_function(new))
+        logs = self.predict_log_proba(new)
+        labels = self._labels(logs.to_numpy().argmax(axis=1)).set_axis(logs.index)
+        return labels.mask(gaps.to_numpy()) if (gaps := logs.iloc[:, 0].isna()).any() else labels
 
-    def _labels(self, scores: pd.Series) -> pd.Series:
-        labels = pd.Series(self.classes).take((scores.to_numpy() > 0).astype(int))
-        labels = labels.set_axis(scores.index).rename(self.record.design.response)
-        return labels.mask(scores.isna().to_numpy()) if scores.hasnans else labels
+    def _labels(self, codes: np.ndarray) -> pd.Series:
+        return pd.Series(self.classes, name=self.record.design.response).take(codes)
 
     def predict_proba(self, new: Any = None, calibrate: bool = True) -> pd.DataFrame:
         """Return each row's probability of each class.
@@ -130,30 +154,38 @@ class ClassifierResults(Results):
         new : DataFrame or matrix, optional
             By default the fitted rows. A row with a missing value gets NaN.
         calibrate : bool
-            Whether to map the score to log-odds by a curve fitted to out-of-fold scores, which
-            changes no prediction. Otherwise the score is taken as the log-odds, as the LDA and
-            logistic models have it; after screening, those are far too sure.
+            Whether to map the scores to probabilities by a curve fitted to out-of-fold scores.
+            Otherwise they are taken as log-odds, as the LDA and logistic models have it; after
+            screening, those are far too sure.
 
         Returns
         -------
         DataFrame
             A column for each of `classes`.
         """
-        scores = self.decision_function(new)
-        log_odds = scores.to_numpy()
-        if check_flag("calibrate", calibrate) and self.record.rule.n_terms:
-            log_odds = self.record.calibration(log_odds)
-        chances = BINOMIAL.mean(np.outer(log_odds, [-1, 1]))
-        return pd.DataFrame(chances, scores.index, pd.Index(self.classes))
+        return np.exp(self.predict_log_proba(new, calibrate))
+
+    def predict_log_proba(self, new: Any = None, calibrate: bool = True) -> pd.DataFrame:
+        """Return the logarithm of `predict_proba`, which stays exact for very small ones."""
+        scores, index = self._scores(new)
+        curve = self.record.calibration if check_flag("calibrate", calibrate) else log_softmax
+        logs = curve(by_class(scores, self.record.priors))
+        return pd.DataFrame(logs, index, pd.Index(self.classes))
 
     @property
     def held_out(self) -> pd.DataFrame:
-        """Each row's fold, class, and score and class from a fit tuned without that fold."""
-        held, folds = self.record.performance, self.record.search.folds
-        scores = pd.Series(held.scores, self.record.design.index)
-        actual = self._labels(pd.Series(1.0 * held.y))
-        columns = {"fold": folds, "actual": actual.array, "score": held.scores}
-        return pd.DataFrame(columns | {"predicted": self._labels(scores).array}, scores.index)
+        """Each row's fold, class, and score and class from a fit made without that fold.
+
+        Of over two classes, the score is the lead of the row's own class over the best other.
+        """
+        held = self.record.performance
+        columns = {
+            "fold": self.record.search.folds,
+            "actual": self._labels(held.y).array,
+            "score": held.shown_scores,
+            "predicted": self._labels(held.called).array,
+        }
+        return pd.DataFrame(columns, self.record.design.index)
 
     @property
     def error(self) -> float:
@@ -182,19 +214,25 @@ class ClassifierResults(Results):
 
     @property
     def roc(self) -> pd.DataFrame:
-        """The `held_out` rates of false and true positives at each threshold of the score."""
-        cuts, false, true = self.record.performance.roc
-        rates = {"false_positive_rate": false, "true_positive_rate": true}
-        return pd.DataFrame(rates, pd.Index(cuts, name="threshold"))
+        """The `held_out` rates of false and true positives at each threshold of the score.
+
+        Of over two classes, each is set against the rest, and heads its part of the index.
+        """
+        held, curves = self.record.performance, {}
+        for k in held.contrasted:
+            cuts, false, true = held.roc(k)
+            rates = {"false_positive_rate": false, "true_positive_rate": true}
+            curves[self.classes[k]] = pd.DataFrame(rates, pd.Index(cuts, name="threshold"))
+        return pd.concat(curves, names=["class"]) if len(curves) > 1 else curves[self.classes[1]]
 
     @property
     def auc(self) -> float:
-        """The area under `roc`."""
+        """The area under `roc`, averaged over the classes if there are over two."""
         return self.record.performance.auc
 
     @property
     def rayleigh_quotient(self) -> float:
-        """The squared gap between the classes' `held_out` scores, over their pooled variance."""
+        """The squared gap between two classes' `held_out` scores, over their pooled variance."""
         return self.record.performance.rayleigh_quotient
 
     @cached_property

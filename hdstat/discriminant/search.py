@@ -15,20 +15,22 @@ from hdstat.core.formula.design import Design
 from hdstat.core.resampling import run_tasks
 from hdstat.core.tuning import choose_folds, content_order
 from hdstat.covariance.matrices import deviations
-from hdstat.discriminant.methods.rules import DecisionRule, Method, row_weights
-from hdstat.discriminant.methods.screening import ScreenedColumns, screen
+from hdstat.discriminant.calibration import Calibration, calibrate_scores
+from hdstat.discriminant.methods.rules import DecisionRule, Method, by_class
+from hdstat.discriminant.methods.screening import ScreenedColumns, screen, screen_by_rank
 
 
 def stratified_folds(
     design: Design, X: np.ndarray, n_folds: int, seed: int, groups: Any, folds: Any
 ) -> np.ndarray:
-    """Assign folds that depend neither on the rows' order nor on which class is positive."""
-    y = design.y == 1
-    lead = float(2 * np.count_nonzero(y) - len(y))
-    if lead == 0:  # the class that lies further out takes the place of the larger one
+    """Assign folds that depend neither on the rows' order nor on the classes' names."""
+    y = design.y.astype(np.intp)
+    counts = np.bincount(y)
+    spread = np.zeros(len(counts))
+    if len(set(counts)) < len(counts):  # of equal classes, the one further out counts as larger
         squares = deviations(X) ** 2
-        lead = round(float(np.where(y, 1.0, -1.0) @ squares @ (1 / squares.sum(axis=0))), 7)
-    strata = y if lead >= 0 else ~y
+        spread = np.bincount(y, squares @ (1 / squares.sum(axis=0))).round(7)
+    strata = np.argsort(np.lexsort((spread, counts)))[y]
     order = content_order(strata, X)
     folds = choose_folds(
         design, n_folds, seed, groups=groups, folds=folds, strata=strata, order=order
@@ -52,15 +54,18 @@ class Trial:
 
 
 def _trial(method: Method, X: np.ndarray, y: np.ndarray, held: np.ndarray) -> Trial:
-    # Taking from the transpose keeps each column's values together.
-    train, labels = (X.T.compress(~held, axis=1).T, y[~held]) if held.any() else (X, y)
-    features, Z = screen(train, labels, method.screen, method.by_spread)
+    if method.by_rank:
+        features, Z = screen_by_rank(X, y, held, method.screen)
+    else:
+        # Taking from the transpose keeps each column's values together.
+        train = X.T.compress(~held, axis=1).T if held.any() else X
+        features, Z = screen(train, y[~held] == 1, method.screen, method.by_spread)
     if len(features.columns):
-        rules = method.rules(Z, labels)
+        rules = method.rules(Z, y[~held] if method.many_classes else y[~held] == 1)
     else:
         rules = [method.empty(0)] * math.prod(method.shape)
-    new = features(X.T.compress(held, axis=1).T)
-    return Trial(features, rules, np.column_stack([rule(new) for rule in rules]))
+    new = features(X).T.compress(held, axis=1).T
+    return Trial(features, rules, np.stack([rule(new) for rule in rules], axis=1))
 
 
 class NestedSearch:
@@ -70,7 +75,7 @@ class NestedSearch:
     ----------
     method : Method
     X, y : ndarray
-        y is True in the positive class.
+        y holds the codes of the classes.
     folds : ndarray
     by : {"cv", "ebic"}
     n_jobs : int
@@ -99,10 +104,11 @@ class NestedSearch:
     def _finish(self) -> tuple[int, DecisionRule]:
         """Refine the best rule that refining leaves as it was when tuning judged it."""
         Z = self.whole.features(self.X)
+        y = self.y if self.method.many_classes else self.y == 1
         drifted: list[tuple[int, DecisionRule]] = []
         for at in self._ranking(()).tolist():
             rough = self.whole.rules[at]
-            rule = self.method.finish(Z, self.y, rough, at) if Z.size else rough
+            rule = self.method.finish(Z, y, rough, at) if Z.size else rough
             if np.std(rule(Z) - rough(Z)) <= 0.25 * np.std(rough(Z)) and (
                 rule.usable or not drifted
             ):
@@ -129,37 +135,42 @@ class NestedSearch:
         """
         keys = {k: tuple(sorted((k, *without))) for k in range(self.n_folds) if k not in without}
         self._run(list(keys.values()), "Cross-validating")
-        scores = np.empty((len(self.y), math.prod(self.method.shape)))
+        scores = np.empty((len(self.y), *self._trials[()].scores.shape[1:]))
         for fold, key in keys.items():
             own = self.folds[np.isin(self.folds, key)] == fold
             scores[self.folds == fold] = self._trials[key].scores[own]
         rows = ~np.isin(self.folds, without)
         return scores[rows], self.y[rows]
 
-    def errors(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Return the error of each column of scores, with the classes weighted by their priors."""
-        return np.round(row_weights(y, self.method.prior) @ ((scores > 0) != y[:, None]), 12)
+    def calibration(
+        self, at: int, groups: np.ndarray, without: tuple[int, ...] = ()
+    ) -> Calibration:
+        """Fit the probabilities of a point of the grid, without some folds."""
+        (scores, y), priors = self.out_of_fold(without), self.method.priors
+        n_groups = len(np.unique(groups[~np.isin(self.folds, without)]))
+        return calibrate_scores(by_class(scores[:, at], priors), y, priors, len(y) / n_groups)
 
     def _ranking(self, without: tuple[int, ...]) -> np.ndarray:
         """Order the grid from best to worst, as tuning would without those folds."""
         rules = self._trials[without].rules
         keys = [np.array([rule.ebic for rule in rules])]
         if self.by == "cv":
-            scores, y = self.out_of_fold(without)
-            keys = [self.method.tie_breaker(scores, y), self.errors(scores, y)]
+            keys = self.method.losses(*self.out_of_fold(without))[::-1]
         # In single precision, rules that differ only by rounding tie, and the first one wins.
         keys = [key.astype(np.float32) for key in keys]
         return np.lexsort([*keys, np.array([not rule.usable for rule in rules])])
 
-    def held_out(self) -> np.ndarray:
-        """Score each row by a rule that was screened, fitted and tuned without its fold.
+    def held_out(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Score and classify each row by a rule that never saw its fold, not even to calibrate.
 
         The inner folds are the other outer folds, so each pair of folds is left out only once.
         """
-        pairs = self._leaving_out(2) if self.by == "cv" else []
-        self._run(self._leaving_out(1) + pairs, "Estimating the error")
-        scores = np.empty(len(self.y))
+        self._run(self._leaving_out(1) + self._leaving_out(2), "Estimating the error")
+        scores = np.empty((len(self.y), *self.whole.scores.shape[2:]))
+        called = np.empty_like(self.y)
         for fold in range(self.n_folds):
-            best = self._ranking((fold,))[0]
-            scores[self.folds == fold] = self._trials[fold,].scores[:, best]
-        return scores
+            best, rows = self._ranking((fold,))[0], self.folds == fold
+            scores[rows] = self._trials[fold,].scores[:, best]
+            curve = self.calibration(best, groups, (fold,))
+            called[rows] = curve(by_class(scores[rows], self.method.priors)).argmax(axis=1)
+        return scores, called

@@ -18,7 +18,7 @@ def specimen(kind, **options):
 
 
 SPECIMENS = [
-    specimen(hd.SparseLDA, precision_alphas=[0.4, 0.05], mean_alphas=[0, 0.2]),
+    specimen(hd.SparseLDA, shrinkage=0.3, graph_alpha=0.1, shift_alpha=[0, 0.2]),
     specimen(hd.Quadro, ratio=[0.5, 2], diagonal_weight=1, alphas=[0.5, 0.1]),
     specimen(hd.discriminant.GLDA),
     specimen(hd.discriminant.FAIR),

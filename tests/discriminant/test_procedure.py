@@ -85,7 +85,7 @@ def test_held_out_measures():
     assert_allclose(balanced.error, 1 - accuracy)
 
 
-def test_calibration_improves_the_probabilities_and_changes_no_class():
+def test_calibration_improves_the_probabilities_and_decides_the_class():
     (y, X), (labels, new) = sample(80, 1000, "variance"), sample(600, 1000, "variance", seed=1)
     result = Scout(y, X, screen=40).fit()
     calibrated, raw = result.predict_proba(new), result.predict_proba(new, calibrate=False)
@@ -197,7 +197,15 @@ def test_comparison_uses_the_same_folds():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda y, X: hd.SparseLDA(y.mask(y.index < 9, "C"), X), r"two classes.*'A', 'B', 'C'"),
+        (lambda y, X: hd.Quadro(y.mask(y.index < 9, "C"), X), r"two classes.*'A', 'B', 'C'"),
+        (lambda y, X: hd.SparseLDA(y.mask(y.index < 9, "C"), X).fit("ebic"), "takes two classes"),
+        (lambda y, X: hd.SparseLDA(y.mask(y.index < 2, "C"), X), "'C' of 'label' has only 2"),
+        (lambda y, X: hd.SparseLDA(y, X).fit(n_features=3, mean_alpha=0), "either.*'mean_alpha'"),
+        (lambda y, X: hd.SparseLDA(y, X).fit("ebic", method="forward"), "either.*'tune'"),
+        (lambda y, X: hd.SparseLDA(y, X, screen=4).fit(n_features=5), "1 to 4.*Raise screen"),
+        (lambda y, X: hd.SparseLDA(y, X).fit(n_features=2.5), "n_features"),
+        (lambda y, X: hd.SparseLDA(y, X).fit(shift_alpha=0.1), "graph_alpha"),
+        (lambda y, X: hd.SparseLDA(y, X).fit(shrinkage=2), "shrinkage"),
         (lambda y, X: hd.Quadro(y[:43], X[:43]), "'B' of 'label' has only 3"),
         (lambda y, X: hd.SparseLDA(y, (y == "A") * 1.0), "constant within each class"),
         (lambda y, X: hd.SparseLDA(y, X * 0), "No predictor varies"),
@@ -278,7 +286,7 @@ def test_copies_within_a_group_do_not_narrow_the_errors_interval():
 
 @pytest.mark.parametrize(("tune", "column"), [("cv", "cv_error"), ("ebic", "ebic")])
 def test_the_score_is_the_criterion(tune, column):
-    table = hd.SparseLDA(*sample(), screen=5).fit(tune).tuning.query("usable")
+    table = hd.SparseLDA(*sample(), screen=5).fit(tune, method="alternating").tuning.query("usable")
     assert table["score"].tolist() == table[column].tolist()
     assert table.query("chosen")["score"].item() == table["score"].min()
 

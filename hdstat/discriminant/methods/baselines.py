@@ -8,7 +8,13 @@ import numpy as np
 from scipy import linalg
 
 from hdstat.covariance.constrained_l1 import least_l1_path
-from hdstat.discriminant.methods.rules import DecisionRule, Method, Pooled, row_weights
+from hdstat.discriminant.methods.rules import (
+    ClassMoments,
+    DecisionRule,
+    Method,
+    Pooled,
+    row_weights,
+)
 from hdstat.discriminant.methods.screening import welch_t
 from hdstat.solvers.families import BINOMIAL
 from hdstat.solvers.path import solve_path
@@ -22,17 +28,19 @@ class GLDAMethod(Method):
     """LDA with the pseudo-inverse of the pooled covariance."""
 
     title = "Generalised LDA"
+    many_classes = True
 
     def rules(self, Z: np.ndarray, y: np.ndarray) -> list[DecisionRule]:
         """Fit the one rule, from the smaller of the residuals' two Gram matrices."""
-        pooled = Pooled.of(Z, y)
-        R, gap = pooled.residuals, 2 * pooled.half
+        moments = ClassMoments.of(Z, y)
+        R, M = moments.residuals, moments.means
         wide = R.shape[1] > len(R)
         values, axes = linalg.eigh(R @ R.T if wide else R.T @ R)
         keep = values > 1e-13 * max(values[-1], 1)
         values, axes = values[keep], axes[:, keep]
-        beta = axes @ (R @ gap @ axes / values**2) @ R if wide else axes @ (gap @ axes / values)
-        return [pooled.rule(beta, self.prior)]
+        slopes = (M @ R.T @ axes / values**2) @ axes.T @ R if wide else (M @ axes / values) @ axes.T
+        intercepts = np.log(self.priors) - (slopes * M).sum(axis=1) / 2
+        return [DecisionRule.of_classes(intercepts, slopes.T)]
 
 
 class FAIRMethod(Method):
@@ -86,7 +94,7 @@ class LogisticMethod(Method):
 
     def rules(self, Z: np.ndarray, y: np.ndarray) -> list[DecisionRule]:
         """Follow the path, on the columns and perhaps all their squares and products."""
-        d, weights, shares = Z.shape[1], row_weights(y, self.prior), np.array(self.axes["alpha"])
+        d, weights, shares = Z.shape[1], row_weights(y, self.priors), np.array(self.axes["alpha"])
         pairs = np.array(np.triu_indices(d if self.products else 0))
         columns = np.vstack([Z.T, Z.T[pairs[0]] * Z.T[pairs[1]]]).T if self.products else Z
         mean, sd = column_moments(columns, weights)

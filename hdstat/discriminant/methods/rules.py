@@ -14,12 +14,15 @@ from hdstat.solvers.families import BINOMIAL
 
 @dataclass(frozen=True)
 class DecisionRule:
-    """A score on standardised columns, above zero for the positive class.
+    """Scores on standardised columns.
+
+    Two classes have one score, which rises towards the positive class. More classes have one each.
 
     Attributes
     ----------
-    intercept : float
+    intercept : float or ndarray
     linear : ndarray
+        A row for each column.
     pairs, products : ndarray
         Two rows of column positions, and the coefficient of each pair's product.
     usable : bool
@@ -33,7 +36,7 @@ class DecisionRule:
         What the method's own Results show.
     """
 
-    intercept: float
+    intercept: Any
     linear: np.ndarray
     pairs: np.ndarray = field(default_factory=lambda: np.empty((2, 0), np.intp))
     products: np.ndarray = field(default_factory=lambda: np.empty(0))
@@ -43,6 +46,15 @@ class DecisionRule:
     iterations: int = 0
     ebic: float = math.nan
     detail: Any = None
+
+    @classmethod
+    def of_classes(
+        cls, intercepts: np.ndarray, slopes: np.ndarray, usable: bool = True
+    ) -> DecisionRule:
+        """Return the rule that has a linear score for each class."""
+        if len(intercepts) > 2:
+            return cls(intercepts, slopes, usable=bool(usable))
+        return cls(intercepts[1] - intercepts[0], slopes[:, 1] - slopes[:, 0], usable=bool(usable))
 
     def __call__(self, Z: np.ndarray) -> np.ndarray:
         """Return each row's score."""
@@ -58,9 +70,14 @@ class DecisionRule:
         return int(np.count_nonzero(self.linear)) + len(self.products)
 
 
-def row_weights(y: np.ndarray, prior: float) -> np.ndarray:
-    """Return weights that sum to `prior` in the positive class, and to 1 in all."""
-    return np.where(y, prior / np.count_nonzero(y), (1 - prior) / np.count_nonzero(~y))
+def by_class(scores: np.ndarray, priors: np.ndarray) -> np.ndarray:
+    """Return rules' scores with a last axis of classes. The first of two classes scores zero."""
+    return scores if len(priors) > 2 else np.stack([np.zeros_like(scores), scores], axis=-1)
+
+
+def row_weights(y: np.ndarray, priors: np.ndarray) -> np.ndarray:
+    """Return weights that sum to each class's prior."""
+    return (priors / np.bincount(y)).take(y)
 
 
 def rayleigh_quotient(scores: np.ndarray, y: np.ndarray, prior: float) -> np.ndarray:
@@ -71,6 +88,26 @@ def rayleigh_quotient(scores: np.ndarray, y: np.ndarray, prior: float) -> np.nda
     gap = np.maximum(scores[y].mean(axis=0) - scores[~y].mean(axis=0), 0)
     variance = prior * scores[y].var(axis=0) + (1 - prior) * scores[~y].var(axis=0)
     return gap**2 / np.maximum(variance, 1e-20 * gap**2 + 1e-300)
+
+
+@dataclass(frozen=True)
+class ClassMoments:
+    """The classes' `means` and `shares`, and the rows less those means, over the root of n."""
+
+    means: np.ndarray
+    residuals: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def of(cls, Z: np.ndarray, y: np.ndarray) -> ClassMoments:
+        """Summarise rows by the codes of their classes."""
+        counts = np.bincount(y)
+        members = np.eye(len(counts)).take(y, axis=1)
+        means = members @ Z / counts[:, None]
+        residuals = (means.T @ members).T
+        np.subtract(Z, residuals, out=residuals)
+        residuals /= math.sqrt(len(y))
+        return cls(means, residuals, counts / len(y))
 
 
 @dataclass(frozen=True)
@@ -94,11 +131,8 @@ class Pooled:
     @classmethod
     def of(cls, Z: np.ndarray, y: np.ndarray) -> Pooled:
         """Summarise rows whose overall mean is zero."""
-        means = np.array([y / np.count_nonzero(y), ~y / np.count_nonzero(~y)]) @ Z
-        residuals = (means.T @ np.array([y, ~y], dtype=float)).T
-        np.subtract(Z, residuals, out=residuals)
-        residuals /= math.sqrt(len(y))
-        return cls((means[0] - means[1]) / 2, residuals, float(y.mean()))
+        found = ClassMoments.of(Z, y)
+        return cls((found.means[1] - found.means[0]) / 2, found.residuals, float(y.mean()))
 
     def covariance(self) -> np.ndarray:
         """Return the within-class covariance, with divisor n."""
@@ -118,18 +152,31 @@ class Method:
     ----------
     screen : int
         How many columns it is given.
-    prior : float
-        The positive class's probability.
+    priors : ndarray
+        The classes' probabilities.
     axes : dict
         Each tuning parameter's values. The grid is their product, with the last varying fastest.
     """
 
     screen: int
-    prior: float
-    axes: dict[str, list[float]]
+    priors: np.ndarray
+    axes: dict[str, list[Any]]
 
     title: ClassVar[str]
+    criterion: ClassVar[str] = "Cross-validated error"
     gives_log_odds: ClassVar[bool] = True
+    #: Whether it takes the classes as codes. Otherwise there are two, and True is the positive one.
+    many_classes: ClassVar[bool] = False
+
+    @property
+    def prior(self) -> float:
+        """The probability of the positive one of two classes."""
+        return float(self.priors[1])
+
+    @property
+    def by_rank(self) -> bool:
+        """Whether screening lets each class name its own markers."""
+        return len(self.priors) > 2
 
     @property
     def by_spread(self) -> bool:
@@ -141,18 +188,20 @@ class Method:
         """The grid's shape."""
         return tuple(map(len, self.axes.values()))
 
-    def point(self, at: int) -> dict[str, float]:
+    def point(self, at: int) -> dict[str, Any]:
         """Return the parameters at a position in the grid."""
         where = np.unravel_index(at, self.shape)
         return {name: axis[i] for (name, axis), i in zip(self.axes.items(), where, strict=True)}
 
     def rules(self, Z: np.ndarray, y: np.ndarray) -> list[DecisionRule]:
-        """Fit every point of the grid to standardised columns and boolean classes."""
+        """Fit every point of the grid to standardised columns."""
         raise NotImplementedError
 
     def empty(self, width: int) -> DecisionRule:
         """Return the rule that knows only the priors."""
-        return DecisionRule(float(BINOMIAL.link(self.prior)), np.zeros(width), usable=False)
+        return DecisionRule.of_classes(
+            np.log(self.priors), np.zeros((width, len(self.priors))), False
+        )
 
     def padded(self, path: list[DecisionRule], width: int) -> list[DecisionRule]:
         """Let the last rule of a path that ended early stand in for the rest of the last axis."""
@@ -163,8 +212,18 @@ class Method:
         """Refine the rule that tuning chose."""
         return rule
 
-    def tie_breaker(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Return a loss for each column of held-out scores, to decide between equal errors."""
-        if not self.gives_log_odds:
-            return -rayleigh_quotient(scores, y, self.prior)
-        return row_weights(y, self.prior) @ BINOMIAL.derivatives(scores, 1.0 * y[:, None])[0]
+    def mistakes(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Mark, for each row and rule, whether another class has the highest score."""
+        return (scores.argmax(axis=2) if len(self.priors) > 2 else scores > 0) != y[:, None]
+
+    def errors(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return each rule's error, with the classes weighted by their priors."""
+        return np.round(row_weights(y, self.priors) @ self.mistakes(scores, y), 12)
+
+    def losses(self, scores: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
+        """Judge each rule by its held-out scores. Later losses decide between equal ones."""
+        if self.gives_log_odds:
+            ties = row_weights(y, self.priors) @ BINOMIAL.derivatives(scores, 1.0 * y[:, None])[0]
+        else:
+            ties = -rayleigh_quotient(scores, y == 1, self.prior)
+        return [self.errors(scores, y), ties]

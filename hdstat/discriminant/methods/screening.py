@@ -8,6 +8,7 @@ import numpy as np
 
 from hdstat.core.linalg import ALIAS_TOLERANCE, Aliasing
 from hdstat.covariance.matrices import deviations
+from hdstat.discriminant.methods.signature_kernels import class_moments
 
 _MOST_FOR_RANK = 1000
 
@@ -71,6 +72,32 @@ def spread_t(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return welch_t(*(np.abs(part - part.mean(axis=0)) for part in (first, second)))
 
 
+def screen_by_rank(
+    X: np.ndarray, y: np.ndarray, held: np.ndarray, count: int
+) -> tuple[ScreenedColumns, np.ndarray]:
+    """Screen as `screen` does, on the rows that are not `held`, for any number of classes.
+
+    Each class ranks the columns by how far its mean lies from the overall mean, in standard
+    deviations, and a column takes its best rank. Small classes thus get their markers.
+    """
+    rows = np.flatnonzero(~held)
+    counts = np.bincount(y[rows])
+    means, spread = np.empty((len(counts), X.shape[1])), np.empty(X.shape[1])
+    by_class = rows[np.argsort(y[rows], kind="stable")]
+    class_moments(np.ascontiguousarray(X.T), by_class, np.cumsum(counts), means, spread)
+    columns = np.flatnonzero(spread)
+    if len(columns) > count:
+        rank = np.full(len(columns), count)
+        for gaps in np.abs(means.take(columns, axis=1)).astype(np.float32):
+            top = np.flatnonzero(gaps >= np.partition(gaps, -count)[-count])
+            top = top[np.argsort(-gaps[top], kind="stable")]
+            rank[top] = np.minimum(rank[top], np.arange(len(top)))
+        columns, rank = columns[rank < count], rank[rank < count]
+        between = (counts @ means[:, columns] ** 2).astype(np.float32)
+        columns = np.sort(columns[np.lexsort((-between, rank))[:count]])
+    return _standardised(X.T[columns].take(rows, axis=1).T, columns)
+
+
 def screen(
     X: np.ndarray, y: np.ndarray, count: int, by_spread: bool
 ) -> tuple[ScreenedColumns, np.ndarray]:
@@ -85,9 +112,12 @@ def screen(
         # Single precision keeps rounding from deciding between columns that tie.
         best = np.argsort(-evidence[columns].astype(np.float32), kind="stable")[:count]
         columns = columns[np.sort(best)]
-    kept = X[:, columns]
+    return _standardised(X[:, columns], columns)
+
+
+def _standardised(kept: np.ndarray, columns: np.ndarray) -> tuple[ScreenedColumns, np.ndarray]:
     center = kept.mean(axis=0)
     kept -= center
-    scale = np.sqrt(np.einsum("ij,ij->j", kept, kept) / len(X))
+    scale = np.sqrt(np.einsum("ij,ij->j", kept, kept) / len(kept))
     kept /= scale
     return ScreenedColumns(columns, center, scale), kept

@@ -21,6 +21,15 @@ def default_rhos(n: int, p: int) -> list[float]:
     return [rho for rho in ladder if rho >= min(0.2, 0.018 * p / n)]
 
 
+def extended_bic(
+    loss: float, n: int, p: int, shifted: int, edges: int, gamma: tuple[float, float] = (0.5, 0.5)
+) -> float:
+    """Return EBIC from ``-log det C + tr(C scatter)`` and the numbers of non-zero parameters."""
+    supports = math.lgamma(p + 1) - math.lgamma(shifted + 1) - math.lgamma(p - shifted + 1)
+    extension = 2 * gamma[0] * supports + 4 * gamma[1] * edges * math.log(p)
+    return n * loss + (shifted + edges) * math.log(n) + extension
+
+
 @dataclass(frozen=True)
 class LDAEstimate:
     """The half difference `delta`, its absolute penalty `lam`, and the precision's `graph`.
@@ -97,7 +106,7 @@ class SparseLDAMethod(Method):
     gamma: tuple[float, float] = (0.5, 0.5)
     max_iter: int = 1000
 
-    title = "Sparse linear discriminant analysis"
+    title = "Sparse linear discriminant analysis, by alternation"
 
     @property
     def _grid(self) -> tuple[list[float], list[float]]:
@@ -137,16 +146,13 @@ class SparseLDAMethod(Method):
         return self._rule(pooled, fit)
 
     def _rule(self, pooled: Pooled, fit: LDAEstimate) -> DecisionRule:
-        n, p = pooled.residuals.shape
-        v, edges = int(np.count_nonzero(fit.delta)), fit.graph.n_edges
-        supports = math.lgamma(p + 1) - math.lgamma(v + 1) - math.lgamma(p - v + 1)
-        extension = 2 * self.gamma[0] * supports + 4 * self.gamma[1] * edges * math.log(p)
+        (n, p), v = pooled.residuals.shape, int(np.count_nonzero(fit.delta))
         return replace(
             pooled.rule(2 * fit.graph.precision @ fit.delta, self.prior, fit.delta),
             usable=v > 0,
             converged=fit.converged,
             iterations=fit.rounds,
-            ebic=n * fit.graph.loss() + (v + edges) * math.log(n) + extension,
+            ebic=extended_bic(fit.graph.loss(), n, p, v, fit.graph.n_edges, self.gamma),
             detail=fit,
         )
 
