@@ -23,6 +23,7 @@ from .mixed import MixedModel as MixedModel
 from .mixed import Toeplitz as Toeplitz
 from .mixed import Unstructured as Unstructured
 from .multitest import PFA as PFA
+from .profiles import ClampedBeam as ClampedBeam
 from .profiles import FreeFreeBeam as FreeFreeBeam
 from .profiles import ProfileModel as ProfileModel
 from .regression import FGMM as FGMM

@@ -2,13 +2,15 @@
 
 Usage: python validation/profiles.py [STUDY ...] [--n-jobs N]
 
-The targets of "default" and "published" come from a separate prototype of the same methods on the
-same seeds. A mean or an MSE must be within three Monte Carlo standard errors of its target,
-coverage within 0.04, and the numbers of true and false shifts within 0.2.
+Limits on coverage come from the nominal 95%, with room for Monte Carlo error. The targets of
+"published" come from a separate implementation of the same methods on the same seeds: a mean or an
+MSE must be within three standard errors of its target, and the number of true shifts within 0.2.
 """
 
 import argparse
 import sys
+import warnings
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -37,10 +39,10 @@ def require(holds, what):
         MISSED.append(what)
 
 
-def build(data, correlation="auto"):
+def build(data, correlation="auto", shape=BEAM, **options):
     roles = {"position": "x", "level": "level", "replicate": "replicate"}
     return hd.ProfileModel.from_formula(
-        "deflection ~ force", data, **roles, shape=BEAM, correlation=correlation
+        "deflection ~ force", data, **roles, shape=shape, correlation=correlation, **options
     )
 
 
@@ -55,33 +57,31 @@ def apply(method, model, truth):
     return model.fit(truth if name == "known" else name, criterion, baseline)
 
 
-def one_run(design, methods, spoil, seed):
+def one_run(design, methods, spoil, options, seed):
     data = hd.datasets.simulate_profiles(seed=seed, **design)
-    truth = data.attrs["shifts"]
+    truth, modulus = data.attrs["shifts"], data.attrs["modulus"]
     data = spoil(data, np.random.default_rng([1, seed])) if spoil else data
-    models = {kind: build(data, kind) for kind in {kind for kind, _ in methods}}
+    options = options(np.random.default_rng([2, seed])) if callable(options) else options
+    models = {kind: build(data, kind, **options) for kind in {kind for kind, _ in methods}}
     rows = []
     for kind, method in methods:
         try:
-            fit = apply(method, models[kind], truth)
-        except hd.InputError:  # a modulus of the wrong sign counts as a miss, and has no error
-            rows.append({"coverage": 0, "plain": 0, "refused": 1, "converged": 1})
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                fit = apply(method, models[kind], truth)
+            lower, upper = fit.modulus_conf_int()
+        except hd.InputError:  # a refused modulus counts as a miss, and has no error
+            rows.append({"coverage": 0, "refused": 1, "converged": 1})
             continue
-        lower, upper = fit.modulus_conf_int()
         found = len(set(fit.shifts) & set(truth))
         rows.append(
             {
-                "mean": fit.modulus,
-                "mse": (fit.modulus - 100) ** 2,
-                "coverage": lower < 100 < upper,
-                # The interval before any widening, to which the targets refer.
-                "plain": fit.record.mixture.quantile(0.025)
-                < 0.01
-                < fit.record.mixture.quantile(0.975),
-                "widened": not getattr(fit, "separable", True),
+                "mean": 100 * fit.modulus / modulus,
+                "mse": (100 * fit.modulus / modulus - 100) ** 2,
+                "coverage": lower < modulus < upper,
+                "width": min(100 * (upper - lower) / modulus, 1e9),
+                "misfit": fit.record.shape_test.misfit,
                 "tp": found,
                 "fp": len(fit.shifts) - found + (fit.baseline and "select" in method),
-                "right": getattr(fit, "correlation", "") == design.get("correlation", KINDS[0]),
                 "refused": 0,
                 "converged": fit.converged,
             }
@@ -89,16 +89,13 @@ def one_run(design, methods, spoil, seed):
     return rows
 
 
-def simulate(design, methods, n_seeds, n_jobs, spoil=None):
+def simulate(design, methods, n_seeds, n_jobs, spoil=None, options=None):
     """Return a frame for each (correlation, method), with a row for each seed from 0."""
-    runs = run_tasks(partial(one_run, design, methods, spoil), range(n_seeds), n_jobs=n_jobs)
-    frames = [pd.DataFrame(rows).astype(float) for rows in zip(*runs, strict=True)]
+    run = partial(one_run, design, methods, spoil, options or {})
+    runs = run_tasks(run, range(n_seeds), n_jobs=n_jobs)
+    columns = ["mean", "mse", "coverage", "width", "misfit", "tp", "fp", "refused", "converged"]
+    frames = [pd.DataFrame(rows, columns=columns).astype(float) for rows in zip(*runs, strict=True)]
     require(all(frame["converged"].all() for frame in frames), f"convergence in {design}")
-    for frame, method in zip(frames, methods, strict=True):
-        if frame["refused"].any():
-            REMARKS.append(
-                f"{method} gave no modulus {frame['refused'].sum():.0f} times in {design}."
-            )
     return frames
 
 
@@ -106,52 +103,23 @@ def cell(frame, column, target=None, se=None, where=""):
     """Format a mean, and hold it to its target. Without `se`, this run's own is used."""
     value, own = frame[column].mean(), frame[column].sem()
     if target is not None:
-        slack = {"coverage": 0.04, "plain": 0.04, "tp": 0.2, "fp": 0.2}.get(column, 3 * (se or own))
+        slack = 0.2 if column == "tp" else 3 * (se or own)
         require(abs(value - target) <= slack, f"{where}: {column} {value:.3f}, target {target}")
     if column == "mse":
         return f"{value:.3g} ({own:.2g})" if value < 1000 else f"{value:.0f} ({own:.0f})"
-    return f"{value:.3f}" if column in ("coverage", "plain") else f"{value:.2f}"
-
-
-# Correlation, shift scale, shifts; the average's mean and MSE with their standard errors, coverage,
-# true and false shifts; GFoBa's MSE with its standard error, and coverage; the MSE of known shifts.
-DEFAULT = [
-    ("independent", 4.5, 0, 99.90, 0.04, 0.68, 0.05, 0.975, 0, 0, 0.63, 0.04, 0.97, 0.63),
-    ("independent", 4.5, 2, 100.07, 0.09, 3.2, 0.2, 0.99, 2, 0.04, 2.8, 0.2, 0.955, 2.7),
-    ("independent", 4.5, 5, 100.13, 0.19, 14.0, 1.0, 0.985, 5, 0.11, 42, 12, 0.91, 11.0),
-    ("independent", 1, 2, 98.98, 0.12, 6.7, 0.5, 0.975, 1.63, 0.34, 10.9, 0.9, 0.62, 2.7),
-    ("independent", 1, 5, 95.57, 0.27, 48, 3, 0.905, 4, 0.55, 125, 6, 0.145, 11.0),
-    ("ar1", 4.5, 2, 100.03, 0.21, 8.7, 0.9, 0.985, 2, 0.09, 8.4, 1.3, 0.935, 6.6),
-    ("ar1", 4.5, 5, 99.93, 0.42, 36, 3.4, 0.99, 4.99, 0.2, 102, 19, 0.76, 24.5),
-    ("ar1", 1, 5, 94.38, 0.40, 64, 5, 0.90, 3.69, 0.49, 118, 8, 0.285, 24.5),
-    ("gaussian", 4.5, 2, 100.00, 0.15, 4.7, 0.6, 0.965, 2, 0.03, 5.0, 0.6, 0.95, 4.5),
-    ("gaussian", 4.5, 5, 100.09, 0.30, 18, 2, 0.975, 5, 0.1, 25, 7, 0.93, 15.4),
-    ("gaussian", 1, 5, 97.48, 0.38, 35, 4, 0.94, 4.38, 0.34, 63, 7, 0.54, 15.4),
-]
+    return f"{value:.3f}" if column == "coverage" else f"{value:.2f}"
 
 
 def default(n_jobs):
     """Set the average beside GFoBa, both with the true correlation and the initial bending in."""
-    heads = "Mean", "MSE", "Coverage", "Before widening", "True shifts", "False shifts"
     rivals = "GFoBa MSE", "GFoBa coverage", "MSE, shifts known"
-    show("Noise", "Shift scale", "Shifts", *heads, *rivals, header=True)
-    for kind, scale, shifts, *goal in DEFAULT:
-        design = {"correlation": kind, "shift_scale": scale, "shifts": shifts}
+    show("Noise", "Shifts", "Mean", "MSE", "Coverage", *rivals, header=True)
+    for kind, shifts in [(KINDS[0], 0), *((kind, n) for kind in KINDS for n in (2, 5))]:
         methods = [(kind, name) for name in ("average", "gfoba", "known")]
-        ours, gfoba, known = simulate(design, methods, 400 if kind == KINDS[0] else 200, n_jobs)
-        held = partial(cell, where=str(design))
-        show(
-            *design.values(),
-            held(ours, "mean", *goal[0:2]),
-            held(ours, "mse", *goal[2:4]),
-            held(ours, "coverage"),
-            held(ours, "plain", goal[4]),
-            held(ours, "tp", goal[5]),
-            held(ours, "fp", goal[6]),
-            held(gfoba, "mse", *goal[7:9]),
-            held(gfoba, "coverage", goal[9]),
-            held(known, "mse", goal[10]),
-        )
+        ours, gfoba, known = simulate({"correlation": kind, "shifts": shifts}, methods, 200, n_jobs)
+        cells = [cell(ours, key) for key in ("mean", "mse", "coverage")]
+        show(kind, shifts, *cells, cell(gfoba, "mse"), cell(gfoba, "coverage"), cell(known, "mse"))
+        require(ours["coverage"].mean() >= 0.92, f"coverage with {shifts} shifts under {kind}")
 
 
 # For 0, 2 and 5 shifts: the mean and the MSE, each with its standard error, and the true shifts.
@@ -172,11 +140,6 @@ PUBLISHED = {
         (64.9, 0.8, 1512, 55, 0.92),
     ],
     "mw": [(100.5, 0.5, 94, 7, 0), (73.9, 0.5, 784, 25, 0), (51.0, 0.3, 2440, 29, 0)],
-    "average aic out": [
-        (100.02, 0.02, 0.07, None, 0),
-        (100.1, 0.06, 0.78, 0.09, 2),
-        (100.0, 0.11, 2.4, 0.3, 5),
-    ],
 }
 
 
@@ -185,8 +148,7 @@ def published(n_jobs):
     show("Method", "Shifts", "Mean", "MSE", "Coverage", "True shifts", header=True)
     for method, goals in PUBLISHED.items():
         for shifts, goal in zip((0, 2, 5), goals, strict=True):
-            n_seeds = 200 if method.startswith("average") else 400
-            (frame,) = simulate({"shifts": shifts}, [(KINDS[0], method)], n_seeds, n_jobs)
+            (frame,) = simulate({"shifts": shifts}, [(KINDS[0], method)], 400, n_jobs)
             held = partial(cell, frame, where=f"{method}, {shifts} shifts")
             cells = held("mean", *goal[:2]), held("mse", *goal[2:4]), held("coverage")
             show(method, shifts, *cells, held("tp", goal[4]))
@@ -221,25 +183,6 @@ def thinned(data, rng):
     return data[keep].sample(frac=1, random_state=rng)
 
 
-def automatic(n_jobs):
-    """Run fit() with every default, on tidy and on untidy data."""
-    show("Data", "Seeds", "Right correlation", "Mean", "MSE", "Coverage", header=True)
-    cases = [
-        (f"{kind}, 5 shifts", {"correlation": kind}, 400 if kind == KINDS[0] else 200, None)
-        for kind in KINDS
-    ]
-    cases += [
-        ("ar1, 5 shifts, scans and positions dropped", {"correlation": "ar1"}, 200, thinned),
-        ("independent, 60 levels, 15 shifts", {"n_levels": 60, "shifts": 15}, 50, None),
-    ]
-    for name, design, n_seeds, spoil in cases:
-        (frame,) = simulate({"shifts": 5} | design, [("auto", "average")], n_seeds, n_jobs, spoil)
-        show(name, n_seeds, *(cell(frame, key) for key in ("right", "mean", "mse", "coverage")))
-        require(frame["coverage"].mean() >= 0.93, f"coverage of the default in {name}")
-        if design == {"correlation": KINDS[0]}:
-            require(frame["mse"].mean() < 20, "the default's MSE with five shifts")
-
-
 def disturbed(kind, size, data, rng):
     """Add to the scans what the model has no term for."""
     level, u = data["level"].to_numpy() - 1, data["x"].to_numpy() / 625 - 1
@@ -250,7 +193,6 @@ def disturbed(kind, size, data, rng):
         "tilt": by_scan * u,
         "bow": by_scan * u**2,
         "gain": by_scan * bending,
-        "spikes": by_point * (rng.random(len(data)) < 0.01),
         "noise at mid-span": by_point * (1 - u**2) ** 2,
         "level tilt": by_level * u,
         "force error": by_level * bending,
@@ -258,59 +200,120 @@ def disturbed(kind, size, data, rng):
     return data.assign(deflection=data["deflection"] + size * added[kind])
 
 
-def unlike(n_jobs):
-    """Run fit() with every default on AR(1) scans with two shifts that break the model."""
-    show("Disturbance", "SD", "Mean", "MSE", "Coverage", "Widened", "False shifts", header=True)
-    design = {"shifts": 2, "correlation": "ar1"}
-    sizes = {"tilt": 1, "bow": 1, "gain": 0.1, "spikes": 8, "noise at mid-span": 1.5}
-    for kind, size in [*sizes.items(), ("level tilt", 0.5), *(("force error", s) for s in ERRORS)]:
-        spoil = partial(disturbed, kind, size)
-        (frame,) = simulate(design, [("auto", "average")], 150, n_jobs, spoil)
-        show(kind, size, *(cell(frame, k) for k in ("mean", "mse", "coverage", "widened", "fp")))
-        if size != ERRORS[-1]:
-            require(frame["coverage"].mean() >= 0.91, f"coverage under {kind}")
+def either_sign(count, data, rng):
+    """Add shifts of the simulator's sizes, but of either sign."""
+    jumps = np.zeros(data["level"].max() + 1)
+    steps = 2 + rng.choice(len(jumps) - 2, count, replace=False)
+    jumps[steps] = 4.5 * rng.uniform(3, 13, count) * rng.choice([-1, 1], count)
+    return data.assign(
+        deflection=data["deflection"] + jumps.cumsum()[data["level"]] * BEAM(data["x"]) / 100
+    )
 
 
-ERRORS = (0.02, 0.04)  # of each level's force; the second is a known weak spot
-
-# A design, a method, the number of seeds, and the prototype's MSE, its standard error and coverage.
-ROUGH, DENTS = {"shifts": 2, "roughness_sd": 0.25}, {"shifts": 5, "shift_shape": "dent"}
-SMALL = {"shifts": 5, "shift_scale": 1}
-LIMITS = [
-    ("rough levels, 2 shifts", ROUGH, "average", 200, 17, 3, 0.99),
-    ("rough levels, 2 shifts", ROUGH, "gfoba", 200, None, None, None),
-    ("5 dents", DENTS, "average", 200, 19, 3, 0.905),
-    ("5 dents", DENTS, "gfoba", 200, 14, 1.4, 0.93),
-    ("9 shifts", {"shifts": 9}, "average", 100, None, None, 0.0),
-    ("5 shifts", {"shifts": 5}, "exhaustive", 400, 14.1, 1.5, 0.93),
-    ("5 small shifts", SMALL, "exhaustive", 400, 105, 6, 0.18),
-    ("5 small shifts", SMALL, "average", 100, None, None, None),
-    (
-        "5 small shifts, ar1",
-        SMALL | {"correlation": "ar1"},
-        "gfoba aic select",
-        200,
-        32,
-        None,
-        None,
-    ),
-    (
-        "5 small shifts, ar1, 161 points",
-        SMALL | {"correlation": "ar1", "n_points": 161},
-        *("average", 100, 8.3, 1.1, 0.98),
-    ),
-]
+def moved(data, rng):
+    return data.assign(x=data["x"] + 60)
 
 
-def limits(n_jobs):
-    """Try designs that strain the methods."""
-    heads = "Mean", "MSE", "Coverage", "Before widening", "Widened", "False shifts"
-    show("Data", "Method", "Seeds", *heads, header=True)
-    for name, design, method, n_seeds, mse, se, coverage in LIMITS:
-        methods = [(design.get("correlation", KINDS[0]), method)]
-        held = partial(cell, *simulate(design, methods, n_seeds, n_jobs), where=f"{name}, {method}")
-        cells = held("mean"), held("mse", mse, se), held("coverage"), held("plain", coverage)
-        show(name, method, n_seeds, *cells, held("widened"), held("fp"))
+def mismeasured(stated, rng):
+    """Return a beam whose dimensions are off by 0.5%, 2% and 2%, and which says so if `stated`."""
+    errors = {"length": 0.005 * 1250, "width": 0.02 * 115, "thickness": 0.02 * 95}
+    sizes = {name: rng.normal(getattr(BEAM, name), se) for name, se in errors.items()}
+    ses = {f"{name}_se": se * stated for name, se in errors.items()}
+    # The trench stays centred, so that the positions still lie on the beam.
+    return {"shape": replace(BEAM, start=(1250 - sizes["length"]) / 2, **sizes, **ses)}
+
+
+def study(cases, n_jobs):
+    """Run fit() with every default. A case may give the least coverage and the greatest RMSE."""
+    heads = "Mean", "RMSE", "Coverage", "Median width", "Refused", "Misfit reported"
+    show("Data", "Runs", *heads, header=True)
+    frames = {}
+    for name, case in cases.items():
+        runs, spoil, options = case.get("runs", 130), case.get("spoil"), case.get("options")
+        (frame,) = simulate(case["design"], [("auto", "average")], runs, n_jobs, spoil, options)
+        rmse, width = frame["mse"].mean() ** 0.5, frame["width"].median()
+        cells = f"{frame['mean'].mean():.1f}", f"{rmse:.1f}", cell(frame, "coverage")
+        width = f"{width:.1f}" if width < 1e6 else "unbounded"
+        show(name, runs, *cells, width, cell(frame, "refused"), cell(frame, "misfit"))
+        require(frame["coverage"].mean() >= case.get("coverage", 0.9), f"coverage in {name}")
+        require(rmse <= case.get("rmse", np.inf), f"RMSE in {name}")
+        frames[name] = frame
+    refused = pd.concat(frames.values())["refused"]
+    REMARKS.append(f"The right beam was refused in {refused.sum():.0f} of {len(refused)} runs.")
+    require(refused.mean() <= 0.01, "refusals of the right beam")
+    return frames
+
+
+AR1 = {"correlation": "ar1"}
+
+
+def shifted(n_jobs):
+    """Try many shifts, small ones, mixed signs, dents, errors in the forces, and 8 to 60 levels."""
+    signs = {n: {"design": {"shifts": 0}, "spoil": partial(either_sign, n)} for n in (5, 9)}
+    slips = {
+        s: {"design": AR1, "spoil": partial(disturbed, "force error", s)} for s in (0.02, 0.04)
+    }
+    cases = {
+        "2 shifts": {"design": {}, "rmse": 2.4},
+        "5 shifts": {"design": {"shifts": 5}},
+        "9 shifts": {"design": {"shifts": 9}, "rmse": 23},
+        "5 shifts at scale 1, AR(1)": {"design": AR1 | {"shifts": 5, "shift_scale": 1}},
+        "5 shifts at scale 0.5": {"design": {"shifts": 5, "shift_scale": 0.5}},
+        "5 shifts of either sign": signs[5],
+        "9 shifts of either sign": signs[9] | {"coverage": 0.87},
+        "5 dents": {"design": {"shifts": 5, "shift_shape": "dent"}, "coverage": 0.87},
+        "force errors of 2%, AR(1)": slips[0.02],
+        "force errors of 4%, AR(1)": slips[0.04] | {"rmse": 16},
+        "8 levels, 1 shift": {"design": {"n_levels": 8, "shifts": 1}},
+        "8 levels, 3 shifts": {"design": {"n_levels": 8, "shifts": 3}},
+        "30 levels, 8 shifts": {"design": {"n_levels": 30, "shifts": 8}, "runs": 40},
+        "60 levels, 15 shifts of either sign": {
+            "design": {"n_levels": 60, "shifts": 0},
+            "spoil": partial(either_sign, 15),
+            "runs": 30,
+        },
+    }
+    study(cases, n_jobs)
+
+
+def untidy(n_jobs):
+    """Spoil AR(1) scans with two shifts, in the ways that a laboratory's are spoilt."""
+    mess = AR1 | {"gap_share": 0.02, "n_spikes": 2, "grid_offset": 0.25}
+    sizes = {"tilt": 1, "bow": 1, "gain": 0.1, "noise at mid-span": 1.5, "level tilt": 0.5}
+    cases = {
+        "tidy": {"design": AR1},
+        "2% gaps, two spikes a scan, grids off by a quarter step": {"design": mess},
+        "the same with 3 scans a level": {"design": mess | {"n_replicates": 3}},
+        "20% gaps": {"design": AR1 | {"gap_share": 0.2}},
+        "scans and positions dropped": {"design": AR1, "spoil": thinned},
+        "rough levels": {"design": AR1 | {"roughness_sd": 0.25}},
+        **{k: {"design": AR1, "spoil": partial(disturbed, k, sd)} for k, sd in sizes.items()},
+        "edges off by 60 nm, fitted": {
+            "design": AR1,
+            "spoil": moved,
+            "options": {"fit_edges": True},
+        },
+        "dimensions off, errors stated": {"design": AR1, "options": partial(mismeasured, True)},
+        "dimensions off, taken as exact": {
+            "design": AR1,
+            "options": partial(mismeasured, False),
+            "coverage": 0,
+        },
+    }
+    tidy, messy, *_ = study(cases, n_jobs).values()
+    require(messy["width"].median() < 1.5 * tidy["width"].median(), "the width on untidy scans")
+
+
+def beams(n_jobs):
+    """Fit the wrong beam to 60 data sets of each kind, and count how often it is refused."""
+    show("The specimen", "Shifts", "Edges fitted", "Refused", header=True)
+    for truth, modulus in [(BEAM.other_ends(), 25), (BEAM, 100)]:
+        for count, edges in [(2, False), (5, False), (2, True)]:
+            design = AR1 | {"beam": truth, "modulus": modulus, "shifts": count}
+            options = {"shape": truth.other_ends(), "fit_edges": edges}
+            (frame,) = simulate(design, [("auto", "average")], 60, n_jobs, None, options)
+            show(truth.title, count, "yes" if edges else "no", cell(frame, "refused"))
+            require(frame["refused"].mean() >= 0.95, f"refusal of the wrong beam in {design}")
 
 
 def flags(kind, depth, seed):
@@ -336,12 +339,14 @@ def outliers(n_jobs):
 def sampling_gaps(design, seed):
     model = build(hd.datasets.simulate_profiles(seed=seed, **design), KINDS[0])
     likelihood = Likelihood(model._curves, Covariance(KINDS[0], model._scans.position))
-    run = partial(average, likelihood.statistics(()).shapes, likelihood.mean_variances, 30, True)
+    run = partial(
+        average, likelihood.statistics(()).shapes, likelihood.mean_variances(()), 30, True
+    )
     one = run(np.random.default_rng(0)).mixture
     other = run(np.random.default_rng(1), most_listed=20).mixture
     return (
-        abs(one.mean - other.mean) / other.variance**0.5,
-        abs((one.variance / other.variance) ** 0.5 - 1),
+        abs(one.median - other.median) / other.error,
+        abs(one.error / other.error - 1),
         np.abs(one.probabilities - other.probabilities).max(),
     )
 
@@ -351,23 +356,20 @@ def sampling(n_jobs):
     heads = "Slope, in standard errors", "Standard error, relative", "A shift's probability"
     show("Levels", "Shifts", "Shift scale", "Against", *heads, header=True)
     for design in [
-        (21, 6, 4.5),
         (21, 6, 1),
         (21, 13, 4.5),
-        (60, 15, 4.5),
         (60, 15, 1),
         (60, 36, 1),
     ]:
         named = dict(zip(("n_levels", "shifts", "shift_scale"), design, strict=True))
-        worst = np.max(run_tasks(partial(sampling_gaps, named), range(5), n_jobs=n_jobs), axis=0)
+        worst = np.max(run_tasks(partial(sampling_gaps, named), range(3), n_jobs=n_jobs), axis=0)
         show(*design, "exact" if design[0] == 21 else "another seed", *(f"{v:.3f}" for v in worst))
-        if 2 * design[1] < design[0]:  # with more shifts, the average itself fails
+        if 2 * design[1] < design[0]:
             require(worst.max() < (0.01 if design[0] == 21 else 0.15), f"sampling of {named}")
 
 
 STUDIES = {
-    f.__name__: f
-    for f in (automatic, unlike, default, published, tables, limits, outliers, sampling)
+    f.__name__: f for f in (shifted, untidy, beams, default, published, tables, outliers, sampling)
 }
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from hdstat.core.checks import check_choice, check_count, check_memory, check_number
 from hdstat.core.errors import InputError
 from hdstat.core.resampling import generator
-from hdstat.profiles.beam import FreeFreeBeam
+from hdstat.profiles.beam import Beam, FreeFreeBeam
 
 _BELT = FreeFreeBeam(length=1250, width=115, thickness=95)
 
@@ -28,6 +28,10 @@ def simulate_profiles(
     shift_shape: str = "beam",
     initial_sd: float = 0.0,
     roughness_sd: float = 0.0,
+    beam: Beam = _BELT,
+    gap_share: float = 0.0,
+    n_spikes: int = 0,
+    grid_offset: float = 0.0,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Simulate repeated scans of ``hd.FreeFreeBeam(length=1250, width=115, thickness=95)``.
@@ -56,6 +60,14 @@ def simulate_profiles(
         The roughness in nm of the specimen, which all scans share.
     roughness_sd : float
         Roughness in nm that only the scans of one level share. The model has no term for it.
+    beam : FreeFreeBeam or ClampedBeam
+        Another specimen, in nm and nN.
+    gap_share : float
+        The share of readings that are NaN.
+    n_spikes : int
+        The readings in each scan that are off by 5 to 15 nm, either way.
+    grid_offset : float
+        Each scan's grid is displaced by up to this many steps, either way.
     seed : int
 
     Returns
@@ -81,9 +93,9 @@ def simulate_profiles(
     floats = 12.0 * n_levels * n_replicates * n_points
     floats += 3.0 * n_points**2 * (correlation != "independent")
     check_memory(floats, "The simulation", "Ask for fewer levels, replicates or points.")
-    rng, x = generator(seed), np.linspace(0, _BELT.length, n_points)
+    rng, x = generator(seed), beam.start + np.linspace(0, beam.span, n_points)
     force = np.r_[78.0, 92.0 + 13 * np.arange(n_levels - 1)]
-    per_force = _BELT(x) / check_number("modulus", modulus, 0, strict=True)
+    per_force = beam(x) / check_number("modulus", modulus, 0, strict=True)
 
     initial = rng.normal(0, check_number("initial_sd", initial_sd, 0), n_points)
     steps = _steps(shifts, n_levels, rng)
@@ -92,15 +104,26 @@ def simulate_profiles(
     for step, load in zip(steps, loads, strict=True):
         form = per_force
         if shift_shape == "dent":
-            offset = x / _BELT.length - rng.uniform(0.1, 0.9)
+            offset = (x - beam.start) / beam.span - rng.uniform(0.1, 0.9)
             form = per_force.min() * np.exp(-(offset**2) / (2 * 0.08**2))
         jumps[step] = rng.normal(load * form, 0.1)
     curves = np.outer(force, per_force) + initial + jumps.cumsum(axis=0)
 
     scans = curves[:, None] + _noise(correlation, size, rng)
     scans += rng.normal(0, check_number("roughness_sd", roughness_sd, 0), (n_levels, 1, n_points))
-    level, replicate, point = (index.ravel() for index in np.indices(size))
-    columns = {"level": level + 1, "force": force[level], "replicate": replicate + 1, "x": x[point]}
+    level, replicate, _ = (index.ravel() for index in np.indices(size))
+    places = np.broadcast_to(x, size)
+    if check_number("grid_offset", grid_offset, 0, 1):
+        from scipy.interpolate import CubicSpline  # slow to import
+
+        places = x + rng.uniform(-grid_offset, grid_offset, (*size[:2], 1)) * (x[1] - x[0])
+        for k, curve in enumerate(curves):
+            scans[k] += CubicSpline(x, curve)(places[k]) - curve
+    hit = rng.random(size).argsort() < check_count("n_spikes", n_spikes, 0, n_points)
+    scans[hit] += rng.uniform(5, 15, hit.sum()) * rng.choice([-1, 1], hit.sum())
+    scans[rng.random(size) < check_number("gap_share", gap_share, 0, 1)] = np.nan
+    columns = {"level": level + 1, "force": force[level], "replicate": replicate + 1}
+    columns["x"] = places.ravel()
     frame = pd.DataFrame(columns | {"deflection": scans.ravel()})
     frame.attrs = {"modulus": float(modulus), "shifts": steps}
     return frame

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+import math
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,51 +15,58 @@ _METRES = {"pm": 1e-12, "nm": 1e-9, "um": 1e-6, "µm": 1e-6, "μm": 1e-6, "mm": 
 _NEWTONS = {"pN": 1e-12, "nN": 1e-9, "uN": 1e-6, "µN": 1e-6, "μN": 1e-6, "mN": 1e-3, "N": 1.0}
 _PASCALS = {"Pa": 1.0, "kPa": 1e3, "MPa": 1e6, "GPa": 1e9, "TPa": 1e12}
 
+_EXPONENTS = {"length": 3, "width": -1, "thickness": -3, "diameter": -4}  # in the modulus
+
 _ATOM = 1e-10  # metres
 # In pascals: below a soft gel, and several times diamond.
 _SOFTEST, _STIFFEST = 1e3, 1e13
 
 
 @dataclass(frozen=True)
-class FreeFreeBeam:
-    r"""A rectangular beam that lies across a trench, with ends that are free to slide.
+class Beam:
+    """A beam across a trench. `FreeFreeBeam` and `ClampedBeam` say how its ends are held.
 
-    A tip that presses with force F at position x, counted from one edge of the trench, finds
-    the beam there at the height
-
-    .. math:: v = -\frac{F x^2 (L - x)^2}{3 E I L}, \qquad I = w h^3 / 12
-
-    so downward is negative. Calling the beam on positions gives v for a unit force and modulus.
+    Calling a beam on positions gives the deflection under a tip that presses there, for a unit
+    force and modulus. Downward is negative.
 
     Parameters
     ----------
     length : float
-        L, the width of the trench.
-    width, thickness : float
-        w and h. The force acts along the thickness.
+        The width of the trench.
+    width, thickness : float, optional
+        The sides of a rectangular section. The force acts along the thickness.
+    diameter : float, optional
+        The diameter of a round section, in place of those two.
+    start : float
+        The position of the trench's first edge, in `position_unit`.
+    length_se, width_se, thickness_se, diameter_se : float
+        The standard errors of the dimensions, which enter the modulus' interval.
+    force_relative_se : float
+        The standard error of the force's calibration, as a share: 0.05 for 5%.
     length_unit : {"nm", "pm", "um", "mm", "m"}
-        The unit of these three dimensions.
+        The unit of the dimensions and of their standard errors.
     position_unit, deflection_unit : str, optional
         The units of the data's positions and deflections; by default `length_unit`.
     force_unit : {"nN", "pN", "uN", "mN", "N"}
         The unit of the data's forces.
     modulus_unit : {"GPa", "Pa", "kPa", "MPa", "TPa"}
         The unit in which the modulus is reported.
-
-    Examples
-    --------
-    The sag in nm at mid-span, under 200 nN, of a belt whose modulus is 100 GPa:
-
-    >>> import hdstat as hd
-    >>> beam = hd.FreeFreeBeam(length=1250, width=115, thickness=95)
-    >>> round(float(beam(625)) * 200 / 100, 2)
-    -9.9
     """
 
+    title: ClassVar[str]
+    _power: ClassVar[int]
+
     length: float
-    width: float
-    thickness: float
+    width: float | None = None
+    thickness: float | None = None
     _: KW_ONLY
+    diameter: float | None = None
+    start: float = 0.0
+    length_se: float = 0.0
+    width_se: float = 0.0
+    thickness_se: float = 0.0
+    diameter_se: float = 0.0
+    force_relative_se: float = 0.0
     length_unit: str = "nm"
     position_unit: str = ""
     deflection_unit: str = ""
@@ -72,19 +80,56 @@ class FreeFreeBeam:
             object.__setattr__(self, name, unit)
         check_choice("force_unit", self.force_unit, _NEWTONS)
         check_choice("modulus_unit", self.modulus_unit, _PASCALS)
-        for name in ("length", "width", "thickness"):
+        check_number("start", self.start)
+        check_number("force_relative_se", self.force_relative_se, 0, 0.5)
+        given = [name for name in _EXPONENTS if getattr(self, name) is not None]
+        if given not in (["length", "width", "thickness"], ["length", "diameter"]):
+            raise InputError("A beam needs a length, and a width and a thickness or a diameter.")
+        for name in _EXPONENTS:
+            if name not in given:
+                if getattr(self, f"{name}_se"):
+                    raise InputError(f"This beam has no {name}, so it takes no {name}_se.")
+                continue
             size = check_number(name, getattr(self, name), 0, strict=True)
             object.__setattr__(self, name, size)
+            check_number(f"{name}_se", getattr(self, f"{name}_se"), 0, size / 2)
             if size * metres < _ATOM:
                 raise InputError(
                     f"A {name} of {size:g} {self.length_unit} is less than one atom. State the "
                     "dimensions' unit, as in length_unit='um' or length_unit='m'."
                 )
-        if self.thickness >= self.length:
+        if size >= self.length:
             raise InputError(
-                f"The thickness ({self.thickness:g}) is not less than the length "
-                f"({self.length:g}). Give all three dimensions in {self.length_unit}."
+                f"The {given[-1]} ({size:g}) is not less than the length ({self.length:g}). Give "
+                f"all dimensions in {self.length_unit}."
             )
+
+    @property
+    def dimensions(self) -> dict[str, float]:
+        """The length and the dimensions of the section, by name."""
+        return {name: size for name in _EXPONENTS if (size := getattr(self, name)) is not None}
+
+    @property
+    def inertia(self) -> float:
+        """The second moment of the section's area."""
+        sizes = self.dimensions
+        if "diameter" in sizes:
+            return math.pi * sizes["diameter"] ** 4 / 64
+        return sizes["width"] * sizes["thickness"] ** 3 / 12
+
+    @property
+    def uncertainties(self) -> dict[str, tuple[float, int]]:
+        """Each input's relative standard error, and its exponent in the modulus."""
+        found = {
+            name: (getattr(self, f"{name}_se") / size, _EXPONENTS[name])
+            for name, size in self.dimensions.items()
+        }
+        return found | {"force calibration": (self.force_relative_se, 1)}
+
+    def other_ends(self) -> Beam:
+        """Return the same beam, with its ends held in the other way."""
+        kind = FreeFreeBeam if isinstance(self, ClampedBeam) else ClampedBeam
+        return kind(**{field.name: getattr(self, field.name) for field in fields(self)})
 
     @property
     def span(self) -> float:
@@ -93,21 +138,22 @@ class FreeFreeBeam:
 
     def __call__(self, position: Any) -> np.ndarray:
         """Return the deflection for a unit force and modulus, which is zero on the supports."""
-        share = np.clip(np.asarray(position, dtype=float) / self.span, 0, 1)
-        inertia = self.width * self.thickness**3 / 12
+        share = np.clip((np.asarray(position, dtype=float) - self.start) / self.span, 0, 1)
         units = _NEWTONS[self.force_unit] / _PASCALS[self.modulus_unit]
         units /= _METRES[self.length_unit] * _METRES[self.deflection_unit]
-        return -units * self.length**3 / (3 * inertia) * (share * (1 - share)) ** 2
+        return -units * self.length**3 / (3 * self.inertia) * (share * (1 - share)) ** self._power
 
-    def check_positions(self, position: np.ndarray, name: str) -> None:
+    def check_positions(self, position: np.ndarray, name: str, fit_edges: bool) -> None:
         """Refuse a grid that leaves the trench, or covers so little of it that its unit is off."""
-        low, high = position.min() / self.span, position.max() / self.span
-        if low < -0.01 or high > 1.01 or high - low < 0.02:
+        low, high = (position[[0, -1]] - self.start) / self.span
+        slack = 0.5 if fit_edges else 0.01 + (high - low) / len(position) / 2
+        if low < -slack or high > 1 + slack or high - low < 0.02:
             raise InputError(
-                f"The positions {name!r} run from {position.min():g} to {position.max():g}, but "
-                f"the beam spans 0 to {self.span:g} {self.position_unit}. Count positions from "
-                "one edge of the trench and drop those outside it; if they have another unit, "
-                "give it to FreeFreeBeam as position_unit=."
+                f"The positions {name!r} run from {position[0]:g} to {position[-1]:g}, but the "
+                f"beam spans {self.start:g} to {self.start + self.span:g} {self.position_unit}. "
+                "Give the beam the position of the trench's edge as start=, and drop the readings "
+                "outside it, or use fit_edges=True. If the positions have another unit, give it "
+                "to the beam as position_unit=."
             )
 
     def check_modulus(self, lower: float, upper: float) -> None:
@@ -117,17 +163,59 @@ class FreeFreeBeam:
             raise InputError(
                 f"The modulus would be {lower:.3g} to {upper:.3g} {self.modulus_unit}, which no "
                 f"solid beam has. Deflections were read in {self.deflection_unit} and forces in "
-                f"{self.force_unit}: give the data's units to FreeFreeBeam as deflection_unit= "
+                f"{self.force_unit}: give the data's units to the beam as deflection_unit= "
                 "and force_unit=, and check that the specimen bent."
             )
+
+
+class FreeFreeBeam(Beam):
+    r"""A beam that lies across a trench, with ends that are free to slide and turn.
+
+    A tip that presses with force F at a distance x from the trench's edge finds it at the height
+
+    .. math:: v = -\frac{F x^2 (L - x)^2}{3 E I L}
+
+    The arguments are those of `Beam`.
+
+    Examples
+    --------
+    The sag in nm at mid-span, under 200 nN, of a belt whose modulus is 100 GPa:
+
+    >>> import hdstat as hd
+    >>> beam = hd.FreeFreeBeam(length=1250, width=115, thickness=95)
+    >>> round(float(beam(625)) * 200 / 100, 2)
+    -9.9
+    """
+
+    title, _power = "Free-free beam", 2
+
+
+class ClampedBeam(Beam):
+    r"""A beam across a trench, with both ends held fast.
+
+    A tip that presses with force F at a distance x from the trench's edge finds it at the height
+
+    .. math:: v = -\frac{F x^3 (L - x)^3}{3 E I L^3}
+
+    The arguments are those of `Beam`. At mid-span it sags a quarter as much as a `FreeFreeBeam`.
+
+    Examples
+    --------
+    The sag in nm at mid-span, under 100 nN, of a wire whose modulus is 130 GPa:
+
+    >>> import hdstat as hd
+    >>> wire = hd.ClampedBeam(length=2000, diameter=80, diameter_se=1.5)
+    >>> round(float(wire(1000)) * 100 / 130, 1)
+    -15.9
+    """
+
+    title, _power = "Clamped beam", 3
 
 
 def evaluate_shape(shape: Any, position: np.ndarray) -> np.ndarray:
     """Evaluate the shape, which may be written for arrays or for single numbers."""
     if not callable(shape):
-        raise InputError(
-            f"shape must be hd.FreeFreeBeam(...) or a function of position, not {shape!r:.60}."
-        )
+        raise InputError(f"shape must be a beam or a function of position, not {shape!r:.60}.")
     try:
         values = shape(position.copy())
     except (TypeError, ValueError):

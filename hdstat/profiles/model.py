@@ -16,18 +16,27 @@ from hdstat.core.formula.design import Design, array_design, formula_design
 from hdstat.core.formula.program import portable
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
-from hdstat.profiles.beam import FreeFreeBeam, evaluate_shape
+from hdstat.profiles.beam import Beam, evaluate_shape
 from hdstat.profiles.fitting import baselines
 from hdstat.profiles.fitting.covariance import KINDS
-from hdstat.profiles.fitting.estimation import Baseline, ShiftOptions, estimate, fixed_and_free
-from hdstat.profiles.fitting.likelihood import Curves
+from hdstat.profiles.fitting.estimation import (
+    Baseline,
+    ShiftOptions,
+    best_noise,
+    compare_noise,
+    estimate,
+    fixed_and_free,
+)
+from hdstat.profiles.fitting.likelihood import Curves, Likelihood
 from hdstat.profiles.fitting.mixture import Mixture
 from hdstat.profiles.fitting.segments import Cuts, identified
 from hdstat.profiles.fitting.selection import penalty
+from hdstat.profiles.fitting.shape import ShapeTest, examine_shape
 from hdstat.profiles.modulus import ModulusResults, comparison
 from hdstat.profiles.record import ModulusRecord, ProfileRecord
 from hdstat.profiles.results import ProfileResults
 from hdstat.profiles.scans import Names, arrange
+from hdstat.profiles.wide import lengthen
 
 MOST_LEVELS = 200
 _METHODS = {
@@ -60,7 +69,7 @@ class ProfileModel(Model):
     exog : vector
         The force at each point.
     position, level, replicate : vector
-    shape, correlation, nugget, order
+    shape, correlation, nugget, order, fit_edges, despike
         As in `from_formula`.
 
     Examples
@@ -88,11 +97,13 @@ class ProfileModel(Model):
         correlation: str = "auto",
         nugget: bool | None = None,
         order: Any = None,
+        fit_edges: bool = False,
+        despike: bool = True,
     ) -> None:
         table = Table.from_matrix(exog, "exog", ["force"] if np.ndim(exog) == 1 else None)
         roles = position, level, replicate
         design = array_design(endog, table, **_inputs(*roles))
-        self._setup(design, table, roles, shape, correlation, nugget, order)
+        self._setup(design, table, roles, shape, correlation, nugget, order, fit_edges, despike)
 
     @classmethod
     def from_formula(
@@ -107,6 +118,8 @@ class ProfileModel(Model):
         correlation: str = "auto",
         nugget: bool | None = None,
         order: Any = None,
+        fit_edges: bool = False,
+        despike: bool = True,
     ) -> ProfileModel:
         """Build the model from a frame with one row for each point of each scan.
 
@@ -115,15 +128,15 @@ class ProfileModel(Model):
         formula : str or formulaic.Formula
             The response and one numeric term, as in ``"deflection ~ force"``.
         data : DataFrame
-            From pandas or polars, in any order. A profile with a missing point is left out.
+            From pandas or polars, in any order. A missing reading costs only itself.
         position : str or vector
-            Where the point lies. All profiles share one grid, which may be uneven.
+            Where the point lies. Grids may be uneven, and may differ between scans.
         level : str or vector
             The setting of the force. Its sorted values are taken as the order of measurement, so
             use numbers, times, numbered labels such as ``"L9"``, or an ordered Categorical.
         replicate : str or vector
             The scan within its level. Levels may have different numbers of them.
-        shape : FreeFreeBeam or function
+        shape : FreeFreeBeam, ClampedBeam or function
             The response at an array of positions, for a unit force and a modulus of 1.
         correlation : {"auto", "independent", "ar1", "gaussian"}
             Of the points along a profile. The Gaussian has a variance for each level. "auto"
@@ -133,6 +146,11 @@ class ProfileModel(Model):
             default it does where it would otherwise be singular, or where "auto" prefers that.
         order : list, optional
             The labels of `level` in the order measured, if that is not their own order.
+        fit_edges : bool
+            Whether to estimate where a beam's trench starts and how long it is, from the shape.
+        despike : bool
+            Whether to leave out single readings that lie five standard deviations from the
+            level's other scans and from their own neighbours.
 
         Returns
         -------
@@ -148,7 +166,50 @@ class ProfileModel(Model):
         design = formula_design(
             formula, table, caller_namespace(), exclude=named, **_inputs(*roles)
         )
-        return cls._from_design(design, table, roles, shape, correlation, nugget, order)
+        return cls._from_design(
+            design, table, roles, shape, correlation, nugget, order, fit_edges, despike
+        )
+
+    @classmethod
+    def from_wide(
+        cls, sheet: Any, *, position: Any, force: Any, level: Any = None, **options: Any
+    ) -> ProfileModel:
+        """Build the model from a sheet with a column for each scan.
+
+        Parameters
+        ----------
+        sheet : DataFrame
+            The deflections, with a row for each point. Blank cells are gaps.
+        position : str, vector or list of str
+            The positions' column or values, or the name of a column for each scan.
+        force : list or dict
+            Each scan's force, in the order of the columns, or by the column's name. A dict
+            leaves out the columns that it does not name.
+        level : list or dict, optional
+            Each scan's level. By default the columns are in the order measured, and neighbours
+            with the same force are one level.
+        **options
+            `shape` and the other arguments of `from_formula`.
+
+        Returns
+        -------
+        ProfileModel
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> scans = hd.datasets.simulate_profiles(shifts=[3])
+        >>> sheet = scans.pivot(index="x", columns=["force", "replicate"], values="deflection")
+        >>> model = hd.ProfileModel.from_wide(
+        ...     sheet, position="x", force=sheet.columns.get_level_values("force"),
+        ...     shape=hd.FreeFreeBeam(length=1250, width=115, thickness=95),
+        ... )
+        >>> model.fit().shifts
+        [3]
+        """
+        data = lengthen(sheet, position, force, level)
+        roles: dict[str, Any] = {"position": "position", "level": "level", "replicate": "scan"}
+        return cls.from_formula("deflection ~ force", data, **roles, **options)
 
     def _setup(
         self,
@@ -159,10 +220,15 @@ class ProfileModel(Model):
         correlation: str,
         nugget: bool | None,
         order: Any,
+        fit_edges: bool,
+        despike: bool,
     ) -> None:
         self.design, self.shape = design, shape
         self.correlation = check_choice("correlation", correlation, ("auto", *KINDS))
         self.nugget = None if nugget is None else check_flag("nugget", nugget)
+        self.fit_edges, despike = check_flag("fit_edges", fit_edges), check_flag("despike", despike)
+        if fit_edges and not isinstance(shape, Beam):
+            raise InputError("fit_edges=True needs hd.FreeFreeBeam or hd.ClampedBeam as the shape.")
         if nugget and correlation not in ("auto", "gaussian"):
             raise InputError("nugget=True goes with correlation='gaussian' or 'auto'.")
         self._column = _force_column(design)
@@ -180,22 +246,26 @@ class ProfileModel(Model):
         )
         force = design.X[:, self._column]
         self._scans = scans = arrange(
-            design.y, force, position, level, replicate, sample.complete, order, names
+            design.y, force, position, level, replicate, sample.complete, order, names, despike
         )
         if len(scans.levels) > MOST_LEVELS:
             raise InputError(
                 f"{names.level!r} has {len(scans.levels):,} levels; the limit is {MOST_LEVELS}. "
                 "A level is one setting of the force: merge equal ones, or fit the run in parts."
             )
-        if isinstance(shape, FreeFreeBeam):
-            shape.check_positions(scans.position, names.position)
+        if isinstance(shape, Beam):
+            shape.check_positions(scans.position, names.position, fit_edges)
+        if fit_edges and len(scans.position) < 6:
+            raise InputError("fit_edges=True needs at least 6 positions.")
         theory = evaluate_shape(shape, scans.position)
         if np.ptp(theory) <= 1e-10 * np.abs(theory).max():
             raise InputError(
                 "The modulus is not identified: shape is constant over the positions, so it "
                 "cannot be told from the levels' offsets. Use hd.MixedModel for a flat response."
             )
-        self._curves = Curves(scans.values, scans.means, scans.counts, scans.force, theory)
+        self._curves = Curves(
+            scans.values, scans.means, scans.counts, scans.force, theory, scans.inflation
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | portable({"shape": self.shape})
@@ -212,14 +282,14 @@ class ProfileModel(Model):
 
     @property
     def levels(self) -> pd.DataFrame:
-        """The levels in the order measured: number, force and number of complete profiles."""
+        """The levels in the order measured: number, force and number of profiles."""
         scans = self._scans
         columns = {"number": scans.numbers, "force": scans.force, "profiles": scans.counts}
         return pd.DataFrame(columns, pd.Index(scans.levels, name=self._names.level))
 
     @property
     def left_out(self) -> list[tuple[Any, Any]]:
-        """The (level, replicate) of each profile that was left out for a missing point."""
+        """The (level, replicate) of each profile that lacks most of the grid, and is left out."""
         return list(self._scans.left_out)
 
     def fit(
@@ -257,6 +327,8 @@ class ProfileModel(Model):
         ------
         InputError
             If the modulus is not identified, or a beam's is negative or physically impossible.
+            If the other kind of beam fits decisively better, the fit warns, and it is asking
+            for the modulus that raises the error.
 
         See Also
         --------
@@ -279,13 +351,24 @@ class ProfileModel(Model):
             check_count("seed", seed, 0),
             check_count("max_iter", max_iter),
         )
-        return ProfileResults(self, self._fit(self.correlation, options).checked())
+        tried = self._candidates(self.correlation, options.max_iter)
+        return ProfileResults(self, self._fit(tried, self._examine(tried), options).checked())
 
-    def _fit(self, correlation: str, options: ShiftOptions) -> ProfileRecord:
-        found = estimate(self._curves, self._scans.position, correlation, self.nugget, options)
+    def _candidates(self, correlation: str, max_iter: int = 200) -> list[Likelihood]:
+        position = self._scans.position
+        return compare_noise(self._curves, position, correlation, self.nugget, max_iter)
+
+    def _examine(self, tried: list[Likelihood] | None = None) -> ShapeTest:
+        noise = best_noise(tried or self._candidates(self.correlation))
+        return examine_shape(noise, self.shape, self._scans.position, self.fit_edges)
+
+    def _fit(
+        self, tried: list[Likelihood], shape: ShapeTest, options: ShiftOptions
+    ) -> ProfileRecord:
+        found = estimate(tried, shape, self._scans.position, self.nugget, options)
         fit, method = found.fit, _METHODS[options.method].format(options.criterion.upper())
         return ProfileRecord(
-            **self._fields(method, found.mixture, found.adjustments),
+            **self._fields(method, shape, found.mixture, found.adjustments),
             converged=fit.converged,
             iterations=fit.iterations,
             objective=fit.deviance,
@@ -297,10 +380,12 @@ class ProfileModel(Model):
             nugget=self.nugget,
         )
 
-    def _fields(self, method: str, mixture: Mixture, adjustments: np.ndarray) -> dict[str, Any]:
+    def _fields(
+        self, method: str, shape: ShapeTest, mixture: Mixture, adjustments: np.ndarray
+    ) -> dict[str, Any]:
         """Return what the record of every method holds."""
         data: dict[str, Any] = {"design": self.design, "scans": self._scans, "names": self._names}
-        data |= {"shape": self.shape, "theory": self._curves.theory}
+        data |= {"shape_test": shape}
         return data | {"method": method, "mixture": mixture, "adjustments": adjustments}
 
     def _cuts(self, shifts: Any) -> Cuts:
@@ -348,14 +433,14 @@ class ProfileModel(Model):
         ModulusResults
             For comparison only: its interval ignores the level effects and the selection.
         """
-        return ModulusResults(self, self._spar(criterion, baseline).checked())
+        return ModulusResults(self, self._spar(self._examine(), criterion, baseline).checked())
 
-    def _spar(self, criterion: str, baseline: Baseline) -> ModulusRecord:
-        curves = self._curves
+    def _spar(self, shape: ShapeTest, criterion: str, baseline: Baseline) -> ModulusRecord:
+        curves = self._curves._replace(theory=shape.theory)
         cost = penalty(check_choice("criterion", criterion, ("aic", "bic")), curves.means.size)
         cuts = fixed_and_free(self._check_baseline(baseline), len(curves.force))
         found = baselines.spar(curves, *cuts, cost)
-        return ModulusRecord(**self._fields(f"SPAR by {criterion.upper()}", *found))
+        return ModulusRecord(**self._fields(f"SPAR by {criterion.upper()}", shape, *found))
 
     def fit_mw(self) -> ModulusResults:
         """Fit by Mai and Wang's (2006) method: subtract the first level's mean, and regress.
@@ -365,11 +450,12 @@ class ProfileModel(Model):
         ModulusResults
             For comparison only: it takes any shift for bending, and its interval is too short.
         """
-        return ModulusResults(self, self._mai_wang().checked())
+        return ModulusResults(self, self._mai_wang(self._examine()).checked())
 
-    def _mai_wang(self) -> ModulusRecord:
+    def _mai_wang(self, shape: ShapeTest) -> ModulusRecord:
         self._check_baseline(True)
-        return ModulusRecord(**self._fields("MW", *baselines.mai_wang(self._curves)))
+        found = baselines.mai_wang(self._curves._replace(theory=shape.theory))
+        return ModulusRecord(**self._fields("MW", shape, *found))
 
     def compare_methods(
         self, criterion: str = "aic", baseline: bool = True, *, seed: int = 0
@@ -388,13 +474,17 @@ class ProfileModel(Model):
             MW. `estimate`, `se`, `lower` and `upper` (95%) describe the modulus.
         """
         first = self.fit("average", criterion, baseline, seed=seed)
-        options = first.record.options
-        others = [self._fit(kind, options._replace(method="gfoba")) for kind in KINDS]
-        others.append(self._fit(self.correlation, options._replace(method="exhaustive")))
+        options, shape = first.record.options, first.record.shape_test
+        searches = [*((kind, "gfoba") for kind in KINDS), (self.correlation, "exhaustive")]
+        others = [
+            self._fit(self._candidates(kind), shape, options._replace(method=method))
+            for kind, method in searches
+        ]
         for record in others:
             record.warn()
         fits: list[ModulusResults] = [first, *(ProfileResults(self, r) for r in others)]
-        fits += [ModulusResults(self, r) for r in (self._spar("bic", "select"), self._mai_wang())]
+        earlier = self._spar(shape, "bic", "select"), self._mai_wang(shape)
+        fits += [ModulusResults(self, r) for r in earlier]
         names = [fit.method for fit in fits]
         names[1:4] = [f"{name}, {kind}" for name, kind in zip(names[1:4], KINDS, strict=True)]
         return comparison(fits, names)

@@ -41,17 +41,47 @@ class ModulusResults(WaldResults):
 
     @property
     def _cov(self) -> np.ndarray:
-        return np.array([[self.record.mixture.variance]])
+        return np.array([[self.record.slope_se**2]])
 
     @property
     def nobs(self) -> int:
-        """The number of points in the complete profiles."""
-        return self._scans.values.size
+        """The number of readings that were used."""
+        return len(self._scans.cells)
 
     @property
     def left_out(self) -> list[tuple[Any, Any]]:
-        """The (level, replicate) of each profile that was left out for a missing point."""
+        """The (level, replicate) of each profile that lacks most of the grid, and is left out."""
         return list(self._scans.left_out)
+
+    @property
+    def spikes(self) -> pd.Index:
+        """The rows that were left out as spikes."""
+        return self.record.design.index[self._scans.spikes]
+
+    # The shape
+
+    @property
+    def shape(self) -> Any:
+        """The theoretical shape. Under ``fit_edges=True``, a beam with the fitted edges."""
+        return self.record.shape
+
+    @property
+    def shape_test(self) -> pd.Series:
+        """The test of the measured shape against the theory.
+
+        `statistic` is a chi-square on `df`, whose `pvalue` allows for the estimated noise.
+        `misfit` is their relative difference, and `other_beam_gain` how much lower the statistic
+        is for the other kind of beam.
+        """
+        test = self.record.shape_test
+        values = {"statistic": test.statistic, "df": test.df, "pvalue": test.pvalue}
+        return pd.Series(values | {"misfit": test.size, "other_beam_gain": test.rival_gain})
+
+    @property
+    def measured_shape(self) -> pd.DataFrame:
+        """The measured and the theoretical shape at a unit force and modulus, by position."""
+        test = self.record.shape_test
+        return pd.DataFrame({"measured": test.measured, "theory": test.theory}, self._grid)
 
     # The modulus
 
@@ -62,28 +92,41 @@ class ModulusResults(WaldResults):
     @property
     def modulus(self) -> float:
         """The modulus, 1 / slope; for a beam, in its `modulus_unit`."""
-        self.record.check_sign()
+        self.record.check_modulus()
         return 1 / self.record.slope
 
     @property
     def modulus_se(self) -> float:
-        """The modulus' standard error, by the delta method."""
-        return self.modulus**2 * self.record.slope_se
+        """The modulus' standard error, from all sources in `uncertainty_budget`."""
+        return self.record.modulus_se()
 
-    def modulus_conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
-        """Return an interval for the modulus, by inverting the slope's.
+    @property
+    def uncertainty_budget(self) -> pd.DataFrame:
+        """Each source's relative standard error, and what it contributes to the modulus'.
+
+        The `contribution` is the relative error times the size of its `exponent`. Contributions
+        add in quadrature, and `share` is each one's part of the variance.
+        """
+        self.record.check_modulus()
+        return report.budget(self.record)
+
+    def modulus_conf_int(self, alpha: float = 0.05, *, exact: bool = False) -> tuple[float, float]:
+        """Return an interval for the modulus, from all sources in `uncertainty_budget`.
 
         Parameters
         ----------
         alpha : float
             0.05 gives a 95% interval.
+        exact : bool
+            Whether to take the dimensions, the calibration and the shape as exact. The interval
+            then inverts the slope's.
 
         Returns
         -------
         lower, upper : float
             `upper` is infinite if the slope may be zero.
         """
-        return self.record.modulus_limits(alpha)
+        return self.record.modulus_limits(alpha, check_flag("exact", exact))
 
     # Shifts and curves
 
@@ -129,11 +172,11 @@ class ModulusResults(WaldResults):
     @property
     def fittedvalues(self) -> pd.Series:
         """Theory, initial bending and shifts, without the level and profile effects."""
-        return self._by_row(self._scans.values - self.record.residuals)
+        return self.record.design.y[self._scans.used] - self.resid
 
     @property
     def resid(self) -> pd.Series:
-        """The response less `fittedvalues`, in the rows of the complete profiles."""
+        """The response less `fittedvalues`, in the rows that were used."""
         return self._by_row(self.record.residuals)
 
     @property
@@ -209,7 +252,7 @@ class ModulusResults(WaldResults):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Summarise the fit, with an interval at level 1 - `alpha`."""
-        tables = [report.modulus_table(self.record, alpha), *report.shift_table(self.record)]
+        tables = [*report.modulus_tables(self.record, alpha), *report.shift_table(self.record)]
         notes = [report.LEAST_SQUARES, *report.data_notes(self.record, alpha)]
         return self._summary(report.title(self.record), report.facts(self.record), tables, notes)
 
@@ -232,14 +275,18 @@ class ModulusResults(WaldResults):
         return comparison(results, names)
 
     def plot_diagnostics(self) -> Figure:
-        """Draw the raw and adjusted profiles, the initial bending, the shifts and the residuals."""
-        names = ["profiles", "adjusted", "initial_bending", "shifts", "residuals", "qq"]
+        """Draw the profiles, the shape, the initial bending, the shifts and the residuals."""
+        names = ["profiles", "shape", "initial_bending", "shifts", "residuals", "qq"]
         drawn = [getattr(self, f"plot_{name}", None) for name in names]
         return plotting.panels([plot for plot in drawn if plot])
 
     def plot_profiles(self, ax: Axes | None = None) -> Axes:
         """Draw the raw profiles, coloured by force."""
         return plots.profiles(self.record, ax)
+
+    def plot_shape(self, ax: Axes | None = None) -> Axes:
+        """Draw `measured_shape`, and for a beam the shape with the other kind of ends."""
+        return plots.shape(self.record, ax)
 
     def plot_initial_bending(self, ax: Axes | None = None) -> Axes:
         """Draw the initial bending and the curve of each selected shift."""
@@ -259,7 +306,7 @@ class ModulusResults(WaldResults):
 
 
 def comparison(results: Sequence[ModulusResults], names: Sequence[str]) -> pd.DataFrame:
-    """Set fits side by side. A modulus of the wrong sign is left blank."""
+    """Set fits side by side. A modulus that is refused is left blank."""
     rows = [
         {
             "correlation": getattr(result, "correlation", None),

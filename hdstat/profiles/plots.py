@@ -8,7 +8,7 @@ import numpy as np
 
 from hdstat.core import plotting
 from hdstat.core.plotting import DATA, FIT, GUIDE, literal
-from hdstat.profiles.beam import FreeFreeBeam
+from hdstat.profiles.beam import Beam
 from hdstat.profiles.record import ModulusRecord, ProfileRecord
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def _label(record: ModulusRecord, role: str) -> str:
     """Name the position, the force or the response, with its unit if that is known."""
     text, beam = literal(getattr(record.names, role)), record.shape
     unit = "deflection_unit" if role == "response" else f"{role}_unit"
-    return f"{text}, {getattr(beam, unit)}" if isinstance(beam, FreeFreeBeam) else text
+    return f"{text}, {getattr(beam, unit)}" if isinstance(beam, Beam) else text
 
 
 def _along(record: ModulusRecord, ax: Axes | None, title: str) -> Axes:
@@ -85,6 +85,21 @@ def adjusted(record: ModulusRecord, ax: Axes | None) -> Axes:
     curves -= (curves - record.bending).mean(axis=1, keepdims=True)
     _by_force(record, ax, curves, scans.force, 1.3)
     _lines(record, ax, record.bending, colors="k", linewidths=0.5, linestyles="--", label="theory")
+    _legend(ax)
+    return ax
+
+
+def shape(record: ModulusRecord, ax: Axes | None) -> Axes:
+    """Draw `ModulusResults.plot_shape`, at the largest force."""
+    test, position = record.shape_test, record.scans.position
+    ax, size = _along(record, ax, "Measured shape and theory"), record.scans.force
+    size = record.slope * size[np.abs(size).argmax()]
+    plotting.scatter(ax, position, size * test.measured, label="measured")
+    label = record.shape.title.lower() if isinstance(record.shape, Beam) else "theory"
+    ax.plot(position, size * test.theory, color=FIT, lw=1.3, label=label)
+    if test.rival is not None and np.ptp(other := test.rival(position)):
+        best = np.polyval(np.polyfit(other, size * test.measured, 1), other)
+        ax.plot(position, best, color=GUIDE, lw=1, ls="--", label=test.rival.title.lower())
     _legend(ax)
     return ax
 

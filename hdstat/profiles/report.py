@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.errors import listing
-from hdstat.core.summary import SummaryTable
-from hdstat.profiles.beam import FreeFreeBeam
+from hdstat.core.summary import SummaryTable, format_pvalue
+from hdstat.profiles.beam import Beam
 from hdstat.profiles.record import ModulusRecord, ProfileRecord
 
 LEAST_SQUARES = (
@@ -30,18 +30,29 @@ def facts(record: ModulusRecord) -> dict[str, Any]:
     """Return the single values at the top."""
     scans, beam = record.scans, record.shape
     found: dict[str, Any] = {}
-    if isinstance(beam, FreeFreeBeam):
-        sizes = f"length {beam.length:g}, width {beam.width:g}, thickness {beam.thickness:g}"
-        found["Free-free beam"] = f"{sizes} {beam.length_unit}"
+    test = record.shape_test
+    if isinstance(beam, Beam):
+        sizes = ", ".join(f"{name} {size:.5g}" for name, size in beam.dimensions.items())
+        found[beam.title] = f"{sizes} {beam.length_unit}"
+        if test.edge_se is not None:
+            found["Fitted edges"] = (
+                f"start {beam.start:.4g} (std err {test.edge_se[0]:.2g}) {beam.position_unit}, "
+                f"length {beam.length:.4g} ({test.edge_se[1]:.2g}) {beam.length_unit}"
+            )
         found["Units"] = (
             f"position {beam.position_unit}, deflection {beam.deflection_unit}, "
             f"force {beam.force_unit}"
         )
     found["Order of levels"] = f"{scans.ordering}, from {scans.levels[0]} to {scans.levels[-1]}"
+    if test.df > 0:
+        found["Test of the shape"] = (
+            f"F = {test.statistic / test.df:.2f}, p-value {format_pvalue(test.pvalue)}"
+        )
     return found | {
         "Levels": len(scans.levels),
         "Profiles": len(scans.profiles),
         "Profiles left out": len(scans.left_out),
+        "Spikes left out": int(scans.spikes.sum()),
         "Positions": len(scans.position),
         "Initial bending": "estimated" if record.baseline else "none",
         "Shifts": len(record.selected),
@@ -49,24 +60,46 @@ def facts(record: ModulusRecord) -> dict[str, Any]:
     }
 
 
-def modulus_row(record: ModulusRecord, alpha: float) -> dict[str, float]:
-    """Return the modulus with its standard error and interval; NaN if it is not positive."""
+def modulus_row(record: ModulusRecord, alpha: float, exact: bool = False) -> dict[str, float]:
+    """Return the modulus with its standard error and interval; NaN if it is refused."""
     values = [math.nan] * 4
-    if record.slope > 0:
-        modulus = 1 / record.slope
-        values = [modulus, modulus**2 * record.slope_se, *record.modulus_limits(alpha)]
+    if record.has_modulus:
+        values = [1 / record.slope, record.modulus_se(exact), *record.modulus_limits(alpha, exact)]
     return dict(zip(("estimate", "se", "lower", "upper"), values, strict=True))
 
 
-def modulus_table(record: ModulusRecord, alpha: float) -> SummaryTable:
-    """Return the modulus and the slope. Another shape than a beam may have only a slope."""
-    beam = record.shape
-    label = f"modulus, {beam.modulus_unit}" if isinstance(beam, FreeFreeBeam) else "modulus"
-    rows = {label: list(modulus_row(record, alpha).values())} if record.slope > 0 else {}
+def budget(record: ModulusRecord) -> pd.DataFrame:
+    """Return `ModulusResults.uncertainty_budget`."""
+    rows = {"scans and shifts": (record.slope_se / record.slope, -1)} | record.outside_errors
+    table = pd.DataFrame(rows.values(), pd.Index(rows, name="source"), ["relative_se", "exponent"])
+    table["contribution"] = table["relative_se"] * table["exponent"].abs()
+    return table.assign(share=table["contribution"] ** 2 / (table["contribution"] ** 2).sum())
+
+
+def modulus_tables(record: ModulusRecord, alpha: float) -> list[SummaryTable]:
+    """Return the modulus, the slope and any budget. A user's shape may have only a slope."""
+    if record.shape_test.wrong_beam:
+        return []
+    beam, rows = record.shape, {}
+    combined = record.has_modulus and any(error for error, _ in record.outside_errors.values())
+    if combined:
+        rows["modulus, all errors combined"] = modulus_row(record, alpha).values()
+    if record.has_modulus:
+        label = "modulus, for exact dimensions" if isinstance(beam, Beam) else "modulus"
+        rows[label] = modulus_row(record, alpha, exact=True).values()
     slope = [record.slope, record.slope_se, *record.limits(alpha)]
-    rows[f"slope of {record.names.force}"] = slope
-    columns = ["estimate", "std err", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
-    return SummaryTable("Modulus = 1 / slope", pd.DataFrame(rows.values(), list(rows), columns))
+    frame = pd.DataFrame(
+        [*map(list, rows.values()), slope],
+        [*rows, f"slope of {record.names.force}"],
+        ["estimate", "std err", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"],
+    )
+    unit = f" in {beam.modulus_unit}" if isinstance(beam, Beam) else ""
+    tables = [SummaryTable(f"Modulus{unit} = 1 / slope", frame)]
+    if combined:
+        parts = budget(record).rename(columns={"relative_se": "relative std err"}).rename_axis(None)
+        formats = {"relative std err": ".1%", "contribution": ".1%", "share": ".0%"}
+        tables.append(SummaryTable("Uncertainty budget of the modulus", parts, formats))
+    return tables
 
 
 def shift_table(record: ModulusRecord) -> list[SummaryTable]:
@@ -133,11 +166,26 @@ def _profiles(labels: list[tuple[Any, Any]]) -> str:
 
 def data_notes(record: ModulusRecord, alpha: float) -> list[str]:
     """Return the remarks that apply to any method."""
-    found, names = [], record.names
-    if record.scans.left_out:
+    names, scans = record.names, record.scans
+    found = [record.misfit_message] if record.shape_test.misfit else []
+    exact = [name for name, (error, _) in record.outside_errors.items() if not error]
+    if exact and record.has_modulus:
+        last = "diameter is 4%" if "diameter" in record.outside_errors else "thickness is 3%"
         found.append(
-            f"Left out for missing points, as ({names.level}, {names.replicate}): "
-            f"{_profiles(record.scans.left_out)}."
+            f"Taken as exact: {', '.join(exact)}. An error of 1% in the {last} in the modulus; "
+            "give the beam standard errors, as in length_se=, to allow for them."
+        )
+    if scans.left_out:
+        found.append(
+            f"Left out for lacking most positions, as ({names.level}, {names.replicate}): "
+            f"{_profiles(scans.left_out)}."
+        )
+    if scans.aligned:
+        found.append("Grids differ between scans, so readings were moved along their level's mean.")
+    if gaps := scans.values.size - len(scans.cells):
+        found.append(
+            f"Gaps and spikes make up {gaps / scans.values.size:.1%} of the grid. They were filled "
+            "from the level's other scans, and the errors allow for that."
         )
     lower, upper = record.limits(alpha)
     if lower <= 0 <= upper:
@@ -173,11 +221,15 @@ def _shift_notes(record: ProfileRecord) -> list[str]:
             "too small. shifts='average' allows for it."
         ]
     found = []
-    if average.rival is not None:
+    if not record.separable:
         found.append(
-            "Shifts may have struck at most steps, so the data cannot separate the shifts from "
-            "the modulus. The estimate assumes that they did not. The interval is widened for "
-            "the case that they did, and may still be too short."
+            "Shifts seem to have struck at most steps, so the data can hardly separate them from "
+            "the modulus, which rests on the few other steps."
+        )
+    if average.force_error > 0.015:
+        found.append(
+            f"The levels' forces seem to have errors of about {average.force_error:.0%}. The "
+            "interval allows for that."
         )
     if average.overdispersion > 1.2:
         found.append(

@@ -51,9 +51,8 @@ class ProfileResults(LikelihoodCriteria, ModulusResults):
 
     @property
     def separable(self) -> bool:
-        """False if the average found shifts at most steps, and so widened its interval."""
-        average = self._estimate.average
-        return average is None or average.rival is None
+        """False if the average finds shifts at most steps, so that few inform the modulus."""
+        return bool(self.record.separable)
 
     @property
     def shift_probabilities(self) -> pd.Series:
@@ -65,6 +64,11 @@ class ProfileResults(LikelihoodCriteria, ModulusResults):
     def overdispersion(self) -> float:
         """The factor by which the average inflated the noise to explain rough level means."""
         return self._estimate.average.overdispersion if self._estimate.average else 1.0
+
+    @property
+    def force_error(self) -> float:
+        """The relative error of the levels' forces that the average expects, and allows for."""
+        return self._estimate.average.force_error if self._estimate.average else 0.0
 
     @property
     def depth_dispersion(self) -> float:
@@ -153,7 +157,7 @@ class ProfileResults(LikelihoodCriteria, ModulusResults):
         record = self.record
         facts = report.facts(record) | {"Correlation": self._estimate.covariance.title}
         facts |= self._likelihood_facts()
-        tables = [report.modulus_table(record, alpha), *report.shift_table(record)]
+        tables = [*report.modulus_tables(record, alpha), *report.shift_table(record)]
         tables += report.noise_tables(record)
         notes = [*report.data_notes(record, alpha), *report.model_notes(record)]
         return self._summary(report.title(record), facts, tables, notes)

@@ -1,4 +1,4 @@
-"""From rows in any order to one matrix of complete profiles on a shared grid."""
+"""From rows in any order to one matrix of profiles on a shared grid."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ import pandas as pd
 
 from hdstat.core.data.labels import Factor, dense_codes
 from hdstat.core.errors import InputError
+from hdstat.profiles import grids, repair
 from hdstat.profiles.ordering import measured_order
 
-# Positions that differ by under this share of the shortest step differ by rounding.
-_ROUNDING = 0.02
+_LEAST_SHARE = 0.4  # of the grid, that a profile must have
 
 
 class Names(NamedTuple):
@@ -29,7 +29,7 @@ class Names(NamedTuple):
 
 @dataclass(frozen=True)
 class Scans:
-    """Complete profiles, sorted by level in the order measured.
+    """Profiles with their gaps filled, sorted by level in the order measured.
 
     Attributes
     ----------
@@ -41,15 +41,17 @@ class Scans:
     levels : list
         The levels' labels.
     numbers : ndarray
-        Each level's rank, from 1, among all the data's levels, even those with no complete profile.
+        Each level's rank, from 1, among all the data's levels, even those with no usable profile.
     profiles, left_out : list
-        The (level, replicate) labels of the complete and of the incomplete profiles.
-    used : ndarray of bool
-        Which of the design's rows are in `values`.
+        The (level, replicate) labels of the profiles in use, and of those that are too short.
+    used, spikes : ndarray of bool
+        Which of the design's rows are in `values`, and which were left out as spikes.
     cells : ndarray
         Where each of those rows is in the flattened `values`.
     ordering : str
         The rule that ordered the levels.
+    aligned : bool
+        Whether readings were moved onto the grid.
     """
 
     values: np.ndarray
@@ -61,8 +63,10 @@ class Scans:
     profiles: list[tuple[Any, Any]]
     left_out: list[tuple[Any, Any]]
     used: np.ndarray
+    spikes: np.ndarray
     cells: np.ndarray
     ordering: str
+    aligned: bool
 
     @cached_property
     def level(self) -> np.ndarray:
@@ -75,6 +79,16 @@ class Scans:
         starts = np.cumsum(self.counts) - self.counts
         return np.add.reduceat(self.values, starts) / self.counts[:, None]
 
+    @cached_property
+    def inflation(self) -> np.ndarray:
+        """The factor on the variance of each level's mean that makes up for its filled gaps.
+
+        A filled value adds nothing to the mean, and hides some of the scatter among replicates.
+        """
+        level = self.level[self.cells // len(self.position)]
+        seen = np.bincount(level) / (self.counts * len(self.position))
+        return 1 / (seen * np.minimum(seen, len(self.cells) / self.values.size))
+
 
 def arrange(
     y: np.ndarray,
@@ -85,6 +99,7 @@ def arrange(
     complete: np.ndarray,
     order: Any,
     names: Names,
+    despike: bool,
 ) -> Scans:
     """Build `Scans`. The two factors cover all the user's rows, and the arrays the `complete`."""
     forces = _level_forces(force, level[complete], names)
@@ -98,27 +113,49 @@ def arrange(
         (level.levels[k], replicate.levels[i])
         for k, i in zip(ranked[owner].tolist(), (keys % width).tolist(), strict=True)
     ]
-    grid, column = _shared_grid(position, profile, owner, labels, names)
-    whole = np.bincount(profile, minlength=len(keys)) == len(grid)
-    used = whole[profile]
-    cells = ((np.cumsum(whole) - 1)[profile] * len(grid) + column)[used]
-    values = np.empty(len(cells))
-    values[cells] = y[used]
-    kept, counts = np.unique(owner[whole], return_counts=True)
+    _check_positions(position, profile, labels, names)
+    grid = grids.shared_grid(position, profile)
+    _check_grid(grid, names)
+    column, used = grids.place(position, profile, grid)
+    values, places = np.full((len(keys), len(grid)), np.nan), np.tile(grid, (len(keys), 1))
+    at = profile[used], column[used]
+    values[at], places[at] = y[used], position[used]
+    sizes = np.bincount(at[0], minlength=len(keys))
+    long = (sizes >= _LEAST_SHARE * len(grid)) & (sizes > 1)
+    kept, counts = np.unique(owner[long], return_counts=True)
+    _check_levels(counts, int((~long).sum()), names)
+    values, places, spikes = values[long], places[long], np.zeros(values.shape, dtype=bool)
+    aligned = bool((places != grid).any())
+    if despike:  # where a curve is steep, a reading beside its grid point would look like a spike
+        on_grid = repair.align(values, places, grid, counts) if aligned else values
+        spikes[long] = repair.find_spikes(on_grid, counts)
+        values[spikes[long]] = np.nan
+    if aligned:
+        values = repair.align(values, places, grid, counts)
+    shared = np.ones(len(grid), dtype=bool)
+    if np.isnan(values).any():
+        shared = ~repair.long_holes(values, counts)
+        _check_grid(grid[shared], names)
+        values = repair.fill_gaps(values[:, shared], grid[shared], counts)
+    spiky = used & spikes[profile, column]
+    used &= long[profile] & shared[column] & ~spiky
+    cells = (np.cumsum(long) - 1)[profile] * values.shape[1] + (np.cumsum(shared) - 1)[column]
     scans = Scans(
-        values.reshape(-1, len(grid)),
-        grid,
+        np.ascontiguousarray(values),
+        grid[shared],
         forces[ranked[kept]],
         counts,
         [level.levels[k] for k in ranked[kept]],
         kept + 1,
-        [labels[p] for p in np.flatnonzero(whole)],
-        [labels[p] for p in np.flatnonzero(~whole)],
+        [labels[p] for p in np.flatnonzero(long)],
+        [labels[p] for p in np.flatnonzero(~long)],
         used,
-        cells,
+        spiky,
+        cells[used],
         rule,
+        aligned,
     )
-    _check_enough(scans, names)
+    _check_no_copies(scans)
     return scans
 
 
@@ -136,83 +173,46 @@ def _level_forces(force: np.ndarray, level: Factor, names: Names) -> np.ndarray:
     return (low + high) / 2
 
 
-def _shared_grid(
-    position: np.ndarray,
-    profile: np.ndarray,
-    owner: np.ndarray,
-    labels: list[tuple[Any, Any]],
-    names: Names,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the grid, and each row's place on it."""
-    column, grid = pd.factorize(position, sort=True)
-    sizes = np.bincount(profile)
-    if len(grid) > sizes.max():
-        grid, column = _merge_rounded(grid, column, profile, names)
-    cell, distinct = dense_codes(profile * len(grid) + column)
-    if len(distinct) < len(cell):
-        p, j = divmod(distinct[np.bincount(cell).argmax()], len(grid))
+def _check_positions(
+    position: np.ndarray, profile: np.ndarray, labels: list[tuple[Any, Any]], names: Names
+) -> None:
+    column, distinct = pd.factorize(position)
+    cell, cells = dense_codes(profile * len(distinct) + column)
+    if len(cells) < len(cell):
+        p, j = divmod(cells[np.bincount(cell).argmax()], len(distinct))
         raise InputError(
-            f"The profile {labels[p]!r} has the position {grid[j]:g} more than once. Remove "
+            f"The profile {labels[p]!r} has the position {distinct[j]:g} more than once. Remove "
             f"duplicate rows, or give each scan of a level its own {names.replicate!r}."
         )
-    holders, total = np.bincount(column), np.count_nonzero(sizes)
-    if 2 * holders.min() <= total:
-        j = holders.argmin()
-        example = labels[profile[column == j].min()]
-        cause = f"only {holders[j]:,} of {total:,}, such as {example!r}, have position {grid[j]:g}"
-        raise _different_grids(cause, names)
-    seen = np.bincount(dense_codes(owner[profile] * len(grid) + column)[1] // len(grid))
-    sparse = np.flatnonzero((seen > 0) & (seen < 0.9 * len(grid)))
-    if len(sparse):
-        label = labels[np.searchsorted(owner, sparse[0])][0]
-        cause = f"level {label!r} has only {seen[sparse[0]]} of the {len(grid)} positions"
-        raise _different_grids(cause, names)
-    return grid, column
-
-
-def _merge_rounded(
-    grid: np.ndarray, column: np.ndarray, profile: np.ndarray, names: Names
-) -> tuple[np.ndarray, np.ndarray]:
-    """Merge positions that different profiles recorded with different rounding."""
-    which, place = np.divmod(np.unique(profile * len(grid) + column), len(grid))
-    steps = np.diff(grid[place])[np.diff(which) == 0]
-    if not len(steps):
+    if np.bincount(profile).max() == 1:
         raise InputError(
             f"Each profile has one position only. {names.replicate!r} must label whole scans."
         )
-    first = np.r_[True, np.diff(grid) > _ROUNDING * steps.min()]
-    low, high = grid[first], grid[np.r_[first[1:], True]]
-    if (high - low).max() > 2 * _ROUNDING * steps.min():
-        raise _different_grids("their positions scatter by more than rounding", names)
-    return (low + high) / 2, (np.cumsum(first) - 1)[column]
 
 
-def _different_grids(cause: str, names: Names) -> InputError:
-    return InputError(
-        f"The profiles are on different grids of {names.position!r}: {cause}. Keep only the "
-        "positions that they share, or regrid: interpolate each profile onto one grid, with "
-        "numpy.interp(grid, position, value) for each level and replicate."
-    )
-
-
-def _check_enough(scans: Scans, names: Names) -> None:
-    lost = f" {len(scans.left_out):,} profiles were left out for missing points: interpolate "
-    lost = (lost + "those, or drop their positions everywhere.") * bool(scans.left_out)
-    if len(scans.position) < 3:
+def _check_grid(grid: np.ndarray, names: Names) -> None:
+    if len(grid) < 3:
         raise InputError(
-            f"A profile needs at least 3 positions, but {names.position!r} has "
-            f"{len(scans.position)}."
+            f"A profile needs at least 3 positions, but the levels share {len(grid)} of "
+            f"{names.position!r}."
         )
-    if len(scans.counts) < 2:
+
+
+def _check_levels(counts: np.ndarray, n_short: int, names: Names) -> None:
+    lost = f" {n_short:,} profiles were left out, since they lack most of the positions."
+    if len(counts) < 2:
         raise InputError(
             f"The modulus is not identified: it needs at least two levels of {names.level!r}, "
-            f"and there is {'one' if len(scans.counts) else 'none'}.{lost}"
+            f"and there is {'one' if len(counts) else 'none'}.{lost * bool(n_short)}"
         )
-    if scans.counts.max() < 2:
+    if counts.max() < 2:
         raise InputError(
-            f"No level has two complete profiles by {names.replicate!r}, so noise cannot be told "
-            f"from shifts. Supply the single scans, not their averages.{lost}"
+            f"No level has two profiles by {names.replicate!r}, so noise cannot be told from "
+            f"shifts. Supply the single scans, not their averages.{lost * bool(n_short)}"
         )
+
+
+def _check_no_copies(scans: Scans) -> None:
     shapes = scans.values - scans.means[scans.level]
     scatter = np.bincount(scans.level, np.ptp(shapes, axis=1)) / scans.counts
     copies = np.flatnonzero((scans.counts > 1) & (scatter <= 1e-13 * np.abs(scans.values).max()))

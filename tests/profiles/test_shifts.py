@@ -30,28 +30,29 @@ def dense_average(data, baseline):
     d, c = D @ z.to_numpy(), D @ force * np.linalg.norm(g)
     e = d @ g / np.linalg.norm(g)
     A, n = d @ d.T - np.outer(e, e), (N - 2) * len(D)
-    sets = [s for s in product((0, 1), repeat=K - 1) if sum(s) <= (K - 1) // 2]
+    sets = [s for s in product((0, 1), repeat=K - 1) if sum(s) < K - 1]
     prior = -np.log([comb(K - 1, sum(s)) for s in sets])
     flags = np.array([(0,) * (1 - baseline) + s for s in sets])
-    shifts = 4.0 ** np.arange(-2, 7)[:, None, None, None] * flags[:, :, None] * np.eye(len(D))
-    omega = D * nu @ D.T + shifts * nu.mean()
-    inverse, logdet = np.linalg.inv(omega), np.linalg.slogdet(omega)[1]
-    trace = (inverse * A).sum(axis=(2, 3))
+    own, shared = flags[:, :, None] * np.eye(len(D)), flags[:, :, None] * flags[:, None]
+    omega = D * nu @ D.T + 4.0 ** np.arange(-2, 6)[:, None, None, None] * own * nu.mean()
+    logdet, trace = np.linalg.slogdet(omega)[1], (np.linalg.inv(omega) * A).sum(axis=(2, 3))
     phis = np.maximum(trace / n, 1)
-    score = prior - ((N - 2) * logdet + trace / phis + n * np.log(phis)) / 2
-    phi = phis.flat[score[:8].argmax()]
-    cc, ce, ee = c @ inverse @ c, c @ inverse @ e, e @ inverse @ e
-    across = special.logsumexp(-((N - 2) * logdet + trace / phi)[:8] / 2, axis=0)
-    along = special.logsumexp(-(logdet + np.log(cc) + (ee - ce**2 / cc) / phi)[3:] / 2, axis=0)
-    slopes, variances = [], []
-    for s in sets:
-        steps = np.tri(K)[:, np.flatnonzero([baseline, *s])]
-        X = np.column_stack([force * np.linalg.norm(g), steps])
-        cov = np.linalg.inv(X.T / nu @ X)
-        slopes.append(cov[0] @ (X.T / nu) @ (z.to_numpy() @ g) / np.linalg.norm(g))
-        variances.append(phi * cov[0, 0])
-    weights = special.softmax(prior + across + along)
-    return weights, np.array(sets), np.array(slopes), np.sqrt(variances), phi
+    phi = phis.flat[(prior - ((N - 2) * logdet + trace / phis + n * np.log(phis)) / 2).argmax()]
+    across = special.logsumexp(-((N - 2) * logdet + trace / phi) / 2, axis=0)
+    rough = min(e / c, key=lambda slope: np.abs(e - slope * c).sum())
+    bending, parts = rough * force * np.linalg.norm(g), []
+    for kappa, share, error in product(4.0 ** np.arange(1, 7), (0, 7 / 8), (0, 1, 2, 4, 8)):
+        shifts = kappa * phi * nu.mean() * ((1 - share) * own + share * shared)
+        V = D * (phi * nu + (error / 100 * bending) ** 2) @ D.T + shifts
+        cc, ce, ee = (a @ np.linalg.inv(V) @ b for a, b in [(c, c), (c, e), (e, e)])
+        deviance = np.linalg.slogdet(V)[1] + np.log(cc) + ee - ce**2 / cc
+        parts.append([np.log(0.1 if error else 0.6) - deviance / 2, ce / cc, 1 / cc])
+    logs, slopes, variances = np.swapaxes(parts, 0, 1)
+    within = special.softmax(logs, axis=0)
+    means = (within * slopes).sum(axis=0)
+    errors = np.sqrt((within * (variances + (slopes - means) ** 2)).sum(axis=0))
+    weights = special.softmax(prior + across + special.logsumexp(logs, axis=0))
+    return weights, np.array(sets), means, errors, phi
 
 
 @pytest.mark.parametrize(("baseline", "roughness"), [(True, 0), (True, 0.5), (False, 0)])
@@ -61,14 +62,10 @@ def test_average(baseline, roughness):
     weights, sets, slopes, errors, phi = dense_average(data, baseline)
     assert result.overdispersion == approx(phi) and (phi > 2) == bool(roughness)
     assert_allclose(result.shift_probabilities, weights @ sets, atol=1e-9)
-    assert result.modulus == approx(1 / (weights @ slopes))
-    variance = weights @ (errors**2 + slopes**2) - (weights @ slopes) ** 2
-    assert result.modulus_se == approx(result.modulus**2 * np.sqrt(variance))
-    assert result.separable
-    tails = [
-        weights @ stats.norm.cdf(1 / end, slopes, errors) for end in result.modulus_conf_int(0.1)
-    ]
-    assert tails == approx([0.95, 0.05])
+    points = [result.params.iloc[0], *result.conf_int(0.1).iloc[0]]
+    tails = [weights @ stats.norm.cdf(point, slopes, errors) for point in points]
+    assert tails == approx([0.5, 0.05, 0.95])
+    assert result.bse.iloc[0] == approx(np.ptp(result.conf_int().iloc[0]) / 3.919928)
 
 
 @pytest.mark.parametrize(("power", "wider"), [(2, True), (1, False)])
@@ -103,9 +100,10 @@ def test_averaged_curves_are_the_weighted_curves_of_the_sets():
     for weight, flags, slope in zip(weights, sets, slopes, strict=True):
         X = design_matrix(data, (np.flatnonzero(flags) + 1).tolist())
         rest = np.linalg.lstsq(X[:, 1:], y - slope * X[:, 0])[0]
-        expected += weight * (slope * X[:, 0] + X[:, 1:] @ rest)
+        expected += weight * X[:, 1:] @ rest
     assert weights.max() < 0.9
-    assert_allclose(build(data).fit().fittedvalues, expected, atol=1e-8)
+    result = build(data).fit()
+    assert_allclose(result.fittedvalues - result.predict(theory=True), expected, atol=1e-8)
 
 
 def independent_likelihood(data):
@@ -117,15 +115,15 @@ def independent_likelihood(data):
 @pytest.mark.parametrize("scale", [4.5, 0.7])
 def test_sampled_sets_agree_with_all_sets(scale, baseline, monkeypatch):
     likelihood = independent_likelihood(simulate(n_levels=17, shifts=5, shift_scale=scale))
-    inputs = likelihood.statistics(()).shapes, likelihood.mean_variances, 30, baseline
+    inputs = likelihood.statistics(()).shapes, likelihood.mean_variances(()), 30, baseline
     exact = averaging.average(*inputs, np.random.default_rng(0))
     # So few survivors are thinned as hard here as the usual number are among many levels.
     monkeypatch.setattr(averaging, "_SURVIVORS", 512)
     sampled = averaging.average(*inputs, np.random.default_rng(0), most_listed=8)
     assert sampled.sampled and not exact.sampled
     exact, sampled = exact.mixture, sampled.mixture
-    assert sampled.mean == approx(exact.mean, abs=0.05 * exact.variance**0.5)
-    assert sampled.variance == approx(exact.variance, rel=0.05)
+    assert sampled.median == approx(exact.median, abs=0.05 * exact.error)
+    assert sampled.error**2 == approx(exact.error**2, rel=0.05)
     assert_allclose(sampled.probabilities, exact.probabilities, atol=0.03)
 
 
@@ -133,7 +131,7 @@ def test_sampling_at_its_first_use():
     likelihood = independent_likelihood(
         simulate(n_levels=19, shifts=[4, 8, 10, 14, 15, 16], seed=2)
     )
-    inputs = likelihood.statistics(()).shapes, likelihood.mean_variances, 30, True
+    inputs = likelihood.statistics(()).shapes, likelihood.mean_variances(()), 30, True
     sampled, exact = (averaging.average(*inputs, np.random.default_rng(0), n) for n in (17, 18))
     assert sampled.overdispersion == approx(exact.overdispersion)
     assert_allclose(sampled.mixture.probabilities, exact.mixture.probabilities, atol=2e-3)
@@ -165,11 +163,22 @@ def test_the_seed_decides_the_sample():
     assert first == again != other and other == approx(first, rel=1e-3)
 
 
-def test_shifts_at_most_steps_widen_the_interval():
-    result = build(simulate(shifts=9)).fit()
-    lower, upper = result.modulus_conf_int()
-    assert not result.separable and lower < result.modulus < 70 and upper > 90
-    assert "cannot separate the shifts from the modulus" in " ".join(result.summary().notes)
+def test_shifts_at_most_steps():
+    fits = [build(simulate(shifts=9, seed=seed)).fit() for seed in range(7)]
+    assert np.median([abs(fit.modulus - 100) / fit.modulus_se for fit in fits]) < 1.96
+    assert not fits[0].separable and "most steps" in " ".join(fits[0].summary().notes)
+
+
+def test_errors_in_the_forces_are_found_and_allowed_for():
+    fits = []
+    for seed in range(12):
+        data = simulate(shifts=0, seed=seed)
+        slips = np.random.default_rng(seed).normal(0, 0.04, 16)[data["level"]]
+        data["deflection"] += slips * data["force"] * BEAM(data["x"]) / 100
+        fits.append(build(data).fit())
+    assert sum(low < 100 < high for low, high in (fit.modulus_conf_int() for fit in fits)) >= 10
+    assert np.median([fit.force_error for fit in fits]) == approx(0.04, abs=0.015)
+    assert np.median([len(fit.shifts) for fit in fits]) == 0
 
 
 def literal_gfoba(model, criterion, baseline):
@@ -224,7 +233,7 @@ def test_gfoba_drops_a_shift_that_later_ones_make_idle():
 @pytest.mark.parametrize("baselines", [(True,), (False,), (True, False)])
 def test_sets_come_in_exact_order(baselines):
     likelihood = independent_likelihood(untidy(n_levels=9, shifts=3, initial_sd=0.2))
-    sums = SegmentSums(likelihood.statistics(()).shapes, 1 / likelihood.mean_variances)
+    sums = SegmentSums(likelihood.statistics(()).shapes, 1 / likelihood.mean_variances(()))
     sets = np.array([s for s in product((False, True), repeat=9) if s[0] in baselines])
     _, precision, squares = sums.regress(sets)
     order = np.argsort(np.where(precision > 0, squares + 18 * sets.sum(axis=1), np.inf))

@@ -17,6 +17,7 @@ from hdstat.profiles.fitting.likelihood import Curves, Likelihood, Noise, ShiftF
 from hdstat.profiles.fitting.mixture import Mixture
 from hdstat.profiles.fitting.segments import Cuts, identified, smoother
 from hdstat.profiles.fitting.selection import Move, exhaustive, gfoba, penalty
+from hdstat.profiles.fitting.shape import ShapeTest
 
 Baseline = bool | Literal["select"]
 
@@ -66,17 +67,13 @@ def fixed_and_free(baseline: Baseline, n_levels: int) -> tuple[Cuts, range]:
     return (0,) * (baseline is True), range(baseline != "select", n_levels)
 
 
-def estimate(
-    curves: Curves,
-    position: np.ndarray,
-    correlation: str,
-    nugget: bool | None,
-    options: ShiftOptions,
-) -> ProfileEstimate:
-    """Fit the model. If `nugget` is None, a Gaussian correlation gets one where it needs one."""
+def compare_noise(
+    curves: Curves, position: np.ndarray, correlation: str, nugget: bool | None, max_iter: int
+) -> list[Likelihood]:
+    """Return the likelihood under each covariance that is a candidate."""
 
     def build(kind: str, with_nugget: bool = False) -> Likelihood:
-        return Likelihood(curves, Covariance(kind, position, with_nugget), options.max_iter)
+        return Likelihood(curves, Covariance(kind, position, with_nugget), max_iter)
 
     kinds = KINDS if correlation == "auto" else (correlation,)
     tried = [build(kind, bool(nugget) and kind == "gaussian") for kind in kinds]
@@ -84,15 +81,34 @@ def estimate(
     near_limit = tried[-1].covariance.needs_nugget(tried[-1].rough_noise.theta, margin=0.5)
     if nugget is None and (correlation == "auto" or near_limit):
         tried.append(build("gaussian", True))
-    likelihood = min(
-        progress(tried, "Correlations", len(tried)), key=lambda each: each.rough_noise.bic
-    )
+    return tried
+
+
+def best_noise(tried: list[Likelihood]) -> Likelihood:
+    """Return the candidate with the lowest BIC for the scatter among replicates."""
+    return min(progress(tried, "Correlations", len(tried)), key=lambda each: each.rough_noise.bic)
+
+
+def estimate(
+    tried: list[Likelihood],
+    shape: ShapeTest,
+    position: np.ndarray,
+    nugget: bool | None,
+    options: ShiftOptions,
+) -> ProfileEstimate:
+    """Fit the model. If `nugget` is None, a Gaussian correlation gets one where it needs one."""
+    likelihood = best_noise(tried)
+    curves, covariance = likelihood.curves, likelihood.covariance
+    if shape.edge_se is not None:
+        curves = curves._replace(theory=shape.theory)
+        likelihood = Likelihood(curves, covariance, options.max_iter)
     while True:
-        outcome, moves, fit = _handle_shifts(likelihood, options)
+        outcome, moves, fit = _handle_shifts(likelihood, shape, options)
         covariance, noise = likelihood.covariance, likelihood.noise
         if nugget is not None or not any(map(covariance.needs_nugget, (noise.theta, fit.theta))):
             break
-        tried.append(likelihood := build("gaussian", True))
+        likelihood = Likelihood(curves, Covariance("gaussian", position, True), options.max_iter)
+        tried = [*tried, likelihood]
     mixture = Mixture.single(fit.cuts, len(curves.force), fit.slope, fit.slope_variance)
     mixture = outcome.mixture if outcome else mixture
     return ProfileEstimate(
@@ -109,31 +125,36 @@ def estimate(
 
 
 def _handle_shifts(
-    likelihood: Likelihood, options: ShiftOptions
+    likelihood: Likelihood, shape: ShapeTest, options: ShiftOptions
 ) -> tuple[Average | None, list[Move], ShiftFit]:
     curves, cost = likelihood.curves, penalty(options.criterion, likelihood.curves.values.size)
     fixed, free = fixed_and_free(options.baseline, len(curves.force))
     if options.method == "given":
         return None, [], likelihood.fit(fixed + options.cuts)
+    search = likelihood
+    if shape.suspect:  # a misfit grows at every step, and would pass for shifts
+        means = curves.means - shape.leftovers
+        without = curves._replace(values=curves.values - shape.leftovers[search.level], means=means)
+        search = Likelihood(without, likelihood.covariance, options.max_iter)
     if options.method == "average":
-        outcome = _average(likelihood, bool(fixed), options.seed)
+        outcome = _average(search, bool(fixed), options.seed)
         mixture = outcome.mixture
         cuts = tuple(np.flatnonzero(mixture.probabilities > 0.5).tolist())
         if not identified(cuts, curves.force):
             cuts = tuple(np.flatnonzero(mixture.sets[mixture.weights.argmax()]).tolist())
         return outcome, [], likelihood.fit(cuts)
     if options.method == "gfoba":
-        fit, moves = gfoba(likelihood, fixed, free, cost)
+        fit, moves = gfoba(search, fixed, free, cost)
     else:
         baselines = (True, False) if options.baseline == "select" else (bool(fixed),)
-        fit, moves = exhaustive(likelihood, baselines, cost)
-    return None, moves, fit
+        fit, moves = exhaustive(search, baselines, cost)
+    return None, moves, likelihood.fit(fit.cuts)
 
 
 def _average(likelihood: Likelihood, baseline: bool, seed: int) -> Average:
     shapes = likelihood.statistics(likelihood.noise.theta).shapes
     n_points = len(likelihood.curves.theory)
-    noise, depth = likelihood.mean_variances, likelihood.depth_dispersion
+    noise, depth = likelihood.mean_variances(likelihood.noise.theta), likelihood.depth_dispersion
     outcome = average(shapes, noise, n_points, baseline, generator(seed), depth=depth)
     if not len(outcome.mixture.weights):
         raise InputError(
@@ -145,7 +166,7 @@ def _average(likelihood: Likelihood, baseline: bool, seed: int) -> Average:
 
 def _adjustments(likelihood: Likelihood, fit: ShiftFit, mixture: Mixture) -> np.ndarray:
     """Estimate the segments' curves by generalised least squares, and average over the sets."""
-    _, means, counts, force, theory = likelihood.curves
+    _, means, counts, force, theory, _ = likelihood.curves
 
     def smooth(values: np.ndarray, unit: np.ndarray, weights: np.ndarray) -> np.ndarray:
         bent = smoother(mixture.sets, mixture.weights * mixture.slopes, weights) @ force

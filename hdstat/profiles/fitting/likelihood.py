@@ -26,13 +26,17 @@ _LEAST_DF = 20  # to trust a variance that is smaller than the model's
 
 
 class Curves(NamedTuple):
-    """The data as arrays: profiles sorted by level, and the theoretical curve at unit force."""
+    """The data as arrays: profiles sorted by level, and the theoretical curve at unit force.
+
+    `inflation` is the factor on each level's variance that makes up for its filled gaps.
+    """
 
     values: np.ndarray
     means: np.ndarray
     counts: np.ndarray
     force: np.ndarray
     theory: np.ndarray
+    inflation: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ class Likelihood:
         from hdstat.profiles.fitting import likelihood_kernels as kernels
 
         self.curves, self.covariance, self._max_iter = curves, covariance, max_iter
-        values, means, counts, _, theory = curves
+        values, means, counts, _, theory, _ = curves
         self.level = np.repeat(np.arange(len(counts)), counts)
         self.group = _variance_groups(counts) * covariance.by_level
         self._rows = np.vstack([np.ones(len(theory)), theory, means, values - means[self.level]])
@@ -114,7 +118,7 @@ class Likelihood:
         return self._statistics[theta]
 
     def _reduce(self, theta: Point) -> WhitenedProfiles:
-        factor, (_, _, counts, force, _) = self.covariance.factor(theta), self.curves
+        factor, (_, _, counts, force, *_) = self.covariance.factor(theta), self.curves
         white, stop = factor.whiten(self._rows), 2 + len(counts)
         q = float(white[0] @ white[0])
         unit = white[0] / math.sqrt(q)
@@ -156,10 +160,10 @@ class Likelihood:
         theta = descend(self._noise_deviance, start, bounds, FINE, 1e-6).point
         return self._noise(theta, self._noise_deviance(theta))
 
-    @property
-    def mean_variances(self) -> np.ndarray:
-        """The variance of each coordinate of a level's mean shape, by `noise`."""
-        return self.statistics(self.noise.theta).noise[self.group] / self.curves.counts
+    def mean_variances(self, theta: Point) -> np.ndarray:
+        """Return the variance of each coordinate of a level's mean shape, by the replicates."""
+        curves = self.curves
+        return self.statistics(theta).noise[self.group] / curves.counts * curves.inflation
 
     @cached_property
     def depth_dispersion(self) -> float:
@@ -228,7 +232,7 @@ class Likelihood:
                 deviance,
                 self.n_params(cuts),
                 slope,
-                1 / precision,
+                float(self.curves.inflation.mean()) / precision,
                 float(variances[0] / q),
                 float(variances[1] / q),
                 variances[2:][self.group],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import optimize, special
@@ -24,15 +25,20 @@ class Mixture:
         """Return the mixture that is sure of one set."""
         return cls(as_rows(cuts, n_levels), np.ones(1), np.array([slope]), np.sqrt([variance]))
 
-    @property
-    def mean(self) -> float:
-        """The slope's expectation."""
-        return float(self.weights @ self.slopes)
+    @cached_property
+    def median(self) -> float:
+        """The slope's median, which a second, distant peak does not drag away."""
+        return self.quantile(0.5) if len(self.slopes) > 1 else float(self.slopes[0])
 
-    @property
-    def variance(self) -> float:
-        """The slope's variance, within sets and between them."""
-        return float(self.weights @ (self.errors**2 + (self.slopes - self.mean) ** 2))
+    @cached_property
+    def error(self) -> float:
+        """The standard error that the 95% interval implies.
+
+        The mixture's own variance would rest on a few remote sets that hardly identify the slope.
+        """
+        if len(self.slopes) == 1:
+            return float(self.errors[0])
+        return (self.quantile(0.975) - self.quantile(0.025)) / (2 * special.ndtri(0.975))
 
     @property
     def probabilities(self) -> np.ndarray:

@@ -89,7 +89,7 @@ def exhaustive(
 ) -> tuple[ShiftFit, list[Move]]:
     """Rank all sets by their shapes' sum of squares plus the penalty, and refit the best."""
     shapes = likelihood.statistics(likelihood.noise.theta).shapes
-    sums = SegmentSums(shapes, 1 / likelihood.mean_variances)
+    sums = SegmentSums(shapes, 1 / likelihood.mean_variances(likelihood.noise.theta))
     ranked = ranked_sets(sums, baselines, cost * len(likelihood.curves.theory))
     moves = [_move("refit", None, likelihood.fit(cuts), cost) for cuts in islice(ranked, _REFITTED)]
     moves.sort(key=lambda move: move.criterion)

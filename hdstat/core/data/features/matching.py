@@ -117,7 +117,8 @@ def without_match(
     columns = [key for key in keys if key.name in sheet.names and key.is_unique]
     if labels and (columns or (sheet.labelled and labels[0] is not index)):
         key = (columns or keys)[0]
-        if labels[0] is index and sheet.labelled and sheet.index.equals(index):
+        same_index = labels[0] is index and sheet.labelled and sheet.index.equals(index)
+        if same_index or key.equals(labels[0]):  # such as the row numbers of one saved file
             return axis, np.arange(n)
         column = f", read from {labels[0].name!r}" if labels[0].name in matrix.id_columns else ""
         raise InputError(
