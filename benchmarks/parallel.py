@@ -34,7 +34,9 @@ def jobs():
         "MixedModel, 1,000 bootstrap refits": lambda n: mixed.bootstrap(1000, n_jobs=n).draws,
         "PenalizedGLM, 10 folds at 1,000 x 5,000": lambda n: lasso.fit(n_jobs=n).tuning,
         "The same, logistic, at 5,000 x 150": lambda n: logistic.fit(n_jobs=n).tuning,
-        "SparseLDA, tuning on Golub": lambda n: lda.fit(n_jobs=n).tuning,
+        "SparseLDA's alternation, tuning on Golub": lambda n: (
+            lda.fit(method="alternating", n_jobs=n).tuning
+        ),
         "TwoStageReject, fine grid at 60,000 x 20": lambda n: (
             reject.fit(grid="fine", n_jobs=n).tuning
         ),

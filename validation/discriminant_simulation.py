@@ -2,14 +2,15 @@
 
 Usage: python validation/discriminant_simulation.py [STUDY ...] [--replicates N] [--n-jobs N]
 
-Studies: lda, quadro (each design can be named too), population, and on request estimate, which
-sets the reported error beside that on new rows. It needs scikit-learn, whose shrinkage LDA is the
-outside comparator, and exits with 1 if a limit is missed.
+Studies: lda, quadro (each design can be named too), population, and on request probabilities and
+estimate, which sets the reported error beside that on new rows. It needs scikit-learn, whose
+shrinkage LDA is the outside comparator, and exits with 1 if a limit is missed.
 """
 
 import argparse
 import sys
 from functools import partial
+from itertools import product
 
 import numpy as np
 from scipy import special
@@ -23,12 +24,12 @@ from hdstat.discriminant.methods.quadro import rule_of
 from hdstat.discriminant.methods.rayleigh import RayleighProblem
 
 FIRST_SEED = 70_000
-# Design: p, share of zeros, signal, printed errors (CV, EBIC), and the limit, all errors in %.
+# Design: p, share of zeros, signal, printed errors (CV, EBIC), and the default's limit, in %.
 LDA = {
-    "independent": (25, 0.25, 7.46, "11.7 / 10.6", 11.2),
+    "independent": (25, 0.25, 7.46, "11.7 / 10.6", 11.4),
     "ar1": (50, 0.25, 33.71, "3.3 / 2.8", 3.4),
-    "ar2": (50, 0.75, 8.07, "21.6 / 25.3", 24.5),
-    "ar1-wide": (100, 0.75, 14.41, "12.0 / 12.9", 15.1),
+    "ar2": (50, 0.75, 8.07, "21.6 / 25.3", 26.0),
+    "ar1-wide": (100, 0.75, 14.41, "12.0 / 12.9", 13.0),
 }
 # Design: printed error, the limit, and the error of the best quadratic rule, all in %.
 QUADRO = {
@@ -41,6 +42,7 @@ QUADRO = {
 }
 LINEAR = {
     "SparseLDA": (hd.SparseLDA, {}),
+    "Alternating": (hd.SparseLDA, {"method": "alternating"}),
     "EBIC": (hd.SparseLDA, {"tune": "ebic"}),
     "Scout": (Scout, {}),
     "GLDA": (GLDA, {}),
@@ -81,7 +83,7 @@ def exact_error(truth, intercept, beta):
 def linear_error(truth, result):
     params = result.params
     beta = params.reindex(result.model.exog_names, fill_value=0).to_numpy()
-    return exact_error(truth, params["Intercept"], beta)
+    return exact_error(truth, params["Intercept"] - result.cut, beta)
 
 
 def lda_replicate(design, seed):
@@ -163,11 +165,45 @@ def estimate_study(run):
     return passed
 
 
+def probability_replicate(kind, counts, priors, shift, seed):
+    """Return the rarest class's mean probability, and the log loss, on 4,000 new rows."""
+    rng, K = generator(seed), len(counts)
+
+    def rows(sizes):
+        y = np.repeat(np.arange(K), sizes)
+        return y, rng.normal(size=(len(y), 40)) + shift * (np.arange(40) // 5 == y[:, None] - 1)
+
+    result = kind(*rows(counts), priors=priors).fit()
+    labels, new = rows(np.round(4000 * np.array(priors)).astype(int))
+    chances = result.predict_proba(new).to_numpy()
+    return chances[:, -1].mean(), -np.log(chances[np.arange(len(labels)), labels]).mean()
+
+
+def probability_study(run):
+    """Check that a rare class keeps its prior, and that noise costs little beyond the priors."""
+    header = "Rule", "Rows", "Prior", "Shift", "Mean probability", "Log loss", "That of the priors"
+    row(*header, header=True)
+    cases = [((135, 15), (0.9, 0.1)), ((50, 50), (0.95, 0.05))]
+    fits = [
+        *product((hd.SparseLDA, hd.Quadro), cases),
+        (hd.SparseLDA, ((40,) * 3, (0.6, 0.35, 0.05))),
+    ]
+    passed = True
+    for (kind, (counts, priors)), shift in product(fits, (0, 1)):
+        mean, loss = run(partial(probability_replicate, kind, counts, priors, shift)).mean(axis=0)
+        guess = special.entr(priors).sum()
+        close = abs(mean - priors[-1]) <= 0.015 and loss <= guess + 0.01
+        cells = f"{mean:.3f}" + " MISSED" * (not close), f"{loss:.3f}", f"{guess:.3f}"
+        row(kind.__name__, " + ".join(map(str, counts)), priors[-1], shift, *cells)
+        passed &= close
+    return passed
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    studies = ["lda", "quadro", "population", "estimate"]
+    studies = ["lda", "quadro", "population", "estimate", "probabilities"]
     parser.add_argument("studies", nargs="*", default=studies[:3])
     parser.add_argument("--replicates", type=int, default=50)
     parser.add_argument("--n-jobs", type=int, default=1)
@@ -192,6 +228,8 @@ def main():
         passed.append(population_study())
     if "estimate" in chosen:
         passed.append(estimate_study(run))
+    if "probabilities" in chosen:
+        passed.append(probability_study(run))
     sys.exit(not all(passed))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from jobs import Job, Peer, within
+from jobs import Job, Peer, at_least, within
 
 
 def columns(n, p):
@@ -24,6 +24,7 @@ def classes(shape):
 
 
 WIDE = {"60 x 15": (60, 15), "150 x 2,000": (150, 2000), "150 x 20,000": (150, 20_000)}
+GENES = {"80 x 400": (80, 400), "80 x 2,000": (80, 2000), "80 x 20,000": (80, 20_000)}
 TALL = {"100 x 20": (100, 20), "5,000 x 20": (5000, 20), "50,000 x 20": (50_000, 20)}
 
 
@@ -69,6 +70,32 @@ CV_GLMNET = """{
     cv <- cv.glmnet(X, y, family = "binomial", lambda = grid, nfolds = 5, type.measure = "class")
     predict(cv$glmnet.fit, X[1:5, ], s = grid[6])
 }"""
+
+
+def tumours(shape):
+    """Give each of K unequal classes ten shifted genes."""
+    *size, K = shape
+    X = columns(*size)
+    codes = np.random.default_rng(0).choice(K, len(X), p=np.arange(2, K + 2) / (K * (K + 3) / 2))
+    X.iloc[:, : 10 * K] += 1.5 * np.eye(K)[codes].repeat(10, axis=1)
+    return pd.concat([pd.Series(np.array(list("ABCD"))[codes], name="label"), X], axis=1)
+
+
+def signature(name, sizes):
+    """Time a tuned fit beside cv.glmnet's defaults, whose own error is not nested."""
+    call = """{
+        cv <- cv.glmnet(X, y, family = if (nlevels(y) > 2) "multinomial" else "binomial",
+                        type.measure = "class")
+        1 - min(cv$cvm)
+    }"""
+    setup = "{ X <- as.matrix(d[-1]); y <- factor(d$label); set.seed(1) }"
+    return classifier("SparseLDA")._replace(
+        name=name,
+        sizes=sizes,
+        make=tumours,
+        answer=lambda result, frame: [1 - result.error_by_size["cv_error"].min()],
+        peer=Peer("glmnet", call, at_least(0.05), setup),
+    )
 
 
 def estimator(name, sizes, make, fit, answer, peer=None, linear=False):
@@ -133,7 +160,8 @@ def statsmodels_clip(frame):
 
 
 JOBS = [
-    classifier("SparseLDA"),
+    signature("SparseLDA", {label: (*shape, 2) for label, shape in GENES.items()}),
+    signature("SparseLDA, 4 classes", {"120 x 2,000": (120, 2000, 4)}),
     classifier("Quadro", TALL),
     classifier("Scout", TALL),
     *map(classifier, ["FAIR", "LPD", "ROAD"]),

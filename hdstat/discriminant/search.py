@@ -26,7 +26,7 @@ def stratified_folds(
     """Assign folds that depend neither on the rows' order nor on the classes' names."""
     y = design.y.astype(np.intp)
     counts = np.bincount(y)
-    spread = np.zeros(len(counts))
+    spread: np.ndarray = np.zeros(len(counts))
     if len(set(counts)) < len(counts):  # of equal classes, the one further out counts as larger
         squares = deviations(X) ** 2
         spread = np.bincount(y, squares @ (1 / squares.sum(axis=0))).round(7)

@@ -15,7 +15,7 @@ from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.design import Design, formula_design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.progress import progress
-from hdstat.core.tuning import choose_folds, geometric_grid, read_grid
+from hdstat.core.tuning import choose_folds, geometric_grid, read_grid, row_labels
 from hdstat.covariance.glasso.record import GlassoRecord
 from hdstat.covariance.glasso.results import GraphicalLassoPathResults, GraphicalLassoResults
 from hdstat.covariance.glasso.search import GlassoSettings, GraphLikelihood, search_cv, search_ebic
@@ -38,7 +38,8 @@ class GraphicalLasso:
     X : matrix or DataFrame
         One row for each observation. Rows with a missing value are dropped.
     groups : str or vector, optional
-        Rows that cross-validation must keep in one fold. A named column is not a variable.
+        Rows that cross-validation and subsampling must keep together. A named column is not a
+        variable.
 
     Attributes
     ----------
@@ -190,7 +191,7 @@ class GraphicalLasso:
             likelihood = GraphLikelihood(self.nobs, sd)
             tuning, edges, failure = search_ebic(S, likelihood, grid, settings, automatic)
         found = next(settings.walk(S, [grid[tuning.chosen if tuning else 0]]))
-        record = self._record([found], sd, settings, failure or found.failure)
+        record = self._record([found], sd, settings, failure or found.failure, groups)
         record.warn()
         return GraphicalLassoResults(self, replace(record, tuning=tuning, edge_counts=edges))
 
@@ -253,6 +254,7 @@ class GraphicalLasso:
         sd: np.ndarray,
         settings: GlassoSettings,
         failure: str,
+        groups: Any = None,
     ) -> GlassoRecord:
         return GlassoRecord(
             converged=not failure,
@@ -264,6 +266,8 @@ class GraphicalLasso:
             settings=settings,
             sd=sd,
             solutions=found,
+            X=self._X if self.design else None,
+            groups=row_labels(self.design, groups, "groups") if self.design else None,
         )
 
     def __repr__(self) -> str:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from hdstat.core import plotting
-from hdstat.core.plotting import DATA, GUIDE, literal
+from hdstat.core.plotting import DATA, FIT, GUIDE, literal
 from hdstat.covariance.glasso.graph import partial_correlations
+from hdstat.covariance.glasso.layout import network_layout
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -51,6 +53,52 @@ def precision_pattern(ax: Axes | None, precision: np.ndarray, names: Sequence[st
     """Draw the partial correlations that a precision matrix implies."""
     partial = partial_correlations(precision) - np.eye(len(precision))
     return pattern(ax, partial, names, "Sparsity of the precision", "Partial correlation")
+
+
+def network(ax: Axes | None, edges: pd.DataFrame, p: int, max_edges: int, n_labels: int) -> Axes:
+    """Draw `GraphicalLassoResults.plot_network`."""
+    import matplotlib.pyplot as plt
+    from matplotlib.collections import LineCollection
+
+    shown = edges.sort_values("partial_correlation", key=np.abs, kind="stable").tail(max_edges)
+    codes, names = pd.factorize(shown[["first", "second"]].to_numpy().ravel())
+    if ax is None and len(names) > MOST_LABELS:
+        ax = plt.subplots(figsize=(9, 8), layout="constrained")[1]
+    strongest = f"Strongest {len(shown):,} of " * (len(shown) < len(edges))
+    ax = plotting.axes(ax, f"{strongest}{len(edges):,} edges", "", "")
+    ax.set(xticks=[], yticks=[], frame_on=False, aspect="equal", adjustable="datalim")
+    ax.set_xlabel(f"{len(names):,} of {p:,} variables; wider lines are stronger", fontsize="small")
+    if shown.empty:
+        return ax
+    ends, values = codes.reshape(-1, 2), shown["partial_correlation"].to_numpy()
+    places, neighbours = network_layout(ends, len(names)), np.bincount(codes)
+    unit = min(1.0, ax.bbox.width / ax.figure.dpi * 1.6 / len(names) ** 0.5)
+    widths = unit * (0.3 + 3 * np.abs(values) / (np.abs(values).max() or 1))
+    for rows, color, sign in ((values >= 0, FIT, "positive"), (values < 0, DATA, "negative")):
+        lines = LineCollection(list(places[ends[rows]]), lw=widths[rows], color=color, alpha=0.7)
+        ax.add_collection(lines)
+        ax.plot([], [], color=color, label=sign)
+    ax.scatter(*places.T, s=unit**2 * (14 + 4 * neighbours), color="#333333", lw=0, zorder=3)
+    ax.margins(0.07)
+    ax.legend(frameon=False, fontsize="x-small", ncols=2, loc="lower right", borderaxespad=0)
+    hubs = np.argsort(-neighbours, kind="stable")
+    _name_nodes(ax, places[hubs], [literal(name, 18) for name in names[hubs]], n_labels)
+    return ax
+
+
+def _name_nodes(ax: Axes, places: np.ndarray, labels: Sequence[str], most: int) -> None:
+    """Write up to `most` labels, and pass over any that would cover an earlier one."""
+    ax.apply_aspect()
+    points = ax.transData.transform(places) * 72 / ax.figure.dpi
+    reach = np.array([2.4 * len(label) + 3 for label in labels])  # half a width, in points
+    written: list[int] = []
+    style: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "fontsize": 7}
+    for i, label in enumerate(labels):
+        across, up = np.abs(points[written] - points[i]).T
+        if len(written) < most and not ((across < reach[written] + reach[i]) & (up < 11)).any():
+            box = {"fc": "white", "ec": "none", "alpha": 0.8, "pad": 0.6}
+            ax.annotate(label, tuple(places[i]), (0, 5), bbox=box, **style)
+            written.append(i)
 
 
 def degrees(ax: Axes | None, precision: np.ndarray) -> Axes:

@@ -18,7 +18,8 @@ class GlassoRecord(FitRecord):
     """A fit at one penalty, or at each of a path's.
 
     `nobs` is None for a covariance that came without it. The `solutions` are for the columns
-    divided by `sd`. `edge_counts` gives the size of each graph that EBIC judged.
+    divided by `sd`. `edge_counts` gives the size of each graph that EBIC judged. `X` holds the
+    rows, if there are any, and `groups` the codes of those that belong together.
     """
 
     names: list[str]
@@ -29,6 +30,8 @@ class GlassoRecord(FitRecord):
     solutions: Sequence[GlassoSolution]
     tuning: Tuning | None = None
     edge_counts: Sequence[int] = ()
+    X: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     @property
     def solution(self) -> GlassoSolution:

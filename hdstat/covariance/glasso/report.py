@@ -41,12 +41,20 @@ def tables(edges: pd.DataFrame) -> list[SummaryTable]:
     return [SummaryTable("Strongest edges", shown, max_rows=15)] if len(edges) else []
 
 
-def notes(record: GlassoRecord) -> list[str]:
+def notes(record: GlassoRecord, refitted: bool) -> list[str]:
     """Return the remarks on shrinkage, constant columns and the grid."""
-    found = [
-        "The penalty shrinks the partial correlations, which have no standard errors. "
-        "refit_precision has the same edges, unshrunk."
-    ]
+    if refitted:
+        found = [
+            "The partial correlations are refitted on the chosen edges without a penalty. They "
+            "have no standard errors; edge_stability() shows how firmly each edge is chosen."
+        ]
+    else:
+        found = ["The penalty shrinks the partial correlations, which have no standard errors."]
+        found[0] += (
+            " The graph has too many edges, or columns too alike, to be refitted without it."
+            if record.tuning
+            else " refit_precision has the same edges, unshrunk."
+        )
     if constant := [record.names[j] for j in np.flatnonzero(record.solution.S.diagonal() == 0)]:
         found.append(f"Constant, with a precision set by the penalty: {listing(constant)}.")
     if record.tuning and 0 < record.tuning.chosen == len(record.tuning.curve.score) - 1:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from hdstat.core.checks import check_count
 from hdstat.core.errors import InputError
 from hdstat.core.plotting import panels
 from hdstat.core.results import LikelihoodCriteria, Results
@@ -19,6 +20,7 @@ from hdstat.covariance.glasso.graph import edge_table, partial_correlations
 from hdstat.covariance.glasso.record import GlassoRecord
 from hdstat.covariance.glasso.refit import refit
 from hdstat.covariance.glasso.search import GraphLikelihood, too_dense
+from hdstat.covariance.glasso.stability import edge_shares
 from hdstat.covariance.matrices import blank
 
 if TYPE_CHECKING:
@@ -85,15 +87,70 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
         """The inverse of `precision`, to the fit's tolerance; it certifies `duality_gap`."""
         return self._frame(self._solution.covariance, 1)
 
+    @cached_property
+    def _refit(self) -> np.ndarray | None:
+        S, sparse = self._solution.S, self._solution.precision
+        found = None if too_dense(self._solution, self.nobs) else refit(S, sparse, 1e-11 * len(S))
+        return None if found is None else found[0]
+
+    @property
+    def refitted(self) -> bool:
+        """Whether `edges` and `partial_correlation` are those of `refit_precision`.
+
+        They are if the penalty was tuned and the graph has such a refit. Otherwise they are those
+        of `precision`, which the penalty has shrunk.
+        """
+        return self.record.tuning is not None and self._refit is not None
+
+    @property
+    def _reported(self) -> np.ndarray:
+        unshrunk = self._refit if self.refitted else None
+        return self._solution.precision if unshrunk is None else unshrunk
+
     @property
     def partial_correlation(self) -> pd.DataFrame:
-        """Each pair's correlation given all other variables."""
-        return self._frame(partial_correlations(self._solution.precision))
+        """Each pair's correlation given all other variables; see `refitted`."""
+        return self._frame(partial_correlations(self._reported))
 
     @property
     def edges(self) -> pd.DataFrame:
-        """The pairs with a non-zero precision, the strongest first."""
-        return edge_table(self._solution.precision, self.record.names)
+        """The pairs with a non-zero precision, the strongest `partial_correlation` first."""
+        return edge_table(self._reported, self.record.names, self._solution.precision)
+
+    def edge_stability(
+        self, n_subsamples: int = 100, seed: int = 0, n_jobs: int = 1
+    ) -> pd.DataFrame:
+        """Refit random halves of the rows at this `alpha`, and count how often each edge is found.
+
+        The rows of one of the model's `groups` stay together (Meinshausen and Buhlmann 2010).
+
+        Parameters
+        ----------
+        n_subsamples, seed, n_jobs : int
+
+        Returns
+        -------
+        DataFrame
+            The `edges` with their `stability`, the share of halves that have them, the most stable
+            first. Other pairs that at least half of them have are listed too, not `in_graph`.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> chain = hd.datasets.simulate_classes("ar1", n=200, p=10, zeros=1).iloc[:, 1:]
+        >>> hd.GraphicalLasso(chain).fit().edge_stability(20)["stability"].head(3).tolist()
+        [1.0, 1.0, 1.0]
+        """
+        record, count = self.record, check_count("n_subsamples", n_subsamples, 2)
+        if record.X is None:
+            raise InputError("Subsampling needs the rows. Build the model from them.")
+        shares = edge_shares(
+            record.X, record.groups, self.alpha, record.settings, count, seed, n_jobs
+        )
+        graph = self._solution.precision != 0
+        listed = graph | (shares >= 0.5)
+        table = edge_table(self._reported, record.names, listed, stability=shares, in_graph=graph)
+        return table.sort_values("stability", ascending=False, kind="stable", ignore_index=True)
 
     @property
     def n_edges(self) -> int:
@@ -126,13 +183,12 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
     @cached_property
     def refit_precision(self) -> pd.DataFrame:
         """The precision of largest likelihood with the same zeros, which nothing has shrunk."""
-        S, sparse = self._solution.S, self._solution.precision
-        if too_dense(self._solution, self.nobs) or not (found := refit(S, sparse, 1e-11 * len(S))):
+        if self._refit is None:
             raise InputError(
                 "The graph cannot be refitted without a penalty: it has too many edges for the "
                 "rows, or columns that are almost copies. Raise alpha, or drop such columns."
             )
-        return self._frame(found[0], -1)
+        return self._frame(self._refit, -1)
 
     @cached_property
     def ebic(self) -> float:
@@ -159,11 +215,45 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
         """
         llf = None if self.nobs is None else self.llf
         facts, tables = report.facts(self.record, llf), report.tables(self.tidy())
-        return self._summary("Graphical lasso", facts, tables, report.notes(self.record))
+        notes = report.notes(self.record, self.refitted)
+        return self._summary("Graphical lasso", facts, tables, notes)
 
     def plot_pattern(self, ax: Axes | None = None) -> Axes:
         """Draw the partial correlations, with zeros left blank."""
-        return plots.precision_pattern(ax, self._solution.precision, self.record.names)
+        return plots.precision_pattern(ax, self._reported, self.record.names)
+
+    def plot_network(
+        self,
+        ax: Axes | None = None,
+        *,
+        edges: pd.DataFrame | None = None,
+        max_edges: int = 600,
+        n_labels: int = 30,
+    ) -> Axes:
+        """Draw the graph as a network, without the variables that have no edge.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+        edges : DataFrame, optional
+            The rows of `edges` or of `edge_stability` to draw. By default all of `edges`.
+        max_edges : int
+            Of more edges than this, only the strongest are drawn.
+        n_labels : int
+            The most names to write. Those with most neighbours come first, and none overlap.
+
+        Returns
+        -------
+        Axes
+        """
+        table, needed = (
+            self.edges if edges is None else edges,
+            {"first", "second", "partial_correlation"},
+        )
+        if not (isinstance(table, pd.DataFrame) and needed <= {*table.columns}):
+            raise InputError("edges must be some rows of the table edges, or of edge_stability().")
+        limits = check_count("max_edges", max_edges), check_count("n_labels", n_labels, 0)
+        return plots.network(ax, table, len(self.record.names), *limits)
 
     def plot_tuning(self, ax: Axes | None = None) -> Axes:
         """Draw the tuning criterion against the penalty."""
@@ -176,9 +266,9 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
         return plots.degrees(ax, self._solution.precision)
 
     def plot_diagnostics(self) -> Figure:
-        """Draw the pattern, the numbers of neighbours and, if there was any, the tuning."""
+        """Draw the network, the pattern, the numbers of neighbours and any tuning."""
         tuning = [self.plot_tuning] if self.record.tuning else []
-        return panels([self.plot_pattern, self.plot_degrees, *tuning])
+        return panels([self.plot_network, self.plot_pattern, self.plot_degrees, *tuning])
 
     def __repr__(self) -> str:
         return f"<GraphicalLassoResults: {self.n_edges:,} edges; see .summary()>"
