@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from hdstat.core.checks import check_flag
 from hdstat.core.errors import ConvergenceWarning, InputError, listing, warn
 from hdstat.core.hypotheses import FTest, TTest, read_hypothesis
 from hdstat.core.summary import Summary, SummaryTable
@@ -126,6 +127,11 @@ class Results:
         """Build the table of `hd.compare`; a family that has one overrides this."""
         raise InputError(f"hd.compare cannot compare fits of type {cls.__name__}.")
 
+    @classmethod
+    def _by_criterion(cls, results: Sequence[Any], names: Sequence[str], reml: bool) -> Any:
+        """Refit by REML or by ML for `hd.compare`; a family that can overrides this."""
+        raise InputError(f"reml= applies to linear mixed models, not to {cls.__name__}.")
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.nobs:,} rows; see .summary()>"
 
@@ -165,8 +171,10 @@ class WaldResults(Results):
         gap = rows @ self._beta - null
         cov = rows @ self._cov @ rows.T
         unit = np.sqrt(cov.diagonal())
-        wald = (gap / unit) @ np.linalg.solve(cov / np.outer(unit, unit), gap / unit)
         df, factor = self._joint_df(rows)
+        if math.isnan(factor):  # the covariance is singular
+            return FTest(math.nan, len(rows), math.nan)
+        wald = (gap / unit) @ np.linalg.solve(cov / np.outer(unit, unit), gap / unit)
         return FTest(float(factor * wald / len(rows)), len(rows), float(df))
 
     @cached_property
@@ -300,7 +308,9 @@ def aliased_note(names: Sequence[str]) -> str:
     return f"Dropped as collinear with earlier columns: {listing(names, 10)}." if names else ""
 
 
-def compare(*results: Results, names: Sequence[str] | None = None) -> pd.DataFrame:
+def compare(
+    *results: Results, names: Sequence[str] | None = None, reml: bool | None = None
+) -> pd.DataFrame:
     """Compare fits of one family to the same data.
 
     Mixed models get AIC, BIC and likelihood-ratio tests, each against the row above when it is
@@ -314,6 +324,9 @@ def compare(*results: Results, names: Sequence[str] | None = None) -> pd.DataFra
         The fits.
     names : sequence of str, optional
         A label for each fit.
+    reml : bool, optional
+        For linear mixed models, the criterion to compare by; fits by the other one are refitted.
+        By default REML if all are REML fits with the same fixed effects, and otherwise ML.
 
     Returns
     -------
@@ -340,4 +353,6 @@ def compare(*results: Results, names: Sequence[str] | None = None) -> pd.DataFra
     if len({build.__func__ for build in builders}) > 1:
         kinds = sorted({type(result).__name__ for result in results})
         raise InputError(f"hd.compare takes fits of one family, not {listing(kinds)}.")
+    if reml is not None:
+        results = results[0]._by_criterion(results, labels, check_flag("reml", reml))  # noqa: SLF001
     return builders[0](results, labels)

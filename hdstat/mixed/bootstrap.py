@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from hdstat.core.checks import check_count, check_number
+from hdstat.core.checks import check_choice, check_count, check_number
 from hdstat.core.errors import ConvergenceWarning, InputError, warn
 from hdstat.core.resampling import run_tasks, spawn_seeds
 from hdstat.core.summary import Summary, SummaryTable
-from hdstat.mixed.inference.components import label
 from hdstat.mixed.record import GroupedRecord
 
 _BATCH = 20  # refits in one task; fixed, so that the draws do not depend on n_jobs
@@ -37,33 +36,65 @@ class Bootstrap:
     estimate: pd.Series
     draws: pd.DataFrame
     n_failed: int
+    # For the default statistics: the fit, and the coefficients' t statistic in each refit.
+    _record: GroupedRecord | None = field(default=None)
+    _pivots: np.ndarray | None = field(default=None)
 
     @property
     def bse(self) -> pd.Series:
         """The standard deviation of the draws."""
         return self.draws.std()
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return percentile intervals: the lower limits in column 0, the upper in column 1."""
+    def conf_int(self, alpha: float = 0.05, method: str = "auto") -> pd.DataFrame:
+        """Return confidence intervals.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals.
+        method : {"auto", "percentile"}
+            Percentiles of the draws cover too seldom when groups are few. So by default the
+            coefficients get bootstrap-t intervals, the covariance parameters get those of the
+            profile likelihood, and only a `statistic` of your own gets percentiles.
+
+        Returns
+        -------
+        DataFrame
+            The lower limits in column 0 and the upper in column 1.
+        """
         tail = check_number("alpha", alpha, 0, 1, strict=True) / 2
-        return self.draws.quantile([tail, 1 - tail]).T.set_axis([0, 1], axis=1)
+        check_choice("method", method, ("auto", "percentile"))
+        record, pivots = self._record, self._pivots
+        if method == "percentile" or record is None or pivots is None or not len(pivots):
+            return self.draws.quantile([tail, 1 - tail]).T.set_axis([0, 1], axis=1)
+        reach = np.quantile(pivots, [1 - tail, tail], axis=0, method="weibull")
+        fixed = record.beta - reach * np.sqrt(record.cov.diagonal())
+        others = record.component_table(alpha)[["lower", "upper"]]
+        return pd.DataFrame(np.vstack([fixed.T, others]), self.estimate.index)
 
     def summary(self, alpha: float = 0.05) -> Summary:
-        """Return the estimates with their standard errors and percentile intervals."""
+        """Return the estimates with their standard errors and the intervals of `conf_int`."""
         limits = self.conf_int(alpha).set_axis([f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"], axis=1)
         table = pd.concat(
             [self.estimate.rename("estimate"), self.bse.rename("std err"), limits], axis=1
         )
         facts = {"Refits": len(self.draws), "Failed to converge": self.n_failed}
-        return Summary("Parametric bootstrap", facts, [SummaryTable("", table)])
+        note = "Intervals are percentiles of the draws, which are too short when groups are few."
+        if self._record:
+            note = (
+                "Intervals are bootstrap-t for the coefficients, and from the profile likelihood "
+                "for the covariance parameters."
+            )
+        return Summary("Parametric bootstrap", facts, [SummaryTable("", table)], [note])
 
     def __repr__(self) -> str:
         return self.summary().as_text()
 
 
 def _parameters(record: GroupedRecord) -> np.ndarray:
-    found = record.surface.components(record.surface.optimum)
-    return np.concatenate([record.beta, [c.parameter.value for c in found]])
+    """Return the default statistics, and then the coefficients' standard errors."""
+    others = [item.parameter.value for item in record.components]
+    return np.concatenate([record.beta, others, np.sqrt(record.cov.diagonal())])
 
 
 def _as_series(value: Any) -> pd.Series:
@@ -86,13 +117,7 @@ def bootstrap(
 ) -> Bootstrap:
     """Run `MixedResults.bootstrap`, with a `statistic` that takes a record."""
     sizes = np.diff([*range(0, check_count("n_boot", n_boot, 2), _BATCH), n_boot]).tolist()
-    if statistic is None:
-        found = record.surface.components(record.surface.optimum)
-        names = [label(c.group, c.parameter.name) for c in found]
-        fixed = np.array(record.design.names)[record.kept].tolist()
-        observed = pd.Series(_parameters(record), [*fixed, *names])
-    else:
-        observed = _as_series(statistic(record))
+    observed = record.parameters if statistic is None else _as_series(statistic(record))
     tasks = list(zip(spawn_seeds(seed, len(sizes)), sizes, strict=True))
     work = partial(_refit, record, statistic or _parameters)
     draws = [
@@ -104,4 +129,9 @@ def bootstrap(
             f"{failed} of {n_boot} bootstrap refits did not converge and are left out.",
             ConvergenceWarning,
         )
-    return Bootstrap(observed, pd.DataFrame(draws, columns=observed.index, dtype=float), failed)
+    if statistic is not None:
+        return Bootstrap(observed, pd.DataFrame(draws, columns=observed.index, dtype=float), failed)
+    p = len(record.beta)
+    values, errors = np.hsplit(np.reshape(draws, (-1, len(observed) + p)), [len(observed)])
+    pivots = (values[:, :p] - record.beta) / errors
+    return Bootstrap(observed, pd.DataFrame(values, columns=observed.index), failed, record, pivots)

@@ -5,23 +5,26 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from inspect import signature
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
 from hdstat.core.checks import check_choice, check_count, check_flag, check_memory
-from hdstat.core.errors import InputError
+from hdstat.core.errors import InputError, suggestion
+from hdstat.core.formula.variables import caller_namespace
+from hdstat.core.hypotheses import FTest
 from hdstat.core.resampling import generator
 from hdstat.core.results import LikelihoodCriteria, WaldResults
 from hdstat.core.summary import Summary
-from hdstat.mixed import plots, report
+from hdstat.mixed import call, deletion, effect_plots, plots, report
 from hdstat.mixed.bootstrap import Bootstrap, bootstrap
-from hdstat.mixed.comparison import likelihood_ratios
-from hdstat.mixed.inference import marginal
-from hdstat.mixed.inference.anova import type3_hypotheses
-from hdstat.mixed.inference.grid import Grid
+from hdstat.mixed.comparison import Comparison
+from hdstat.mixed.inference import anova
+from hdstat.mixed.inference.intervals import profile_curve
+from hdstat.mixed.inference.marginal import Coefficients, MarginalMeans, MeansRequest
 from hdstat.mixed.record import GroupedRecord
 
 if TYPE_CHECKING:
@@ -62,28 +65,136 @@ class GroupedResults(LikelihoodCriteria, WaldResults):
         """The denominator degrees of freedom of each coefficient."""
         return pd.Series(self._coefficients.df_denom, self._names, copy=True)
 
-    def anova(self) -> pd.DataFrame:
-        """Test each fixed term, given all the others (type III).
+    def anova(self, type: int = 3) -> pd.DataFrame:
+        """Test each fixed term by a Wald F test.
 
-        Levels of factors are weighted equally and covariates stand at zero, whatever the coding.
+        Parameters
+        ----------
+        type : {1, 2, 3}
+            Type 1 tests each term given those before it, with main effects before interactions.
+            Type 2 tests it given all terms that do not contain it. Type 3 tests it given all the
+            others, with levels weighted equally and covariates at zero, whatever the coding. A
+            nested factor is averaged within the factor that holds it.
 
         Returns
         -------
         DataFrame
             The columns F, df_num, df_denom and pvalue, by term. Where cells are empty, only the
             part of a hypothesis that the data can test is tested.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("Orthodont")
+        >>> result = hd.MixedModel.from_formula("distance ~ age * Sex + (1 | Subject)", data).fit()
+        >>> result.anova(type=1)["F"].round(1).to_dict()
+        {'age': 122.5, 'Sex': 9.3, 'age:Sex': 6.3}
         """
-        rows, layout = {}, self.record
-        # Satterthwaite's df for several rows depend on their basis; docs/mixed-method.md.
-        basis = "treatment" if layout.plain else "sum"
-        for term, L in type3_hypotheses(layout.design, layout.kept, basis).items():
-            test = self._f_test(L, np.zeros(len(L))) if len(L) else None
-            rows[term] = (
-                (test.fvalue, len(L), test.df_denom, test.pvalue)
-                if test
-                else (np.nan, 0, np.nan, np.nan)
+        record, rows = self.record, {}
+        if isinstance(type, bool) or type not in (1, 2, 3):
+            raise InputError(f"type must be 1, 2 or 3, not {type!r}.")
+        # R's packages differ in these choices; docs/mixed-method.md says which each follows.
+        if type == 3:
+            basis = "treatment" if record.plain else "sum"
+            hypotheses = anova.type3_hypotheses(record.design, record.kept, basis)
+        else:
+            generalised = record.family != "gaussian"
+            own = generalised or (not record.terms if record.plain else type == 1)
+            cov = record.model_cov if own else None
+            hypotheses = anova.adjusted_hypotheses(
+                record.design, record.kept, type, cov, generalised
             )
+        for term, L in hypotheses.items():
+            test = self._f_test(L, np.zeros(len(L))) if len(L) else FTest(np.nan, 0, np.nan)
+            rows[term] = test.fvalue, len(L), test.df_denom, test.pvalue
         return pd.DataFrame(list(rows.values()), list(rows), ["F", "df_num", "df_denom", "pvalue"])
+
+    def drop1(self) -> pd.DataFrame:
+        """Refit by ML without each fixed term that no other contains, as R's drop1 does.
+
+        Returns
+        -------
+        DataFrame
+            The columns n_params, llf, aic and bic, and the likelihood-ratio test lr, df and
+            pvalue. The first row is the whole model. All fits use the same rows.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> result = hd.MixedModel.from_formula("Reaction ~ Days + (Days | Subject)", data).fit()
+        >>> result.drop1()["lr"].round(2).to_dict()
+        {'(none)': nan, 'Days': 23.54}
+        """
+        return deletion.drop_terms(self.record)
+
+    def update(self, formula: str = ". ~ .", data: Any = None, **changes: Any) -> Self:
+        """Fit the model again with some changes, as R's update does.
+
+        Parameters
+        ----------
+        formula : str
+            A dot stands for that side of the old formula, as in ``". ~ . + x"``,
+            ``"log(.) ~ ."`` or ``". ~ . - (1 | g) + (x | g)"``.
+        data : DataFrame, optional
+            By default the frame that the model was built from, as it is now. A fit that was saved
+            and loaded does not hold that frame.
+        **changes
+            New values for arguments of `from_formula` or `fit`, such as ``reml=False``.
+
+        Returns
+        -------
+        Results
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> result = hd.MixedModel.from_formula("Reaction ~ (1 | Subject)", data).fit()
+        >>> result.update(". ~ . + Days", reml=False).params.round(1).to_dict()
+        {'Intercept': 251.4, 'Days': 10.5}
+        """
+        model, design = self.model, self.record.design
+        if model.call is None or design.formula is None:
+            raise InputError("update needs a model that was built by from_formula.")
+        if data is None and (data := model.call.data) is None:
+            raise InputError("A saved fit does not hold its data frame. Pass it as data=.")
+        fitting = list(signature(model.fit).parameters)
+        for name in changes.keys() - {*fitting, *model.call.options}:
+            hint = suggestion(name, [*fitting, *model.call.options])
+            raise InputError(f"Neither from_formula nor fit takes {name}=. {hint}")
+        options = {name: changes.pop(name, old) for name, old in model.call.options.items()}
+        names = {**caller_namespace(), **call.formula_names(design)}
+        text = call.updated_formula(design.formula, formula)
+        return call.build(type(model), text, data, options, names).fit(
+            **self.record.options | changes
+        )
+
+    def influence(self, group: str | None = None) -> pd.DataFrame:
+        """Refit the model without each group in turn.
+
+        Parameters
+        ----------
+        group : str, optional
+            The name of one of the model's groupings; by default the one with the fewest groups.
+
+        Returns
+        -------
+        DataFrame
+            For each group, its number of rows n, Cook's distance cooks_d for the coefficients,
+            and every coefficient and covariance parameter as estimated without it.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> result = hd.MixedModel.from_formula("Reaction ~ Days + (Days | Subject)", data).fit()
+        >>> result.influence()["cooks_d"].nlargest(1).round(2).to_dict()
+        {309: 0.15}
+        """
+        return deletion.drop_groups(self.record, self.record.grouping(group))
+
+    # Marginal means
 
     def emmeans(
         self,
@@ -91,13 +202,18 @@ class GroupedResults(LikelihoodCriteria, WaldResults):
         *,
         pairwise: bool = False,
         reference: Any = None,
+        contrasts: Any = None,
+        interaction: bool = False,
         slope: str | None = None,
         weights: str = "equal",
-        adjust: str | None = None,
         at: Mapping[str, Any] | None = None,
+        scale: str = "link",
+        adjust: str | None = None,
+        alternative: str = "two-sided",
+        null: float | None = None,
         alpha: float = 0.05,
     ) -> pd.DataFrame:
-        """Estimate marginal means, or slopes, or their differences, as R's emmeans does.
+        """Estimate marginal means, or slopes, or their contrasts, as R's emmeans does.
 
         Parameters
         ----------
@@ -109,51 +225,170 @@ class GroupedResults(LikelihoodCriteria, WaldResults):
             Whether to return the differences between the means.
         reference : label, optional
             A level, such as the control, to subtract from each of the others.
+        contrasts : {"consecutive", "polynomial"}, dict or DataFrame, optional
+            Each mean less the one before; orthonormal trends; or named weights of your own, as
+            ``{"active": {"low": 0.5, "high": 0.5, "placebo": -1}}``. A list of weights follows
+            the order of the means. A DataFrame has a row for each contrast.
+        interaction : bool
+            Whether to return differences of differences, for a `spec` such as ``"arm * visit"``.
+            A `reference` then has a label for each factor.
         slope : str, optional
             A covariate whose slope takes the place of the mean, as in R's ``emtrends``.
         weights : {"equal", "proportional"}
             Whether the levels that are averaged over count equally, or by their numbers of rows.
-        adjust : {"tukey", "sidak", "bonferroni", "none"}, optional
-            How the differences' p-values and intervals allow for their number. By default
-            Tukey's method for all pairs, and Šidák's with a `reference`.
         at : mapping, optional
             Values for some predictors. By default a covariate stands at its mean, unless it
             has only two values, which then count as levels.
+        scale : {"link", "response", "regrid"}
+            "response" undoes the link, or a response's transform such as ``log(y)``, after
+            testing: differences of logs become ratios, and those of logits odds ratios. "regrid"
+            undoes it first, so that contrasts are differences on the response's scale, as they
+            also are under "response" for any other transform.
+        adjust : {"tukey", "dunnett", "holm", "sidak", "bonferroni", "none"}, optional
+            How p-values and intervals allow for their number, within each level after the bar.
+            By default Tukey's method for all pairs, Šidák's for other plain differences, and
+            otherwise none. "dunnett" uses the multivariate t distribution, for any contrasts.
+            Holm's p-values come with Bonferroni's intervals.
+        alternative : {"two-sided", "greater", "less"}
+            A one-sided test comes with a one-sided interval.
+        null : float, optional
+            The value to test against, on the scale that is reported, such as a margin of
+            non-inferiority. By default no difference.
         alpha : float
             0.05 gives 95% intervals.
 
         Returns
         -------
         DataFrame
-            The columns estimate, se, df, lower and upper, and for differences and slopes t and
-            pvalue. They are NaN where an empty cell leaves a mean undetermined.
+            The columns estimate, se, df, lower and upper, and where there is a test t and pvalue.
+            They are NaN where an empty cell leaves a mean undetermined.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("Orthodont")
+        >>> result = hd.MixedModel.from_formula("distance ~ age * Sex + (1 | Subject)", data).fit()
+        >>> result.emmeans("Sex", reference="Female")["estimate"].round(2).to_dict()
+        {'Male - Female': 2.32}
         """
-        counted = check_choice("weights", weights, ("equal", "proportional")) == "proportional"
-        kept, pairwise = self.record.kept, check_flag("pairwise", pairwise)
-        grid = Grid(self.record.design, at or {}, counted, not kept.all())
-        request = marginal.Request(spec, pairwise, reference, slope, adjust, alpha)
-        return marginal.marginal_means(grid, kept, self._t_test, request)
+        return self._means(
+            spec,
+            pairwise=pairwise,
+            reference=reference,
+            contrasts=contrasts,
+            interaction=interaction,
+            slope=slope,
+            weights=weights,
+            at=at,
+            scale=scale,
+            adjust=adjust,
+            alternative=alternative,
+            null=null,
+            alpha=alpha,
+        ).table()
+
+    def _means(self, spec: str | Sequence[str], **options: Any) -> MarginalMeans:
+        record = self.record
+        fit = Coefficients(record.design, record.kept, record.link, self._beta, self._cov, self._df)
+        return MarginalMeans(fit, MeansRequest(spec, **options))
+
+    def emmeans_cov(self, spec: str | Sequence[str], **options: Any) -> pd.DataFrame:
+        """Return the covariance matrix of the estimates of `emmeans`, given the same arguments."""
+        return self._means(spec, **options).covariance()
+
+    def emmeans_table(
+        self, spec: str | Sequence[str], *, reference: Any = None, **options: Any
+    ) -> Summary:
+        """Tabulate marginal means for a report, with their counts and their differences.
+
+        Parameters
+        ----------
+        spec : str or list of str
+            As in `emmeans`, such as ``"arm | visit"``.
+        reference : label, optional
+            The level that each other mean is compared with. Without one, the intervals are
+            those of the means.
+        **options
+            `weights`, `at`, `scale`, `adjust`, `alternative`, `null` and `alpha`, as in `emmeans`.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and has `as_html` and `as_latex`. ``.tables[0].frame`` holds the
+            numbers; n counts the fitted rows in each cell.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("Orthodont")
+        >>> result = hd.MixedModel.from_formula("distance ~ age * Sex + (1 | Subject)", data).fit()
+        >>> result.emmeans_table("Sex", reference="Female").tables[0].frame["n"].to_dict()
+        {'Female': 44, 'Male': 64}
+        """
+        for name in options.keys() & {"pairwise", "contrasts", "interaction", "slope"}:
+            raise InputError(
+                f"emmeans_table compares means with a reference; emmeans takes {name}=."
+            )
+        if reference is None:
+            for name in options.keys() & {"alternative", "null"}:
+                raise InputError(f"{name}= needs a reference= to test against.")
+            return report.means_table(self._means(spec, **options), None)
+        shared = {k: v for k, v in options.items() if k not in ("adjust", "alternative", "null")}
+        differences = self._means(spec, reference=reference, **options)
+        return report.means_table(self._means(spec, **shared), differences)
+
+    # Covariance parameters
 
     @cached_property
     def variance_components(self) -> pd.DataFrame:
         """The variances and correlations, with 95% intervals; see `variance_intervals`."""
         return self.variance_intervals()
 
-    def variance_intervals(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Tabulate the covariance parameters, with Wald intervals on the log or logit scale.
+    def variance_intervals(self, alpha: float = 0.05, method: str = "profile") -> pd.DataFrame:
+        """Tabulate the covariance parameters, with intervals from the profile likelihood.
 
         Parameters
         ----------
         alpha : float
             0.05 gives 95% intervals.
+        method : {"profile", "wald"}
+            Wald's intervals, on the log or logit scale, are quicker. They cover too seldom when
+            groups are few or a variance is small, and an estimate on a boundary has none.
 
         Returns
         -------
         DataFrame
-            The columns estimate, se, lower, upper and sd (a variance's root), by group and
-            parameter. An estimate on a boundary has NaN for its error and interval.
+            The columns estimate, se, lower and upper, by group and parameter, and for a variance
+            its root with that interval: sd, sd_lower and sd_upper.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> result = hd.MixedModel.from_formula("Reaction ~ Days + (Days | Subject)", data).fit()
+        >>> days = result.variance_intervals().loc[("Subject", "Days")]
+        >>> days[["sd", "sd_lower", "sd_upper"]].round(1).tolist()
+        [5.9, 3.9, 9.2]
         """
-        return self.record.component_table(alpha)
+        wald = check_choice("method", method, ("profile", "wald")) == "wald"
+        return self.record.component_table(alpha, () if wald else None)
+
+    def profile(self, parameter: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
+        """Trace the profile likelihood of a covariance parameter.
+
+        Parameters
+        ----------
+        parameter : str, optional
+            As the summary names it, such as ``"Subject: Days"``; by default the first.
+        alpha : float
+            The trace goes somewhat beyond the interval at this level.
+
+        Returns
+        -------
+        DataFrame
+            The parameter's value, and the rise in deviance when it is held there.
+        """
+        return profile_curve(self.record.profile, self.record.component(parameter), alpha)
 
     @property
     def cov_re(self) -> dict[str, pd.DataFrame]:
@@ -165,8 +400,16 @@ class GroupedResults(LikelihoodCriteria, WaldResults):
 
     @property
     def icc(self) -> float:
-        """The random effects' share of the variance that the fixed effects leave."""
-        return float(self.record.variance_shares[1] / self.record.variance_shares[1:].sum())
+        """The share of the variance about the fixed effects that rows of a group have in common.
+
+        It counts the random effects and a compound-symmetric correlation. It is NaN for a model
+        with neither.
+        """
+        _, random, residual = self.record.variance_shares
+        rho = self.record.common_correlation
+        if rho is None and not self.record.terms:
+            return np.nan
+        return float((random + (rho or 0.0) * residual) / (random + residual))
 
     @property
     def rsquared_marginal(self) -> float:
@@ -277,12 +520,83 @@ class GroupedResults(LikelihoodCriteria, WaldResults):
 
     @classmethod
     def _compare(cls, results: Sequence[Any], names: Sequence[str]) -> pd.DataFrame:
-        records, tests = likelihood_ratios([result.record for result in results], names)
-        fits = [cls(result.model, record) for result, record in zip(results, records, strict=True)]
-        table = pd.DataFrame({"method": ["REML" if fit.reml else "ML" for fit in fits]}, names)
+        comparison = Comparison([result.record for result in results], names)
+        records = comparison.comparable(None)
+        fits = [type(fit)(fit.model, record) for fit, record in zip(results, records, strict=True)]
+        table = pd.DataFrame({"method": ["REML" if r.reml else "ML" for r in records]})
         for key in ("n_params", "llf", "aic", "bic"):
             table[key] = [getattr(fit, key) for fit in fits]
-        return table.assign(lr=tests[:, 0], df=tests[:, 1], pvalue=tests[:, 2])
+        return table.join(comparison.tests(records)).set_axis(list(names))
+
+    @classmethod
+    def _by_criterion(cls, results: Sequence[Any], names: Sequence[str], reml: bool) -> list[Any]:
+        records = Comparison([result.record for result in results], names).comparable(reml)
+        return [type(fit)(fit.model, record) for fit, record in zip(results, records, strict=True)]
+
+    # Plots
+
+    def plot_emmeans(
+        self, spec: str | Sequence[str], ax: Axes | None = None, **options: Any
+    ) -> Axes:
+        """Plot marginal means, or their contrasts, with intervals.
+
+        Parameters
+        ----------
+        spec : str or list of str
+            As in `emmeans`. ``"arm | visit"`` draws a line for each arm across the visits.
+        ax : Axes, optional
+        **options
+            As in `emmeans`.
+
+        Returns
+        -------
+        Axes
+        """
+        return effect_plots.means(self._means(spec, **options), ax)
+
+    def plot_effects(
+        self, predictor: str, ax: Axes | None = None, *, by: str | None = None, **options: Any
+    ) -> Axes:
+        """Plot the marginal mean over a predictor's range, with a confidence band.
+
+        Parameters
+        ----------
+        predictor : str
+        ax : Axes, optional
+        by : str, optional
+            A second predictor, with a curve for each of its levels, or of its values in `at`.
+        **options
+            `at`, `weights`, `scale` and `alpha`, as in `emmeans`.
+
+        Returns
+        -------
+        Axes
+        """
+        at = dict(options.pop("at", None) or {})
+        grid = self._means([predictor], at=at).grid
+        curve = not grid.is_factor(predictor) and predictor not in at
+        if curve:
+            at[predictor] = grid.span(predictor, 60)
+        if by is not None and not grid.is_factor(by):
+            at.setdefault(by, grid.span(by, 5)[1:-1])
+        spec = [predictor] if by is None else [predictor, by]
+        return effect_plots.means(self._means(spec, at=at, **options), ax, curve)
+
+    def plot_profile(
+        self, parameter: str | None = None, ax: Axes | None = None, *, alpha: float = 0.05
+    ) -> Axes:
+        """Plot a covariance parameter's `profile`, with the level that marks off its interval."""
+        return plots.profile(self.record, ax, self.record.component(parameter), alpha)
+
+    def plot_random_qq(
+        self, ax: Axes | None = None, *, group: str | None = None, term: str | None = None
+    ) -> Axes:
+        """Plot predicted effects, each over its own standard deviation, against normal quantiles.
+
+        The arguments are those of `plot_random_effects`.
+        """
+        effects, covariances = self.random_effects, self.random_effects_cov
+        return plots.effects_qq(effects, covariances, self.cov_re, ax, group, term)
 
     def plot_random_effects(
         self, ax: Axes | None = None, *, group: str | None = None, term: str | None = None
@@ -305,6 +619,6 @@ class GroupedResults(LikelihoodCriteria, WaldResults):
         self, title: str, facts: dict[str, Any], notes: Sequence[str], alpha: float
     ) -> Summary:
         """Add the fixed effects and the covariance parameters to a model's own facts and notes."""
-        variances = report.variances(self.record, alpha)
-        tables = [self._coefficient_table("Fixed effects", alpha), variances]
-        return self._summary(title, facts, tables, notes)
+        variances, note = report.variances(self.record, alpha)
+        tables = [self._coefficient_table("Fixed effects", alpha), *variances]
+        return self._summary(title, facts, tables, [*notes, note])

@@ -13,10 +13,12 @@ from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design, array_design, formula_design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
+from hdstat.mixed.call import Call
 from hdstat.mixed.correlation import Correlation
 from hdstat.mixed.fitting.estimation import estimate
 from hdstat.mixed.fitting.inputs import RandomArrays, label_sources
 from hdstat.mixed.fitting.layout import Layout, MixedRoles
+from hdstat.mixed.inference.empirical import POWERS
 from hdstat.mixed.record import MixedRecord
 from hdstat.mixed.results import MixedResults
 
@@ -53,6 +55,8 @@ class MixedModel(Model):
     >>> model.fit().correlation_params.round(2).to_dict()
     {'phi': 0.62}
     """
+
+    call: Call | None = None
 
     def __init__(
         self,
@@ -120,7 +124,10 @@ class MixedModel(Model):
             random=True,
             offset=True,
         )
-        return cls._from_design(design, correlation, roles)
+        model = cls._from_design(design, correlation, roles)
+        options = {"correlation": correlation, "variance_by": variance_by, "weights": weights}
+        model.call = Call(data, options)
+        return model
 
     def _setup(self, design: Design, correlation: Correlation | None, roles: MixedRoles) -> None:
         self.design, self.correlation = design, correlation
@@ -142,7 +149,12 @@ class MixedModel(Model):
         return self.layout.aliased
 
     def fit(
-        self, reml: bool = True, df: str = "satterthwaite", *, max_iter: int = 200
+        self,
+        reml: bool = True,
+        df: str = "satterthwaite",
+        *,
+        cov_type: str = "model",
+        max_iter: int = 200,
     ) -> MixedResults:
         """Maximise the likelihood.
 
@@ -153,6 +165,11 @@ class MixedModel(Model):
         df : {"satterthwaite", "kenward-roger"}
             The small-sample method of all tests and intervals. Kenward-Roger also enlarges the
             standard errors, and needs ``reml=True``.
+        cov_type : {"model", "cr0", "cr2", "cr3"}
+            The coefficients' covariance: the model's own, or an empirical (sandwich) one that is
+            clustered by the outermost groups and stays valid if the covariance model is wrong.
+            "cr0" is the plain sandwich, "cr2" the bias-reduced one, which is the best choice, and
+            "cr3" the jackknife. All three take Bell and McCaffrey's degrees of freedom.
         max_iter : int
             The most Newton steps to take.
 
@@ -171,7 +188,13 @@ class MixedModel(Model):
             and not reml
         ):
             raise InputError("df='kenward-roger' needs reml=True. For ML, use df='satterthwaite'.")
-        record = MixedRecord.of(estimate(self.layout, reml, check_count("max_iter", max_iter)), df)
+        empirical = check_choice("cov_type", cov_type, ("model", *POWERS)) != "model"
+        if empirical and df != "satterthwaite":
+            raise InputError(
+                "Kenward-Roger adjusts the model's own errors. Leave out df or cov_type."
+            )
+        found = estimate(self.layout, reml, check_count("max_iter", max_iter))
+        record = MixedRecord.of(found, df, cov_type)
         record.warn()
         return MixedResults(self, record)
 

@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from hdstat.core.data.labels import Grouping
+from hdstat.core.errors import InputError, suggestion
 from hdstat.core.formula.design import Design
 from hdstat.core.results import FitRecord
+from hdstat.mixed.correlation import CompoundSymmetry
 from hdstat.mixed.fitting.estimation import MixedEstimate, estimate
 from hdstat.mixed.fitting.layout import Layout, Term
 from hdstat.mixed.inference import prediction
-from hdstat.mixed.inference.components import component_table
+from hdstat.mixed.inference.components import Component, components, label, standard_errors
+from hdstat.mixed.inference.empirical import Sandwich, clusters
+from hdstat.mixed.inference.intervals import wald_table, with_profiles
+from hdstat.mixed.inference.profile import Profile
 from hdstat.mixed.inference.small_sample import Curvature, KenwardRoger, Satterthwaite
 from hdstat.mixed.inference.surface import LinearSurface, Surface
+
+
+def pick(argument: str, name: str | None, choices: list[str]) -> str:
+    """Check a user's choice among a fit's names; by default take the first."""
+    if name is not None and name not in choices:
+        raise InputError(f"There is no {argument} {name!r}. {suggestion(str(name), choices)}")
+    return choices[0] if name is None else name
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -45,7 +60,7 @@ class GroupedRecord(FitRecord):
 
     @property
     def family(self) -> str:
-        """The response's distribution. Likelihoods are compared across counts' families only."""
+        """The response's distribution. It decides which likelihoods can be compared."""
         return "gaussian"
 
     @property
@@ -122,9 +137,16 @@ class GroupedRecord(FitRecord):
         """Fit the same model, with the same options, to other columns or fewer rows."""
         raise NotImplementedError
 
-    def by_ml(self) -> Self:
-        """Return this fit if it is by maximum likelihood, or else a refit that is."""
+    def by_criterion(self, reml: bool) -> Self:
+        """Return this fit if it is by the criterion asked for, or else a refit that is."""
+        if reml:
+            raise InputError("Generalised mixed models have no REML fit; leave out reml=.")
         return self
+
+    @property
+    def groupings(self) -> dict[str, Grouping]:
+        """The model's groups, by name."""
+        return {term.grouping.name: term.grouping for term in self.terms}
 
     def by_grouping(self) -> dict[str, tuple[list[int], list[str]]]:
         """Return, for each grouping, the positions of its terms and the names of their columns."""
@@ -135,11 +157,55 @@ class GroupedRecord(FitRecord):
             names.extend(term.names)
         return found
 
-    def component_table(self, alpha: float) -> pd.DataFrame:
-        """Tabulate the covariance parameters, with their intervals."""
-        found = self.surface.components(self.surface.optimum)
-        index = pd.MultiIndex.from_tuples([(c.group, c.parameter.name) for c in found])
-        return pd.DataFrame({"estimate": [c.parameter.value for c in found]}, index)
+    def grouping(self, name: str | None) -> Grouping:
+        """Return one of the `groupings`; by default that with the fewest groups."""
+        if not self.groupings:
+            raise InputError("The model has no groups: no random terms, and no series.")
+        fewest = min(self.groupings, key=lambda key: self.groupings[key].size)
+        return self.groupings[pick("group", fewest if name is None else name, list(self.groupings))]
+
+    def component(self, name: str | None) -> int:
+        """Return the position of one of the `components`, by the name that a summary gives it."""
+        names = [label(item.group, item.parameter.name) for item in self.components]
+        return names.index(pick("parameter", name, names))
+
+    @property
+    def model_cov(self) -> np.ndarray:
+        """The inverse of the coefficients' information, with no adjustment."""
+        return self.cov
+
+    @property
+    def common_correlation(self) -> float | None:
+        """The correlation of the residuals, if it is the same for all rows of a group."""
+        return None
+
+    @cached_property
+    def profile(self) -> Profile:
+        """The profiles of the covariance parameters."""
+        return Profile(self.surface)
+
+    @cached_property
+    def components(self) -> list[Component]:
+        """The covariance parameters as they are reported."""
+        return self.surface.components(self.surface.optimum)
+
+    @cached_property
+    def component_errors(self) -> np.ndarray:
+        """The standard errors of the `components`."""
+        return self.profile.standard_errors
+
+    @property
+    def parameters(self) -> pd.Series:
+        """The coefficients and then the `components`, by name."""
+        names = list(compress(self.design.names, self.kept))
+        names += [label(item.group, item.parameter.name) for item in self.components]
+        return pd.Series([*self.beta, *(item.parameter.value for item in self.components)], names)
+
+    def component_table(self, alpha: float, profiled: Iterable[int] | None = None) -> pd.DataFrame:
+        """Tabulate the `components`. Those that are not `profiled` get Wald intervals."""
+        wald = wald_table(self.components, self.component_errors, alpha)
+        rows = range(len(wald)) if profiled is None else profiled
+        return with_profiles(wald, self.profile, alpha, rows)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -149,10 +215,13 @@ class MixedRecord(GroupedRecord):
     layout: Layout
     estimate: MixedEstimate
     df_method: str
+    cov_type: str = "model"
 
     @classmethod
-    def of(cls, found: MixedEstimate, df_method: str) -> MixedRecord:
+    def of(cls, found: MixedEstimate, df_method: str, cov_type: str = "model") -> MixedRecord:
         """Record an optimum."""
+        if cov_type != "model":
+            clusters(found.layout)  # refuses a model that has none
         optimum = found.optimum
         message = (
             f"It stopped after {optimum.iterations} steps. If the data are too few for the "
@@ -168,23 +237,24 @@ class MixedRecord(GroupedRecord):
             estimate=found,
             reml=found.system.reml,
             df_method=df_method,
+            cov_type=cov_type,
         )
 
     def refit(self, y: np.ndarray) -> MixedRecord:
         """Fit the same model to another response."""
         found = estimate(self.layout.with_response(y), self.reml, 200, identified=True)
-        return self.of(found, self.df_method)
+        return self.of(found, self.df_method, self.cov_type)
 
     def with_design(self, design: Design) -> MixedRecord:
         """Fit the same model, with the same options, to other columns or fewer rows."""
         layout = Layout(design, self.layout.structure, self.layout.roles)
-        return self.of(estimate(layout, self.reml, 200), self.df_method)
+        return self.of(estimate(layout, self.reml, 200), self.df_method, self.cov_type)
 
-    def by_ml(self) -> MixedRecord:
-        """Return this fit if it is by maximum likelihood, or else a refit that is."""
-        if not self.reml:
+    def by_criterion(self, reml: bool) -> MixedRecord:
+        """Return this fit if it is by the criterion asked for, or else a refit that is."""
+        if reml == self.reml:
             return self
-        record = self.of(estimate(self.layout, False, 200), "satterthwaite")
+        record = self.of(estimate(self.layout, reml, 200), "satterthwaite")
         record.warn()
         return record
 
@@ -216,7 +286,7 @@ class MixedRecord(GroupedRecord):
     @property
     def options(self) -> dict[str, Any]:
         """The arguments of `fit` that gave this record."""
-        return {"reml": self.reml, "df": self.df_method}
+        return {"reml": self.reml, "df": self.df_method, "cov_type": self.cov_type}
 
     @property
     def beta(self) -> np.ndarray:
@@ -228,6 +298,18 @@ class MixedRecord(GroupedRecord):
         """The covariance of `beta`."""
         basis = self.estimate.basis
         return self.estimate.sigma2 * basis @ self.inflation @ basis.T
+
+    @property
+    def model_cov(self) -> np.ndarray:
+        """The inverse of the coefficients' information, with no adjustment."""
+        return self.estimate.sigma2 * self.estimate.basis @ self.estimate.basis.T
+
+    @property
+    def common_correlation(self) -> float | None:
+        """The correlation of the residuals, if it is the same for all rows of a group."""
+        if not isinstance(self.layout.structure, CompoundSymmetry):
+            return None
+        return self.components[-1].parameter.value
 
     def df(self, rows: np.ndarray) -> np.ndarray:
         """Return the degrees of freedom of each contrast of `beta`."""
@@ -261,9 +343,21 @@ class MixedRecord(GroupedRecord):
         """Draw responses as rows, with new random effects or with the predicted ones."""
         return self.predictor.simulate(rng, count, new_effects)
 
-    def component_table(self, alpha: float) -> pd.DataFrame:
-        """Tabulate the covariance parameters, with their intervals."""
-        return component_table(self.estimate, self.curvature, alpha)
+    @property
+    def groupings(self) -> dict[str, Grouping]:
+        """The model's groups, by name: those of the random terms, and the series."""
+        series = self.layout.series_grouping
+        return super().groupings | ({series.name: series} if series else {})
+
+    @cached_property
+    def components(self) -> list[Component]:
+        """The covariance parameters as they are reported."""
+        return components(self.estimate, self.estimate.theta, self.estimate.sigma2)
+
+    @cached_property
+    def component_errors(self) -> np.ndarray:
+        """The standard errors of the `components`, from the observed information."""
+        return standard_errors(self.estimate, self.curvature)
 
     @cached_property
     def predictor(self) -> prediction.Predictor:
@@ -276,8 +370,10 @@ class MixedRecord(GroupedRecord):
         return Curvature(self.estimate.optimum)
 
     @cached_property
-    def tests(self) -> Satterthwaite:
+    def tests(self) -> Satterthwaite | Sandwich:
         """The small-sample method."""
+        if self.cov_type != "model":
+            return Sandwich(self.layout, self.predictor.at, self.cov_type)
         curvature, layout = self.curvature, self.layout
         if self.df_method == "satterthwaite":
             return Satterthwaite(curvature, curvature.observed_root)
@@ -287,11 +383,11 @@ class MixedRecord(GroupedRecord):
 
     @cached_property
     def inflation(self) -> np.ndarray:
-        """Kenward and Roger's factor for the covariance, in the estimate's `basis`."""
-        tests = self.tests if self.df_method == "kenward-roger" else None
-        return (
-            tests.inflation if isinstance(tests, KenwardRoger) else np.eye(len(self.estimate.beta))
-        )
+        """The coefficients' covariance in the estimate's `basis`: I, unless it is adjusted."""
+        adjusted = self.df_method == "kenward-roger" or self.cov_type != "model"
+        if adjusted and isinstance(self.tests, KenwardRoger | Sandwich):
+            return self.tests.inflation
+        return np.eye(len(self.estimate.beta))
 
     @cached_property
     def variance_shares(self) -> np.ndarray:

@@ -12,6 +12,7 @@ from hdstat.core import plotting
 from hdstat.core.checks import check_choice, check_flag
 from hdstat.core.errors import InputError
 from hdstat.core.hypotheses import t_quantile
+from hdstat.core.resampling import generator
 from hdstat.core.summary import Summary
 from hdstat.mixed import plots, report
 from hdstat.mixed.grouped_results import GroupedResults
@@ -20,6 +21,7 @@ from hdstat.mixed.inference.components import (
     correlation_parameters,
     series_covariance,
 )
+from hdstat.mixed.inference.serial import serial_profile, series_of
 from hdstat.mixed.record import MixedRecord
 
 if TYPE_CHECKING:
@@ -163,7 +165,7 @@ class MixedResults(GroupedResults):
         if interval is None:
             return rows.series(mean) if rows else pd.Series(mean, self._layout.design.index)
         loads, seen, unseen = self.record.predictor.error(targets)
-        inflated = loads @ self.record.inflation if self.df_method == "kenward-roger" else loads
+        inflated = loads @ self.record.inflation
         variance = self._estimate.sigma2 * (np.einsum("ij,ij->i", inflated, loads) + seen)
         if noisy:
             variance += self._estimate.sigma2 * unseen + prediction.residual_variance(
@@ -193,20 +195,99 @@ class MixedResults(GroupedResults):
         facts = report.facts(record, self._likelihood_facts())
         return self._grouped_summary(report.title(record), facts, report.notes(record), alpha)
 
+    def autocorrelation(
+        self, *, group: Any = None, time: Any = None, normalized: bool = False, seed: int = 0
+    ) -> pd.DataFrame:
+        """Tabulate the residuals' autocorrelation within series, as nlme's ACF does.
+
+        Parameters
+        ----------
+        group, time, seed
+            As in `plot_autocorrelation`.
+        normalized : bool
+            Whether to use `resid_normalized`, from which the fitted correlation is removed,
+            rather than the residuals over their standard deviations.
+
+        Returns
+        -------
+        DataFrame
+            By lag: n_pairs, the observed value, and its expected value and 95% range (lower and
+            upper) in data that are simulated from the fit.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> formula = "follicles ~ sin(2 * pi * Time) + cos(2 * pi * Time) + (1 | Mare)"
+        >>> result = hd.MixedModel.from_formula(formula, hd.datasets.load("Ovary")).fit()
+        >>> result.autocorrelation()["observed"].round(2).tolist()[:2]
+        [0.5, 0.33]
+        """
+        return self._serial(group, time, normalized, seed, variogram=False)
+
+    def variogram(
+        self, *, group: Any = None, time: Any = None, normalized: bool = False, seed: int = 0
+    ) -> pd.DataFrame:
+        """Tabulate the residuals' semivariogram, over their variance; it suits irregular times.
+
+        The arguments and the columns are those of `autocorrelation`.
+        """
+        return self._serial(group, time, normalized, seed, variogram=True)
+
+    def _serial(
+        self, group: Any, time: Any, normalized: bool, seed: int, variogram: bool
+    ) -> pd.DataFrame:
+        line = series_of(self._layout, group, time, in_steps=not variogram)
+        normalized = check_flag("normalized", normalized)
+        return serial_profile(self.record.predictor, line, generator(seed), variogram, normalized)
+
     def plot_diagnostics(self) -> Figure:
-        """Draw the residuals, their Q-Q plot and serial correlation, and the random effects."""
-        layout = self._layout
+        """Draw the residuals, their Q-Q plot, any serial correlation, and the random effects."""
+        structure = self._layout.structure
         drawn: list[Any] = [self.plot_residuals, self.plot_qq]
-        if layout.structure or layout.innermost():
-            real = layout.structure and layout.structure.clock == "real"
-            drawn.append(self.plot_variogram if real else self.plot_autocorrelation)
-        for group, effects in self.random_effects.items():
-            drawn += [partial(self.plot_random_effects, group=group, term=t) for t in effects]
+        if structure and structure.clock != "unused":
+            drawn.append(
+                self.plot_variogram if structure.clock == "real" else self.plot_autocorrelation
+            )
+        for plot in (self.plot_random_effects, self.plot_random_qq):
+            for group, effects in self.random_effects.items():
+                drawn += [partial(plot, group=group, term=term) for term in effects]
         return plotting.panels(drawn[:4])
 
-    def plot_residuals(self, ax: Axes | None = None) -> Axes:
-        """Plot the normalised residuals against the fitted values."""
-        return plots.residuals(self.record, ax)
+    def plot_residuals(self, ax: Axes | None = None, *, by: Any = None, n_labels: int = 3) -> Axes:
+        """Plot the normalised residuals, with a smoother and with outliers labelled.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+        by : str or vector, optional
+            A column or a grouping that the model uses, or a vector; by default the fitted values.
+            Labels give a box for each level.
+        n_labels : int
+            The most outliers to mark with their rows' labels.
+
+        Returns
+        -------
+        Axes
+        """
+        return plots.residuals(self.record, ax, by, n_labels)
+
+    def plot_fitted(self, x: Any, *, group: str | None = None, levels: Any = None) -> Figure:
+        """Draw each group's data in a panel, with its own and the population's fitted values.
+
+        Parameters
+        ----------
+        x : str or vector
+            A column that the model uses, or a vector, for the horizontal axis.
+        group : str, optional
+            One of the model's groupings; by default the one with the most groups.
+        levels : list, optional
+            The groups to draw; by default up to 30, evenly spread.
+
+        Returns
+        -------
+        Figure
+        """
+        return plots.fitted(self.record, x, group, levels)
 
     def plot_qq(self, ax: Axes | None = None) -> Axes:
         """Plot the normalised residuals against normal quantiles."""

@@ -31,15 +31,15 @@ def test_icc_and_r_squared():
 @pytest.mark.parametrize("k", [3, 12])
 def test_tukey_matches_scipy(k):
     t, df = np.array([0.3, 2.0, 3.5, 6.0]), np.array([2.5, 8.0, 40.0, 15.0])
-    pvalues, half = adjusted("tukey", t, df, k, k * (k - 1) // 2, 0.05)
+    pvalues, half = adjusted("tukey", t, df, k, 0.05)
     assert_allclose(pvalues, stats.studentized_range.sf(t * np.sqrt(2), k, df), rtol=1e-4)
     assert_allclose(stats.studentized_range.sf(half * np.sqrt(2), k, df), 0.05, rtol=1e-4)
 
 
 def test_tukey_with_many_different_degrees_of_freedom():
     t, df = np.linspace(0.5, 6, 500), np.geomspace(2.5, 1e5, 500)
-    pvalues, half = adjusted("tukey", t, df, 12, 66, 0.05)
-    few = adjusted("tukey", t[::37], df[::37], 12, 66, 0.05)
+    pvalues, half = adjusted("tukey", t, df, 12, 0.05)
+    few = adjusted("tukey", t[::37], df[::37], 12, 0.05)
     assert_allclose([pvalues[::37], half[::37]], few, rtol=1e-6)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from functools import cached_property
 
@@ -70,6 +71,12 @@ class MixedEstimate:
         for stratum in np.flatnonzero(small).tolist():
             small[stratum] = self._cost_of_halving(stratum) < 1e-3
         return ~small
+
+    def unrounded(self) -> MixedEstimate:
+        """Return a copy that takes no residual variance for zero, so that it can be moved."""
+        other = copy.copy(self)
+        vars(other)["_live"] = np.ones_like(self._live)
+        return other
 
     def _cost_of_halving(self, stratum: int) -> float:
         space, theta = self.layout.space, self.theta.copy()

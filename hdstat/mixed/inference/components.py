@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from hdstat.core.checks import check_memory
 from hdstat.core.data.labels import Factor, match_labels
 from hdstat.core.errors import InputError, suggestion
-from hdstat.core.hypotheses import t_quantile
 from hdstat.mixed.correlation import Parameter
 from hdstat.mixed.engine.correlated.blocks import factoriser
 from hdstat.mixed.fitting.estimation import MixedEstimate
@@ -77,33 +75,7 @@ def values(estimate: MixedEstimate, theta: np.ndarray, sigma2: float) -> np.ndar
     return np.array([item.parameter.value for item in components(estimate, theta, sigma2)])
 
 
-def component_table(estimate: MixedEstimate, curvature: Curvature, alpha: float) -> pd.DataFrame:
-    """Tabulate the components, with Wald intervals on the log or logit scale."""
-    found = components(estimate, estimate.theta, estimate.sigma2)
-    value, low, high = np.array([item.parameter[1:] for item in found], dtype=float).T
-    value = np.clip(value, low, high)
-    se = _standard_errors(estimate, curvature)
-    correlation = np.array([item.kind == "correlation" for item in found])
-    edge = correlation & (np.abs(value) > 1 - 1e-10)
-    value[edge] = np.sign(value[edge])
-    se[(value <= low) | (value >= high) | (se == 0)] = np.nan
-    with np.errstate(all="ignore"):  # each row takes one of the two forms
-        reach = t_quantile(alpha, np.inf) * se * np.array([[-1], [1]])
-        share = (value - low) / (high - low)
-        logit = special.logit(share) + reach / ((value - low) * (1 - share))
-        lower, upper = np.where(
-            np.isinf(high), value * np.exp(reach / value), low + (high - low) * special.expit(logit)
-        )
-    index = [(item.group, item.parameter.name) for item in found]
-    variance = np.array([item.kind == "variance" for item in found])
-    return pd.DataFrame(
-        {"estimate": value, "se": se, "lower": lower, "upper": upper}
-        | {"sd": np.sqrt(np.where(variance, value, np.nan))},
-        pd.MultiIndex.from_tuples(index, names=["group", "parameter"]),
-    )
-
-
-def _standard_errors(
+def standard_errors(
     estimate: MixedEstimate, curvature: Curvature, step: float = 1e-6
 ) -> np.ndarray:
     """Apply the delta method, along independent directions of one standard error each."""

@@ -120,6 +120,22 @@ class Grid:
         cells = np.ravel_multi_index([where[name][inside] for name in own], shape)
         return np.bincount(cells, minlength=math.prod(sizes)).reshape(sizes)
 
+    def cell_counts(self, names: list[str]) -> np.ndarray:
+        """Count the rows in each cell of `names`. A covariate divides no rows."""
+        factors = [name for name in names if name in self._factors]
+        counts = self._counts(factors, names, factors) if factors else len(self.design.X)
+        return np.broadcast_to(counts, [len(self.values[name]) for name in names]).ravel()
+
+    def is_factor(self, name: str) -> bool:
+        """Tell whether a predictor has levels, rather than a range of values."""
+        return self._check_name(name, "The plot") in self._factors
+
+    def span(self, name: str, count: int) -> list[Any]:
+        """Return evenly spaced values over a covariate's range."""
+        values = self._shown(name, self.predictors[name]).dropna()
+        low, high = values.min(), values.max()
+        return [low + (high - low) * share for share in np.arange(count - 1) / (count - 1)] + [high]
+
     def weights(self, names: list[str], others: list[str]) -> np.ndarray:
         """Weight the cells of `others` within each cell of `names`; 0 where one cannot occur."""
         varying = [*names, *others]

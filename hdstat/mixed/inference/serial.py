@@ -34,7 +34,8 @@ class Timeline(NamedTuple):
     time_name: str | None
 
 
-def _column(layout: Layout, source: Any, argument: str, clocks: dict[str, Clock]) -> Column:
+def model_column(layout: Layout, source: Any, argument: str, clocks: dict[str, Clock]) -> Column:
+    """Return a column that the model uses, or the fitted rows of a vector."""
     design = layout.design
     if isinstance(source, str):
         columns = design.sample.labels | design.predictors() | design.sample.columns
@@ -59,7 +60,7 @@ def series_of(layout: Layout, group: Any, time: Any, in_steps: bool) -> Timeline
     grouping: Grouping | None = layout.series_grouping if layout.structure else layout.innermost()
     codes = grouping.codes if grouping else np.zeros(len(layout.X), dtype=np.intp)
     if group is not None:
-        column = _column(layout, group, "group", clocks)
+        column = model_column(layout, group, "group", clocks)
         codes = pd.factorize(column.codes if isinstance(column, Factor) else column)[0]
     elif grouping is None and layout.terms:
         raise InputError("The random terms are crossed: say with group= which rows form a series.")
@@ -67,7 +68,7 @@ def series_of(layout: Layout, group: Any, time: Any, in_steps: bool) -> Timeline
     key = time if isinstance(time, str) else "(time)"
     if time is not None:
         name = time if isinstance(time, str) else str(getattr(time, "name", None) or "time")
-        values = read_time(_column(layout, time, "time", clocks), key, clocks)
+        values = read_time(model_column(layout, time, "time", clocks), key, clocks)
     elif layout.structure and layout.series and layout.structure.clock != "unused":
         name = "visits" if layout.structure.clock == "labels" else layout.roles.time
         values = layout.unsort(layout.series.time * layout.series.timing.unit)
@@ -92,16 +93,20 @@ def _pairs(line: Timeline, rng: np.random.Generator) -> tuple[np.ndarray, np.nda
     inside = (late < n) & (line.series[np.minimum(late, n - 1)] == line.series[early])
     early, late = early[inside], late[inside]
     if not len(early):
-        raise InputError("No series has two rows, so there is no serial correlation to plot.")
+        raise InputError("No series has two rows, so there is no serial correlation.")
     distance = line.time[late] - line.time[early]
     near = distance <= np.median(distance[late - early == (late - early).max()]) * (1 + 1e-9)
     return line.order[early[near]], line.order[late[near]], distance[near]
 
 
 def serial_profile(
-    predictor: Predictor, line: Timeline, rng: np.random.Generator, variogram: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return lags, the statistic of the residuals at each, and columns of simulated ones."""
+    predictor: Predictor,
+    line: Timeline,
+    rng: np.random.Generator,
+    variogram: bool,
+    normalized: bool = False,
+) -> pd.DataFrame:
+    """Tabulate the residuals' statistic by lag, with its mean and 95% range under the model."""
     layout, at = predictor.layout, predictor.at
     early, late, distance = _pairs(line, rng)
     distinct, bins = np.unique(distance.astype(np.float32), return_inverse=True)
@@ -114,6 +119,9 @@ def serial_profile(
 
     def statistic(resid: np.ndarray) -> np.ndarray:
         pearson = resid / sd
+        if normalized:
+            weighted = resid if layout.weights is None else resid * np.sqrt(layout.weights)
+            pearson = layout.unsort(at.residual.whiten(layout.sort(weighted)[None])[0])
         a, b = pearson[early], pearson[late]
         values = np.bincount(bins, (a - b) ** 2 / 2 if variogram else a * b) / counts
         return values / np.mean(pearson**2)
@@ -123,4 +131,7 @@ def serial_profile(
     for _ in range(n_draws // 10):
         rest = at.project(predictor.noise(rng, 10, new_effects=True)).rest
         simulated += map(statistic, layout.restore(rest))
-    return np.bincount(bins, distance) / counts, statistic(predictor.resid), np.transpose(simulated)
+    lower, upper = np.quantile(simulated, [0.025, 0.975], axis=0)
+    columns = {"n_pairs": counts, "observed": statistic(predictor.resid)}
+    columns |= {"expected": np.mean(simulated, axis=0), "lower": lower, "upper": upper}
+    return pd.DataFrame(columns, pd.Index(np.bincount(bins, distance) / counts, name="lag"))

@@ -125,13 +125,17 @@ class Satterthwaite:
 
     def joint(self, rows: np.ndarray) -> tuple[float, float]:
         """Return the denominator degrees of freedom of a joint test, and a factor for its F."""
-        df = self.df(np.linalg.svd(rows, full_matrices=False)[2])
-        if np.ptp(df) < 1e-5 * df.max():
-            return float(df.mean()), 1.0
-        if df.min() <= 2:
-            return 2.0, 1.0
-        mean = float(np.sum(df / (df - 2)))  # of the sum of the squared t statistics
-        return 2 * mean / (mean - len(df)), 1.0
+        return pooled_df(self.df(np.linalg.svd(rows, full_matrices=False)[2])), 1.0
+
+
+def pooled_df(df: np.ndarray) -> float:
+    """Return the denominator df of the mean square of independent t statistics."""
+    if np.ptp(df) < 1e-5 * df.max():
+        return float(df.mean())
+    if df.min() <= 2:
+        return 2.0
+    mean = float(np.sum(df / (df - 2)))  # of the sum of the squared t statistics
+    return 2 * mean / (mean - len(df))
 
 
 class KenwardRoger(Satterthwaite):

@@ -54,12 +54,14 @@ class LinearSurface:
     """
 
     def __init__(self, estimate: MixedEstimate) -> None:
-        self.estimate, space = estimate, estimate.layout.space
+        self.estimate, space = estimate.unrounded(), estimate.layout.space
         self.widths = [span.stop - span.start for span in space.spans]
         self._k = k = space.n_random
         far = np.where(np.arange(space.size) < k, 0.0, np.inf)
         low, high = (space.point(side).theta[k:].tolist() for side in (-far, far))
-        self.bounds = [*zip(low, high, strict=True), (-40.0, 40.0)]
+        # If sigma2 is estimated near zero, the random effects give the scale of the data.
+        typical = math.log(estimate.theta[:k].max(initial=1.0))
+        self.bounds = [*zip(low, high, strict=True), (typical - 40, typical + 40)]
         self.optimum = np.append(estimate.theta, 0.0)
 
     def _theta(self, x: np.ndarray) -> np.ndarray:
