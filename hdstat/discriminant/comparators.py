@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hdstat.core.checks import check_flag, check_memory
+from hdstat.core.errors import InputError
 from hdstat.discriminant.classifier import Classifier, only_alpha_axis
 from hdstat.discriminant.method_results import QuadroResults, SparseLDAResults
 from hdstat.discriminant.methods import baselines, quadro, sparse_lda
@@ -184,7 +185,8 @@ class ROAD(Classifier):
 class SparseLogistic(Classifier):
     """Logistic regression with a lasso penalty, on the columns and perhaps all their products.
 
-    ``screen="auto"`` keeps every column, or 100 if there are products.
+    More than two classes get the multinomial model, without products. ``screen="auto"`` keeps
+    every column, or 100 if there are products.
 
     Examples
     --------
@@ -194,6 +196,8 @@ class SparseLogistic(Classifier):
     >>> model.fit(products=True).interactions.empty
     False
     """
+
+    many_classes = True
 
     def fit(
         self,
@@ -212,6 +216,8 @@ class SparseLogistic(Classifier):
         With `products`, every square and product of the screened columns is a candidate too.
         """
         size = self._size(100 if check_flag("products", products) else self._X.shape[1])
+        if products and len(self.priors) > 2:
+            raise InputError("products=True takes two classes. Write the terms in the formula.")
         check_memory(
             products * 1.5 * len(self._y) * size**2,
             f"A table of all products of {size:,} columns",

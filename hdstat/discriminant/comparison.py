@@ -31,7 +31,7 @@ CLASSIFIERS: dict[str, tuple[Any, dict[str, Any]]] = {
     "Logistic (products)": (SparseLogistic, {"products": True}),
 }
 _ON_REQUEST = ("SparseLDA (alternating)", "SparseLDA (EBIC)", "Quadro (robust)")
-_MANY_CLASSES = ("SparseLDA", "GLDA")
+_MANY_CLASSES = ("SparseLDA", "GLDA", "Logistic")
 
 
 def compare_classifiers(
@@ -58,7 +58,7 @@ def compare_classifiers(
     classifiers : sequence of str, optional
         By default "SparseLDA", "Scout", "GLDA", "FAIR", "LPD", "ROAD", "Quadro", "Logistic" and
         "Logistic (products)". There are also "SparseLDA (alternating)", "SparseLDA (EBIC)" and
-        "Quadro (robust)". "SparseLDA" and "GLDA" take more than two classes.
+        "Quadro (robust)". "SparseLDA", "GLDA" and "Logistic" take more than two classes.
     folds : vector, optional
         Each row's fold.
     n_folds, seed, n_jobs : int

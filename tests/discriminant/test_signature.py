@@ -11,7 +11,7 @@ from sklearn import metrics
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import hdstat as hd
-from hdstat.discriminant import FAIR, GLDA, compare_classifiers
+from hdstat.discriminant import FAIR, GLDA, SparseLogistic, compare_classifiers
 from hdstat.discriminant.calibration import calibrate_scores
 from hdstat.discriminant.methods.signature_kernels import row_lasso
 from hdstat.sklearn import SparseLDAClassifier
@@ -62,6 +62,16 @@ def test_without_shrinkage_or_selection_it_is_plain_lda():
     expected = LinearDiscriminantAnalysis(solver="lsqr").fit(X, y).predict_proba(X)
     for result in (hd.SparseLDA(y, X).fit(n_features=8, shrinkage=1e-10), GLDA(y, X).fit()):
         assert_allclose(result.predict_proba(calibrate=False), expected, atol=1e-7)
+
+
+def test_the_multinomial_comparator_meets_its_optimality_conditions():
+    y, X = sample(p=10)
+    Z, marks = moments(y, X)[0], pd.get_dummies(y, dtype=float)
+    result = SparseLogistic(y, X).fit(0.3)
+    pulls = Z.T @ (marks - result.predict_proba(calibrate=False))
+    bound, slopes = 0.3 * (Z.T @ marks).abs().max(axis=None), result.standardized_params
+    assert 0 < len(slopes) < 10 and pulls.abs().max(axis=None) < bound * 1.0001
+    assert_allclose(pulls.loc[slopes.index] * slopes, bound * slopes.abs(), 1e-4)
 
 
 def test_the_group_lasso_meets_its_optimality_conditions():

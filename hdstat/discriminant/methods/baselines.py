@@ -17,6 +17,7 @@ from hdstat.discriminant.methods.rules import (
 )
 from hdstat.discriminant.methods.screening import welch_t
 from hdstat.solvers.families import BINOMIAL
+from hdstat.solvers.multinomial import MULTINOMIAL
 from hdstat.solvers.path import solve_path
 from hdstat.solvers.path.columns import column_moments
 from hdstat.solvers.penalties import lasso
@@ -81,11 +82,12 @@ class LPDMethod(Method):
 
 @dataclass(frozen=True)
 class LogisticMethod(Method):
-    """The lasso logit, on a grid of falling shares of the largest penalty."""
+    """The binomial or multinomial lasso, on a grid of falling shares of the largest penalty."""
 
     products: bool = False
 
     title = "Sparse logistic regression"
+    many_classes = True
 
     @property
     def by_spread(self) -> bool:
@@ -98,23 +100,25 @@ class LogisticMethod(Method):
         pairs = np.array(np.triu_indices(d if self.products else 0))
         columns = np.vstack([Z.T, Z.T[pairs[0]] * Z.T[pairs[1]]]).T if self.products else Z
         mean, sd = column_moments(columns, weights)
-        pulls = np.abs(weights * (y - self.prior) @ columns)
+        marks, two = np.eye(len(self.priors))[y], len(self.priors) == 2
+        pulls = np.abs(weights * (marks - self.priors).T @ columns).max(axis=0)
         top = (pulls / np.where(sd > 1e-14 * np.abs(mean), sd, np.inf)).max() or 1.0
         # The lasso is convex, so a tiny min_ratio may spare it the default's many small steps.
         found = solve_path(
             columns,
-            1.0 * y,
+            marks[:, 1] if two else marks,
             lasso(),
             top * shares,
-            family=BINOMIAL,
+            family=BINOMIAL if two else MULTINOMIAL,
             weights=weights,
             min_ratio=1e-12,
         )
         path, plain = [], found.columns < d
         for intercept, beta, ok in zip(found.intercepts, found.coef, found.converged, strict=True):
-            linear, used = np.zeros(d), ~plain & (beta != 0)
+            linear, used = np.zeros((d, *beta.shape[1:])), np.flatnonzero(~plain)
             linear[found.columns[plain]] = beta[plain]
-            terms = linear, pairs[:, found.columns[used] - d], beta[used]
+            used = used[beta[used] != 0] if self.products else used
+            terms = linear, pairs[:, found.columns[used] - d], beta[used].ravel()
             path.append(
                 DecisionRule(intercept, *terms, usable=bool(beta.any()), converged=bool(ok))
             )

@@ -10,6 +10,7 @@ import numpy as np
 
 from hdstat.discriminant.methods.product_kernels import add_products
 from hdstat.solvers.families import BINOMIAL
+from hdstat.solvers.multinomial import MULTINOMIAL
 
 
 @dataclass(frozen=True)
@@ -222,7 +223,10 @@ class Method:
 
     def losses(self, scores: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
         """Judge each rule by its held-out scores. Later losses decide between equal ones."""
-        if self.gives_log_odds:
+        if len(self.priors) > 2:
+            marks = np.eye(len(self.priors))[y, None]
+            ties = row_weights(y, self.priors) @ MULTINOMIAL.derivatives(scores, marks)[0]
+        elif self.gives_log_odds:
             ties = row_weights(y, self.priors) @ BINOMIAL.derivatives(scores, 1.0 * y[:, None])[0]
         else:
             ties = -rayleigh_quotient(scores, y == 1, self.prior)
