@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -109,3 +109,11 @@ class Cells:
             codes[values == code] = cell
         codes[np.isnan(values)] = self.missing
         return codes
+
+
+class BinnedTerm(NamedTuple):
+    """A fitted feature: each cell's effect on each score, in log-odds, and its fitted rows."""
+
+    cells: Cells
+    effects: np.ndarray
+    counts: np.ndarray

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from hdstat.reject import plots, report
 from hdstat.reject.ledger.evaluation import Evaluation, ranking
 from hdstat.reject.record import RejectRecord, StageRecord
 from hdstat.reject.scorecard.card import Scorecard
-from hdstat.reject.scorecard.scorer import ON_MISSING
+from hdstat.reject.scorecard.settings import ON_MISSING
 from hdstat.reject.stability import stability_table
 
 if TYPE_CHECKING:
@@ -133,6 +133,9 @@ class RejectResults(StageResults):
         odds: float = 50,
         double: float = 20,
         on_missing: str = "undecided",
+        integer: bool = False,
+        cutoff: float | None = None,
+        reasons: Mapping[str, str] | None = None,
     ) -> Scorecard:
         """Return the model as plain data, to save as JSON or to write as SQL.
 
@@ -141,7 +144,16 @@ class RejectResults(StageResults):
         points, odds, double : float
             A row gets `points` at these `odds` of good to bad, and `double` more at twice the odds.
         on_missing : {"undecided", "accept", "reject"}
-            What becomes of a row with a missing value.
+            What becomes of a row that cannot be scored, because of a missing or invalid value, a
+            new level or an undefined term. A binned feature scores missing values and new levels.
+        integer : bool
+            Round each term's points, and decide on their sum. Rows near the cut-off may then be
+            decided otherwise than by the fit.
+        cutoff : float, optional
+            Accept a row with at least these points and reject the others, in place of the fitted
+            rule.
+        reasons : mapping, optional
+            Your own wording of the reason that a term gives, by the term's name.
 
         Returns
         -------
@@ -158,7 +170,9 @@ class RejectResults(StageResults):
             check_number("double", double, 0, strict=True),
         )
         on_missing = check_choice("on_missing", on_missing, ON_MISSING)
-        return Scorecard(json.dumps(self.record.exporter.document(scale, on_missing)))
+        cutoff = None if cutoff is None else check_number("cutoff", cutoff)
+        document = self.record.exporter.document(scale, on_missing, bool(integer), cutoff, reasons)
+        return Scorecard(json.dumps(document))
 
     def swap_set(self) -> pd.DataFrame:
         """Cross the old decisions with the new, by segment. See `Evaluation.swap_set`."""
@@ -184,23 +198,25 @@ class RejectResults(StageResults):
         return self.record.profit_curve(rates)
 
     def stability(self, periods: int | str = 6, new: Any = None) -> pd.DataFrame:
-        """Show how the score and each term drift over time.
+        """Show how the score and each term drift, over time or in a new batch.
 
-        Each figure is a population stability index against the deciles of the fitted rows. By
-        convention, one under 0.1 is stable and one over 0.25 is a large shift.
+        Each figure is a population stability index against the ledger's rows: by cell for a binned
+        feature, and else by decile. Missing and invalid values count as a cell. By convention, an
+        index under 0.1 is stable and one over 0.25 is a large shift.
 
         Parameters
         ----------
         periods : int or str
-            A number of equal spans, or for datetimes a frequency such as "M".
+            A number of equal spans of time, or for datetimes a frequency such as "M". Rows without
+            a time column are one period.
         new : DataFrame, optional
-            Later rows, with the ledger's time column. By default the fitted rows, or a sample of
-            half a million of them.
+            Later rows. By default the ledger's own, or a sample of half a million of them.
 
         Returns
         -------
         DataFrame
-            By period: the scored rows, the share of them rejected, and the indices.
+            By period: the rows, the shares of them that are rejected and that cannot be scored,
+            and the indices.
         """
         return stability_table(self.record, periods, new)
 

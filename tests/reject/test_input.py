@@ -301,6 +301,14 @@ def with_r_columns():
         "ordered(shop)",
         "C(shop, contr.sum)",
         "scale(gappy)",
+        "I(x3 %% 2) + I(x4 %/% 1) + ceiling(x5)",
+        "I((x4 - mean(x4)) / sd(x4)) + I(scale(x5) ** 2) + pmax(x4, x5, 0)",
+        "I(label %in% c('app')) + I(x3 %in% c(1, 2))",
+        "is.na(label) + ifelse(shop == 'app', x4, 0)",
+        "ifelse(is.na(gappy), median(gappy), gappy) + is.na(gappy)",
+        "I(x5 > 0 | gappy > 0) + I(x5 > 1 & label != 'app')",
+        "np.where(x5 > 0, gappy, 0)",
+        "np.nan_to_num(gappy) + np.fmax(gappy, x5)",
     ],
 )
 def test_r_terms_that_export(term):
@@ -316,14 +324,8 @@ def test_r_terms_that_export(term):
 @pytest.mark.parametrize(
     "term",
     [
-        "I(x3 %% 2)",
         "round(x4)",
-        "I(x4 - mean(x4))",
-        "I(label %in% c('app'))",
-        "is.na(label)",
-        "ifelse(is.na(gappy), 0, gappy)",
-        "I(x5 > 0 | gappy > 0)",
-        "np.where(x5 > 0, gappy, 0)",
+        "I(np.sign(x4) - mean(x4))",
         "I(opened > '2022-02-01')",
     ],
 )

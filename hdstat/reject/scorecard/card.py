@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import json
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
+from scipy import special
 
 from hdstat.core.checks import check_count
+from hdstat.reject.fitting.rule import ANY_LOSS
 from hdstat.reject.scorecard import card_format, card_sql
-from hdstat.reject.scorecard.expressions import bin_label
+from hdstat.reject.scorecard.dialects import find_dialect
 from hdstat.reject.scorecard.scorer import MOST_REASONS, Scorer
 
 
@@ -71,12 +75,14 @@ class Scorecard(Scorer):
         Path(path).write_text(self.to_json(), "utf-8")
 
     def to_sql(
-        self, table: str | Sequence[str], keep: str | Sequence[str] = (), *, reasons: int = 0
+        self,
+        table: str | Sequence[str],
+        keep: str | Sequence[str] = (),
+        *,
+        reasons: int = 0,
+        dialect: str | None = None,
     ) -> str:
         """Write a SELECT that gives the columns of `score`, with 1 to reject and 0 to accept.
-
-        A row with an unknown level or an undefined term, which Python refuses, is treated as
-        one with a missing value.
 
         Parameters
         ----------
@@ -86,6 +92,9 @@ class Scorecard(Scorer):
             Columns to pass through, such as an id. SQL promises no order of rows.
         reasons : int
             How many to give for each rejection.
+        dialect : str, optional
+            "postgres", "mysql", "mariadb", "tsql", "bigquery", "snowflake", "spark" or "duckdb",
+            which need the extra ``hdstat[sql]``. By default the statement is for SQLite and DuckDB.
 
         Returns
         -------
@@ -93,32 +102,53 @@ class Scorecard(Scorer):
         """
         table, keep = ([item] if isinstance(item, str) else list(item) for item in (table, keep))
         reasons = check_count("reasons", reasons, 0, MOST_REASONS)
-        return card_sql.select(self._document, self.settings, table, keep, reasons)
+        return card_sql.select(self.settings, table, keep, reasons, find_dialect(dialect))
+
+    @property
+    def cutoff(self) -> float | None:
+        """The points from which a scored row is accepted, if its points alone decide it.
+
+        It is None if a second score, the size of the amount or a row's own margin also counts.
+        An expected-loss card accepts an amount of 0 at any points.
+        """
+        card = self.settings
+        if card.min_points is not None:
+            return card.min_points
+        score = card.rule.reject_at
+        if card.rule.accept_below < score or card.stakes:
+            return None
+        if card.margin is not None:
+            if card.amount is not None and abs(score) > ANY_LOSS:
+                return None
+            at_stake = 1 if card.loss is None else card.loss + card.margin
+            score = float(special.logit(np.clip((score + card.margin) / at_stake, 0, 1)))
+        points = card.base - card.slope * score
+        return math.floor(points) + 1 if card.integer and math.isfinite(points) else points
 
     def points_table(self) -> pd.DataFrame:
         """Return the points of each level, or of each unit of a number, in the first score.
 
         A row's `points` are the sum over its levels and its numbers, plus the first line.
+        With integer points, each term's share of that sum is rounded.
         """
-        base, slope = self.settings.scale
-        rows = [("Base", "", base - slope * self.settings.intercepts[0])]
-        for term in self._document["terms"]:
+        card = self.settings
+        rows = [("Base", "", card.base_points[0])]
+        for term in card.terms:
             for k, part in enumerate(term["parts"]):
-                factors = [self._factors[i] for i in part["factors"]]
-                sides = list(map(_cell_labels, factors))
+                sides = [card.factors[i].labels for i in part["factors"]]
                 unit = "per unit" + f" of part {k + 1}" * (len(term["parts"]) > 1)
-                cells = pd.MultiIndex.from_product([*sides, [unit if part["numbers"] else ""]])
-                for cell, weight in zip(cells, part["weights"][0], strict=True):
+                cells = itertools.product(*sides, [unit if part["numbers"] else ""])
+                points = 0.0 - card.slope * np.array(part["weights"][0])
+                if len(term["parts"]) == 1 and not part["numbers"]:
+                    points = card.rounded(points)
+                for cell, value in zip(cells, points, strict=True):
                     label = ", ".join(str(item) for item in cell if item != "")
-                    rows.append((term["name"], label, 0.0 - slope * weight))
-        return pd.DataFrame(rows, columns=["term", "level", "points"])
+                    rows.append((term["name"], label, value))
+        table = pd.DataFrame(rows, columns=["term", "level", "points"])
+        whole = card.integer and (table["points"] % 1 == 0).all()
+        return table.astype({"points": int}) if whole else table
 
     def __repr__(self) -> str:
         return (
             f"<Scorecard: {self._document['description']:.100}; {len(self.settings.names)} terms>"
         )
-
-
-def _cell_labels(factor: dict[str, Any]) -> list[Any]:
-    labels = [bin_label(factor.get("expression"), level) for level in factor["levels"]]
-    return labels + ["(missing)", "(unseen)"] * factor["open"]

@@ -1,199 +1,191 @@
-"""Write a scorecard as one SELECT that SQLite and DuckDB both run."""
+"""Write a scorecard as one SELECT, in steps that each build on the last."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from hdstat.core.data.labels import spelling_keys
 from hdstat.core.errors import InputError, listing
-from hdstat.reject.scorecard.expressions import OPERATIONS, columns_of, sql_number
-from hdstat.reject.scorecard.scorer import CardSettings
+from hdstat.reject.scorecard.dialects import Dialect, identifier, literal
+from hdstat.reject.scorecard.expressions import LIMIT
+from hdstat.reject.scorecard.settings import CardSettings
+from hdstat.reject.scorecard.sql_arithmetic import SqlArithmetic, bounded, sql_number
+from hdstat.reject.scorecard.sql_inputs import SqlInputs
 
-MAX_SQL = 100_000_000
-
-_GROUP = 40  # SQLite limits the depth of an expression, and a flat sum is as deep as it is long
-_BLANKS = "' \t\n\r\xa0'"
-
-
-def identifier(name: Any) -> str:
-    """Quote a name."""
-    if not isinstance(name, str) or not name or "\0" in name:
-        raise InputError(f"{name!r:.60} cannot be the name of a table or column in SQL.")
-    return '"' + name.replace('"', '""') + '"'
+_GROUP = 20  # SQLite limits the depth of an expression, and a flat sum is as deep as it is long
+_LINE = ",\n    "
 
 
-def _literal(value: Any) -> str:
-    if isinstance(value, str):
-        return "'" + value.replace("'", "''") + "'"
-    return sql_number(value) if isinstance(value, float) else str(value).upper()
-
-
-def _bounded(pieces: Sequence[str]) -> Sequence[str]:
-    if sum(map(len, pieces)) > MAX_SQL // 4:
-        raise InputError("The scorecard is too large for SQL. Simplify its nested terms.")
-    return pieces
-
-
-def _beside(expression: Any, edge: Any) -> str:
-    """Write one side of a comparison. A single-precision 0.3 then equals an `edge` of 0.3."""
-    text = _expression(expression)
-    match expression, edge:
-        case ["column", name], float() if abs(edge) < 1e38 and float(np.float32(edge)) != edge:
-            written = f"CAST(CAST(t.{identifier(name)} AS TEXT) AS DOUBLE PRECISION)"
-            narrow = sql_number(float(np.float32(edge)))
-            return f"CASE WHEN {text} = {narrow} THEN {written} ELSE {text} END"
-    return text
-
-
-def _expression(expression: Any) -> str:
-    if not isinstance(expression, list):
-        return sql_number(expression)
-    if expression[0] == "column":
-        # Without the prefix, SQLite would take a missing column's name for a string.
-        return f"NULLIF(CAST(t.{identifier(expression[1])} AS DOUBLE PRECISION), 'NaN')"
-    name, *operands = expression
-    if name in ("less", "less_equal", "equal", "not_equal"):
-        return OPERATIONS[name].sql.format(*_bounded([*map(_beside, operands, operands[::-1])]))
-    return OPERATIONS[name].sql.format(*_bounded([*map(_expression, operands)]))
-
-
-def _folding(levels: Sequence[Any]) -> str:
-    """Return a template that evens out as much of a label's spelling as standard SQL can."""
-    if not (levels and isinstance(levels[0], str)) or len({*spelling_keys(levels)}) < len(levels):
-        return "{}"
-    return "LTRIM({}, '0')" if all(map(str.isdecimal, levels)) else "LOWER({})"
-
-
-def _sum(pieces: Sequence[str], gap: str = " ") -> str:
+def _sum(pieces: Sequence[str]) -> str:
     while len(pieces) > _GROUP:
         starts = range(0, len(pieces), _GROUP)
-        pieces = [f"({f'{gap}+ '.join(pieces[i : i + _GROUP])})" for i in starts]
-    return f"{gap}+ ".join(pieces) or sql_number(0)
+        pieces = [f"({' + '.join(pieces[i : i + _GROUP])})" for i in starts]
+    return " + ".join(pieces) or sql_number(0)
 
 
-def _lookup(factors: Sequence[dict[str, Any]], weights: np.ndarray) -> str:
+def _lookup(card: CardSettings, factors: Sequence[int], weights: np.ndarray) -> str:
     if not factors:
         return sql_number(weights.item())
-    factor, *rest = factors
-    levels = factor["levels"]
-    if "column" not in factor:
-        label = _expression(factor["expression"])
-    elif levels and isinstance(levels[0], str):
-        label = f"NULLIF(TRIM(CAST(t.{identifier(factor['column'])} AS TEXT), {_BLANKS}), '')"
-    else:
-        label = f"t.{identifier(factor['column'])}"
-    rows = weights.reshape(len(levels) + 2 * factor["open"], -1)
-    values = _bounded([_lookup(rest, row) for row in rows])
-    fold = _folding(levels).format
-    pairs = zip(levels, values, strict=False)
-    cases = " ".join(f"WHEN {fold(_literal(k))} THEN {v}" for k, v in pairs)
-    if not factor["open"]:
-        return f"CASE {fold(label)} {cases} END"
-    present = f"CASE {fold(label)} {cases} ELSE {values[-1]} END" if levels else values[-1]
-    return f"CASE WHEN {label} IS NULL THEN {values[-2]} ELSE {present} END"
+    first, *rest = factors
+    rows = weights.reshape(card.factors[first].size, -1)
+    cases = bounded([f"WHEN {k} THEN {_lookup(card, rest, row)}" for k, row in enumerate(rows)])
+    return f"CASE f{first} {' '.join(cases)} END"
 
 
-def _term(term: dict[str, Any], factors: Sequence[dict[str, Any]], score: int) -> str:
+def _term(card: CardSettings, term: dict[str, Any], score: int, arithmetic: SqlArithmetic) -> str:
+    """Write a term's part of a score, or with integer points its points."""
     pieces = []
-    masked: dict[str, None] = {}
     for part in term["parts"]:
-        own = [factors[i] for i in part["factors"]]
-        weight = _lookup(own, np.array(part["weights"][score], dtype=float))
-        pieces.append(" * ".join([weight, *map(_expression, part["numbers"])]))
-        _bounded(pieces[-1:])
-        for expression in [*part["numbers"], *(factor.get("expression") for factor in own)]:
-            if "'where'" in repr(expression):
-                masked |= dict.fromkeys(columns_of(expression))
-    # A missing value leaves the row unscored even in a branch that is not taken.
-    return _sum(_bounded([*pieces, *(f"0 * {_expression(['column', name])}" for name in masked)]))
+        weight = _lookup(card, part["factors"], np.array(part["weights"][score], dtype=float))
+        pieces.append(
+            f"{weight} * {arithmetic.product(part['numbers'])}" if part["numbers"] else weight
+        )
+    total = f"CAST({_sum(bounded(pieces))} AS DOUBLE PRECISION)"
+    return f"FLOOR(0.5e0 - {sql_number(card.slope)} * {total})" if card.integer else total
 
 
-def _reason(terms: CardSettings, rank: int) -> str:
-    """Pick the term whose excess over its baseline has this rank, in the deciding score."""
-    options = []
-    for i, (name, baseline) in enumerate(zip(terms.names, terms.baselines, strict=True)):
-        each = [f"d.c{i}_{k} - {sql_number(v)} AS e{k}" for k, v in enumerate(baseline, 1)]
-        options.append(f"SELECT {i} AS place, {_literal(name)} AS term, {', '.join(each)}")
-    if not options:
-        return "NULL"
-    while len(options) > 1:  # SQLite allows 500 terms in one compound SELECT
-        groups = [options[i : i + 200] for i in range(0, len(options), 200)]
-        options = [f"SELECT * FROM ({' UNION ALL '.join(group)}) AS u" for group in groups]
-    excess = f"CASE WHEN d.stage = 2 THEN e{len(terms.intercepts)} ELSE e1 END"
-    ranked = f"SELECT place, term, {excess} AS excess FROM ({options[0]}) AS e"
-    pick = f"SELECT term FROM ({ranked}) AS r WHERE excess > 0 ORDER BY excess DESC, place"
-    return f"CASE WHEN d.reject = 1 AND d.stage > 0 THEN ({pick} LIMIT 1 OFFSET {rank}) END"
+def _scores(card: CardSettings) -> list[str]:
+    """Return the scores and the points, from the terms."""
+    base, slope, found = sql_number(card.base), sql_number(card.slope), []
+    live = f"faults = 0 AND amount >= {sql_number(card.min_amount)}"
+    for k, start in enumerate(card.base_points if card.integer else card.intercepts):
+        total = _sum([sql_number(start), *(f"c{i}_{k + 1}" for i in range(len(card.names)))])
+        total = f"CASE WHEN {live} THEN {total} END"
+        found.append(
+            f"{f'({base} - {total}) / {slope}' if card.integer else total} AS score{k + 1}"
+        )
+        if k == 0:
+            found.append(f"{total if card.integer else f'{base} - {slope} * {total}'} AS points")
+    return found
 
 
-def _decisions(terms: CardSettings) -> tuple[str, str, list[str]]:
-    """Return the SQL of the decision and the stage, and any further outputs."""
-    rule, last = terms.rule, f"score{len(terms.intercepts)}"
-    value, extra = "score1", []
-    if rule.margin is not None:
-        chance = "(1.0e0 / (1.0e0 + EXP(CASE WHEN score1 < -700 THEN 700 ELSE -score1 END)))"
-        value = f"amount * ({chance} - {sql_number(rule.margin)})"
-        extra = [f"{chance} AS probability", f"{value} AS expected_loss"]
-    screened = f"WHEN amount < {sql_number(terms.min_amount)} THEN 0"
-    above, below = (
-        f"{value} >= {sql_number(rule.reject_at)}",
-        f"{value} < {sql_number(rule.accept_below)}",
-    )
-    fallback = {"undecided": "NULL", "accept": "0", "reject": "1"}[terms.on_missing]
-    reject = (
-        f"CASE {screened} WHEN {last} IS NULL THEN {fallback} WHEN {above} THEN 1 WHEN {below} "
-        f"THEN 0 WHEN {last} >= {sql_number(rule.second_at)} THEN 1 ELSE 0 END"
-    )
-    stage = (
-        f"CASE {screened} WHEN {last} IS NULL THEN NULL WHEN {above} OR {below} THEN 1 ELSE 2 END"
-    )
-    return reject, stage, extra
+def _decisions(card: CardSettings) -> dict[str, str]:
+    """Return the SQL of each output but the reasons, by name."""
+    rule, last = card.rule, f"score{len(card.intercepts)}"
+    value, extra = "score1", {}
+    if card.margin is not None:
+        # PostgreSQL aborts when EXP overflows, and when it underflows.
+        odds = "EXP(CASE WHEN score1 < -300 THEN 300 WHEN score1 > 300 THEN -300 ELSE -score1 END)"
+        chance = f"(1.0e0 / (1.0e0 + {odds}))"
+        at_stake = "" if card.loss is None else " * (loss + margin)"
+        value = f"amount * ({chance}{at_stake} - margin)"
+        extra = {"probability": chance, "expected_loss": value}
+    above = f"{value} >= {sql_number(rule.reject_at)}"
+    below = f"{value} < {sql_number(rule.accept_below)}"
+    if card.min_points is not None:
+        above, below = (f"points {sign} {sql_number(card.min_points)}" for sign in ("<", ">="))
+    unscored = f"WHEN amount < {sql_number(card.min_amount)} THEN 0 WHEN {last} IS NULL THEN"
+    fallback = {"undecided": "NULL", "accept": "0", "reject": "1"}[card.on_missing]
+    return {
+        "reject": f"CASE {unscored} {fallback} WHEN {above} THEN 1 WHEN {below} THEN 0 "
+        f"WHEN {last} >= {sql_number(rule.second_at)} THEN 1 ELSE 0 END",
+        "stage": f"CASE {unscored} NULL WHEN {above} OR {below} THEN 1 ELSE 2 END",
+        **{f"score{k + 1}": f"score{k + 1}" for k in range(len(card.intercepts))},
+        **extra,
+        "points": "points",
+    }
+
+
+def _money(card: CardSettings, leaves: Mapping[Any, str]) -> dict[str, str]:
+    """Return the SQL of the amount, which is NULL if it is not valid, the margin and the loss."""
+    found = {"amount": sql_number(1)}
+    if card.needs_amount:
+        x = leaves[card.amount]
+        valid = f"{x} < {sql_number(LIMIT)}" + f" AND {x} >= 0" * card.reading.check_ranges
+        found["amount"] = f"CASE WHEN {valid} THEN {x} END"
+    for name, item in (("margin", card.margin), ("loss", card.loss)):
+        if item is not None:
+            value = leaves[item] if isinstance(item, str) else sql_number(item)
+            found[name] = f"CAST({value} AS DOUBLE PRECISION)"
+    return found
+
+
+def _reason_steps(card: CardSettings, outputs: list[str], count: int) -> dict[str, str]:
+    """Give a rejected row a line for each term, and rank those lines."""
+    places = [f"SELECT {i} AS place" for i in range(len(card.terms))]
+    while len(places) > 200:  # SQLite allows 500 terms in one compound SELECT
+        groups = (" UNION ALL ".join(places[i : i + 200]) for i in range(0, len(places), 200))
+        places = [f"SELECT place FROM ({group}) AS u" for group in groups]
+    excess, wording = [], []
+    for i, term in enumerate(card.terms):
+        unit = f" / {sql_number(-card.slope)}" * card.integer
+        each = [f"c{i}_{k}{unit} - {sql_number(v)}" for k, v in enumerate(card.baselines[i], 1)]
+        own = f"CASE stage WHEN 2 THEN {each[1]} ELSE {each[0]} END" if each[1:] else each[0]
+        excess.append(f"WHEN {i} THEN {own}")
+        factor, texts = card.reasons(term)
+        cases = " ".join(f"WHEN {k} THEN {literal(text)}" for k, text in enumerate(texts))
+        said = literal(texts[0]) if factor is None else f"CASE f{factor} {cases} END"
+        wording.append(f"WHEN {i} THEN {said}")
+    rejected = "reject = 1 AND stage > 0"
+    lines = [
+        *outputs,
+        "row_id, place",
+        f"CASE WHEN {rejected} THEN CASE place {' '.join(excess)} END END AS excess",
+        f"CASE place {' '.join(wording)} END AS wording",
+    ]
+    window = "OVER (PARTITION BY row_id ORDER BY excess DESC, place)"
+    reason = "CASE WHEN excess > 0 THEN wording END"
+    ranked = [*outputs, f"ROW_NUMBER() {window} AS line_number", f"{reason} AS reason1"]
+    ranked += [f"LEAD({reason}, {k}) {window} AS reason{k + 1}" for k in range(1, count)]
+    source = f"hdstat_decisions CROSS JOIN ({' UNION ALL '.join(places)}) AS p"
+    return {
+        "lines": _select(lines, f"{source} WHERE place = 0 OR {rejected}"),
+        "ranked": _select(ranked, "hdstat_lines"),
+    }
+
+
+def _select(columns: Sequence[str], source: str) -> str:
+    return f"SELECT\n    {_LINE.join(bounded(columns))}\n  FROM {source}"
+
+
+def _named(columns: Mapping[str, str]) -> list[str]:
+    return [name if sql == name else f"{sql} AS {name}" for name, sql in columns.items()]
 
 
 def select(
-    document: dict[str, Any],
-    terms: CardSettings,
-    table: Sequence[str],
-    keep: Sequence[str],
-    reasons: int,
+    card: CardSettings, table: Sequence[str], keep: Sequence[str], reasons: int, dialect: Dialect
 ) -> str:
-    """Return the statement: terms, then scores, then decisions, each a layer on the last."""
-    scores = range(len(terms.intercepts))
-    amount = _beside(["column", terms.amount], terms.min_amount) if terms.needs_amount else None
-    inputs = [f"t.{identifier(name)} AS k{i}" for i, name in enumerate(keep)]
-    inputs.append(f"{amount or sql_number(np.inf if terms.amount else 1)} AS amount")
-    for i, term in enumerate(document["terms"]):
-        inputs += [f"{_term(term, document['factors'], k)} AS c{i}_{k + 1}" for k in scores]
-        _bounded(inputs if i % 64 == 0 else inputs[-2:])
-    totals = []
-    for k in scores:
-        pieces = [
-            sql_number(terms.intercepts[k]),
-            *(f"c{i}_{k + 1}" for i in range(len(terms.names))),
-        ]
-        live = f"amount >= {sql_number(terms.min_amount)}"
-        totals.append(f"CASE WHEN {live} THEN NULLIF({_sum(pieces)}, 'NaN') END AS score{k + 1}")
-    reject, stage, extra = _decisions(terms)
-    base, slope = map(sql_number, terms.scale)
-    outputs = ["reject", "stage", *(f"score{k + 1}" for k in scores), *extra]
-    outputs.append(f"{base} - {slope} * score1 AS points")
-    outputs += [f"{_reason(terms, rank)} AS reason{rank + 1}" for rank in range(reasons)]
-    taken = {output.rpartition(" ")[2] for output in outputs}
-    if clashes := [name for name in keep if name.lower() in taken]:
+    """Return the statement."""
+    decisions = _decisions(card)
+    named = [f"reason{k + 1}" for k in range(reasons)]
+    if clashes := [name for name in keep if str(name).lower() in {*decisions, *named}]:
         raise InputError(
             f"keep= has {listing(clashes)}, which the scorecard's own columns are named too. "
             "Keep an id, and join on it."
         )
-    outputs = [*(f"k{i} AS {identifier(name)}" for i, name in enumerate(keep)), *outputs]
-    source, line = ".".join(map(identifier, table)), ",\n    "
-    carried = "*" if reasons else ", ".join([*(f"k{i}" for i in range(len(keep))), "amount"])
-    # Unless the scores are materialised, SQLite computes them afresh at each mention.
-    return (
-        f"WITH hdstat_terms AS (\n  SELECT\n    {line.join(inputs)}\n  FROM {source} AS t\n),\n"
-        f"hdstat_scores AS MATERIALIZED (\n  SELECT {carried},\n    {line.join(totals)}\n"
-        f"  FROM hdstat_terms\n),\n"
-        f"hdstat_decisions AS (\n  SELECT *,\n    {reject} AS reject,\n    {stage} AS stage\n"
-        f"  FROM hdstat_scores\n)\nSELECT\n    {line.join(outputs)}\nFROM hdstat_decisions AS d"
-    )
+    inputs, kept = SqlInputs(card), [f"k{i}" for i in range(len(keep))]
+    money, ranks = _money(card, inputs.leaves), bool(reasons and card.terms)
+    cells = {f"f{i}": inputs.cell(card.factors[i]) for i in card.used_factors}
+    terms: dict[str, str] = {}
+    for i, term in enumerate(card.terms):
+        for k in range(len(card.intercepts)):
+            terms[f"c{i}_{k + 1}"] = _term(card, term, k, inputs.arithmetic)
+        bounded([*terms.values()] if i % 64 == 0 else [])
+    pickers = dict.fromkeys(card.reasons(term)[0] for term in card.terms if ranks)
+    picked = [f"f{i}" for i in pickers if i is not None]
+    explained = [*picked, *terms] if ranks else []
+    faults = f"{_sum(inputs.faults())} AS faults"
+    row_id = ["ROW_NUMBER() OVER (ORDER BY amount) AS row_id"] * ranks
+    steps = {"inputs": _select([*kept, *inputs.clean()] or ["one"], "hdstat_read")}
+    for i, columns in enumerate(inputs.arithmetic.steps):
+        steps[f"step{i}"] = _select(["p.*", *_named(columns)], f"hdstat_{[*steps][-1]} AS p")
+    steps |= {
+        "cells": _select(["p.*", *_named(money | cells), faults], f"hdstat_{[*steps][-1]} AS p"),
+        "terms": _select([*kept, *money, "faults", *picked, *_named(terms)], "hdstat_cells"),
+        "scores": _select([*kept, *money, *explained, *_scores(card)], "hdstat_terms"),
+        "decisions": _select([*kept, *explained, *_named(decisions), *row_id], "hdstat_scores"),
+    }
+    outputs = [*(f"k{i} AS {identifier(name)}" for i, name in enumerate(keep)), *decisions]
+    if ranks:
+        steps |= _reason_steps(card, [*kept, *decisions], reasons)
+        last = _select([*outputs, *named], "hdstat_ranked WHERE line_number = 1")
+    else:
+        last = _select([*outputs, *(f"NULL AS {name}" for name in named)], "hdstat_decisions")
+    read = [*(f"t.{dialect.quote(name)} AS k{i}" for i, name in enumerate(keep))]
+    source = ".".join(map(dialect.quote, table))
+    written = {"read": _select([*read, *inputs.read(dialect)] or ["1 AS one"], f"{source} AS t")}
+    written |= {name: dialect.translate(sql) for name, sql in steps.items()}
+    clauses = (f"hdstat_{name} AS {dialect.fence.format(sql)}" for name, sql in written.items())
+    return "WITH " + ",\n".join(clauses) + "\n" + dialect.translate(last)

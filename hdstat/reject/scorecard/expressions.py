@@ -1,6 +1,8 @@
-"""A scorecard's arithmetic: the only operations it can ask for, in numpy and in SQL.
+"""A scorecard's arithmetic: the only operations that it can ask for.
 
-An expression is a number, ``["column", name]``, or a list of an operation and its operands.
+An expression is a number, a leaf, or a list of an operation and its operands. The leaves are
+``["column", name]``, ``["nullable", name]`` for a column that may be missing, and
+``["among", factor]``, which tells whether a label is one of that factor's levels.
 """
 
 from __future__ import annotations
@@ -11,72 +13,72 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+LEAVES = ("column", "nullable", "among")
+#: A number this large, such as a code of 1e99, is not scored, and one under 1 / LIMIT is raised to
+#: that. Products then stay in the range outside which PostgreSQL and MySQL abort a query.
+LIMIT = 1e40
+
 
 class Operation(NamedTuple):
-    """An operation's number of operands, its numpy function and its SQL template."""
+    """An operation's number of operands and its numpy function. NaN is a missing value."""
 
     arity: int
     function: Callable[..., Any]
-    sql: str
 
 
-def _comparison(function: Callable[..., Any], sign: str) -> Operation:
+def _comparison(function: Callable[..., Any]) -> Operation:
     def compare(a: Any, b: Any) -> np.ndarray:
         return np.where(np.isnan(a) | np.isnan(b), np.nan, function(a, b))
 
-    return Operation(2, compare, f"CAST(CAST({{0}} {sign} {{1}} AS INTEGER) AS DOUBLE PRECISION)")
+    return Operation(2, compare)
 
 
 def _where(test: Any, a: Any, b: Any) -> np.ndarray:
     return np.where(np.isnan(test), np.nan, np.where(test != 0, a, b))
 
 
-# DuckDB raises an error outside a function's domain, where SQLite gives NULL.
+def _and(a: Any, b: Any) -> np.ndarray:
+    return np.where((a == 0) | (b == 0), 0.0, np.sign(np.abs(a) + np.abs(b)))
+
+
+def _or(a: Any, b: Any) -> np.ndarray:
+    return np.where((np.abs(a) > 0) | (np.abs(b) > 0), 1.0, np.abs(a) + np.abs(b))
+
+
+_UNARY = ("log", "sqrt", "exp", "abs", "floor", "sin", "cos", "tan")
+_BINARY = ("add", "subtract", "multiply", "divide", "power", "minimum", "maximum")
+COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "=", "not_equal": "<>"}
 OPERATIONS = {
-    "add": Operation(2, np.add, "({0} + {1})"),
-    "subtract": Operation(2, np.subtract, "({0} - {1})"),
-    "multiply": Operation(2, np.multiply, "({0} * {1})"),
-    "divide": Operation(2, np.divide, "({0} / NULLIF({1}, 0))"),
-    "power": Operation(2, np.power, "POWER({0}, {1})"),
-    "log": Operation(1, np.log, "LN(CASE WHEN {0} > 0 THEN {0} END)"),
-    "sqrt": Operation(1, np.sqrt, "SQRT(CASE WHEN {0} >= 0 THEN {0} END)"),
-    "exp": Operation(1, np.exp, "EXP({0})"),
-    "abs": Operation(1, np.abs, "ABS({0})"),
-    "floor": Operation(1, np.floor, "FLOOR({0})"),
-    "sin": Operation(1, np.sin, "SIN({0})"),
-    "cos": Operation(1, np.cos, "COS({0})"),
-    "tan": Operation(1, np.tan, "TAN({0})"),
-    "minimum": Operation(
-        2, np.minimum, "CASE {0} < {1} WHEN TRUE THEN {0} WHEN FALSE THEN {1} END"
-    ),
-    "maximum": Operation(
-        2, np.maximum, "CASE {0} > {1} WHEN TRUE THEN {0} WHEN FALSE THEN {1} END"
-    ),
-    "less": _comparison(np.less, "<"),
-    "less_equal": _comparison(np.less_equal, "<="),
-    "equal": _comparison(np.equal, "="),
-    "not_equal": _comparison(np.not_equal, "<>"),
-    "where": Operation(3, _where, "CASE {0} <> 0 WHEN TRUE THEN {1} WHEN FALSE THEN {2} END"),
+    **{name: Operation(1, getattr(np, name)) for name in _UNARY},
+    **{name: Operation(2, getattr(np, name)) for name in _BINARY},
+    **{name: _comparison(getattr(np, name)) for name in COMPARISONS},
+    "where": Operation(3, _where),
+    "and": Operation(2, _and),
+    "or": Operation(2, _or),
+    "is_missing": Operation(1, lambda x: 1.0 * np.isnan(x)),
 }
 
 
-def evaluate(expression: Any, columns: Mapping[str, np.ndarray]) -> Any:
-    """Compute an expression from numeric columns."""
+def evaluate(expression: Any, leaves: Mapping[Any, np.ndarray]) -> Any:
+    """Compute an expression from the values of its leaves, by column name or factor's position."""
     if not isinstance(expression, list):
         return float(expression)
-    if expression[0] == "column":
-        return columns[expression[1]]
-    return OPERATIONS[expression[0]].function(*(evaluate(e, columns) for e in expression[1:]))
+    if expression[0] in LEAVES:
+        return leaves[expression[1]]
+    return OPERATIONS[expression[0]].function(*(evaluate(e, leaves) for e in expression[1:]))
 
 
-def columns_of(expression: Any) -> Iterator[str]:
-    """Yield the columns that an expression reads."""
+def nodes(expression: Any) -> Iterator[list[Any]]:
+    """Yield an expression's operations and leaves."""
     if isinstance(expression, list):
-        if expression[0] == "column":
-            yield expression[1]
-        else:
-            for operand in expression[1:]:
-                yield from columns_of(operand)
+        yield expression
+        for operand in expression[1:]:
+            yield from nodes(operand)
+
+
+def leaves_of(expressions: Sequence[Any], kinds: Sequence[str] = LEAVES[:2]) -> list[Any]:
+    """List once each what these kinds of leaves read: by default, the numeric columns."""
+    return list(dict.fromkeys(n[1] for e in expressions for n in nodes(e) if n[0] in kinds))
 
 
 def total(items: Sequence[Any]) -> Any:
@@ -104,10 +106,3 @@ def bin_label(expression: Any, count: Any) -> Any:
     ends = [(-math.inf, True, None), *edges, (math.inf, False, None)]
     (low, after, _), (high, upto, _) = ends[int(count) : int(count) + 2]
     return f"{'(' if after else '['}{low:.15g}, {high:.15g}{']' if upto else ')'}"
-
-
-def sql_number(value: float) -> str:
-    """Write a double in full. The exponent stops DuckDB from reading it as a decimal."""
-    value = math.copysign(1.7e308, value) if math.isinf(value) else value
-    text = np.format_float_scientific(float(value), trim="0")
-    return f"({text})" if text.startswith("-") else text

@@ -1,11 +1,9 @@
 import copy
 import json
-import sqlite3
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import cache, reduce
 from operator import getitem
 
-import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -17,11 +15,12 @@ from numpy.testing import assert_allclose
 import hdstat as hd
 from hdstat.reject import Scorecard
 from hdstat.reject.scorecard import card_format
+from hdstat.reject.scorecard.expressions import LEAVES as LEAVES_OF_EXPRESSIONS
 from hdstat.reject.scorecard.expressions import OPERATIONS
 from tests.reject.cases import FORMULA, REFERENCE, expected_loss, purchases, two_stage
+from tests.reject.scorecard.engines import TABLE, assert_same, run
 
 ODD = 'o\'dd "name"; --'
-TABLE = 'new "rows"'
 CAP = 1.5
 EDGES = [0, 1, 2, 99]
 FORMULAS = {
@@ -66,25 +65,6 @@ def fitted(name, kind="two-stage"):
     return hd.ExpectedLossReject.from_formula(formula, ledger, **options).fit()
 
 
-def run(engine, sql, frame):
-    if engine == "sqlite":
-        with closing(sqlite3.connect(":memory:")) as database:
-            frame.to_sql(TABLE, database, index=False)
-            return pd.read_sql(sql, database).set_index("id").sort_index()
-    with duckdb.connect(config={"threads": 1}) as database:
-        database.register(TABLE, frame)
-        return database.sql(sql).df().set_index("id").sort_index()
-
-
-def assert_same(found, wanted):
-    assert list(found) == list(wanted)
-    for name in wanted:
-        if name.startswith("reason"):
-            assert found[name].fillna("").tolist() == wanted[name].fillna("").tolist()
-        else:
-            assert_allclose(found[name].astype(float), wanted[name].astype(float), atol=1e-9)
-
-
 @pytest.mark.parametrize(
     ("name", "kind"), [*((name, "two-stage") for name in FORMULAS), ("factors", "expected-loss")]
 )
@@ -111,7 +91,7 @@ def test_a_version_1_file_still_gives_its_scores():
     card = Scorecard.load(REFERENCE / "scorecard-v1.json")
     found = card.score(rows, reasons=1)
     assert_same(found, rows[found.columns])
-    assert json.loads(card.to_json()) == json.loads(STORED)
+    assert_same(Scorecard(card.to_json()).score(rows, reasons=1), found)
     by_sql = run("sqlite", card.to_sql(TABLE, "id", reasons=1), rows.assign(id=rows.index))
     assert_same(by_sql, rows[found.columns])
     assert found["reject"].sum() > 5 and set(found["stage"].dropna()) == {0, 1, 2}
@@ -132,10 +112,10 @@ def test_one_row_in_any_form_is_scored_as_in_a_batch():
         ):
             assert_same(result.score(form), whole.iloc[[i]])
     assert result.decide(frame[:0]).empty and result.score(frame[:0]).empty
+    for odd in ("1,5", np.inf):
+        assert result.decide(frame.iloc[0].to_dict() | {"x4": odd, "amount": 9}).isna().all()
     with pytest.raises(hd.InputError, match=r"'x4'.*text"):
-        result.decide(frame.iloc[0].to_dict() | {"x4": "1,5"})
-    with pytest.raises(hd.InputError, match=r"'x4'.*infinite"):
-        result.decide(frame.iloc[0].to_dict() | {"x4": np.inf, "amount": 9})
+        result.decide(frame.assign(x4=frame["x4"].map("{:.2f} €".format)))
 
 
 def test_reasons_are_the_largest_excesses_over_the_mean():
@@ -170,12 +150,10 @@ def test_the_rule_for_rows_that_cannot_be_scored(engine, rule):
     frame = data()[:3].assign(
         amount=50, x4=[np.nan, 0, 0], shop=["app", "new", "app"], x3=[0, 0, -5]
     )
-    assert card.decide(frame[:1]).tolist() == [rule == "reject"]
+    assert card.decide(frame).tolist() == [rule == "reject"] * 3
     assert run(engine, card.to_sql(TABLE, "id"), frame)["reject"].tolist() == [rule == "reject"] * 3
-    with pytest.raises(hd.InputError, match=r"'shop'.*'new'"):
-        card.decide(frame[:2])
-    with pytest.raises(hd.InputError, match=r"log1p.*undefined"):
-        card.decide(frame[2:])
+    blamed = card.term_points(frame).isna().idxmax(axis=1)
+    assert blamed.tolist() == ["poly(x4, 3)", "poly(x1, 2):shop", "center(log1p(x3))"]
     with pytest.raises(Exception, match="x5"):
         run(engine, card.to_sql(TABLE, "id"), frame.drop(columns="x5"))
 
@@ -184,8 +162,7 @@ def test_bins_are_named_and_their_range_is_kept():
     card = fitted("bins").scorecard()
     levels = card.points_table()["level"].tolist()
     assert {"(-inf, -1]", "(1, inf)", "[0, 2]", "(2, 6]", "[1, 2), per unit"} <= set(levels)
-    with pytest.raises(hd.InputError, match=r"'count' holds 7\.0.*bins"):
-        card.decide(data()[:9].assign(count=7))
+    assert card.decide(data()[:9].assign(count=7, amount=50)).isna().all()
 
 
 def test_a_kept_column_cannot_shadow_a_decision():
@@ -201,7 +178,7 @@ def cos(x):
     return np.cbrt(x)
 
 
-@pytest.mark.parametrize("term", ["squash(x4)", "cos(x4)", "bs(x4, df=4)", "I(scale(x4) ** 2)"])
+@pytest.mark.parametrize("term", ["squash(x4)", "cos(x4)", "bs(x4, df=4)", "np.sinh(x4)"])
 def test_a_term_that_cannot_be_exported_is_refused_by_name(term):
     frame = purchases()
     ledger = two_stage(frame).ledger
@@ -212,6 +189,16 @@ def test_a_term_that_cannot_be_exported_is_refused_by_name(term):
     assert term in str(caught.value)
     rows = frame[ledger.segments != "MIXED"]
     assert result.decide(rows).sum() > 100 and len(result.score(rows.iloc[0])) == 1
+
+
+def test_an_odd_row_does_not_stop_a_fit_that_cannot_be_exported():
+    frame = purchases(3000)
+    result = expected_loss(frame, "fraud ~ x5 + ns(x4, df=3) + shop + log(amount + x3)").fit()
+    clean = frame[:8].assign(amount=50.0)
+    odd = clean.astype({"x5": object})
+    odd.loc[0, "shop"], odd.loc[1, "x3"], odd.loc[2, "x4"], odd.loc[3, "x5"] = "?", -99, np.inf, "?"
+    assert result.decide(odd).isna().tolist() == [True] * 4 + [False] * 4
+    assert_same(result.score(odd)[4:], result.score(clean)[4:])
 
 
 def test_a_wide_scorecard_stays_within_sqlite_limits():
@@ -233,7 +220,7 @@ def test_a_wide_scorecard_stays_within_sqlite_limits():
         (b"\x80\x04pickle", "UTF-8"),
         (None, "text or bytes"),
         ("[]", "not a scorecard"),
-        (STORED.replace('"version": 1', '"version": 2'), "version 2"),
+        (STORED.replace('"version": 1', '"version": 3'), "version 3"),
         (STORED.replace('"version": 1', '"version": 1, "version": 1'), "repeats"),
         (STORED.replace('"log"', '"__import__"'), "operations"),
         (STORED.replace('"base": 600.0', '"base": NaN'), "points.base"),
@@ -258,8 +245,19 @@ def places(value, path=()):
             yield from places(value[key], (*path, key))
 
 
-DOCUMENT = json.loads(STORED)
-WORDS = st.sampled_from([*OPERATIONS, "column", "x4", "shop", "inf", "-inf", "reject", "\ud800"])
+DOCUMENT = json.loads(Scorecard(STORED).to_json())
+DOCUMENT["factors"] += [
+    {"column": "x5", "edges": [-1.0, 0.5], "specials": [-9.0]},
+    {"column": "device", "groups": [["d1", "d2"], ["d3"]]},
+]
+for at in (5, 6):
+    size = 5 if at == 5 else 4
+    part = {"factors": [at], "numbers": [], "weights": [[0.1 * k for k in range(size)]] * 2}
+    term = {"name": f"b{at}", "reason": list("abcde"[:size]), "baseline": [0, 0], "parts": [part]}
+    DOCUMENT["terms"].append(term)
+WORDS = st.sampled_from(
+    [*OPERATIONS, *LEAVES_OF_EXPRESSIONS, "x4", "shop", "inf", "-inf", "reject", "\ud800"]
+)
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3) | WORDS
 VALUES = LEAVES | st.recursive(
     LEAVES, lambda inner: st.lists(inner, max_size=4) | st.dictionaries(WORDS, inner, max_size=2)
@@ -277,7 +275,7 @@ def loads_or_refuses(text):
         card = Scorecard.from_json(text)
     except hd.InputError:
         return None
-    assert json.loads(card.to_json()) == json.loads(text)
+    assert json.loads(text)["version"] == 1 or json.loads(card.to_json()) == json.loads(text)
     assert Scorecard.from_json(card.to_json()).to_json() == card.to_json()
     for use in (lambda: card.to_sql("t", reasons=1), lambda: card.score(ROWS), card.points_table):
         with suppress(hd.InputError):
@@ -303,9 +301,9 @@ def test_fuzz_with_valid_edits_which_must_load_and_score_as_sql_does(place, valu
 
 
 @FUZZ
-@given(st.lists(EDITS, min_size=1, max_size=2))
-def test_fuzz_with_edited_documents(edits):
-    document = copy.deepcopy(DOCUMENT)
+@given(st.lists(EDITS, min_size=1, max_size=2), st.sampled_from([DOCUMENT, json.loads(STORED)]))
+def test_fuzz_with_edited_documents(edits, document):
+    document = copy.deepcopy(document)
     for (*path, last), value, delete in edits:
         with suppress(LookupError, TypeError):  # an earlier edit removed the place
             holder = document
