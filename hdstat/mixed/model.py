@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hdstat.core.checks import check_choice, check_count, check_flag
-from hdstat.core.data.table import Table, one_source
+from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design, array_design, formula_design
 from hdstat.core.formula.variables import caller_namespace
@@ -16,11 +16,13 @@ from hdstat.core.model import Model
 from hdstat.mixed.call import Call
 from hdstat.mixed.correlation import Correlation
 from hdstat.mixed.fitting.estimation import estimate
-from hdstat.mixed.fitting.inputs import RandomArrays, label_sources
-from hdstat.mixed.fitting.layout import Layout, MixedRoles
+from hdstat.mixed.fitting.inputs import RandomArrays
+from hdstat.mixed.fitting.layout import Layout
+from hdstat.mixed.fitting.roles import MixedRoles, keep_places, read_roles
 from hdstat.mixed.inference.empirical import POWERS
 from hdstat.mixed.record import MixedRecord
 from hdstat.mixed.results import MixedResults
+from hdstat.mixed.structures.variance import VarianceFunction
 
 
 class MixedModel(Model):
@@ -29,8 +31,8 @@ class MixedModel(Model):
     .. math:: y = X\beta + Zb + e, \qquad b \sim N(0, G), \qquad e \sim N(0, DCD)
 
     C is the `correlation` within each series. D holds a standard deviation for each stratum of
-    `variance_by`, divided by the root of the row's weight. Without random terms this is
-    generalised least squares, or MMRM. Most users start at `from_formula`.
+    `variance_by`, times the `variance` function, over the root of the row's weight. Without random
+    terms this is generalised least squares, or MMRM. Most users start at `from_formula`.
 
     Parameters
     ----------
@@ -42,7 +44,7 @@ class MixedModel(Model):
         labels that differ between outer groups.
     exog_re : matrix, or dict of matrices by the names in `groups`, optional
         The random terms' columns; by default an intercept.
-    correlation, variance_by, weights : optional
+    correlation, variance, variance_by, weights : optional
         As in `from_formula`, with vectors in place of column names.
 
     Examples
@@ -66,16 +68,19 @@ class MixedModel(Model):
         exog_re: Any = None,
         *,
         correlation: Correlation | None = None,
+        variance: VarianceFunction | None = None,
         variance_by: Any = None,
         weights: Any = None,
     ) -> None:
         table = Table.from_matrix(exog, "exog")
-        roles, columns, labels = _roles(table, correlation, variance_by, weights)
+        roles, columns, labels = read_roles(table, correlation, variance, variance_by, weights)
         random = RandomArrays(groups, exog_re)
         design = array_design(
             endog, table, columns=columns | random.columns, labels=labels | random.labels
         )
-        self._setup(replace(design, random=random.terms(design)), correlation, roles)
+        design = replace(design, random=random.terms(design))
+        roles = keep_places(design, correlation, roles, table, columns | labels | random.labels)
+        self._setup(design, correlation, roles)
 
     @classmethod
     def from_formula(
@@ -84,6 +89,7 @@ class MixedModel(Model):
         data: Any,
         *,
         correlation: Correlation | None = None,
+        variance: VarianceFunction | None = None,
         variance_by: Any = None,
         weights: Any = None,
     ) -> MixedModel:
@@ -98,6 +104,9 @@ class MixedModel(Model):
             From pandas or polars. Rows with a missing value in a used column are dropped.
         correlation : Correlation, optional
             Such as ``hd.AR1(group="g", time="t")``. By default residuals are independent.
+        variance : VarianceFunction, optional
+            Such as ``hd.PowerVariance("dose")``, or ``hd.PowerVariance()`` for a power of the
+            fitted mean. It multiplies the residual standard deviation.
         variance_by : str, optional
             A column, or ``"a:b"``, whose every level has its own residual variance.
         weights : str or vector, optional
@@ -113,7 +122,7 @@ class MixedModel(Model):
             If the formula or the data cannot be used; the message names the cause.
         """
         table = Table(data)
-        roles, columns, labels = _roles(table, correlation, variance_by, weights)
+        roles, columns, labels = read_roles(table, correlation, variance, variance_by, weights)
         design = formula_design(
             formula,
             table,
@@ -124,8 +133,10 @@ class MixedModel(Model):
             random=True,
             offset=True,
         )
+        roles = keep_places(design, correlation, roles, table, columns | labels)
         model = cls._from_design(design, correlation, roles)
-        options = {"correlation": correlation, "variance_by": variance_by, "weights": weights}
+        options = {"correlation": correlation, "variance": variance}
+        options |= {"variance_by": variance_by, "weights": weights}
         model.call = Call(data, options)
         return model
 
@@ -197,24 +208,3 @@ class MixedModel(Model):
         record = MixedRecord.of(found, df, cov_type)
         record.warn()
         return MixedResults(self, record)
-
-
-def _roles(
-    table: Table, correlation: Correlation | None, variance_by: Any, weights: Any
-) -> tuple[MixedRoles, dict[str, Any], dict[str, Any]]:
-    """Return the roles of the extra inputs, and those to read as columns and as labels."""
-    if correlation is not None and not isinstance(correlation, Correlation):
-        raise InputError(
-            "correlation must be a structure such as hd.AR1(group='g', time='t'), not "
-            f"{correlation!r:.60}."
-        )
-    series = label_sources(correlation and correlation.group, "group", table)
-    strata = label_sources(variance_by, "variance_by", table)
-    time = one_source(correlation and correlation.time, "time")
-    prior = one_source(weights, "weights")
-    roles = MixedRoles(
-        tuple(series), next(iter(time), None), tuple(strata), next(iter(prior), None)
-    )
-    if correlation and correlation.clock in ("labels", "unused"):
-        return roles, prior, series | strata | time
-    return roles, prior | time, series | strata

@@ -223,10 +223,7 @@ class MixedRecord(GroupedRecord):
         if cov_type != "model":
             clusters(found.layout)  # refuses a model that has none
         optimum = found.optimum
-        message = (
-            f"It stopped after {optimum.iterations} steps. If the data are too few for the "
-            "covariance model, the likelihood may have no maximum: simplify the model."
-        )
+        message = f"It stopped after {optimum.iterations} steps. {found.advice}"
         return cls(
             converged=optimum.converged,
             iterations=optimum.iterations,

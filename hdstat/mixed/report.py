@@ -65,12 +65,17 @@ def _residuals(layout: Layout) -> str:
         text = structure.title
         if layout.series_grouping:
             text += f" within {layout.series_grouping.name}"
-        if structure.clock != "unused":
+        if roles.coords:
+            text += f", over {', '.join(roles.coords)}"
+        elif structure.clock != "unused":
             text += f", by {roles.time}" if roles.time else ", in row order"
         if layout.series and layout.series.unit:
             text += f", in {layout.series.unit}"
     if layout.strata:
         text += f"; a variance for each {layout.strata.name}"
+    if roles.function:
+        text += f"; std dev as {roles.function.title} of {roles.covariate or 'the fitted mean'}"
+        text += f", for each {layout.function_levels.name}" if layout.function_levels else ""
     return text + (f"; weighted by {roles.weights}" if roles.weights else "")
 
 

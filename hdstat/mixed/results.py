@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,11 +17,12 @@ from hdstat.core.resampling import generator
 from hdstat.core.summary import Summary
 from hdstat.mixed import plots, report
 from hdstat.mixed.grouped_results import GroupedResults
-from hdstat.mixed.inference import prediction
 from hdstat.mixed.inference.components import (
     correlation_parameters,
+    function_parameters,
     series_covariance,
 )
+from hdstat.mixed.inference.prediction_error import prepare, terms_at
 from hdstat.mixed.inference.serial import serial_profile, series_of
 from hdstat.mixed.record import MixedRecord
 
@@ -75,6 +77,12 @@ class MixedResults(GroupedResults):
         found = correlation_parameters(self._estimate, self._estimate.theta)
         return pd.Series([p.value for p in found], [p.name for p in found], dtype=float)
 
+    @property
+    def variance_params(self) -> pd.Series:
+        """The parameters of the variance function. `scale` is the variance where it equals 1."""
+        found = function_parameters(self._estimate, self._estimate.theta)
+        return pd.Series([p.value for p in found], [p.name for p in found], dtype=float)
+
     def residual_covariance(self, series: Any = None) -> pd.DataFrame:
         """Return the fitted covariance of the residuals in one series, at weight 1.
 
@@ -107,77 +115,99 @@ class MixedResults(GroupedResults):
             self._layout.design.y - self.record.predictor.resid, self._layout.design.index
         )
 
+    def residuals(self, level: int | str | Sequence[str] | None = None) -> pd.Series:
+        """Return the response less its prediction at a level of grouping.
+
+        Parameters
+        ----------
+        level : int, str or list of str, optional
+            As in `predict`. 0 gives the marginal residuals, and the default gives `resid`.
+
+        Returns
+        -------
+        Series
+        """
+        return self._layout.design.y - self.predict(level=level)
+
     def predict(
         self,
         new: Any = None,
         *,
         random_effects: bool = True,
+        level: int | str | Sequence[str] | None = None,
         interval: str | None = None,
         alpha: float = 0.05,
         groups: Any = None,
         exog_re: Any = None,
         variance_by: Any = None,
         weights: Any = None,
+        series: Any = None,
+        time: Any = None,
+        coords: Any = None,
+        covariate: Any = None,
+        by: Any = None,
     ) -> pd.Series | pd.DataFrame:
-        """Predict the response. The residuals' correlation with fitted rows is not used.
+        """Predict the response.
+
+        With a residual correlation, a row that lies in a fitted series at a time or place that
+        was not fitted is conditioned on that series: it is a forecast, or kriging.
 
         Parameters
         ----------
         new : DataFrame, optional
             By default the fitted rows; a matrix for a model that was built from arrays.
         random_effects : bool
-            Whether to add the predicted effects. A group that was not seen has none.
+            Whether to use what is known of the row's groups and series. A group that was not seen
+            has no effect.
+        level : int, str or list of str, optional
+            Add only the effects of these groupings, and of those that contain them, and do not
+            condition on the series. A number counts nested groupings from the outermost, as in
+            nlme, so that 0 is the population.
         interval : {None, "confidence", "prediction"}
-            An interval for the predicted mean, or for one more observation. The second adds the
-            residual variance, and that of any random effects which were not added.
+            An interval for the predicted mean, or for one more observation. The second adds what
+            is left of the residual variance, and that of any random effects which were not added.
         alpha : float
             0.05 gives 95% intervals.
-        groups, exog_re, variance_by, weights : optional
-            For the new rows, what the model was given as vectors rather than as columns.
+        groups, exog_re, variance_by, weights, series, time, coords, covariate, by : optional
+            For the new rows, what the model was given as vectors rather than as columns. `series`
+            stands for the correlation's `group`.
 
         Returns
         -------
         Series or DataFrame
             With an `interval`, the columns prediction, se, lower and upper. Rows with a missing
-            value are NaN.
+            value are NaN. So are rows that the data do not determine, such as those of an empty
+            cell, with a warning.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> model = hd.MixedModel.from_formula(
+        ...     "Thickness ~ 1 + (1 | Lot/Wafer)", hd.datasets.load("Oxide")
+        ... )
+        >>> model.fit().predict({"Lot": [1, 6]}, level="Lot").round(1).tolist()
+        [1996.7, 2019.6]
         """
-        check_flag("random_effects", random_effects)
-        noisy = (
-            check_choice("interval", interval, (None, "confidence", "prediction")) == "prediction"
+        layout, record = self._layout, self.record
+        if not check_flag("random_effects", random_effects) and level is not None:
+            raise InputError("Give level= or random_effects=False, which is level 0, but not both.")
+        check_choice("interval", interval, (None, "confidence", "prediction"))
+        known = random_effects if level is None else terms_at(layout, level)
+        vectors = {"groups": groups, "exog_re": exog_re, "variance_by": variance_by}
+        vectors |= {"weights": weights, "series": series, "time": time, "coords": coords}
+        vectors |= {"covariate": covariate, "by": by}
+        mean, wanted, rows = prepare(
+            record.predictor, new, known, interval == "prediction", vectors
         )
-        vectors = {
-            "groups": groups,
-            "exog_re": exog_re,
-            "variance_by": variance_by,
-            "weights": weights,
-        }
-        if new is not None:
-            targets, rows = prediction.new_targets(
-                self._layout, new, random_effects, noisy, vectors
-            )
-        elif any(vector is not None for vector in vectors.values()):
-            raise InputError(
-                "groups, exog_re, variance_by and weights describe new rows: pass those too."
-            )
-        else:
-            targets, rows = prediction.own_targets(self._layout, random_effects), None
-        mean = self.record.predictor.mean(targets)
+        index = rows.table.index if rows else layout.design.index
         if interval is None:
-            return rows.series(mean) if rows else pd.Series(mean, self._layout.design.index)
-        loads, seen, unseen = self.record.predictor.error(targets)
-        inflated = loads @ self.record.inflation
-        variance = self._estimate.sigma2 * (np.einsum("ij,ij->i", inflated, loads) + seen)
-        if noisy:
-            variance += self._estimate.sigma2 * unseen + prediction.residual_variance(
-                self._estimate, rows
-            )
-        se = np.sqrt(variance)
-        half = t_quantile(alpha, self._df(targets.X)) * se
-        table = np.column_stack([mean, se, mean - half, mean + half])
-        index = rows.table.index if rows else self._layout.design.index
-        return pd.DataFrame(
-            rows.spread(table) if rows else table, index, ["prediction", "se", "lower", "upper"]
-        )
+            return rows.series(mean) if rows else pd.Series(mean, index)
+        se = np.sqrt(wanted.variance(record.predictor, record.inflation))
+        half = t_quantile(alpha, wanted.df(record.predictor, record.curvature, record.df)) * se
+        table = np.array([mean, se, mean - half, mean + half]).T
+        table[np.isnan(mean + se)] = np.nan
+        columns = ["prediction", "se", "lower", "upper"]
+        return pd.DataFrame(rows.spread(table) if rows else table, index, columns, copy=False)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Summarise the fixed effects and the covariance parameters.

@@ -20,7 +20,7 @@ from hdstat.mixed.engine.cholesky import Cholesky, Pattern
 from hdstat.mixed.engine.correlated.blocks import factoriser
 from hdstat.mixed.engine.crossing import widen
 from hdstat.mixed.engine.parameters import Point, Space
-from hdstat.mixed.engine.residual import Residual
+from hdstat.mixed.engine.residual import Residual, function_logs
 from hdstat.mixed.engine.rows import Rows
 
 # A zero eigenvalue of G is replaced by this. It changes no sum, yet keeps F invertible, and so
@@ -63,7 +63,7 @@ class System:
     ) -> None:
         self.rows, self.space, self.dof, self.reml = rows, space, dof, reml
         self.structure = structure
-        self.factorise = factoriser(structure, rows.first, rows.time, rows.share)
+        self.factorise = factoriser(structure, rows.first, rows.time, rows.share, rows.coords)
         self.weights = np.array([float(reml)] * (len(rows.W) - 1) + [dof])
         if not space.spans:
             return
@@ -81,6 +81,7 @@ class System:
         ]
         self.cols = left = self.columns(rows.groups)
         banded = isinstance(structure, ChainCorrelation) and not structure.level(np.zeros(2))
+        banded &= rows.coords is None
         self.wide = widen(rows, left, space.spans, banded) if structure else None
         reach = self.wide.reach if self.wide else left
         if also is not None:
@@ -134,7 +135,9 @@ class Deviance:
         self.system, self.point = system, point
         rows, space = system.rows, system.space
         blocks = system.factorise(point.theta[space.correlation])
-        self.residual = Residual(rows, point.theta[space.strata], blocks)
+        own = point.theta[space.variance]
+        logs = function_logs(rows, space.function, own) if space.function else None
+        self.residual = Residual(rows, point.theta[space.strata], blocks, logs)
         logdet = self.residual.logdet
         if space.spans:
             self._sd = np.sqrt(np.maximum(point.values, _FLOOR))

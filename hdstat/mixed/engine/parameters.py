@@ -1,11 +1,13 @@
 """The covariance parameters as one vector `theta`, and local coordinates around a value of it.
 
 `theta` holds the lower triangle of each random term's covariance G, relative to the residual
-variance; then the log variances of the strata after the first; then the correlation's own.
+variance; then the log variances of the strata after the first; then the parameters of a variance
+function; then the correlation's own.
 """
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -14,6 +16,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from hdstat.mixed.engine.newton_kernels import fill_chart
+from hdstat.mixed.structures.variance import VarianceModel
 
 _LOG_VARIANCE_LIMIT = 30.0
 
@@ -59,8 +62,11 @@ class Space:
         The entry of G that each of the first `n_random` parameters is.
     anchor : ndarray of int
         For a covariance, the parameter that is the variance in its row; otherwise itself.
-    strata, correlation : slice
+    strata, variance, correlation : slice
         The other parameters.
+    bounds : ndarray
+        The lower and the upper limits of `theta`, in two rows.
+    function : VarianceModel or None
     """
 
     def __init__(
@@ -69,8 +75,9 @@ class Space:
         levels: Sequence[int],
         n_strata: int,
         bounds: Sequence[tuple[float, float]],
+        function: VarianceModel | None = None,
     ) -> None:
-        self.levels = levels
+        self.levels, self.function = levels, function
         self.spans = [
             slice(end - q, end) for end, q in zip(accumulate(widths), widths, strict=True)
         ]
@@ -93,13 +100,22 @@ class Space:
         )
         self._mask = (self._lookup >= 0) * 1.0
         self.strata = slice(self.n_random, self.n_random + n_strata - 1)
-        self.correlation = slice(self.strata.stop, self.strata.stop + len(bounds))
+        own = function.bounds if function else []
+        self.variance = slice(self.strata.stop, self.strata.stop + len(own))
+        self.correlation = slice(self.variance.stop, self.variance.stop + len(bounds))
         self.size = self.correlation.stop
         self.anchor = np.arange(self.size)
         self.anchor[: self.n_random] += self.row - self.column
         limits = [(-np.inf, np.inf)] * self.n_random
         limits += [(-_LOG_VARIANCE_LIMIT, _LOG_VARIANCE_LIMIT)] * (n_strata - 1)
-        self._bounds = np.array([*limits, *bounds]).reshape(-1, 2).T.copy()
+        self.bounds = np.array([*limits, *own, *bounds]).reshape(-1, 2).T.copy()
+
+    def holding(self, index: int, value: float) -> Space:
+        """Return this space with one residual parameter fixed."""
+        other = copy.copy(self)
+        other.bounds = self.bounds.copy()
+        other.bounds[:, index] = value
+        return other
 
     def matrix(self, theta: np.ndarray) -> np.ndarray:
         """Return G."""
@@ -119,7 +135,7 @@ class Space:
 
     def point(self, theta: np.ndarray) -> Point:
         """Return the feasible point that is nearest to `theta`."""
-        theta = np.minimum(np.maximum(theta, self._bounds[0]), self._bounds[1])
+        theta = np.minimum(np.maximum(theta, self.bounds[0]), self.bounds[1])
         vectors = self.matrix(theta)
         values, clipped = np.empty(self.width), False
         for span in self.spans:
@@ -138,7 +154,7 @@ class Space:
         if np.count_nonzero(values) < self.width - 1:
             vectors = self._turn_null_spaces(point, gradient)
         chart = Chart(np.zeros((self.size, self.size)), np.zeros((3, self.size)))
-        fill_chart(theta, values, vectors, gradient, self._entries, self._bounds, *chart)
+        fill_chart(theta, values, vectors, gradient, self._entries, self.bounds, *chart)
         return chart
 
     def _turn_null_spaces(self, point: Point, gradient: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ _CHUNK = 8000  # rows that fit the cache together
 
 def pool(rows: Rows, correlated: bool) -> Rows:
     """Return rows with the same likelihood, as few as can be found cheaply."""
-    if len(rows) > _WORTHWHILE and not correlated:
+    if len(rows) > _WORTHWHILE and not correlated and rows.covariate is None:
         rows = _pool_cells(rows)
     return _pool_clusters(rows) if len(rows) > _WORTHWHILE else rows
 
@@ -94,11 +94,15 @@ def _clusters(rows: Rows) -> np.ndarray | None:
     return outer if all(c is outer or is_nested(c, outer) for c in candidates) else None
 
 
+def _extras(rows: Rows) -> list[np.ndarray]:
+    return [v for field in (rows.coords, rows.covariate) if field is not None for v in field]
+
+
 def _features(rows: Rows, cluster: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Return all that the covariance matrix depends on, for rows in the `order` of clusters."""
     found = [
         v[order]
-        for v in (*rows.Z, rows.stratum, rows.first, rows.time, rows.share)
+        for v in (*rows.Z, rows.stratum, rows.first, rows.time, rows.share, *_extras(rows))
         if v.min() < v.max()
     ]
     for codes in (cluster, *rows.groups):
@@ -114,7 +118,9 @@ def _features(rows: Rows, cluster: np.ndarray, order: np.ndarray) -> np.ndarray:
 
 def _may_repeat(rows: Rows, cluster: np.ndarray) -> bool:
     """Tell cheaply whether enough clusters could be alike: few are, at irregular times."""
-    totals = np.bincount(cluster, rows.Z.sum(axis=0) + rows.time).astype(np.float32)
+    totals = np.bincount(cluster, rows.Z.sum(axis=0) + sum(_extras(rows), rows.time)).astype(
+        np.float32
+    )
     totals.sort()
     return len(totals) > _FEWEST and bool((totals[_FEWEST:] == totals[:-_FEWEST]).any())
 

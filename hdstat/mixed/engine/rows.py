@@ -28,6 +28,10 @@ class Rows:
     time : ndarray
     share : ndarray
         How many of the data's rows each row stands for in log-determinants; 1 until pooled.
+    coords : ndarray, shape (dimensions, n), or None
+        Each row's place, if the correlation is spatial.
+    covariate : ndarray, shape (2, n), or None
+        The argument of a variance function, and which level's parameters it takes.
     """
 
     W: np.ndarray
@@ -37,18 +41,23 @@ class Rows:
     first: np.ndarray
     time: np.ndarray
     share: np.ndarray
+    coords: np.ndarray | None = None
+    covariate: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.first)
 
     def __getitem__(self, index: np.ndarray) -> Rows:
-        return Rows(*(field.take(index, axis=-1) for field in vars(self).values()))
+        return Rows(**{name: field.take(index, axis=-1) for name, field in self._fields().items()})
+
+    def _fields(self) -> dict[str, np.ndarray]:
+        return {name: field for name, field in vars(self).items() if field is not None}
 
     @staticmethod
     def join(parts: list[Rows]) -> Rows:
         """Stack rows."""
-        fields = zip(*(vars(part).values() for part in parts), strict=True)
-        return Rows(*(np.ascontiguousarray(np.concatenate(field, axis=-1)) for field in fields))
+        fields = {name: [getattr(part, name) for part in parts] for name in parts[0]._fields()}
+        return Rows(**{k: np.ascontiguousarray(np.concatenate(v, -1)) for k, v in fields.items()})
 
 
 def stable_order(codes: np.ndarray) -> np.ndarray:

@@ -17,14 +17,16 @@ def first_guess(system: System, correlation: Sequence[float]) -> Deviance | None
     rows, space = system.rows, system.space
     theta = np.concatenate([space.on_diagonal, np.zeros(space.size - space.n_random)])
     theta[space.correlation] = correlation
+    if space.function:
+        theta[space.variance] = space.function.starts[0]
     if space.strata.stop > space.strata.start:
         squares = np.bincount(rows.stratum, rows.W[-1] ** 2) / np.bincount(rows.stratum, rows.share)
         logs = np.log(np.maximum(squares, 1e-8 * squares.max()))
         theta[space.strata] = logs[1:] - logs[0]
     if isinstance(system.structure, TableCorrelation) and not space.spans:
         times = np.arange(round(rows.time.max()) + 1)
-        table = np.append(1.0, _sample_correlations(system, system.structure))
-        sample = table[system.structure.index(times[:, None], times)]
+        index = system.structure.index(times[:, None], times)
+        sample = np.r_[1.0, _sample_correlations(system, system.structure, index.max()), 0.0][index]
         # Pairs seen in different series need not form a valid matrix; shrink until they do.
         least = np.linalg.eigvalsh(sample)[0]
         ridge = max(-2 * least, 1e-3 - least, 0.0)
@@ -33,9 +35,8 @@ def first_guess(system: System, correlation: Sequence[float]) -> Deviance | None
     return evaluate(system, theta)
 
 
-def _sample_correlations(system: System, structure: TableCorrelation) -> np.ndarray:
-    rows, span = system.rows, system.space.correlation
-    sums = np.zeros((3, span.stop - span.start + 1))
+def _sample_correlations(system: System, structure: TableCorrelation, count: int) -> np.ndarray:
+    rows, sums = system.rows, np.zeros((3, count + 1))
     for run in equal_runs(rows.first):
         early, late = (run[:, side].ravel() for side in np.triu_indices(run.shape[1], 1))
         index = structure.index(rows.time[early].astype(np.intp), rows.time[late].astype(np.intp))

@@ -10,14 +10,20 @@ import numpy as np
 
 from hdstat.core.errors import InputError
 from hdstat.mixed.engine.likelihood import Deviance, System, evaluate
-from hdstat.mixed.engine.newton import DevianceOptimum, minimise
+from hdstat.mixed.engine.newton import DevianceOptimum
 from hdstat.mixed.engine.pooling import pool
-from hdstat.mixed.engine.starting import first_guess, match_moments
-from hdstat.mixed.fitting.identification import check_identified
+from hdstat.mixed.engine.residual import stratum_means
+from hdstat.mixed.engine.starting import first_guess
+from hdstat.mixed.fitting.identification import (
+    check_identified,
+    check_strata_vary,
+    explain_failure,
+    no_variance,
+)
 from hdstat.mixed.fitting.layout import Layout
+from hdstat.mixed.fitting.search import climb, search
 
-_RIVAL = 12.0  # a start this close in deviance to the best may lead to a higher peak
-_FEW = 2000  # rows; with more, a second peak seldom comes close
+_SETTLED = 1e-7  # a change in the fitted mean, in residual standard deviations, that is none
 _NEGLIGIBLE = 1e-8  # a residual variance below this share of the largest variance is zero
 
 
@@ -28,7 +34,8 @@ class MixedEstimate:
     ----------
     beta : ndarray
     sigma2 : float
-        The residual variance of the engine's first stratum.
+        The residual variance of the engine's first stratum; its geometric mean, if a variance
+        function acts.
     basis : ndarray
         The covariance of `beta` is ``sigma2 * basis @ basis.T``.
     """
@@ -46,6 +53,25 @@ class MixedEstimate:
         self.llf = -float(deviance) / 2
 
     @property
+    def advice(self) -> str:
+        """The likely cause, if the search did not converge."""
+        if self.optimum.converged:
+            return ""
+        if self.layout.roles.function and not self.layout.roles.covariate:
+            return (
+                "The variance function and the fitted mean did not settle, as can happen where "
+                "the mean nears zero. Give the function a covariate."
+            )
+        return explain_failure(self.layout) or (
+            "If the data are too few for the covariance model, the likelihood may have no "
+            "maximum: simplify the model."
+        )
+
+    def residuals(self, at: Deviance) -> np.ndarray:
+        """Return the conditional residuals in the engine's rows, given `on_rows`."""
+        return at.normal.rest[-1] * (self.layout.response.triangle[-1, -1] * math.sqrt(at.rss))
+
+    @property
     def on_boundary(self) -> bool:
         """Whether a variance or a correlation is estimated at its limit."""
         return bool(self.optimum.held.any() or not self._live.all())
@@ -58,9 +84,33 @@ class MixedEstimate:
         return [term.basis @ G[span, span] @ term.basis.T for term, span in pairs]
 
     def variances(self, theta: np.ndarray, sigma2: float) -> np.ndarray:
-        """Return each stratum's residual variance."""
-        ratios = np.exp(np.concatenate([[0.0], theta[self.layout.space.strata]]))
-        return (sigma2 * ratios * self._live)[self.layout.stratum_rank]
+        """Return each stratum's residual variance, where any variance function is 1."""
+        with np.errstate(over="ignore"):
+            return sigma2 * np.exp(self._log_ratios(theta))
+
+    def row_variances(self, stratum: np.ndarray, covariate: np.ndarray | None) -> np.ndarray:
+        """Return the fitted residual variance, at weight 1, of rows as `Rows` describes them."""
+        space, logs = self.layout.space, self._log_ratios(self.theta)[stratum]
+        if space.function and covariate is not None:
+            logs += space.function.log_variance(self.theta[space.variance], covariate)[0]
+        return self.sigma2 * np.exp(logs)
+
+    def _log_ratios(self, theta: np.ndarray) -> np.ndarray:
+        """Return the logs of `variances` over sigma2."""
+        space, rows = self.layout.space, self.system.rows
+        logs = np.concatenate([[0.0], theta[space.strata]])
+        if space.function and rows.covariate is not None:
+            own = space.function.log_variance(theta[space.variance], rows.covariate)
+            logs -= stratum_means(rows, own[:1])[0]
+        return np.where(self._live, logs, -np.inf)[self.layout.stratum_rank]
+
+    def check_bounded(self) -> None:
+        """Refuse strata whose variance fell to nothing while the likelihood kept rising."""
+        if self.layout.strata and not self._live.all():
+            dead = np.flatnonzero(~self._live).tolist()
+            rising = [s for s in dead if self._cost_of_scaling(s, 2.0) > 0.3]
+            if rising:
+                raise no_variance(self.layout, self.layout.stratum_rank[rising].tolist())
 
     @cached_property
     def _live(self) -> np.ndarray:
@@ -69,7 +119,7 @@ class MixedEstimate:
         # A tiny variance is real if the data pin it down: then halving it costs likelihood.
         small = np.less(ratios, _NEGLIGIBLE * max(0.0, *ratios, *self.optimum.at.point.values))
         for stratum in np.flatnonzero(small).tolist():
-            small[stratum] = self._cost_of_halving(stratum) < 1e-3
+            small[stratum] = self._cost_of_scaling(stratum, 0.5) < 1e-3
         return ~small
 
     def unrounded(self) -> MixedEstimate:
@@ -78,13 +128,13 @@ class MixedEstimate:
         vars(other)["_live"] = np.ones_like(self._live)
         return other
 
-    def _cost_of_halving(self, stratum: int) -> float:
+    def _cost_of_scaling(self, stratum: int, factor: float) -> float:
         space, theta = self.layout.space, self.theta.copy()
         if stratum:
-            theta[space.strata.start + stratum - 1] -= math.log(2)
+            theta[space.strata.start + stratum - 1] += math.log(factor)
         else:
-            theta[: space.n_random] *= 2
-            theta[space.strata] += math.log(2)
+            theta[: space.n_random] /= factor
+            theta[space.strata] -= math.log(factor)
         trial = evaluate(self.system, theta)
         return trial.deviance - self.optimum.at.deviance if trial else 0.0
 
@@ -99,6 +149,45 @@ class MixedEstimate:
 
 def estimate(layout: Layout, reml: bool, max_iter: int, identified: bool = False) -> MixedEstimate:
     """Maximise the likelihood. If the model is already `identified`, skip that check."""
+    if not identified:
+        check_strata_vary(layout)
+    found = _maximise(layout, reml, max_iter, identified)
+    if layout.roles.function and not layout.roles.covariate:
+        found = _follow_mean(found, max_iter, identified)
+    if not identified:
+        found.check_bounded()
+    return found
+
+
+def _follow_mean(found: MixedEstimate, max_iter: int, identified: bool) -> MixedEstimate:
+    """Alternate between the fitted mean and the optimum with the variance function held at it."""
+    y, system = found.layout.design.y, found.system
+    held, last = None, None
+    for _ in range(max_iter + 1):
+        layout, at = found.layout, found.on_rows()
+        fitted = y - layout.restore(found.residuals(at))
+        if held is None:
+            held = fitted
+            found = _maximise(layout.with_mean(held), system.reml, max_iter, identified)
+            continue
+        change = fitted - held
+        scaled = change / layout.restore(at.residual.sd * math.sqrt(found.sigma2))
+        if np.abs(scaled).max() < _SETTLED:
+            return found
+        held = fitted
+        if last is not None and (turn := scaled - last[1]).any():  # a secant step damps a cycle
+            held = fitted - np.clip(scaled @ turn / (turn @ turn), -2, 0.9) * (fitted - last[0])
+        last, layout = (fitted, scaled), layout.with_mean(held)
+        moved = System(
+            layout.response.rows, layout.space, layout.structure, system.dof, system.reml
+        )
+        if (start := evaluate(moved, found.theta)) is None:
+            break
+        found = MixedEstimate(layout, climb(start, max_iter))
+    return MixedEstimate(found.layout, found.optimum._replace(converged=False))
+
+
+def _maximise(layout: Layout, reml: bool, max_iter: int, identified: bool) -> MixedEstimate:
     rows, structure, space = layout.response.rows, layout.structure, layout.space
     n, p = len(rows), len(rows.W) - 1
     system = System(pool(rows, structure is not None), space, structure, n - reml * p, reml)
@@ -108,47 +197,15 @@ def estimate(layout: Layout, reml: bool, max_iter: int, identified: bool = False
     at = next(filter(None, guesses), None)
     if at is None:
         raise InputError(
-            "The residual correlation is singular, because some times almost coincide. "
+            "The residual correlation is singular, because some times or places almost coincide. "
             "Add nugget=True, or merge those rows."
         )
     if not identified:
         check_identified(layout, at)
-    at = match_moments(at)
-    optima = [minimise(start, max_iter) for start in _promising(at, starts)]
-    if space.spans and structure and n <= _FEW and any(o.held.any() for o in optima):
-        optima += [minimise(start, max_iter) for start in _opposites(at, optima[0].at)]
-    best = min(optima, key=lambda optimum: optimum.at.deviance - 1e-6 * optimum.converged)
+    best = search(at, starts, n, max_iter)
     if best.at.point.values.max(initial=0.0) > 1e15:
         raise InputError(
             f"The fixed and random effects reproduce the response {layout.design.response!r} "
             "exactly, as when it is constant within groups. Model one row for each group."
         )
     return MixedEstimate(layout, best)
-
-
-def _promising(at: Deviance, starts: list[list[float]]) -> list[Deviance]:
-    """Scan the correlation's starts, and keep the few that may lead to the highest peak."""
-    if len(starts) == 1:
-        return [at]
-    system = at.system
-    thetas = [np.concatenate([at.point.theta[: system.space.correlation.start], s]) for s in starts]
-    trials = (evaluate(system, theta) for theta in thetas)
-    scan = np.array([trial.deviance if trial else np.inf for trial in trials])
-    padded = np.concatenate([[np.inf], scan, [np.inf]])
-    dips = (scan < padded[:-2]) & (scan < padded[2:])
-    found = (
-        evaluate(system, thetas[i]) for i in np.flatnonzero(dips | (scan < scan.min() + _RIVAL))
-    )
-    return list(filter(None, found)) or [at]
-
-
-def _opposites(start: Deviance, end: Deviance) -> list[Deviance]:
-    """Start afresh with small and with large random effects.
-
-    They compete with the residual correlation, and on few data each may have a peak of its own.
-    """
-    space, found = start.system.space, []
-    for size, source in ((0.01, end), (3.0, start)):
-        rest = source.point.theta[space.n_random :]
-        found.append(evaluate(start.system, np.concatenate([size * space.on_diagonal, rest])))
-    return list(filter(None, found))

@@ -9,7 +9,9 @@ from scipy.linalg import lapack
 
 from hdstat.core.errors import InputError, listing
 from hdstat.mixed.engine.likelihood import Deviance, System
+from hdstat.mixed.engine.rows import stable_order
 from hdstat.mixed.fitting.layout import Layout
+from hdstat.mixed.structures.tables import SeparateTables, Unstructured
 
 _SINGULAR = 1e-10
 _DRAWS = 8
@@ -31,6 +33,65 @@ def check_identified(layout: Layout, at: Deviance) -> None:
     weakest = _weakest(information, slope, at.system.dof)
     if weakest is not None:
         raise InputError(_explain(layout, at, *weakest))
+
+
+def check_strata_vary(layout: Layout) -> None:
+    """Refuse a stratum that the fixed effects can fit exactly: the likelihood has no maximum."""
+    if layout.strata is None:
+        return
+    codes, X, y = layout.strata.codes, layout.X, layout.design.y - layout.offset
+    members = np.split(stable_order(codes), np.bincount(codes).cumsum()[:-1])
+    few = 2 * X.shape[1] + 10  # rows that nearly always show some variance, at little cost
+    flat = [
+        stratum
+        for stratum, rows in enumerate(members)
+        if _exact(X[rows[:few]], y[rows[:few]]) and _exact(X[rows], y[rows])
+    ]
+    if flat:
+        raise no_variance(layout, flat)
+
+
+def _exact(X: np.ndarray, y: np.ndarray) -> bool:
+    """Tell whether X reproduces y with rows to spare."""
+    X = X[:, X.any(axis=0)]
+    X = X / np.abs(X).max(axis=0)
+    beta, _, rank, _ = np.linalg.lstsq(X, y, rcond=1e-11)
+    return bool(rank < len(y) and np.abs(y - X @ beta).max() <= 1e-12 * np.abs(y).max())
+
+
+def no_variance(layout: Layout, strata: list[int]) -> InputError:
+    """Build the refusal of strata in which the model leaves no residual."""
+    assert layout.strata
+    return InputError(
+        f"The response {layout.design.response!r} has no residual variance in {layout.strata.name} "
+        f"{listing(layout.strata.labels[strata].tolist(), 3)}: it is constant there, or the model "
+        "reproduces it exactly, as for a control that is scaled to 100 or a change from baseline "
+        "at baseline. Drop those rows, or model the response before it was scaled."
+    )
+
+
+def explain_failure(layout: Layout) -> str:
+    """Name too few complete series, the usual reason why an unstructured fit has no maximum."""
+    structure, series = layout.structure, layout.series
+    inner = structure.inner if isinstance(structure, SeparateTables) else structure
+    if not isinstance(inner, Unstructured) or series is None:
+        return ""
+    starts = np.flatnonzero(series.first)
+    lengths = np.diff(starts, append=len(series.first))
+    own = structure.arms if isinstance(structure, SeparateTables) else {"": series.timing}
+    arm = layout.arms.codes[series.order[starts]] if layout.arms else 0 * starts
+    for a, (name, timing) in enumerate(own.items()):
+        visits = len(timing.labels)
+        last = (starts + visits - 1)[(arm == a) & (lengths == visits)]
+        means = np.linalg.matrix_rank(layout.X[series.order[last]]) if len(last) else 0
+        if len(last) < visits + means:
+            return (
+                f"Only {len(last)} series{name and ' of ' + name} have all {visits} visits, and an "
+                f"unstructured covariance needs about {visits + max(means, 1)}: the number of "
+                "visits plus that of the means at a visit. With fewer, the likelihood may have no "
+                "maximum. Use hd.Antedependence, hd.Toeplitz or hd.AR1, with variance_by."
+            )
+    return ""
 
 
 def _weakest(
@@ -75,8 +136,11 @@ def _explain(layout: Layout, at: Deviance, directions: np.ndarray, with_residual
         if ((columns >= span.start) & (columns < span.stop)).any()
     ]
     own = involved[involved >= space.correlation.start] - space.correlation.start
-    strata = involved[(involved >= space.n_random) & (involved < space.correlation.start)]
+    strata = involved[(involved >= space.n_random) & (involved < space.strata.stop)]
     parts = [f"the random term {term.label}" for term in terms]
+    shaped = ((involved >= space.variance.start) & (involved < space.variance.stop)).any()
+    if shaped:
+        parts.append(f"the variance function of {layout.roles.covariate_name}")
     if len(own) and structure:
         names = _moved(layout, at.point.theta, directions)
         parts.append(f"the {structure.title} correlation ({listing(names, 3)})")
@@ -102,6 +166,8 @@ def _explain(layout: Layout, at: Deviance, directions: np.ndarray, with_residual
         )
     elif len(own):
         cause = "No series has those pairs of times, or there are too few. Use a simpler structure."
+    elif shaped:
+        cause = "Its covariate takes too few values. Use variance_by."
     else:
         cause = "The fixed effects fit those rows exactly. Merge strata."
     return f"The model is not identified: the data cannot determine {parts[0]}. {cause}"

@@ -4,32 +4,27 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from hdstat.core.data.columns import read_weights
+from hdstat.core.data.columns import as_numbers, read_weights
 from hdstat.core.data.labels import Factor, Grouping
 from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.design import Design, RandomDesign
 from hdstat.core.linalg import Aliasing, independent_columns, triangle
-from hdstat.mixed.correlation import Correlation
+from hdstat.mixed.correlation import Correlation, RangedCorrelation, TableCorrelation
 from hdstat.mixed.engine.parameters import Space
 from hdstat.mixed.engine.rows import Rows, is_nested
-from hdstat.mixed.fitting.series import Series, arrange_series
+from hdstat.mixed.fitting.roles import POSITION, MixedRoles, innermost
+from hdstat.mixed.fitting.series import Series, arrange_places, arrange_series, separate_arms
+from hdstat.mixed.structures.tables import SeparateTables, VisitCorrelation
+from hdstat.mixed.structures.variance import VarianceModel
 
-
-@dataclass(frozen=True)
-class MixedRoles:
-    """The keys under which a design's sample holds the inputs that a formula does not name."""
-
-    series: tuple[str, ...] = ()
-    time: str | None = None
-    strata: tuple[str, ...] = ()
-    weights: str | None = None
+_UNEQUAL = 1e4  # a ratio of the strata's variances beyond which W is scaled to them
 
 
 class Term(NamedTuple):
@@ -58,7 +53,10 @@ class Term(NamedTuple):
 
 
 class Response(NamedTuple):
-    """Rows whose W is orthonormal: the weighted ``[X y]`` is W times `triangle`."""
+    """Rows whose W is orthonormal: the weighted ``[X y]`` is W times `triangle`.
+
+    If the strata's variances are very unequal, W is orthonormal under a guess at them.
+    """
 
     rows: Rows
     triangle: np.ndarray
@@ -74,13 +72,15 @@ class Layout:
         The fixed effects' columns that are not aliased.
     order : ndarray of int or None
         The design's rows in the engine's order, if that differs.
-    strata : Grouping or None
+    strata, arms, function_levels : Grouping or None
+        The levels with their own residual variance, correlations and variance function.
     stratum_rank : ndarray of int
         Maps the strata's codes to the engine's, and back.
     response : Response
     """
 
     def __init__(self, design: Design, structure: Correlation | None, roles: MixedRoles) -> None:
+        structure = structure.inner if isinstance(structure, SeparateTables) else structure
         self.design, self.structure, self.roles = design, structure, roles
         n = len(design.y)
         self.weights = read_weights(design.sample.columns, roles.weights)
@@ -92,11 +92,18 @@ class Layout:
         self.series_grouping: Grouping | None = None
         self.series = self._series()
         self.order = self.series.order if self.series else None
-        bounds = structure.bounds(self.series.timing) if structure and self.series else []
-        self.strata = self._strata()
+        self.arms = design.grouping(roles.arms) if roles.arms else None
+        visits = self.series
+        if self.arms and visits and isinstance(structure, VisitCorrelation):
+            found = separate_arms(structure, visits, self.arms, self.series_grouping)
+            self.structure, self.series = found
+        timing = self.series and self.series.timing
+        self._bounds = self.structure.bounds(timing) if self.structure and timing else []
+        each = isinstance(structure, TableCorrelation) and structure.own_variances
+        self.strata = self._strata(visits if each else None)
+        self.function_levels = design.grouping(roles.levels) if roles.levels else None
         n_strata = self.strata.size if self.strata else 1
-        widths = [len(term.names) for term in self.terms]
-        self.space = Space(widths, [term.grouping.size for term in self.terms], n_strata, bounds)
+        self.space = self._space(None)
 
         levels = [term.grouping.codes for term in self.terms]
         groups = levels[0][None] if len(levels) == 1 else np.array(levels, np.intp).reshape(-1, n)
@@ -105,7 +112,11 @@ class Layout:
         del parts  # lowers the peak of memory
         stratum = np.zeros(n, dtype=np.intp)
         share = np.ones(n) if self.series else np.broadcast_to(1.0, n)
-        self._rows = Rows(Z[:0], self.sort(Z), self.sort(groups), stratum, first, time, share)
+        coords = self.series.coords if self.series else None
+        self._rows = Rows(
+            Z[:0], self.sort(Z), self.sort(groups), stratum, first, time, share, coords
+        )
+        self._balance: np.ndarray | None = None
         self.kept = np.ones(design.X.shape[1], dtype=bool)
         self.response = self.respond(design.y)
         self.stratum_rank = np.arange(n_strata)
@@ -116,11 +127,52 @@ class Layout:
             largest = int(squares.argmax())
             self.stratum_rank[[0, largest]] = largest, 0
             self._rows.stratum[:] = self.stratum_rank[codes]
+            if squares.max() > _UNEQUAL * squares.min():  # or the normal equations lose digits
+                ratios = np.maximum(squares / squares.max(), 1e-16)
+                self._balance = ratios[self.strata.codes] ** -0.5
+                self.response = self.respond(design.y)
+        if roles.covariate:
+            self._set_covariate(as_numbers(design.sample.columns[roles.covariate], roles.covariate))
+
+    def _space(self, function: VarianceModel | None) -> Space:
+        return Space(
+            [len(term.names) for term in self.terms],
+            [term.grouping.size for term in self.terms],
+            self.strata.size if self.strata else 1,
+            self._bounds,
+            function,
+        )
+
+    def _set_covariate(self, values: np.ndarray) -> None:
+        function, levels = self.roles.function, self.function_levels
+        assert function
+        name, kind = self.roles.covariate_name, type(function).__name__
+        if not np.ptp(values) > 1e-10 * np.abs(values).max():
+            raise InputError(f"{kind} needs a covariate that varies, but {name} is constant.")
+        if not function.takes_zero and not values.all():
+            raise InputError(
+                f"{kind} gives no variance where {name} is zero, as in "
+                f"{np.count_nonzero(values == 0):,} rows. Use hd.ConstPowerVariance or "
+                "hd.ExpVariance."
+            )
+        if self.space.function is None:
+            names = [f" {levels.name}[{label}]" for label in levels.labels] if levels else [""]
+            self.space = self._space(VarianceModel(function, function.typical(values), names))
+        covariate = self.sort(np.array([values, levels.codes if levels else 0 * values]))
+        self._rows = replace(self._rows, covariate=covariate)
+        rows = replace(self.response.rows, covariate=covariate)
+        self.response = self.response._replace(rows=rows)
+
+    def with_mean(self, fitted: np.ndarray) -> Layout:
+        """Return the same model, with its variance function evaluated at a fitted mean."""
+        other = copy.copy(self)
+        other._set_covariate(fitted)  # noqa: SLF001 (a copy of this object)
+        return other
 
     @property
     def plain(self) -> bool:
         """Whether the residuals are independent with one variance, so that lme4 could fit it."""
-        return self.space.size == self.space.n_random
+        return self.space.size == self.space.n_random and self.roles.function is None
 
     @property
     def X(self) -> np.ndarray:
@@ -180,9 +232,8 @@ class Layout:
         X = self.X
         n, p = X.shape
         both = self._weighted(np.vstack([X.T, y - self.offset]))
-        r = triangle(both.T)
-        keep = Aliasing.of(r[:p, :p]).kept
-        if not keep.all():
+        r = triangle(both.T if self._balance is None else (both * self._balance).T)
+        if self._balance is None and not (keep := Aliasing.of(r[:p, :p]).kept).all():
             self.kept[self.kept] = keep
             return self.respond(y)
         if n <= p:
@@ -228,11 +279,7 @@ class Layout:
 
     def innermost(self) -> Grouping | None:
         """Return the random grouping that lies within all the others, if there is one."""
-        groupings = [term.grouping for term in self.terms]
-        finest = max(groupings, key=lambda grouping: grouping.size, default=None)
-        return (
-            finest if finest and all(is_nested(finest.codes, g.codes) for g in groupings) else None
-        )
+        return innermost([term.grouping for term in self.terms])
 
     def _series(self) -> Series | None:
         structure, roles, sample = self.structure, self.roles, self.design.sample
@@ -246,8 +293,11 @@ class Layout:
                 f"The random terms are crossed, so {type(structure).__name__} needs group= to "
                 "say which rows form a series."
             )
+        if isinstance(structure, RangedCorrelation) and roles.coords:
+            places = {name: as_numbers(sample.columns[name], name) for name in roles.coords}
+            return arrange_places(structure, self.series_grouping, places)
         source = sample.labels if structure.clock in ("labels", "unused") else sample.columns
-        column = source[roles.time] if roles.time else None
+        column = source.get(POSITION, source[roles.time] if roles.time else None)
         return arrange_series(
             structure,
             self.series_grouping,
@@ -257,15 +307,18 @@ class Layout:
             dict(sample.clocks),
         )
 
-    def _strata(self) -> Grouping | None:
+    def _strata(self, visits: Series | None) -> Grouping | None:
+        """Find the strata of `variance_by`, within each arm and each of some `visits`."""
         parts = {name: self.design.sample.labels[name] for name in self.roles.strata}
-        if self.series and self.series.timing.labels:  # a variance for each time
-            visit = Factor(self.unsort(self.series.time).astype(np.intp), self.series.timing.labels)
+        if visits:
+            visit = Factor(self.unsort(visits.time).astype(np.intp), visits.timing.labels)
             given = Grouping(parts).codes if parts else None
             if given is None or is_nested(visit.codes, given) > is_nested(given, visit.codes):
                 parts = {self.roles.time or "position": visit}
             elif not is_nested(given, visit.codes):
                 parts[self.roles.time or "position"] = visit
+        if self.arms and not (parts and is_nested(Grouping(parts).codes, self.arms.codes)):
+            parts = self.arms.parts | parts
         if not parts:
             return None
         strata = Grouping(parts)

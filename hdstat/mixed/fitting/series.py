@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from hdstat.core.data.columns import Column, unpack
-from hdstat.core.data.labels import Factor, Grouping
+from hdstat.core.data.labels import Factor, Grouping, dense_codes
 from hdstat.core.data.text import check_not_numbers
-from hdstat.core.data.times import DAY, Clock, calendar_gaps
+from hdstat.core.data.times import DAY, CalendarStep, Clock, calendar_gaps
 from hdstat.core.errors import InputError
-from hdstat.mixed.correlation import Correlation, Timing
+from hdstat.mixed.correlation import Correlation, RangedCorrelation, StateCorrelation, Timing
 from hdstat.mixed.engine.rows import stable_order
+from hdstat.mixed.structures.tables import SeparateTables, VisitCorrelation
 
 
 class Series(NamedTuple):
     """The `order` that sorts rows by series and time; `first` and `time` are as in `Rows`.
 
-    `unit` names what dates and durations are counted in, and is empty for other times.
+    `unit` names what dates and durations are counted in, and is empty for other times. `step` is
+    their calendar step, if they count in one. `origin` is each series' first time or place as the
+    user gave it, from which `time` or `coords` count.
     """
 
     order: np.ndarray
@@ -26,6 +31,9 @@ class Series(NamedTuple):
     time: np.ndarray
     timing: Timing
     unit: str = ""
+    origin: np.ndarray | None = None
+    step: CalendarStep | None = None
+    coords: np.ndarray | None = None
 
 
 def sort_series(codes: np.ndarray, time: np.ndarray | None) -> tuple[np.ndarray, ...]:
@@ -62,18 +70,18 @@ def read_time(column: Column, name: str, clocks: dict[str, Clock]) -> np.ndarray
 
 def count_dates(
     time: np.ndarray, first: np.ndarray, clock: Clock | None, in_steps: bool
-) -> tuple[np.ndarray, str, bool]:
+) -> tuple[np.ndarray, str, CalendarStep | None]:
     """Count sorted dates or durations in calendar steps, if asked and possible, or else in days.
 
-    Returns the counts, the name of their unit, and whether that is a step.
+    Returns the counts, the name of their unit, and the step if that is one.
     """
     moves = np.flatnonzero(~first[1:] & (time[1:] != time[:-1]))
     found = calendar_gaps(time[moves], time[moves + 1], clock) if in_steps and len(moves) else None
     if found is None:
-        return (time - time.min()) / DAY, "days", False
+        return (time - time.min()) / DAY, "days", None
     gaps = np.zeros(len(time))
     gaps[moves + 1] = found[1]
-    return gaps.cumsum(), found[0].unit, True
+    return gaps.cumsum(), found[0].unit, found[0]
 
 
 def arrange_series(
@@ -87,23 +95,20 @@ def arrange_series(
     """Arrange `n` rows into the series of `grouping`, by the times in `column`."""
     clock, labels, values = structure.clock, [], None
     if isinstance(column, Factor) and clock in ("labels", "unused"):
+        if isinstance(structure, VisitCorrelation) and structure.ordered:
+            column = _in_order(column, name)
         labels, values = column.levels, column.codes.astype(float)
     elif column is not None:
         values = read_time(column, name, clocks)
     order, first, time = sort_series(grouping.codes if grouping else np.zeros(n, np.intp), values)
     if clock == "unused":  # times only put the rows in order, and may repeat
         time = np.arange(n, dtype=float)
-    unit_name, regular = "", True
+    starts = _starts(first, grouping)
+    unit_name, step, origin = "", None, time[starts]
     if time.dtype.kind in "Mm":
-        time, unit_name, regular = count_dates(time, first, clocks.get(name), clock == "steps")
-    starts = np.flatnonzero(first)
+        time, unit_name, step = count_dates(time, first, clocks.get(name), clock == "steps")
     lengths = np.append(starts[1:], n) - starts
     of = f" of {grouping.name!r}" if grouping else ""
-    if len(starts) == n:
-        raise InputError(
-            f"Every series{of} has one row, so there is no correlation to estimate. "
-            "Set group= to the unit that was measured repeatedly."
-        )
     steps = time[1:] - time[:-1]
     gaps = steps[~first[1:]]
     if gaps.min() == 0:
@@ -127,7 +132,7 @@ def arrange_series(
             )
         labels = labels or list(range(1, lengths.max() + 1))
         return Series(order, first, time, Timing(1, 1, len(labels) - 1, lengths.max(), labels))
-    if clock == "steps" and not regular:
+    if clock == "steps" and unit_name and not step:
         ratios = gaps / gaps.min()
         odd = gaps[np.abs(ratios - ratios.round()).argmax()]
         raise _uneven(name, f"gaps of {gaps.min():g} and {odd:g} days")
@@ -138,7 +143,97 @@ def arrange_series(
     timing = Timing(
         unit, gaps.min() / (1 if clock == "steps" else unit), time.max(), lengths.max(), []
     )
-    return Series(order, first, time, timing, unit_name)
+    if isinstance(structure, StateCorrelation) and unit != 1:
+        unit_name = f"steps of {unit:g}"
+    return Series(order, first, time, timing, unit_name, origin, step)
+
+
+def _starts(first: np.ndarray, grouping: Grouping | None) -> np.ndarray:
+    if first.all():
+        of = f" of {grouping.name!r}" if grouping else ""
+        raise InputError(
+            f"Every series{of} has one row, so there is no correlation to estimate. "
+            "Set group= to the unit that was measured repeatedly."
+        )
+    return np.flatnonzero(first)
+
+
+def _in_order(visits: Factor, name: str) -> Factor:
+    """Put visits in the order of time, which the alphabet's is not."""
+    levels = visits.levels
+    if visits.ordered or not isinstance(levels[0], str):
+        return visits
+    found = [re.fullmatch(r"(\D*)(\d+(?:\.\d+)?)(\D*)", label) for label in levels]
+    matches = [match for match in found if match and not match[1].endswith((" -", "."))]
+    if len(matches) == len(levels) and len({match.group(1, 3) for match in matches}) == 1:
+        order = np.argsort([float(match[2]) for match in matches])
+        return Factor(order.argsort()[visits.codes], [levels[i] for i in order], ordered=True)
+    if visits.text or levels == sorted(levels):
+        raise InputError(
+            f"The order of the visits matters, but {name!r} holds labels such as {levels[0]!r}. "
+            "Give numbers, dates or an ordered Categorical."
+        )
+    return visits
+
+
+def arrange_places(
+    structure: RangedCorrelation, grouping: Grouping | None, places: dict[str, np.ndarray]
+) -> Series:
+    """Arrange rows into the fields of `grouping`, by the coordinates in `places`."""
+    from scipy.spatial import KDTree
+
+    coords = np.array(list(places.values()))
+    codes = grouping.codes if grouping else np.zeros(coords.shape[1], np.intp)
+    order = np.lexsort([*coords[::-1], codes])
+    codes, coords = codes[order], coords[:, order]
+    _, first, position = sort_series(codes, None)
+    starts = _starts(first, grouping)
+    repeated = np.append(False, ~np.diff(coords).any(axis=0)) & ~first
+    if (repeated | first).all() or (repeated.any() and not structure.nugget):
+        row = repeated.argmax()
+        place = ", ".join(f"{name} = {x:g}" for name, x in zip(places, coords[:, row], strict=True))
+        of = f" of {grouping.name} {grouping.labels[codes[row]]!s}" if grouping else ""
+        raise InputError(
+            f"Two rows{of} share the place {place}, so they would correlate perfectly. Name "
+            "separate fields with group=, average the rows or, if places vary, add nugget=True."
+        )
+    origin = coords[:, starts]
+    coords = coords - origin[:, codes]
+    extents = np.maximum.reduceat(coords, starts, 1) - np.minimum.reduceat(coords, starts, 1)
+    longest = float(np.linalg.norm(extents, axis=0).max())
+    apart = np.vstack([coords, 2 * longest * codes]).T[~repeated]  # no neighbour in another field
+    gaps = KDTree(apart).query(apart, [2], distance_upper_bound=1.5 * longest)[0]
+    unit = float(np.median(gaps[np.isfinite(gaps)]))
+    timing = Timing(unit, gaps.min() / unit, longest / unit, int(position.max()) + 1, [])
+    return Series(order, first, position, timing, origin=origin, coords=coords / unit)
+
+
+def separate_arms(
+    structure: VisitCorrelation, series: Series, arms: Grouping, grouping: Grouping | None
+) -> tuple[SeparateTables, Series]:
+    """Give each arm visits of its own, so that one table holds a matrix for each."""
+    arm, timing = arms.codes[series.order], series.timing
+    if len(mixed := np.flatnonzero((np.diff(arm) != 0) & ~series.first[1:])):
+        row = series.order[mixed[0]]
+        which = f"Series {grouping.labels[grouping.codes[row]]!s}" if grouping else "The series"
+        raise InputError(
+            f"{which} has rows in more than one level of {arms.name!r}, but by= needs each series "
+            f"to lie in one. If the labels are reused, add {arms.name!r} to group=, as in 'a:b'."
+        )
+    count = len(timing.labels)
+    time, cells = dense_codes(arm * count + series.time.astype(np.intp))
+    timings = {}
+    for a, label in enumerate(arms.labels):
+        visits = [timing.labels[cell % count] for cell in cells[cells // count == a]]
+        if len(visits) < 2:
+            raise InputError(
+                f"{arms.name} {label!r} has only the visit {visits[0]!r}, so there is no "
+                "correlation to estimate in it. Merge it with another level, or leave out by=."
+            )
+        timings[f"{arms.name}[{label}]"] = replace(timing, labels=visits)
+    labels = [visit for own in timings.values() for visit in own.labels]
+    apart = series._replace(time=time.astype(float), timing=replace(timing, labels=labels))
+    return SeparateTables(structure.group, structure.time, inner=structure, arms=timings), apart
 
 
 def _step(gaps: np.ndarray, name: str) -> float:

@@ -57,9 +57,15 @@ def components(estimate: MixedEstimate, theta: np.ndarray, sigma2: float) -> lis
     names = [f"{strata.name}[{label}]" for label in strata.labels] if strata else ["variance"]
     for name, value in zip(names, estimate.variances(theta, sigma2), strict=True):
         found.append(Component(RESIDUAL, "variance", Parameter(name, value, 0, math.inf)))
-    for parameter in correlation_parameters(estimate, theta):
+    for parameter in function_parameters(estimate, theta) + correlation_parameters(estimate, theta):
         found.append(Component(RESIDUAL, "structure", parameter))
     return found
+
+
+def function_parameters(estimate: MixedEstimate, theta: np.ndarray) -> list[Parameter]:
+    """List the parameters of the variance function."""
+    space = estimate.layout.space
+    return space.function.describe(theta[space.variance]) if space.function else []
 
 
 def correlation_parameters(estimate: MixedEstimate, theta: np.ndarray) -> list[Parameter]:
@@ -111,11 +117,14 @@ def series_covariance(estimate: MixedEstimate, label: Any) -> pd.DataFrame:
         index = index[layout.sort(grouping.codes) == code]
     check_memory(4 * len(index) ** 2, "This series' covariance matrix", "See correlation_params.")
     rows, theta = layout.response.rows[index], estimate.theta
-    factorise = factoriser(layout.structure, rows.first, rows.time, rows.share)
+    factorise = factoriser(layout.structure, rows.first, rows.time, rows.share, rows.coords)
     matrix = factorise(theta[layout.space.correlation]).multiply(np.eye(len(index)))
-    sd = np.sqrt(estimate.variances(theta, estimate.sigma2))[layout.stratum_rank[rows.stratum]]
+    sd = np.sqrt(estimate.row_variances(layout.stratum_rank[rows.stratum], rows.covariate))
     times = pd.RangeIndex(1, len(index) + 1)
-    if key := layout.roles.time:
+    if keys := layout.roles.coords:
+        places = [layout.design.sample.columns[key][layout.series.order[index]] for key in keys]
+        times = pd.MultiIndex.from_arrays(places, names=keys)
+    elif key := layout.roles.time:
         sample = layout.design.sample
         column = (sample.columns | sample.labels)[key][layout.series.order[index]]
         times = pd.Index(np.asarray(column.to_pandas() if isinstance(column, Factor) else column))

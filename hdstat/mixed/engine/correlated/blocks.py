@@ -16,11 +16,13 @@ from hdstat.mixed.correlation import (
     ChainCorrelation,
     Correlation,
     DistanceCorrelation,
+    StateCorrelation,
     TableCorrelation,
 )
 from hdstat.mixed.engine.correlated import series_kernels as kernels
 from hdstat.mixed.engine.correlated.band_blocks import Band, Banded
 from hdstat.mixed.engine.correlated.dense_blocks import Patterns, Smooth, Tabulated
+from hdstat.mixed.engine.correlated.state_blocks import Filtered
 from hdstat.mixed.engine.rows import Pairs
 
 _LONG = 60  # rows; a shorter series gains nothing from a band
@@ -51,7 +53,11 @@ class Blocks(Protocol):
 
 
 def factoriser(
-    structure: Correlation | None, first: np.ndarray, time: np.ndarray, share: np.ndarray
+    structure: Correlation | None,
+    first: np.ndarray,
+    time: np.ndarray,
+    share: np.ndarray,
+    coords: np.ndarray | None = None,
 ) -> Callable[[np.ndarray], Blocks]:
     """Prepare series that start where `first`; return the function from parameters to `Blocks`.
 
@@ -59,18 +65,21 @@ def factoriser(
     """
     if structure is None:
         return Identity
-    if isinstance(structure, ChainCorrelation):
+    if isinstance(structure, StateCorrelation):
+        which, steps = dense_codes((np.diff(time, prepend=0) * ~first).astype(np.intp))
+        return partial(Filtered, structure, steps, which, share)
+    if isinstance(structure, ChainCorrelation) and coords is None:
         gaps = np.ones(len(time))
         np.subtract(time[1:], time[:-1], out=gaps[1:], where=~first[1:])
         if structure.clock == "steps":  # powers are slow, and there are few distinct ones
             which, steps = dense_codes(gaps.astype(np.intp))
             return partial(Chain, structure, steps, which, 1.0 - first, share)
         return partial(Chain, structure, gaps, slice(None), 1.0 - first, share)
-    patterns = Patterns(structure, first, time, share)
+    patterns = Patterns(structure, first, time, share, coords)
     if isinstance(structure, TableCorrelation):
         return partial(Tabulated, patterns, structure)
     assert isinstance(structure, DistanceCorrelation)
-    if patterns.longest < _LONG:
+    if patterns.longest < _LONG or coords is not None:
         return partial(Smooth, patterns, structure)
     return partial(_cheaper, Band(structure, first, time, share), patterns)
 

@@ -14,7 +14,7 @@ from hdstat.mixed.correlation import Correlation, DistanceCorrelation, TableCorr
 from hdstat.mixed.engine.correlated import series_kernels as kernels
 from hdstat.mixed.engine.rows import Pairs, common_patterns, equal_runs
 
-REMEDY = "hd.AR1, hd.Exponential and hd.CompoundSymmetry need no matrix for a series."
+REMEDY = "Split the series with group=. In time, hd.AR1, hd.ARMA and hd.Exponential need no matrix."
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class _Batch:
 
 
 class Patterns:
-    """Series that start where `first`, sorted by their length and times.
+    """Series that start where `first`, sorted by their length and their times or places.
 
     Attributes
     ----------
@@ -47,19 +47,25 @@ class Patterns:
     """
 
     def __init__(
-        self, structure: Correlation, first: np.ndarray, time: np.ndarray, share: np.ndarray
+        self,
+        structure: Correlation,
+        first: np.ndarray,
+        time: np.ndarray,
+        share: np.ndarray,
+        coords: np.ndarray | None = None,
     ) -> None:
         self.structure, found = structure, []
+        places = time[:, None] if coords is None else coords.T
         for run in equal_runs(first):
-            length, times = run.shape[1], time[run]
+            length, times = run.shape[1], places[run]
             # A batch of its own must save more than its overhead.
-            patterns, single = common_patterns(times, 2 + 4000 // length**2)
+            patterns, single = common_patterns(times.reshape(len(run), -1), 2 + 4000 // length**2)
             for m in patterns:
                 found.append((run[m], times[m[:1]], share[run[m, 0]].sum(keepdims=True)))
             if len(single):
                 found.append((run[single], times[single], share[run[single, 0]]))
         self._found, self.longest = found, length
-        self._entries = sum(times.size * times.shape[1] for _, times, _ in found)
+        self._entries = sum(len(times) * times.shape[1] ** 2 for _, times, _ in found)
         self.cost = self._entries * (length + 1000.0)
 
     @cached_property
@@ -72,11 +78,14 @@ class Patterns:
             REMEDY,
         )
         for rows, times, total in self._found:
-            s, t = times[:, :, None], times[:, None, :]
+            s, t = times[:, :, None, 0], times[:, None, :, 0]
             if isinstance(structure, TableCorrelation):
                 pairs = structure.index(s.astype(np.intp), t.astype(np.intp))
-            else:
+            elif times.shape[2] == 1:
                 pairs = np.abs(s - t)
+            else:
+                axes = np.moveaxis(times, 2, 0)
+                pairs = np.sqrt(sum((x[:, :, None] - x[:, None]) ** 2 for x in axes))
             batches.append(_Batch(rows, pairs, total))
         return batches
 
@@ -167,7 +176,7 @@ class Tabulated(_Dense):
     def __init__(self, patterns: Patterns, structure: TableCorrelation, theta: np.ndarray) -> None:
         batches = patterns.batches
         values, self._slopes = structure.table(theta)
-        table, self._size = np.concatenate([[1.0], values]), len(theta) + 1
+        table, self._size = np.concatenate([[1.0], values]), len(values) + 1
         super().__init__(batches, [table[batch.pairs] for batch in batches])
 
     def variates(self, u: np.ndarray) -> np.ndarray:  # noqa: D102

@@ -1,0 +1,1 @@
+"""Models of the residuals: correlation structures and variance functions."""
