@@ -26,12 +26,16 @@ _DRAWS = 200
 
 
 class Timeline(NamedTuple):
-    """The design's rows in `order` of series and time, with each one's series and time."""
+    """The design's rows in `order` of series and time, with each one's series and time.
+
+    A spatial model has `coords`, by which distances are then measured.
+    """
 
     order: np.ndarray
     series: np.ndarray
     time: np.ndarray
     time_name: str | None
+    coords: np.ndarray | None = None
 
 
 def model_column(layout: Layout, source: Any, argument: str, clocks: dict[str, Clock]) -> Column:
@@ -64,6 +68,10 @@ def series_of(layout: Layout, group: Any, time: Any, in_steps: bool) -> Timeline
         codes = pd.factorize(column.codes if isinstance(column, Factor) else column)[0]
     elif grouping is None and layout.terms:
         raise InputError("The random terms are crossed: say with group= which rows form a series.")
+    if time is None and layout.series and layout.series.coords is not None:
+        order, _, position = sort_series(codes, None)
+        coords = np.array([layout.design.sample.columns[key][order] for key in layout.roles.coords])
+        return Timeline(order, codes[order], position, ", ".join(layout.roles.coords), coords)
     name, values, unit = None, None, ""
     key = time if isinstance(time, str) else "(time)"
     if time is not None:
@@ -79,8 +87,27 @@ def series_of(layout: Layout, group: Any, time: Any, in_steps: bool) -> Timeline
     return Timeline(order, codes[order], values, f"{name} ({unit})" if unit else name)
 
 
+def _pairs_in_space(
+    line: Timeline, coords: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the nearer two thirds of the pairs within series, or of a sample of them."""
+    row = np.arange(len(line.order))
+    later = np.searchsorted(line.series, line.series, "right") - row - 1
+    ends, total = later.cumsum(), int(later.sum())
+    if not total:
+        raise InputError("No series has two rows, so there is no spatial correlation.")
+    pair = np.arange(total) if total <= _MOST_PAIRS else rng.integers(0, total, _MOST_PAIRS)
+    early = np.searchsorted(ends, pair, "right")
+    late = early + ends[early] - pair
+    distance = np.linalg.norm(coords[:, early] - coords[:, late], axis=0)
+    near = distance <= np.quantile(distance, 2 / 3)
+    return line.order[early[near]], line.order[late[near]], distance[near]
+
+
 def _pairs(line: Timeline, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return pairs of rows within series, of the nearer lags, and their distances."""
+    if line.coords is not None:
+        return _pairs_in_space(line, line.coords, rng)
     n = len(line.order)
     # Residuals about a series' own level say little at lags beyond half its length.
     reach = int(np.clip(np.bincount(line.series).max() // 2, 3, 40))
