@@ -57,5 +57,5 @@ class Model:
         return self.design.formula
 
     def __repr__(self) -> str:
-        shape = f"{len(self.design.X):,} rows, {len(self.exog_names):,} columns"
+        shape = f"{self.design.X.shape[0]:,} rows, {len(self.exog_names):,} columns"
         return f"<{type(self).__name__}: {self.formula or self.endog_names:.80}; {shape}>"

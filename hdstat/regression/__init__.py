@@ -4,7 +4,12 @@ from hdstat.regression.fgmm import FGMM
 from hdstat.regression.fgmm_results import FGMMResults
 from hdstat.regression.gmm.moments import OveridentificationTest
 from hdstat.regression.model import PenalizedGLM
-from hdstat.regression.penalized_results import PathResults, PenalizedResults, RefitResults
+from hdstat.regression.penalized_results import (
+    PathResults,
+    PenalizedResults,
+    RefitResults,
+    StabilityResults,
+)
 from hdstat.regression.results import ExogeneityTest
 from hdstat.solvers.penalties import Penalty
 
@@ -18,4 +23,5 @@ __all__ = [
     "PenalizedResults",
     "Penalty",
     "RefitResults",
+    "StabilityResults",
 ]

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from hdstat.core.errors import InputError
 from hdstat.core.resampling import run_tasks, spawn_seeds
-from hdstat.core.tuning import assign_folds, content_order
 from hdstat.regression.gmm.moments import NEGLIGIBLE, basis, bell
-from hdstat.regression.gmm.search import MAX_MOVES, search
+from hdstat.regression.gmm.search import (
+    LEAST_EXPLAINED,
+    MAX_MOVES,
+    entry_price,
+    error_is_common_cause,
+    search,
+)
 from hdstat.regression.problem import SparseProblem
 from hdstat.regression.refit import is_perfect
 
 STATISTICS = ("ks", "cvm", "moment", "max")
 
-_BLOCK = 2**21  # correlations or signs held at once
+_SINGLE_LEVEL = 0.01  # the part of the test's size that is spent on the members' own checks
+_MANY_COPIES = 10
+_BLOCK = 2**18  # correlations or signs held at once
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,8 @@ class ExogeneityEvidence:
         The four `STATISTICS`, and a row of them for each draw.
     edges, null_counts : ndarray
         A histogram's bins, and a row of counts for each draw.
+    failed : ndarray
+        The columns that were kept out of the model because they failed their own moment check.
     """
 
     support: np.ndarray
@@ -45,6 +55,7 @@ class ExogeneityEvidence:
     null: np.ndarray
     edges: np.ndarray
     null_counts: np.ndarray
+    failed: np.ndarray
 
     @property
     def pvalues(self) -> np.ndarray:
@@ -54,12 +65,12 @@ class ExogeneityEvidence:
 
 
 def _statistics(t: np.ndarray, power: int) -> np.ndarray:
-    """Return the four statistics of t values in rising order."""
-    m = len(t)
+    """Return the four statistics of each row of t values in rising order."""
+    m = t.shape[-1]
     gap = special.ndtr(t) - (np.arange(m) + 0.5) / m
-    moment = abs(np.mean(t * t if power == 2 else t**power))
-    ks, cvm = max(gap.max(), -gap.min()) + 0.5 / m, gap @ gap / m + 1 / (12 * m * m)
-    return np.array([ks, cvm, moment, max(-t[0], t[-1])])
+    moment = np.abs(np.mean(t * t if power == 2 else t**power, axis=-1))
+    ks, cvm = np.abs(gap).max(axis=-1) + 0.5 / m, (gap * gap).mean(axis=-1) + 1 / (12 * m * m)
+    return np.stack([ks, cvm, moment, np.maximum(-t[..., 0], t[..., -1])], axis=-1)
 
 
 def _draw(
@@ -78,52 +89,108 @@ def _draw(
     E /= np.maximum(np.linalg.norm(E, axis=1, keepdims=True), 1e-300)
     correlations = E @ U
     correlations.sort(axis=1)
-    statistics = [_statistics(unit * row, power) for row in correlations]
-    return np.array(statistics), np.diff([row.searchsorted(edges) for row in correlations])
+    counts = np.diff([row.searchsorted(edges) for row in correlations])
+    return _statistics(unit * correlations, power), counts
+
+
+def _holds_copies_of_the_error(
+    Z: np.ndarray, y: np.ndarray, start: np.ndarray, members: np.ndarray
+) -> bool:
+    """Tell whether the weaker `members` only stand in for many columns that copy the error.
+
+    The error in question is that of the stronger members, beside the orthonormal `start`.
+    """
+    n, p = Z.shape
+    own = Z[:, members] - start @ (start.T @ Z[:, members])
+    inverse = np.linalg.pinv(own)
+    strength = np.abs(inverse @ y) / np.linalg.norm(inverse, axis=1)
+    Q = np.column_stack([start, np.linalg.qr(own[:, np.argsort(-strength)])[0]])
+    loadings, least = Q.T @ Z, -math.expm1(-entry_price(n, p) / n)
+    for size in range(start.shape[1], Q.shape[1]):
+        e = y - Q[:, :size] @ (Q[:, :size].T @ y)
+        if e @ e > (1 - LEAST_EXPLAINED) * n:
+            continue
+        left = n - (loadings[:size] ** 2).sum(axis=0)
+        pool = np.flatnonzero(((e @ Z) ** 2 > least * (e @ e) * left) & (left > NEGLIGIBLE * n))
+        if len(np.setdiff1d(pool, members)) >= _MANY_COPIES and error_is_common_cause(
+            e, (Z[:, pool] - Q[:, :size] @ loadings[:size, pool]).T
+        ):
+            return True
+    return False
+
+
+def _check_testable(problem: SparseProblem) -> None:
+    if not problem.linear:
+        raise InputError(
+            "test_exogeneity needs a numeric response, with family='gaussian': for the other "
+            "families no test of known size is available."
+        )
+    if sparse.issparse(problem.design.X):
+        raise InputError("test_exogeneity needs dense columns. Fit the model to exog.toarray().")
 
 
 def residual_evidence(
-    problem: SparseProblem, split: bool, power: int, n_boot: int, seed: int, n_jobs: int
-) -> ExogeneityEvidence:
-    """Test the columns against the residual of y on those that FGMM's default search selects.
+    problem: SparseProblem, spare: int, power: int, n_boot: int, seed: int, n_jobs: int
+) -> list[ExogeneityEvidence | None]:
+    """Test the columns against the residual of FGMM's search, and of up to `spare` more terms.
 
-    The columns stay fixed in every draw, which carries their dependence into the null.
+    True terms that the search missed correlate with the residual as endogenous ones do, so each
+    step adds the likeliest. A last entry of None means that nothing was left to test.
     """
-    if not problem.linear:
-        raise InputError(
-            "test_exogeneity needs a numeric response: with two classes an endogenous column "
-            "tends to separate them, and no test of known size is available."
-        )
-    roles, rows, training = problem.roles, content_order(problem.design.y, problem.design.X), None
-    if split:
-        if len(rows) < 20 + 2 * len(roles.forced):
-            raise InputError("There are too few rows to split. Use split=False.")
-        first = assign_folds(rows, 2, seed)[rows] == 0
-        training, rows = rows[first], rows[~first]
-    support = search(*problem.standardized(training), len(roles.forced), bell, MAX_MOVES).support
-    (Z, y), n = problem.standardized(rows), len(rows)
-    Q = basis(np.column_stack([np.ones((n, int(roles.centred))), Z[:, support]]))
+    _check_testable(problem)
+    roles, (Z, y) = problem.roles, problem.standardized(problem.order)
+    n, n_forced = len(y), len(roles.forced)
+    found = search(Z, y, n_forced, bell, MAX_MOVES, _SINGLE_LEVEL)
+    support, allowed = found.support, np.ones(Z.shape[1], dtype=bool)
+    allowed[list(found.vetoes)] = False
+    failed = roles.usable[[j for j, veto in found.vetoes.items() if veto.check == "single"]]
+    start = np.column_stack([np.ones((n, int(roles.centred))), Z[:, :n_forced]])
+    Q = basis(np.column_stack([start, Z[:, support[n_forced:]]]))
     e = y - Q @ (Q.T @ y)
     if is_perfect(e, y):
         raise InputError(
             "The selected columns fit the response exactly: there is no error to test."
         )
+    # More terms would only soak up more of such an error, and hide it.
+    if spare and _holds_copies_of_the_error(Z, y, basis(start), support[n_forced:]):
+        spare = 0
     U = Z - ((Z.T @ Q) @ Q.T).T
-    left = np.einsum("ij,ij->j", U, U)
-    columns = np.flatnonzero(left > NEGLIGIBLE * n)
-    if not len(columns):
-        raise InputError(
-            "Every column is in the model, and least squares leaves none correlated with the "
-            "residual. Check the selected columns with hd.FGMM(...).fit().overidentification."
-        )
-    U = U[:, columns]
-    U /= np.sqrt(left[columns])
-    unit = math.sqrt(n - Q.shape[1])
-    correlations = e @ U / np.linalg.norm(e)
+    steps: list[ExogeneityEvidence] = []
+    flips = partial(_flip_test, power=power, n_boot=n_boot, seed=seed, n_jobs=n_jobs)
+    while True:
+        left = np.einsum("ij,ij->j", U, U)
+        columns = np.flatnonzero(left > NEGLIGIBLE * n)
+        if not len(columns) or is_perfect(e, y):
+            if steps:
+                return [*steps, None]
+            raise InputError(
+                "Every column is in the model, and least squares leaves none correlated with the "
+                "residual. Check the selected columns with hd.FGMM(...).fit().overidentification."
+            )
+        step = flips(U[:, columns] / np.sqrt(left[columns]), Q, e)
+        named: dict[str, Any] = {
+            "support": np.sort(roles.usable[support]),
+            "columns": roles.usable[columns],
+        }
+        steps.append(replace(step, failed=failed, **named))
+        if len(steps) > spare or not allowed[columns].any():
+            return [*steps]
+        best = columns[np.argmax(np.abs(step.correlations) * allowed[columns])]
+        q = U[:, best] / math.sqrt(left[best])
+        support, Q, e = np.append(support, best), np.column_stack([Q, q]), e - q * (q @ e)
+        U -= np.outer(q @ U, q).T
+
+
+def _flip_test(
+    U: np.ndarray, Q: np.ndarray, e: np.ndarray, power: int, n_boot: int, seed: int, n_jobs: int
+) -> ExogeneityEvidence:
+    """Test unit columns against a residual. They stay fixed, so the null has their dependence."""
+    unit, correlations = math.sqrt(len(e) - Q.shape[1]), e @ U / np.linalg.norm(e)
     reach = max(1.02 * np.abs(correlations).max(), min(1.0, 4 / unit))
-    edges = np.linspace(-reach, reach, 1 + int(np.clip(2 * math.sqrt(len(columns)), 9, 61)))
+    edges = np.linspace(-reach, reach, 1 + int(np.clip(2 * math.sqrt(U.shape[1]), 9, 61)))
     inflated = e / np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", Q, Q), 1e-10))
-    step = int(np.clip(_BLOCK // max(U.shape), 16, 250))
+    # Every support has the same sum of these sizes, and so the same signs.
+    step = int(np.clip(_BLOCK // max(len(e), U.shape[1] + Q.shape[1]), 16, 250))
     counts = [min(step, n_boot - start) for start in range(0, n_boot, step)]
     draws = run_tasks(
         partial(_draw, U, Q, inflated, unit, edges, power),
@@ -133,6 +200,5 @@ def residual_evidence(
         threads=True,
     )
     null, null_counts = map(np.vstack, zip(*draws, strict=True))
-    observed = _statistics(unit * np.sort(correlations), power)
-    support, columns = np.sort(roles.usable[support]), roles.usable[columns]
-    return ExogeneityEvidence(support, columns, correlations, observed, null, edges, null_counts)
+    observed, none = _statistics(unit * np.sort(correlations), power), np.empty(0, dtype=int)
+    return ExogeneityEvidence(none, none, correlations, observed, null, edges, null_counts, none)

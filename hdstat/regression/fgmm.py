@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from hdstat.core.checks import check_choice, check_count, check_number
+from hdstat.core.checks import check_choice, check_count, check_flag, check_number
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design, array_design, formula_design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
+from hdstat.regression.contest import contest
 from hdstat.regression.fgmm_results import FGMMResults
 from hdstat.regression.gmm.estimate import MomentConditions
 from hdstat.regression.gmm.external import ExternalInstruments
-from hdstat.regression.gmm.moments import FUNCTIONS, Function
+from hdstat.regression.gmm.moments import FUNCTIONS, Function, OveridentificationTest
 from hdstat.regression.gmm.search import MAX_MOVES
-from hdstat.regression.problem import SparseProblem, read_roles
+from hdstat.regression.problem import SparseProblem, mark_terms, read_roles
 from hdstat.regression.record import FGMMRecord
 
 MAX_SWEEPS = 300
@@ -100,7 +102,8 @@ class FGMM(Model):
         return cls._from_design(design, external, include)
 
     def _setup(self, design: Design, external: ExternalInstruments, include: Any) -> None:
-        self._problem = SparseProblem(design, read_roles(design, include, "include"))
+        forced = mark_terms(design, include, "include")
+        self._problem = SparseProblem(design, read_roles(design, forced, "include"))
         self.design, self.aliased = design, self._problem.aliased
         self._external = external.matrix(design, self._problem.roles)
 
@@ -112,6 +115,8 @@ class FGMM(Model):
         estimator: str = "ls",
         alpha: float | None = None,
         max_iter: int | None = None,
+        fallback: bool = True,
+        seed: int = 0,
     ) -> FGMMResults:
         """Select the columns, and estimate their coefficients.
 
@@ -131,6 +136,12 @@ class FGMM(Model):
             The strength of SCAD in "smoothed"; 0.1 by default.
         max_iter : int, optional
             The most moves in a pass of the search (200), or sweeps of "smoothed" (300).
+        fallback : bool
+            Whether to return a lasso on the columns that were not vetoed, if the search's
+            cross-validated error is over 3% above its own. It applies to the search without
+            external instruments. With False the search's fit is always returned.
+        seed : int
+            The seed of those folds.
 
         Returns
         -------
@@ -171,8 +182,37 @@ class FGMM(Model):
             alpha=alpha,
             shrunk=shrunk,
         )
+        if check_flag("fallback", fallback) and not smoothed and self._external is None:
+            record = _against_lasso(record, conditions, seed, max_iter)
         record.warn()
         return FGMMResults(self, record)
+
+
+def _against_lasso(
+    record: FGMMRecord, conditions: MomentConditions, seed: int, max_iter: int
+) -> FGMMRecord:
+    """Return the search's record if it predicts well enough, and otherwise the lasso's."""
+    problem, selection = record.problem, record.fit.selection
+    usable = problem.roles.usable
+    found = contest(problem, usable[list(selection.vetoes)], seed, max_iter)
+    if found is None or not found.lasso_wins or np.array_equal(found.support, record.support):
+        return replace(record, contest=found)
+    support = np.flatnonzero(np.isin(usable, found.support))
+    fit = replace(
+        record.fit,
+        selection=replace(selection, support=support),
+        test=OveridentificationTest(np.nan, 0, np.nan),
+        correlations=conditions.correlations(support, problem.y - problem.design.X @ found.coef),
+    )
+    return replace(
+        record,
+        coef=found.coef,
+        support=found.support,
+        fit=fit,
+        alpha=found.alpha,
+        contest=found,
+        lasso=True,
+    )
 
 
 def _function(choice: str | Function | None, default: str) -> tuple[str, Function]:

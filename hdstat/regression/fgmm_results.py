@@ -20,15 +20,20 @@ if TYPE_CHECKING:
 
 
 class FGMMResults(SparseResults, EstimateResults):
-    """The columns that FGMM selected, with robust standard errors that ignore the selection.
+    """The columns that FGMM selected, with robust tests that allow for the selection.
 
     `params`, `bse`, `tvalues`, `pvalues` and `conf_int` have a row for every column; those that
     were not selected have a coefficient of zero, and NaN for the rest. `cov_params`, `t_test`
-    and `f_test` cover the intercept and the selected columns.
+    and `f_test` cover the intercept and the selected columns, and ignore the selection.
+
+    If `is_lasso`, `params` are shrunken, and all tests are of the debiased coefficients that
+    `tidy` lists. The intercept then has none.
 
     Attributes
     ----------
     method : str
+    is_lasso : bool
+        Whether no sparse model fits, so that the fit is a lasso on the columns not vetoed.
     overidentification : OveridentificationTest
         Hansen's J, with `statistic`, `df` and `pvalue`. A pass does not certify the model.
     """
@@ -36,22 +41,9 @@ class FGMMResults(SparseResults, EstimateResults):
     record: FGMMRecord
 
     def __init__(self, model: Any, record: FGMMRecord) -> None:
-        super().__init__(model, record, record.fit.estimate)
+        super().__init__(model, record)
         self.method, self.overidentification = record.method, record.fit.test
-
-    @property
-    def bse(self) -> pd.Series:
-        """The coefficients' robust standard errors."""
-        return super().bse.reindex(self.record.problem.labels)
-
-    @property
-    def pvalues(self) -> pd.Series:
-        """Two-sided p-values for each coefficient being zero."""
-        return super().pvalues.reindex(self.record.problem.labels)
-
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return confidence limits at level 1 - `alpha`: the lower in column 0, the upper in 1."""
-        return super().conf_int(alpha).reindex(self.record.problem.labels)
+        self.is_lasso = record.lasso
 
     @property
     def smoothed_params(self) -> pd.Series:
@@ -64,15 +56,23 @@ class FGMMResults(SparseResults, EstimateResults):
     def vetoes(self) -> pd.DataFrame:
         """The columns that the search banned, and why.
 
-        `check` is "single" or "group" for a column that was in the model and failed, and
+        `check` is "group" for a column that was in the model and failed, and
         "sibling" for one that was banned with the `member` that it resembles.
         """
         return report.veto_table(self.record)
 
     @property
     def vetoed(self) -> list[str]:
-        """The columns that failed a check. A true one fails too if its effect is not linear."""
+        """The columns that were banned, as noisy copies of the error."""
         return self.vetoes.index.tolist()
+
+    @property
+    def curved(self) -> list[str]:
+        """The search's terms that fail their own moment check, and were kept.
+
+        Such a term needs a transform, such as a square or a spline, or else it is endogenous.
+        """
+        return report.curved(self.record)
 
     @property
     def correlations(self) -> pd.DataFrame:

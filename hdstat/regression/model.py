@@ -1,4 +1,4 @@
-"""Penalised linear and logistic regression."""
+"""Penalised linear, logistic, Poisson and multinomial regression."""
 
 from __future__ import annotations
 
@@ -9,32 +9,42 @@ from typing import Any
 import numpy as np
 
 from hdstat.core.checks import check_choice, check_count, check_flag, check_number
-from hdstat.core.data.columns import read_weights
 from hdstat.core.data.table import one_source
 from hdstat.core.errors import InputError, warn
-from hdstat.core.formula.design import Design, Response, array_design, formula_design
+from hdstat.core.formula.design import Design, Response, formula_design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
 from hdstat.core.tuning import choose_folds
-from hdstat.regression.penalized_results import PathResults, PenalizedResults
-from hdstat.regression.problem import read_roles
-from hdstat.regression.record import PathRecord, PenalizedRecord
+from hdstat.regression import inputs
+from hdstat.regression.penalized_results import PathResults, PenalizedResults, StabilityResults
+from hdstat.regression.problem import mark_terms, read_roles
+from hdstat.regression.record import PathRecord, PenalizedRecord, StabilityRecord
 from hdstat.regression.report import saturation_note
+from hdstat.regression.stability import stability
 from hdstat.regression.tuning import PenalizedProblem, tune
 from hdstat.solvers import penalties
-from hdstat.solvers.families import FAMILIES
+from hdstat.solvers.families import BINOMIAL, GAUSSIAN, POISSON, Family
+from hdstat.solvers.multinomial import MULTINOMIAL
 from hdstat.solvers.penalties import Penalty
 
 _PENALTIES: dict[str, tuple[Callable[..., Penalty], str | None]] = {
     "lasso": (penalties.lasso, None),
+    "group_lasso": (penalties.lasso, None),
+    "ridge": (penalties.ridge, None),
     "elastic_net": (penalties.elastic_net, "l1_ratio"),
     "scad": (penalties.scad, "gamma"),
     "mcp": (penalties.mcp, "gamma"),
 }
+_FAMILIES: dict[str, tuple[Family, Response]] = {
+    "gaussian": (GAUSSIAN, "numeric"),
+    "binomial": (BINOMIAL, "counts"),
+    "poisson": (POISSON, "numeric"),
+    "multinomial": (MULTINOMIAL, "classes"),
+}
 
 
 class PenalizedGLM(Model):
-    r"""Linear or logistic regression with a lasso, elastic net, SCAD or MCP penalty.
+    r"""A generalised linear model with a lasso, ridge, elastic net, SCAD or MCP penalty.
 
     .. math:: \min_b \; \text{loss}(b) + \sum_j P_\alpha(s_j |b_j|)
 
@@ -45,10 +55,16 @@ class PenalizedGLM(Model):
     Parameters
     ----------
     endog : vector
+        For the binomial family, also a matrix of successes and failures.
     exog : matrix
-        No intercept is added; a constant column is the intercept, and is not penalised.
-    penalty, family, weights, groups, unpenalized, l1_ratio, gamma, standardize
-        As in `from_formula`. The columns of a bare array are named x1, x2, ...
+        No intercept is added; a constant column is the intercept, and is not penalised. A
+        scipy.sparse matrix stays sparse.
+    offset : vector, optional
+        A known part of the linear predictor, such as the logarithm of an exposure.
+    names : list of str, optional
+        The names of the columns of a bare or sparse matrix; by default x1, x2, ...
+    penalty, family, weights, groups, unpenalized, penalty_weights, column_groups
+        As in `from_formula`, and so are `l1_ratio`, `gamma` and `standardize`.
 
     Attributes
     ----------
@@ -73,15 +89,23 @@ class PenalizedGLM(Model):
         weights: Any = None,
         groups: Any = None,
         unpenalized: Any = None,
+        penalty_weights: Any = None,
+        column_groups: Any = None,
         l1_ratio: float | None = None,
         gamma: float | None = None,
         standardize: bool = True,
+        offset: Any = None,
+        names: Any = None,
     ) -> None:
         chosen, columns = _penalty(penalty, l1_ratio, gamma), one_source(weights, "weights")
-        design = array_design(
-            endog, exog, response=_response(family), columns=columns, groups=groups
+        if isinstance(offset, str):
+            raise InputError("offset must be a vector. In a formula, write offset(name).")
+        extra = columns | one_source(offset, "offset")
+        design = inputs.matrix_design(
+            endog, exog, names, response=_response(family), columns=extra, groups=groups
         )
-        self._setup(design, chosen, family, columns, unpenalized, standardize)
+        layout = unpenalized, penalty_weights, _grouping(penalty, column_groups)
+        self._setup(design, chosen, family, columns, standardize, *layout)
 
     @classmethod
     def from_formula(
@@ -94,6 +118,8 @@ class PenalizedGLM(Model):
         weights: Any = None,
         groups: Any = None,
         unpenalized: Any = None,
+        penalty_weights: Any = None,
+        column_groups: Any = None,
         l1_ratio: float | None = None,
         gamma: float | None = None,
         standardize: bool = True,
@@ -103,17 +129,26 @@ class PenalizedGLM(Model):
         Parameters
         ----------
         formula : str or formulaic.Formula
-            For example ``"y ~ ."``.
+            For example ``"y ~ ."``, ``"cases ~ x + z + offset(log(years))"`` or, for the
+            binomial family, ``"cbind(successes, failures) ~ ."``.
         data : DataFrame
             From pandas or polars. Rows with a missing value in a used column are dropped.
-        penalty : {"lasso", "elastic_net", "scad", "mcp"} or Penalty
-        family : {"gaussian", "binomial"}
+        penalty : {"lasso", "group_lasso", "ridge", "elastic_net", "scad", "mcp"} or Penalty
+            "group_lasso" is the lasso with ``column_groups="terms"``.
+        family : {"gaussian", "binomial", "poisson", "multinomial"}
         weights : str or vector, optional
-            Each row's positive weight in the loss.
+            Each row's weight in the loss. A row of weight zero is predicted, but not fitted.
         groups : str or vector, optional
             Rows with one label, such as a subject's, stay in one fold. ``.`` leaves it out.
         unpenalized : str or list of str, optional
             Terms that are always in, unshrunk. A factor's name stands for all of its columns.
+        penalty_weights : dict, Series or vector, optional
+            Each column's multiple of alpha: 0 for no penalty, and infinity to keep it out. Terms
+            that a dict omits get 1. A vector follows `exog_names`, and may omit the intercept.
+            Unlike glmnet's ``penalty.factor``, they are not rescaled.
+        column_groups : "terms", dict or vector, optional
+            Columns that enter or leave together: those of each term, such as a factor or a
+            spline, or those with one label. A group is always standardised.
         l1_ratio : float, optional
             The lasso's share of the elastic net, glmnet's ``alpha``; 0.5 by default.
         gamma : float, optional
@@ -139,8 +174,10 @@ class PenalizedGLM(Model):
             columns=columns,
             groups=groups,
             exclude=list(columns),
+            offset=True,
         )
-        return cls._from_design(design, chosen, family, columns, unpenalized, standardize)
+        layout = unpenalized, penalty_weights, _grouping(penalty, column_groups)
+        return cls._from_design(design, chosen, family, columns, standardize, *layout)
 
     def _setup(
         self,
@@ -148,16 +185,39 @@ class PenalizedGLM(Model):
         penalty: Penalty,
         family: str,
         weights: dict[str, Any],
-        unpenalized: Any,
         standardize: bool,
+        unpenalized: Any,
+        penalty_weights: Any,
+        column_groups: Any,
     ) -> None:
         self.design, self.penalty, self.family = design, penalty, family
         self.standardize = check_flag("standardize", standardize)
-        self.weights = read_weights(design.sample.columns, next(iter(weights), None))
-        # Copies of a column stay if a ridge shares the coefficient among them, or if units matter.
-        roles = read_roles(design, unpenalized, "unpenalized", penalty.ridge > 0 or not standardize)
+        self.weights = used = inputs.row_weights(design, next(iter(weights), None))
+        offset = inputs.read_offset(design)
+        if used is not None and not used.all():
+            keep = used > 0
+            design, used = inputs.some_rows(design, keep), used[keep]
+            offset = None if offset is None else offset[keep]
+        _check_response(design, family, offset)
+        factors = inputs.read_penalty_weights(design, penalty_weights)
+        together = inputs.read_column_groups(design, column_groups)
+        if together is not None and not standardize:
+            raise InputError("Groups of columns are always standardised. Use standardize=True.")
+        forced = mark_terms(design, unpenalized, "unpenalized") | (factors == 0)
+        # Copies of a column stay if a ridge shares the coefficient among them, or if their
+        # penalties differ.
+        uneven = not standardize or together is not None or np.ptp(np.minimum(factors, 1e300)) > 0
         self._problem = PenalizedProblem(
-            design, roles, FAMILIES[family], self.weights, penalty=penalty, standardize=standardize
+            design,
+            read_roles(design, forced, "unpenalized", penalty.ridge > 0 or uneven),
+            _FAMILIES[family][0],
+            used,
+            offset,
+            design.trials,
+            penalty=penalty,
+            standardize=standardize,
+            factors=factors,
+            column_groups=together,
         )
         self.aliased = self._problem.aliased
 
@@ -184,6 +244,7 @@ class PenalizedGLM(Model):
             The number of default steps.
         min_ratio : float, optional
             The last default alpha over the first: 0.05 with more columns than rows, else 0.001.
+            A ridge's path starts 1,000 times higher, as in glmnet, and ends as low.
         tol : float
             The largest violation of the optimality conditions, over the response's spread.
         max_iter : int
@@ -192,7 +253,7 @@ class PenalizedGLM(Model):
         Returns
         -------
         PathResults
-            A logistic path ends early if the classes become separated.
+            A path ends early if the classes become separated.
         """
         if min_ratio is not None:
             check_number("min_ratio", min_ratio, 0, 1, strict=True)
@@ -230,7 +291,7 @@ class PenalizedGLM(Model):
             Those to tune over. By default they are `fit_path`'s, and as many more if the score
             is still falling at the last.
         n_folds : int
-            At most one for each row. Two classes are spread evenly over the folds.
+            At most one for each row. Classes are spread evenly over the folds.
         groups, folds : vector, optional
             A label for each row of the data. A group's rows stay in one fold; the default
             is the model's `groups`. `folds` replaces the random folds.
@@ -247,6 +308,8 @@ class PenalizedGLM(Model):
         method = (
             check_choice("alpha", alpha, ("cv", "bic", "ric")) if isinstance(alpha, str) else ""
         )
+        if method in ("bic", "ric") and not self.penalty.selects:
+            raise InputError("A ridge keeps every term, so counting them cannot tune it. Use 'cv'.")
         if method != "cv" and (rule != "min" or folds is not None or groups is not None):
             raise InputError("rule, groups and folds belong to cross-validation: use alpha='cv'.")
         if not method:
@@ -264,21 +327,93 @@ class PenalizedGLM(Model):
             warn(record.separation)
         return PenalizedResults(self, record)
 
-    def _folds(self, n_folds: int, seed: int, groups: Any, given: Any) -> np.ndarray:
-        y, binomial = self.endog, self.family == "binomial"
-        strata = y if binomial else None
-        folds = choose_folds(self.design, n_folds, seed, groups=groups, folds=given, strata=strata)
-        if binomial and any(len(np.unique(folds[y == label])) < 2 for label in (0, 1)):
+    def stability_selection(
+        self,
+        expected_false: float = 1.0,
+        *,
+        threshold: float = 0.75,
+        n_pairs: int = 50,
+        seed: int = 0,
+        n_jobs: int = 1,
+    ) -> StabilityResults:
+        """Select the columns that enter early in most random halves of the rows.
+
+        Each half chooses the first q of the p candidates to enter its path, where q is as large
+        as ``q**2 / ((2 * threshold - 1) * p) <= expected_false`` allows, and at least 1.
+
+        Parameters
+        ----------
+        expected_false : float
+            The number of false selections to tolerate, on average.
+        threshold : float
+            The share of halves, over 0.5, that must choose a column.
+        n_pairs : int
+            The number of splits into two halves. Classes are spread evenly, and the rows of one
+            of the model's `groups` stay together.
+        seed, n_jobs : int
+
+        Returns
+        -------
+        StabilityResults
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_endogenous(n_endogenous=0, beta=(1, 1, 1))
+        >>> hd.PenalizedGLM.from_formula("y ~ .", data).stability_selection().selected
+        ['x1', 'x2', 'x3']
+        """
+        problem = self._with(1e-5, 10_000)
+        if not self.penalty.selects or len(problem.roles.candidates) < 2:
             raise InputError(
-                f"One class of {self.endog_names!r} lies in a single fold, so the others cannot "
-                "predict it. Use alpha='bic' or a number, or other folds."
+                "Stability selection needs two penalised columns or more, and a penalty that "
+                "selects among them, such as the lasso."
             )
+        expected_false = check_number("expected_false", expected_false, 0, strict=True)
+        threshold = check_number("threshold", threshold, 0.51, 1)
+        n_pairs = check_count("n_pairs", n_pairs)
+        found = stability(problem, expected_false, threshold, n_pairs, seed, n_jobs)
+        return StabilityResults(self, StabilityRecord(problem=problem, stability=found))
+
+    def _folds(self, n_folds: int, seed: int, groups: Any, given: Any) -> np.ndarray:
+        design, strata = self._problem.design, self._problem.strata
+        order = self._problem.order if given is None else None
+        folds = choose_folds(
+            design, n_folds, seed, groups=groups, folds=given, strata=strata, order=order
+        )
+        for k, label in enumerate(design.classes):
+            if len(np.unique(folds[design.y == k])) < 2:
+                raise InputError(
+                    f"The class {label!r} of {self.endog_names!r} lies in a single fold, so the "
+                    "others cannot predict it. Use alpha='bic' or a number, or other folds."
+                )
         return folds
 
 
 def _response(family: str) -> Response:
-    binomial = check_choice("family", family, ("gaussian", "binomial")) == "binomial"
-    return "binary" if binomial else "numeric"
+    return _FAMILIES[check_choice("family", family, _FAMILIES)][1]
+
+
+def _check_response(design: Design, family: str, offset: np.ndarray | None) -> None:
+    name = design.response
+    if family == "poisson" and design.y.min() < 0:
+        raise InputError(
+            f"The counts {name!r} must not be negative, but one is {design.y.min():g}."
+        )
+    for k in np.setdiff1d(np.arange(len(design.classes)), design.y):
+        raise InputError(f"The class {design.classes[k]!r} of {name!r} has only weights of zero.")
+    if family == "multinomial" and offset is not None:
+        raise InputError("An offset that all classes share has no effect. Leave it out.")
+    if family == "multinomial" and len(design.classes) > max(len(design.y) / 2, 2):
+        raise InputError(
+            f"The response {name!r} has {len(design.classes):,} classes in {len(design.y):,} rows. "
+            "For a measurement use family='gaussian'."
+        )
+
+
+def _grouping(penalty: str | Penalty, column_groups: Any) -> Any:
+    by_terms = isinstance(penalty, str) and penalty.lower() == "group_lasso"
+    return "terms" if by_terms and column_groups is None else column_groups
 
 
 def _penalty(penalty: str | Penalty, l1_ratio: float | None, gamma: float | None) -> Penalty:

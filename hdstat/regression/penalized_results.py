@@ -1,4 +1,4 @@
-"""The results of a penalised fit: at one alpha, along a path, and refitted without the penalty."""
+"""The results of a penalised fit: at one alpha, along a path, refitted, and on halves of rows."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ import pandas as pd
 
 from hdstat.core.checks import check_memory
 from hdstat.core.errors import InputError
+from hdstat.core.hypotheses import TTest
 from hdstat.core.plotting import panels
 from hdstat.core.results import Results
 from hdstat.core.summary import Summary
 from hdstat.core.tuning import Tuning
 from hdstat.regression import plots, report
-from hdstat.regression.record import PathRecord, PenalizedRecord, RefitRecord
-from hdstat.regression.results import EstimateResults, SparseResults, predict_rows
+from hdstat.regression.prediction import predict_rows
+from hdstat.regression.problem import mark_terms
+from hdstat.regression.record import PathRecord, PenalizedRecord, RefitRecord, StabilityRecord
+from hdstat.regression.results import EstimateResults, SparseResults
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,7 +35,7 @@ class PathResults(Results):
     alpha_max : float
         The least alpha that selects no penalised column.
     saturated : bool
-        Whether a logistic path ended early because the classes became separated.
+        Whether the path ended early because the classes became separated.
     """
 
     record: PathRecord
@@ -44,12 +47,26 @@ class PathResults(Results):
         self._index = pd.Index(self.alphas, name="alpha")
 
     @property
+    def nobs(self) -> int:
+        """The number of rows used, which leaves out those of zero weight."""
+        return len(self.record.problem.y)
+
+    def _by_class(self, labels: pd.Index) -> pd.Index:
+        problem = self.record.problem
+        if not problem.several:
+            return labels
+        return pd.MultiIndex.from_product(
+            [labels, problem.design.classes], names=[labels.name, "class"]
+        )
+
+    @property
     def params(self) -> pd.DataFrame:
-        """The coefficients, with a row for each alpha."""
-        size = len(self.alphas) * self.record.path.solved.n_columns
+        """The coefficients, with a row for each alpha. Classes make a second level of columns."""
+        columns = self._by_class(self.record.problem.labels)
+        size = len(self.alphas) * len(columns)
         check_memory(size, "The table of coefficients", "Use fewer alphas.")
-        values = self.record.path.coefficients(slice(None))
-        return pd.DataFrame(values, self._index, self.record.problem.labels, copy=False)
+        values = self.record.path.coefficients(slice(None)).reshape(len(self.alphas), -1)
+        return pd.DataFrame(values, self._index, columns, copy=False)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -57,17 +74,20 @@ class PathResults(Results):
         path = self.record.path
         return pd.DataFrame(path.statistics() | {"converged": path.solved.converged}, self._index)
 
-    def predict(self, new: Any = None, which: str = "mean") -> pd.DataFrame:
+    def predict(self, new: Any = None, which: str = "mean", *, offset: Any = None) -> pd.DataFrame:
         """Predict as `PenalizedResults.predict` does, with a column for each alpha."""
-        linear = self.record.path.solved.linear_predictor
-        return pd.DataFrame(*predict_rows(self.record.problem, linear, new, which), self._index)
+        linear, problem = self.record.path.solved.linear_predictor, self.record.problem
+        values, index = predict_rows(self.model.design, problem, linear, new, which, offset)
+        columns = self._by_class(self._index)
+        return pd.DataFrame(values.reshape(len(index), len(columns)), index, columns)
 
     def tidy(self) -> pd.DataFrame:
-        """Return the nonzero coefficients, in the columns term, alpha and estimate."""
-        values = self.params.to_numpy()
-        steps, columns = np.nonzero(values)
-        table = {"term": self.record.problem.labels[columns], "alpha": self.alphas[steps]}
-        return pd.DataFrame(table | {"estimate": values[steps, columns]})
+        """Return the nonzero coefficients, in the columns term, any class, alpha and estimate."""
+        params = self.params
+        steps, columns = np.nonzero(values := params.to_numpy())
+        table = params.columns[columns].to_frame(index=False)
+        table.columns = pd.Index(["term", "class"][: table.shape[1]])
+        return table.assign(alpha=self.alphas[steps], estimate=values[steps, columns])
 
     def summary(self) -> Summary:
         """Summarise the path at a dozen of its alphas."""
@@ -90,10 +110,13 @@ class RefitResults(EstimateResults):
 
     record: RefitRecord
 
-    def predict(self, new: Any = None, which: str = "mean") -> pd.Series:
+    def predict(self, new: Any = None, which: str = "mean", *, offset: Any = None) -> pd.Series:
         """Predict as `PenalizedResults.predict` does."""
         problem, fit = self.record.problem, self.record.estimate
-        return pd.Series(*predict_rows(problem, lambda X: X[:, fit.columns] @ fit.beta, new, which))
+        rows = predict_rows(
+            self.model.design, problem, lambda X: X[:, fit.columns] @ fit.beta, new, which, offset
+        )
+        return pd.Series(*rows)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Summarise the refit, with intervals at level ``1 - alpha``."""
@@ -104,11 +127,21 @@ class RefitResults(EstimateResults):
 class PenalizedResults(SparseResults):
     """A penalised fit at one alpha.
 
-    A shrunken coefficient has no standard error; those of `refit` are in the summary.
+    `params` are shrunken, which suits prediction. `bse`, `pvalues` and `conf_int` describe the
+    `debiased` coefficients, and allow for the search among all candidate columns. They are
+    computed on first use.
 
     Attributes
     ----------
     alpha : float
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.simulate_endogenous(n_endogenous=0)
+    >>> result = hd.PenalizedGLM.from_formula("y ~ .", data).fit()
+    >>> result.pvalues.loc[lambda p: p < 0.05].index.tolist()
+    ['x1', 'x2', 'x3', 'x4', 'x5']
     """
 
     record: PenalizedRecord
@@ -131,7 +164,7 @@ class PenalizedResults(SparseResults):
     def tuning(self) -> pd.DataFrame:
         """For each alpha: the number of selected columns, the score and, for "cv", its `se`.
 
-        Cross-validation scores the mean squared error, or the mean deviance of two classes.
+        Cross-validation scores the mean squared error, or else the mean deviance.
         """
         table = self._search.table().set_index("alpha")
         table.insert(0, "n_selected", self.record.path.sizes[: len(table)])
@@ -145,19 +178,68 @@ class PenalizedResults(SparseResults):
 
     @cached_property
     def refit(self) -> RefitResults:
-        """The selected columns without the penalty: `params`, `bse`, `pvalues`, `conf_int`."""
+        """The selected columns without the penalty: `params`, `bse`, `pvalues`, `conf_int`.
+
+        Its tests ignore the selection. Those of the penalised results do not.
+        """
         if isinstance(fit := self.record.refit, str):
             raise InputError(f"There is no unpenalised refit: {fit}. Use a larger alpha.")
-        return RefitResults(self.model, RefitRecord(problem=self.record.problem, estimate=fit), fit)
+        return RefitResults(self.model, RefitRecord(problem=self.record.problem, estimate=fit))
 
-    def tidy(self) -> pd.DataFrame:
-        """Return the intercept and the selected terms, in the columns term and estimate."""
-        coef = report.coefficients(self.record, self.record.support)
-        return pd.DataFrame({"term": coef.index, "estimate": coef.to_numpy()})
+    @property
+    def debiased(self) -> Any:
+        """The selected columns' coefficients with their shrinkage undone; NaN for the others."""
+        return self._spread(self.record.inference.estimate)
 
-    def summary(self) -> Summary:
-        """List the selected terms, with their penalised and refitted coefficients."""
-        return self._summary(*report.penalized_summary(self.record, self.llf))
+    def test_terms(self, terms: Any) -> TTest:
+        """Test terms that were named before the data were seen, whether selected or not.
+
+        Such terms need no adjustment, so their intervals are shorter than `conf_int`'s. For terms
+        that caught your eye in the data, these tests are not valid.
+
+        Parameters
+        ----------
+        terms : str or list of str
+            A factor's name stands for all of its columns.
+
+        Returns
+        -------
+        TTest
+            Of the debiased coefficients, with `effect`, `sd`, `pvalue` and `conf_int()`.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_endogenous(n_endogenous=0)
+        >>> result = hd.PenalizedGLM.from_formula("y ~ .", data).fit("ric")
+        >>> (result.test_terms(["x4", "x40"]).pvalue < 0.05).tolist()
+        [True, False]
+        """
+        from hdstat.regression.debiased import debias
+
+        problem = self.record.problem
+        columns = np.flatnonzero(mark_terms(problem.design, terms, "terms"))
+        if not len(columns) or not np.isin(columns, problem.roles.usable).all():
+            raise InputError("terms must name columns that are neither constant nor dropped.")
+        found = debias(problem, columns)
+        index = report.term_index(problem, found.columns, found.classes)
+        count = len(index)
+        return TTest(
+            found.estimate, found.se, np.full(count, found.df, float), np.zeros(count), index
+        )
+
+    def predict_proba(self, new: Any = None, *, offset: Any = None) -> pd.DataFrame:
+        """Return the probability of each class, in a column of its own."""
+        classes, mean = self.model.design.classes, self.predict(new, offset=offset)
+        if not classes:
+            raise InputError("predict_proba needs a response of classes. Use predict.")
+        if self.record.problem.several:
+            return mean
+        return self._labelled(np.column_stack([1 - mean, mean]), mean.index)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """List the selected terms, with debiased tests and intervals at level ``1 - alpha``."""
+        return self._summary(*report.penalized_summary(self.record, self.llf, alpha))
 
     def plot_path(self, ax: Axes | None = None) -> Axes:
         """Plot the standardised coefficients against alpha, and mark this fit."""
@@ -172,3 +254,55 @@ class PenalizedResults(SparseResults):
         tuning = [self.plot_tuning] if self.record.tuning else []
         normal = [partial(plots.normality, self.record)] if self.record.problem.linear else []
         return panels([self.plot_path, *tuning, self.plot_residuals, *normal])
+
+
+class StabilityResults(Results):
+    """How often each column is among the first to enter, in random halves of the rows.
+
+    Attributes
+    ----------
+    threshold : float
+    expected_false : float
+        The bound of Meinshausen and Buehlmann (2010) on the expected number of false selections.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.simulate_endogenous(n_endogenous=0, beta=(2, 0, 2))
+    >>> hd.PenalizedGLM.from_formula("y ~ .", data).stability_selection().probabilities["x3"].item()
+    1.0
+    """
+
+    record: StabilityRecord
+    _glance = ("threshold", "expected_false")
+
+    def __init__(self, model: Any, record: StabilityRecord) -> None:
+        super().__init__(model, record)
+        self.threshold = record.stability.threshold
+        self.expected_false = record.stability.expected_false
+
+    @property
+    def probabilities(self) -> pd.Series:
+        """The share of halves that chose each candidate column."""
+        problem, found = self.record.problem, self.record.stability
+        shares = np.zeros(len(problem.labels))
+        shares[found.columns] = found.shares[:, -1]
+        return pd.Series(shares, problem.labels).iloc[problem.roles.candidates]
+
+    @property
+    def selected(self) -> list[str]:
+        """The candidates whose probability reaches the threshold."""
+        shares = self.probabilities
+        return shares.index[shares >= self.threshold].tolist()
+
+    def tidy(self) -> pd.DataFrame:
+        """Return the columns that were ever chosen, as term, probability and selected."""
+        return report.stability_table(self.record).reset_index()
+
+    def summary(self) -> Summary:
+        """List the columns that were chosen most often."""
+        return self._summary(*report.stability_summary(self.record))
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Plot each column's probability against the number of columns that a half may choose."""
+        return plots.stability(self.record, ax)

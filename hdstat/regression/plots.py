@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.plotting import DATA, FIT, GUIDE, axes, literal, penalty_axes, qq, scatter
-from hdstat.regression.exogeneity import STATISTICS, ExogeneityEvidence
-from hdstat.regression.record import FGMMRecord, SparseRecord
+from hdstat.regression.exogeneity import ExogeneityEvidence
+from hdstat.regression.record import FGMMRecord, SparseRecord, StabilityRecord
 from hdstat.regression.roles import standardize
 from hdstat.regression.tuning import PenalizedPath
+from hdstat.solvers.families import POISSON
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_NAMED, _MOST_TERMS = 8, 30
+_NAMED, _MOST_TERMS, _MOST_LINES = 8, 30, 1000
 
 
 def _alpha_axes(ax: Axes | None, fits: PenalizedPath, title: str, ylabel: str) -> Axes:
@@ -31,11 +32,16 @@ def path(fits: PenalizedPath, chosen: float | None, ax: Axes | None) -> Axes:
     ax = _alpha_axes(ax, fits, "Coefficient path", "Coefficient × standard deviation")
     # Far below the chosen alpha, the coefficients of correlated columns would dwarf the rest.
     solved, positive = fits.solved, fits.alphas > (chosen or 0) / 30
-    alphas, values = fits.alphas[positive], (solved.coef * solved.scale)[positive]
+    alphas, coef = fits.alphas[positive], solved.coef[positive]
+    classes = fits.problem.design.classes if fits.problem.several else [None]
+    values = coef.reshape(len(alphas), -1) * solved.scale.repeat(len(classes))
     order = np.argsort(-np.abs(values).max(axis=0, initial=0))
-    rest = [np.column_stack([alphas, values[:, j]]) for j in order[_NAMED:]]
+    rest = [np.column_stack([alphas, values[:, j]]) for j in order[_NAMED:_MOST_LINES]]
     ax.add_collection(LineCollection(rest, colors="#bbbbbb", linewidths=0.6))
-    for j, name in zip(order, fits.problem.named(solved.columns[order[:_NAMED]]), strict=False):
+    for j in order[:_NAMED]:
+        column, k = divmod(j, len(classes))
+        name = fits.problem.design.names[solved.columns[column]]
+        name += f": {classes[k]}" if fits.problem.several else ""
         ax.plot(alphas, values[:, j], lw=1.4, label=literal(name, 20))
     if chosen:
         ax.axvline(chosen, color=GUIDE, ls="--", lw=1)
@@ -56,26 +62,50 @@ def criteria(fits: PenalizedPath, ax: Axes | None) -> Axes:
     return ax
 
 
+def stability(record: StabilityRecord, ax: Axes | None) -> Axes:
+    """Draw each column's probability of being among the first to enter, and name the stable."""
+    from matplotlib.ticker import MaxNLocator
+
+    found = record.stability
+    ax = axes(ax, "Stability selection", "Columns that each half may choose", "Share of halves")
+    shares = np.pad(found.shares, ((0, 0), (1, 0)))
+    named = min(_NAMED, np.count_nonzero(shares[:, -1] >= found.threshold))
+    ax.plot(shares[named:_MOST_LINES].T, color="#bbbbbb", lw=0.6)
+    for row, name in zip(shares, record.problem.named(found.columns[:named]), strict=False):
+        ax.plot(row, lw=1.6, label=literal(name, 20))
+    ax.axhline(found.threshold, color=GUIDE, ls="--", lw=1, label="threshold")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set_ylim(0, 1.25)  # room for the legend
+    ax.set_yticks(np.linspace(0, 1, 5))
+    ax.legend(fontsize="x-small", ncols=5, loc="upper left", columnspacing=0.8)
+    return ax
+
+
 def _weighted_residuals(record: SparseRecord) -> np.ndarray:
-    weights, e = record.problem.weights, record.problem.design.y - record.eta
+    problem, weights = record.problem, record.problem.weights
+    _, slope, variance = problem.family.derivatives(record.eta, problem.y)
+    e = -slope / np.sqrt(variance)
     return e if weights is None else e * np.sqrt(weights / weights.mean())
 
 
 def residuals(record: SparseRecord, ax: Axes | None) -> Axes:
     """Draw residuals against fitted values, or the observed against the fitted shares."""
     fitted, problem = record.problem.family.mean(record.eta), record.problem
-    if problem.linear:
-        ax = axes(ax, "Residuals", "Fitted value", "Residual")
+    if problem.linear or problem.family == POISSON:
+        ax = axes(
+            ax, "Residuals", "Fitted value", "Residual" if problem.linear else "Pearson residual"
+        )
         scatter(ax, fitted, _weighted_residuals(record))
         ax.axhline(0, color=FIT, lw=1)
         return ax
     ax = axes(ax, "Calibration on the fitted rows", "Fitted probability", "Observed share")
     weights = np.ones(len(fitted)) if problem.weights is None else problem.weights
+    weights, fitted = weights.repeat(fitted[0].size), fitted.ravel()  # Classes are pooled.
     edges = np.quantile(fitted, np.linspace(0, 1, 11)[1:-1])
     bins = np.unique(np.searchsorted(edges, fitted), return_inverse=True)[1]
     x, y = (
         np.bincount(bins, v * weights) / np.bincount(bins, weights)
-        for v in (fitted, problem.design.y)
+        for v in (fitted, problem.y.ravel())
     )
     ax.plot(x, y, "o-", color=DATA)
     ax.plot([0, 1], [0, 1], color=FIT, lw=1)
@@ -89,9 +119,9 @@ def normality(record: SparseRecord, ax: Axes | None) -> Axes:
     )
 
 
-def correlation_histogram(evidence: ExogeneityEvidence, ax: Axes | None) -> Axes:
+def correlation_histogram(evidence: ExogeneityEvidence, pvalue: float, ax: Axes | None) -> Axes:
     """Draw the residual correlations, with the mean and 95% range of the null's histograms."""
-    title = f"Exogeneity: moment test p = {evidence.pvalues[STATISTICS.index('moment')]:.3f}"
+    title = f"Exogeneity: moment test p = {pvalue:.3f}"
     ax = axes(ax, title, "Correlation with the residual", "Columns")
     edges, null = evidence.edges, evidence.null_counts
     counts = np.histogram(evidence.correlations, edges)[0]

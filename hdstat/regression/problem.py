@@ -10,21 +10,64 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse, special
 
 from hdstat.core.errors import InputError, suggestion
 from hdstat.core.formula.design import Design
+from hdstat.core.tuning import content_order
 from hdstat.regression.roles import ColumnRoles, assign_roles, standardize
-from hdstat.solvers.families import GAUSSIAN, Family
+from hdstat.solvers.families import GAUSSIAN, POISSON, Family
+from hdstat.solvers.multinomial import MULTINOMIAL
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SparseProblem:
-    """A design, the role of each of its columns, and the response's family and weights."""
+    """A design, the role of each of its columns, and the response's family and weights.
+
+    The design holds only rows of positive weight.
+    """
 
     design: Design
     roles: ColumnRoles
     family: Family = GAUSSIAN
-    weights: np.ndarray | None = None
+    weights: np.ndarray | None = None  # the user's, times any trials
+    offset: np.ndarray | None = None
+    trials: np.ndarray | None = None
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        """The response as its family takes it: successes as shares, and classes as columns."""
+        if self.several:
+            return np.eye(len(self.design.classes))[self.design.y.astype(int)]
+        return self.design.y if self.trials is None else self.design.y / self.trials
+
+    @property
+    def several(self) -> bool:
+        """Whether each class has coefficients of its own."""
+        return self.family == MULTINOMIAL
+
+    @property
+    def strata(self) -> np.ndarray | None:
+        """Each row's class, if the response has classes."""
+        return self.design.y if self.design.classes else None
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The rows' `content_order`."""
+        X = self.design.X
+        if not sparse.issparse(X):
+            return content_order(self.design.y, X)
+        n, mean = X.shape[0], X.mean(axis=0)
+        spread = X.multiply(X).sum(axis=0) - n * mean**2
+        unit = np.zeros(len(mean))
+        unit[self.roles.usable] = 1 / np.maximum(spread[self.roles.usable], 1e-300)
+        distance = X.multiply(X) @ unit - 2 * X @ (mean * unit) + mean**2 @ unit
+        return np.lexsort((distance.astype(np.float32), self.design.y))
+
+    @cached_property
+    def intercept_value(self) -> float:
+        """What the intercept's column holds."""
+        return float(self.design.X[0, self.roles.intercept])
 
     @property
     def linear(self) -> bool:
@@ -48,19 +91,40 @@ class SparseProblem:
     def standardized(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Return the usable columns, forced ones first, and y, all with mean square 1."""
         X, y = self.design.X[:, self.roles.usable], self.design.y[:, None]
+        if self.offset is not None:
+            y = y - self.offset[:, None]
         if rows is not None:
             X, y = X.T.take(rows, axis=1).T, y[rows]
         return standardize(X, self.roles.centred)[0], standardize(y, self.roles.centred)[0][:, 0]
 
     def deviance(self, eta: np.ndarray) -> float:
         """Return the mean deviance of a linear predictor."""
-        return float(np.average(self.family.deviance(eta, self.design.y), weights=self.weights))
+        return float(np.average(self.family.deviance(eta, self.y), weights=self.weights))
 
     @cached_property
     def null_deviance(self) -> float:
         """The mean deviance of the intercept alone, or of zero if there is none."""
-        level = self.family.link(np.average(self.design.y, weights=self.weights))
-        return self.deviance(np.full(len(self.design.y), level * self.roles.centred))
+        n = len(self.y)
+        known = np.zeros(self.y.shape) if self.offset is None else self.offset
+        weights = np.full(n, 1 / n) if self.weights is None else self.weights / self.weights.sum()
+        if not self.roles.centred:
+            return self.deviance(known)
+        return self.deviance(known + self.family.null_intercept(self.y, weights, known))
+
+    def log_likelihood(self, deviance: float) -> float:
+        """Return the log-likelihood of a fit with some mean deviance."""
+        n, y = len(self.y), self.design.y
+        weights = np.ones(n) if self.weights is None else self.weights
+        total = deviance * weights.sum()
+        if self.linear:
+            return float(np.log(weights).sum() - n * (math.log(2 * math.pi * total / n) + 1)) / 2
+        best = np.zeros(n)  # each row's term in the saturated model, over its trials
+        if self.family == POISSON:
+            best = special.xlogy(y, y) - y - special.gammaln(y + 1)
+        elif self.trials is not None:
+            ways = -special.betaln(y + 1, self.trials - y + 1) - np.log1p(self.trials)
+            best = ways / self.trials - special.entr(self.y) - special.entr(1 - self.y)
+        return float(weights @ best - total / 2)
 
     @property
     def costs(self) -> dict[str, float]:
@@ -70,19 +134,23 @@ class SparseProblem:
 
     def criteria(self, deviance: Any, n_params: Any) -> dict[str, Any]:
         """Return AIC, BIC and RIC per observation, from a mean deviance."""
-        fit, n = np.log(deviance) if self.linear else deviance, len(self.design.y)
+        n = len(self.y)
+        # A row of several trials holds as many observations.
+        size = 1.0 if self.trials is None else 1 / np.average(1 / self.trials, weights=self.weights)
+        fit = np.log(deviance) if self.linear else deviance * size
         return {f"{name}_per_obs": fit + cost * n_params / n for name, cost in self.costs.items()}
 
 
 def read_roles(
-    design: Design, forced: Any, argument: str, keep_copies: bool = False
+    design: Design, forced: np.ndarray, argument: str, keep_copies: bool = False
 ) -> ColumnRoles:
-    """Check a design, and sort its columns. The `forced` terms came as the user's `argument`."""
+    """Check a design, and sort its columns. The `forced` ones came as the user's `argument`."""
     if (n := len(design.y)) < 5:
         raise InputError(f"Selecting columns needs at least 5 complete rows, not {n}.")
-    if np.ptp(design.y) <= 1e-14 * abs(design.y[0]):
+    y = design.y if design.trials is None else design.y / design.trials
+    if np.ptp(y) <= 1e-14 * abs(y[0]):
         raise InputError(f"The response {design.response!r} is constant: nothing can explain it.")
-    roles = assign_roles(design.X, _mark_terms(design, forced, argument), keep_copies)
+    roles = assign_roles(design.X, forced, keep_copies)
     if not len(roles.usable):
         raise InputError("The model has no column that varies. Add predictors to select from.")
     if len(roles.forced) > n - 3:
@@ -93,7 +161,7 @@ def read_roles(
     return roles
 
 
-def _mark_terms(design: Design, terms: Any, argument: str) -> np.ndarray:
+def mark_terms(design: Design, terms: Any, argument: str) -> np.ndarray:
     """Mark the columns of some terms, each named as in the formula or as in `params`."""
     marked = np.zeros(len(design.names), dtype=bool)
     if terms is None:

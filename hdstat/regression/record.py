@@ -6,14 +6,22 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from hdstat.core.errors import listing
 from hdstat.core.results import FitRecord
 from hdstat.core.tuning import Tuning
+from hdstat.regression.contest import Contest
 from hdstat.regression.gmm.estimate import FocusedFit
+from hdstat.regression.inference import AdjustedInference
 from hdstat.regression.problem import SparseProblem
 from hdstat.regression.refit import PERFECT, RegressionEstimate, unpenalized
+from hdstat.regression.stability import Stability
 from hdstat.regression.tuning import PenalizedPath, PenalizedProblem
+from hdstat.solvers.families import POISSON
+
+# Each test takes a lasso of its own, which is slow if rows and columns are both very many.
+MOST_TESTS, LARGE_DESIGN = (1000, 40), 5000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -22,7 +30,7 @@ class SparseRecord(FitRecord):
 
     problem: SparseProblem
     label: str  # the fit's name in `hd.compare`
-    coef: np.ndarray  # of every column
+    coef: np.ndarray  # of every column, and by class if each has its own
     support: np.ndarray  # the selected columns, in order
 
     @property
@@ -30,11 +38,46 @@ class SparseRecord(FitRecord):
         """The number of selected columns, plus one for an intercept."""
         return len(self.support) + self.problem.roles.centred
 
+    @property
+    def inference(self) -> AdjustedInference:
+        """The selected columns' tests and intervals."""
+        raise NotImplementedError
+
+    @cached_property
+    def used(self) -> np.ndarray:
+        """The columns with a coefficient that is not zero."""
+        return np.flatnonzero(self.coef.reshape(len(self.coef), -1).any(axis=1))
+
     @cached_property
     def eta(self) -> np.ndarray:
         """The linear predictor of the fitted rows."""
-        used = np.flatnonzero(self.coef)
-        return self.problem.design.X[:, used] @ self.coef[used]
+        eta, offset = (
+            self.problem.design.X[:, self.used] @ self.coef[self.used],
+            self.problem.offset,
+        )
+        return eta if offset is None else eta + offset
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The selected columns' largest coefficients, times their standard deviations."""
+        X = self.problem.design.X[:, self.support]
+        squares = (
+            X.multiply(X).mean(axis=0) - X.mean(axis=0) ** 2
+            if sparse.issparse(X)
+            else X.var(axis=0)
+        )
+        largest = np.abs(self.coef.reshape(len(self.coef), -1)[self.support]).max(axis=1)
+        return largest * np.sqrt(np.maximum(squares, 0))
+
+    @cached_property
+    def tested(self) -> np.ndarray:
+        """The selected columns that get a test: of very many, the forced and the largest."""
+        most = MOST_TESTS[min(self.problem.design.X.shape) > LARGE_DESIGN]
+        forced = self.problem.roles.forced
+        if len(self.support) <= most + len(forced):
+            return self.support
+        ranked = self.support[np.argsort(-self.sizes, kind="stable")]
+        return np.union1d(ranked[~np.isin(ranked, forced)][:most], forced)
 
     @cached_property
     def deviance(self) -> float:
@@ -58,6 +101,35 @@ class FGMMRecord(SparseRecord):
     external: bool  # whether the user gave instruments
     alpha: float | None
     shrunk: np.ndarray | None  # the smoothed algorithm's own coefficients
+    contest: Contest | None = None
+    lasso: bool = False  # whether the fit is the lasso's, and not the search's
+
+    @cached_property
+    def estimate(self) -> RegressionEstimate:
+        """The estimates that the tests are about."""
+        if not (self.lasso and self.contest):
+            return self.fit.estimate
+        from hdstat.regression.debiased import debiased_estimate
+
+        return debiased_estimate(self.contest.problem, self.tested)
+
+    @cached_property
+    def inference(self) -> AdjustedInference:
+        """The selected columns' tests and intervals."""
+        fit, roles = self.estimate, self.problem.roles
+        named, se = ~np.isin(fit.columns, roles.candidates), np.sqrt(fit.cov.diagonal())
+        count, method = len(roles.candidates), "holm" if self.lasso else "bonferroni"
+        return AdjustedInference(
+            fit.columns, 0 * fit.columns, fit.beta, se, fit.df, named, count, method
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class StabilityRecord(FitRecord):
+    """The columns that entered first, in many halves of the rows."""
+
+    problem: PenalizedProblem
+    stability: Stability
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -110,7 +182,9 @@ class PenalizedRecord(SparseRecord):
             problem=path.problem,
             label=path.problem.penalty.name,
             coef=path.coefficients(slice(step, step + 1))[0],
-            support=np.union1d(solved.columns[solved.coef[step] != 0], path.problem.roles.forced),
+            support=np.union1d(
+                solved.columns[np.nonzero(solved.coef[step])[0]], path.problem.roles.forced
+            ),
             path=path,
             step=step,
             tuning=tuning,
@@ -121,6 +195,18 @@ class PenalizedRecord(SparseRecord):
     def alpha(self) -> float:
         """The penalty's strength."""
         return float(self.path.alphas[self.step])
+
+    @property
+    def n_params(self) -> int:
+        """The number of free coefficients, with any intercept."""
+        return int(self.path.n_params[self.step])
+
+    @cached_property
+    def inference(self) -> AdjustedInference:
+        """The selected columns' debiased tests and intervals."""
+        from hdstat.regression.debiased import debias
+
+        return debias(self.problem, self.tested)
 
     @cached_property
     def refit(self) -> RegressionEstimate | str:
@@ -143,13 +229,16 @@ class PenalizedRecord(SparseRecord):
     def separation(self) -> str:
         """The warning that separated classes have spoilt this fit, or an empty one."""
         problem, solved = self.problem, self.path.solved
-        if problem.linear:
+        if problem.linear or problem.several or sparse.issparse(problem.design.X):
             return ""
-        slopes = problem.penalty.slope(np.abs(solved.coef[self.step]) * solved.scale, self.alpha)
-        unshrunk = np.union1d(solved.columns[slopes == 0], problem.roles.forced)
+        alphas = self.alpha * (1.0 if problem.factors is None else problem.factors[solved.columns])
+        sizes = np.abs(solved.coef[self.step]) * solved.scale / np.maximum(alphas, 1e-100)
+        flat = (problem.penalty.slope(sizes, 1.0) * alphas == 0) & (sizes > 0)
+        unshrunk = np.union1d(solved.columns[flat], problem.roles.forced)
         if len(unshrunk) and isinstance(unpenalized(problem, unshrunk), str):
             return (
-                "The classes are separated, in some rows at least, by "
+                f"The {'zero counts' if problem.family == POISSON else 'classes'} are separated, "
+                "in some rows at least, by "
                 f"{listing(problem.named(unshrunk))}, which the penalty does not shrink: some "
                 "coefficients are large and arbitrary. Use the lasso on all terms."
             )

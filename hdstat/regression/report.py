@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hdstat.core.errors import listing
-from hdstat.core.hypotheses import TTest
 from hdstat.core.results import aliased_note
 from hdstat.core.summary import MAX_ROWS, Summary, SummaryTable, format_pvalue
-from hdstat.regression.exogeneity import STATISTICS, ExogeneityEvidence
 from hdstat.regression.problem import SparseProblem
-from hdstat.regression.record import FGMMRecord, PathRecord, PenalizedRecord, SparseRecord
-from hdstat.regression.refit import RegressionEstimate
+from hdstat.regression.record import (
+    FGMMRecord,
+    PathRecord,
+    PenalizedRecord,
+    SparseRecord,
+    StabilityRecord,
+)
 from hdstat.regression.tuning import PenalizedProblem
 
 Parts = tuple[str, dict[str, Any], list[SummaryTable], list[str]]  # title, facts, tables, notes
@@ -26,16 +28,83 @@ SELECTION_NOTE = (
 
 
 def saturation_note(record: PathRecord) -> str:
-    """Say where a logistic path ended, if that was early."""
+    """Say where a path ended, if that was early."""
     last = record.path.alphas[-1]
     note = f"The path ends at alpha = {last:.4g}: below it the classes are separated."
     return note if record.path.solved.saturated else ""
 
 
-def coefficients(record: SparseRecord, support: np.ndarray) -> pd.Series:
-    """Return the coefficients of the intercept and some columns."""
-    columns = [j for j in [record.problem.roles.intercept, *support] if j is not None]
-    return pd.Series(record.coef[columns], record.problem.named(columns))
+def term_index(problem: SparseProblem, columns: np.ndarray, classes: np.ndarray) -> pd.Index:
+    """Label coefficients by their term, and by their class if each has its own."""
+    terms = pd.Index(problem.named(columns), name="term")
+    if not problem.several:
+        return terms
+    labels = [problem.design.classes[k] for k in classes]
+    return pd.MultiIndex.from_arrays([terms, labels], names=["term", "class"])
+
+
+def _is_shrunken(record: SparseRecord) -> bool:
+    return not isinstance(record, FGMMRecord) or record.lasso
+
+
+def term_table(
+    record: SparseRecord, alpha: float, adjust: str | None = None, support: np.ndarray | None = None
+) -> pd.DataFrame:
+    """Tabulate the intercept and the selected terms, with their adjusted tests."""
+    problem, tests = record.problem, record.inference
+    first = [problem.roles.intercept] if problem.roles.centred else []
+    columns = np.array([*first, *(record.support if support is None else support)], dtype=int)
+    coef = record.coef.reshape(len(record.coef), -1)[columns]
+    classes = np.tile(np.arange(coef.shape[1]), len(columns))
+    index = term_index(problem, columns.repeat(coef.shape[1]), classes)
+    lower, upper = tests.limits(alpha).T
+    values: dict[str, Any] = {"debiased": tests.estimate} if _is_shrunken(record) else {}
+    values |= {"se": tests.se, "df": float(tests.df), "statistic": tests.statistic}
+    values |= {"pvalue": tests.pvalues(adjust), "lower": lower, "upper": upper}
+    table = pd.DataFrame(values, term_index(problem, tests.columns, tests.classes)).reindex(index)
+    table.insert(0, "estimate", coef.ravel())
+    return table
+
+
+def _selected_table(record: SparseRecord, alpha: float) -> SummaryTable:
+    support, title, tests = record.support, "Selected terms", record.inference
+    if record.coef[0].size * (len(support) + 1) > MAX_ROWS:
+        strength = np.zeros(len(record.coef))
+        np.fmax.at(strength, tests.columns, np.abs(tests.statistic))
+        support = support[np.argsort(-strength[support], kind="stable")]
+        title += ", the most significant first"
+    letter = "z" if np.isinf(tests.df) else "t"
+    names = {"estimate": "coef", "se": "std err", "statistic": letter, "pvalue": f"P>|{letter}|"}
+    names |= {"lower": f"[{alpha / 2:g}", "upper": f"{1 - alpha / 2:g}]"}
+    hidden = ["df", "statistic"] if _is_shrunken(record) else ["df"]  # to fit the page
+    frame = term_table(record, alpha, support=support).drop(columns=hidden).rename(columns=names)
+    frame.index.names = [None] * frame.index.nlevels
+    return SummaryTable(title, frame, {letter: ".2f", names["pvalue"]: "p"})
+
+
+def _inference_notes(record: SparseRecord) -> list[str]:
+    problem, tests = record.problem, record.inference
+    if not len(record.support):
+        return []
+    what = "Tests and intervals"
+    if _is_shrunken(record):
+        what = "'coef' is shrunken. Tests and intervals are of the debiased coefficients, and"
+    notes = [
+        f"{what} allow for the search among {len(problem.roles.candidates):,} candidates "
+        f"({tests.default.title()}'s adjustment; simultaneous intervals)."
+        + " Those of terms that are always in need no adjustment."
+        * bool(len(problem.roles.forced))
+    ]
+    if problem.several:
+        notes.append(f"'debiased' compares each class with {problem.design.classes[0]!r}.")
+    if _is_shrunken(record) and len(record.tested) < len(record.support):
+        notes.append(f"Only the {len(record.tested):,} largest terms were tested.")
+    return notes
+
+
+def curved(record: FGMMRecord) -> list[str]:
+    """Name the search's terms that fail their own moment check."""
+    return record.problem.named(record.problem.roles.usable[list(record.fit.selection.curved)])
 
 
 def veto_table(record: FGMMRecord) -> pd.DataFrame:
@@ -62,13 +131,6 @@ def uncheckable(record: FGMMRecord) -> list[str]:
     """Name the selected columns that have no second instrument."""
     second = correlation_table(record)["h"]
     return second.index[second.isna()].tolist()
-
-
-def _wald_table(problem: SparseProblem, fit: RegressionEstimate, alpha: float) -> SummaryTable:
-    sd, names = np.sqrt(fit.cov.diagonal()), problem.labels[fit.columns]
-    tests = TTest(fit.beta, sd, np.full(len(sd), float(fit.df)), np.zeros(len(sd)), names)
-    table = tests.table("Selected terms", alpha)
-    return replace(table, frame=table.frame.drop(columns="df", errors="ignore"))
 
 
 def _column_notes(problem: SparseProblem) -> list[str]:
@@ -98,8 +160,9 @@ def _perfect_note(record: SparseRecord) -> str:
 
 
 def _title(problem: PenalizedProblem) -> str:
-    kind = "linear" if problem.linear else "logistic"
-    return f"Penalised {kind} regression: {problem.penalty.name}"
+    kinds = {"gaussian": "linear", "binomial": "logistic", "poisson": "Poisson"}
+    kind, grouped = kinds.get(problem.family.name, "multinomial"), problem.column_groups is not None
+    return f"Penalised {kind} regression: {'group ' * grouped}{problem.penalty.name}"
 
 
 def path_summary(record: PathRecord) -> Parts:
@@ -113,20 +176,7 @@ def path_summary(record: PathRecord) -> Parts:
     return _title(problem), facts, [table], [saturation_note(record), *_column_notes(problem)]
 
 
-def _selected_table(record: PenalizedRecord) -> SummaryTable:
-    problem, support, title = record.problem, record.support, "Selected terms"
-    if len(support) >= MAX_ROWS:
-        size = np.abs(record.coef[support]) * problem.design.X[:, support].std(axis=0)
-        support, title = support[np.argsort(-size)], "Selected terms, by standardised size"
-    frame = coefficients(record, support).to_frame("coef")
-    if isinstance(record.refit, str):
-        return SummaryTable(title, frame)
-    table = _wald_table(problem, record.refit, 0.05)
-    refitted = table.frame.rename(columns={"coef": "refit"})
-    return SummaryTable(title, frame.join(refitted.iloc[:, :4]), table.formats)
-
-
-def penalized_summary(record: PenalizedRecord, llf: float) -> Parts:
+def penalized_summary(record: PenalizedRecord, llf: float, alpha: float) -> Parts:
     """Summarise a penalised fit."""
     problem, tuning = record.problem, record.tuning
     facts: dict[str, Any] = {"alpha": record.alpha} | (
@@ -135,33 +185,39 @@ def penalized_summary(record: PenalizedRecord, llf: float) -> Parts:
     if tuning and tuning.n_folds:
         score = "CV squared error" if problem.linear else "CV deviance"
         facts[score] = tuning.curve.score[record.step]
-    if isinstance(record.refit, str):
-        notes = [f"There is no unpenalised refit, and no standard errors: {record.refit}."]
-    else:
-        notes = [f"'refit' and the tests are from these terms without a penalty. {SELECTION_NOTE}"]
+    notes = _inference_notes(record)
     if len(problem.roles.forced):
         notes.append(f"Not penalised: {listing(problem.named(problem.roles.forced), 10)}.")
     if record.at_last_alpha and record.step:
         why = "; below it the classes are separated" if record.stopped_by_separation else ""
         notes.append(f"The best alpha is the smallest that was scored{why}.")
     notes += [record.separation, _perfect_note(record), *_column_notes(problem)]
-    tables = [_selected_table(record)] if record.n_params else []
+    tables = [_selected_table(record, alpha)] if record.n_params else []
     return _title(problem), facts | _fit_facts(record, llf), tables, notes
 
 
 def _fgmm_notes(record: FGMMRecord) -> list[str]:
     problem, test, vetoes = record.problem, record.fit.test, veto_table(record)
-    notes = [SELECTION_NOTE, _perfect_note(record)]
+    notes = [*_inference_notes(record), _perfect_note(record)]
+    if record.lasso:
+        notes.insert(
+            0,
+            "No sparse model fits: the search predicts worse than the lasso. This is a lasso on "
+            "the columns that were not vetoed, and it assumes that they are exogenous. "
+            "fit(fallback=False) gives the search's fit.",
+        )
     if len(vetoes):
         failed = vetoes.index[vetoes["check"] != "sibling"].tolist()
         siblings = len(vetoes) - len(failed)
         named = [listing(failed, 8)] if failed else []
         named += [f"{siblings:,} columns like those that failed"] if siblings else []
+        notes.append(f"Vetoed as endogenous: {', with '.join(named)}; see .vetoes.")
+    if names := curved(record):
         notes.append(
-            f"Vetoed as endogenous: {', with '.join(named)}; see .vetoes. A true column whose "
-            "effect is not linear fails the same check."
+            f"Curved, or else endogenous: {listing(names, 8)}. Try a transform, such as a square "
+            "or a spline."
         )
-    if names := uncheckable(record):
+    if not record.lasso and (names := uncheckable(record)):
         notes.append(f"Not checkable, having only two values: {listing(names, 10)}.")
     if test.pvalue < 0.05:
         notes.append("The J test rejects at 5%: a selected term may be endogenous, or not linear.")
@@ -184,46 +240,70 @@ def fgmm_summary(record: FGMMRecord, llf: float, alpha: float) -> Parts:
     """Summarise an FGMM fit."""
     test = record.fit.test
     plain = "2SLS, HC1 errors" if record.external else "OLS, HC3 errors"
+    own = "two-step GMM" if record.estimator == "gmm" else plain
     facts: dict[str, Any] = {
-        "Estimator": "two-step GMM" if record.estimator == "gmm" else plain,
+        "Estimator": "lasso" if record.lasso else own,
         "Instrument function": record.function,
     }
-    if record.method == "smoothed":
+    if record.alpha is not None:
         facts["alpha"] = record.alpha
-    elif not record.external:
+    if record.method == "search" and not record.external:
         facts["Vetoed"] = len(record.fit.selection.vetoes)
+    if record.contest:
+        facts["CV error, search"] = record.contest.search_error
+        facts["CV error, lasso"] = record.contest.lasso_error
     facts |= _fit_facts(record, llf)
     if np.isfinite(test.statistic):
         facts[f"Hansen's J ({test.df} df)"] = f"{test.statistic:.2f}"
     facts["J test p-value"] = format_pvalue(test.pvalue) or "no test"
-    tables = [_wald_table(record.problem, record.fit.estimate, alpha)] if record.n_params else []
+    tables = [_selected_table(record, alpha)] if record.n_params else []
     return f"Focused GMM ({record.method})", facts, tables, _fgmm_notes(record)
 
 
+def stability_table(record: StabilityRecord) -> pd.DataFrame:
+    """Tabulate the columns that any half chose."""
+    found = record.stability
+    shares, terms = found.shares[:, -1], pd.Index(record.problem.named(found.columns), name="term")
+    return pd.DataFrame({"probability": shares, "selected": shares >= found.threshold}, terms)
+
+
+def stability_summary(record: StabilityRecord) -> Parts:
+    """Summarise stability selection by its selected columns and the next few."""
+    found, table = record.stability, stability_table(record).rename_axis(None)
+    count = int(table["selected"].sum())
+    facts = {"Predictors": len(record.problem.roles.candidates), "Selected": count}
+    shown = {"Halves": found.n_halves, "Chosen in each": found.shares.shape[1]}
+    frame = table.assign(selected=np.where(table["selected"], "yes", "no")).head(count + 5)
+    note = (
+        f"A column is selected if a share of {found.threshold:g} of the halves chose it. At most "
+        f"{found.expected_false:.2g} false selections are expected, if the columns without an "
+        "effect are exchangeable. A close neighbour of a true column is not."
+    )
+    tables = [SummaryTable("Chosen most often", frame, {"probability": ".2f"})]
+    return f"Stability selection: {record.problem.penalty.name}", facts | shown, tables, [note]
+
+
 def exogeneity_summary(
-    evidence: ExogeneityEvidence, correlations: pd.Series, selected: list[str], split: bool
+    frame: pd.DataFrame,
+    facts: dict[str, Any],
+    correlations: pd.Series,
+    selected: list[str],
+    failed: list[str],
+    exhausted: bool,
 ) -> Summary:
     """Summarise the four tests, the moment test first."""
-    critical = np.quantile(evidence.null, 0.95, axis=0)
-    values = {
-        "statistic": evidence.observed,
-        "5% critical value": critical,
-        "p-value": evidence.pvalues,
-    }
-    frame = pd.DataFrame(values, STATISTICS).loc[["moment", "max", "ks", "cvm"]]
     strongest = correlations.abs().nlargest(5).index.tolist()
-    source = "on one half of the rows, for a test on the other" if split else "for this test"
-    verdict = (
+    notes = [
         "The moment test rejects at 5%: some columns are correlated with the error, or the model "
         f"is not sparse and linear. The most correlated are {listing(strongest)}."
         if frame["p-value"]["moment"] <= 0.05
-        else "The moment test does not reject at 5%."
-    )
-    notes = [
-        verdict,
-        f"The error is the residual on the terms that FGMM's default search selected {source}: "
+        else "The moment test does not reject at 5%. It is cautious, so this certifies little.",
+        "The error is the residual on the terms of FGMM's default search and any spare ones: "
         f"{listing(selected, 10) or 'none'}.",
     ]
-    facts = {"Columns tested": len(correlations), "Sign flips": len(evidence.null)}
-    table = SummaryTable("", frame, {"p-value": "p"})
+    if failed:
+        notes.append(f"Kept out of these as curved, or else endogenous: {listing(failed, 8)}.")
+    if exhausted:
+        notes.append("The spare terms left nothing to test, so p-values are 1. Try spare=0.")
+    table = SummaryTable("", frame.loc[["moment", "max", "ks", "cvm"]], {"p-value": "p"})
     return Summary("Tests that no column is correlated with the error", facts, [table], notes)

@@ -2,58 +2,50 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from hdstat.core.checks import check_choice, check_count, check_flag
+from hdstat.core.checks import check_count
 from hdstat.core.errors import InputError
 from hdstat.core.results import LikelihoodCriteria, Results, WaldResults
 from hdstat.core.summary import Summary
 from hdstat.regression import plots, report
 from hdstat.regression.exogeneity import STATISTICS, ExogeneityEvidence, residual_evidence
+from hdstat.regression.prediction import predict_rows
 from hdstat.regression.problem import SparseProblem
 from hdstat.regression.record import SparseRecord
-from hdstat.regression.refit import RegressionEstimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def predict_rows(
-    problem: SparseProblem, linear: Callable[[np.ndarray], np.ndarray], new: Any, which: str
-) -> tuple[np.ndarray, pd.Index]:
-    """Apply a `linear` predictor to new rows or the fitted ones; return values and row labels."""
-    mean = check_choice("which", which, ("mean", "linear")) == "mean"
-    rows = None if new is None else problem.design.encode(new)
-    eta = linear(problem.design.X if rows is None else rows.X)
-    values = problem.family.mean(eta) if mean else eta
-    return (
-        (values, problem.design.index) if rows is None else (rows.spread(values), rows.table.index)
-    )
-
-
 class EstimateResults(WaldResults):
-    """Wald inference on the columns of an unpenalised estimate."""
+    """Wald inference on the columns of the record's `estimate`."""
 
-    def __init__(self, model: Any, record: Any, estimate: RegressionEstimate) -> None:
-        super().__init__(model, record)
-        self._estimate, self._beta = estimate, estimate.beta
-        self._terms = record.problem.named(estimate.columns)
+    record: Any
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used, which leaves out those of zero weight."""
+        return len(self.record.problem.y)
+
+    @property
+    def _beta(self) -> np.ndarray:  # type: ignore[override]
+        return self.record.estimate.beta
 
     @property
     def _cov(self) -> np.ndarray:
-        return self._estimate.cov
+        return self.record.estimate.cov
 
     @property
     def _names(self) -> list[str]:
-        return self._terms
+        return self.record.problem.named(self.record.estimate.columns)
 
     def _df(self, rows: np.ndarray) -> np.ndarray:
-        return np.full(len(rows), float(self._estimate.df))
+        return np.full(len(rows), float(self.record.estimate.df))
 
 
 class SparseResults(LikelihoodCriteria, Results):
@@ -63,9 +55,84 @@ class SparseResults(LikelihoodCriteria, Results):
     _glance: tuple[str, ...] = ("n_params", "rsquared", "llf", "aic", "bic", "ric")
 
     @property
-    def params(self) -> pd.Series:
-        """The coefficients of all columns, on their own scale; zero for those not selected."""
-        return pd.Series(self.record.coef, self.record.problem.labels, copy=True)
+    def nobs(self) -> int:
+        """The number of rows used, which leaves out those of zero weight."""
+        return len(self.record.problem.y)
+
+    def _labelled(self, values: np.ndarray, index: pd.Index) -> Any:
+        if values.ndim == 1:
+            return pd.Series(values, index, copy=True)
+        return pd.DataFrame(values, index, self.record.problem.design.classes, copy=True)
+
+    @property
+    def params(self) -> Any:
+        """The coefficients of all columns, on their own scale; zero for those not selected.
+
+        They are a Series, or for a multinomial response a DataFrame with a column for each class.
+        """
+        return self._labelled(self.record.coef, self.record.problem.labels)
+
+    def _spread(self, values: np.ndarray) -> Any:
+        """Lay out a value for each test as `params` are, with NaN where there is no test."""
+        tests, full = self.record.inference, np.full(self.record.coef.shape, np.nan)
+        full.reshape(len(full), -1)[tests.columns, tests.classes] = values
+        return self._labelled(full, self.record.problem.labels)
+
+    @property
+    def bse(self) -> Any:
+        """The standard errors of the estimates that are tested; NaN for a column not selected."""
+        return self._spread(self.record.inference.se)
+
+    @property
+    def tvalues(self) -> Any:
+        """The estimates that are tested, over their standard errors."""
+        return self._spread(self.record.inference.statistic)
+
+    @property
+    def pvalues(self) -> Any:
+        """Two-sided p-values, adjusted for the search among all candidate columns.
+
+        A forced term needs no adjustment, and gets none. A column that is not selected has NaN.
+        For a multinomial response each class is compared with the first.
+        """
+        return self._spread(self.record.inference.pvalues())
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return intervals that cover all selected columns' coefficients at once.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals. That of a forced term holds for that term alone.
+
+        Returns
+        -------
+        DataFrame
+            The lower limits in column 0 and the upper in column 1, and NaN for a column that is
+            not selected. For a multinomial response the rows are pairs of a column and a class.
+        """
+        limits = [self._spread(side) for side in self.record.inference.limits(alpha).T]
+        if self.record.problem.several:
+            limits = [side.stack(future_stack=True) for side in limits]
+        return pd.DataFrame(dict(enumerate(limits)))
+
+    def tidy(self, alpha: float = 0.05, adjust: str | None = None) -> pd.DataFrame:
+        """Return the intercept and the selected terms, with tests that allow for the selection.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals, as in `conf_int`.
+        adjust : {"holm", "bonferroni", "bh"}, optional
+            By default as in `pvalues`. "bh" controls the false discovery rate.
+
+        Returns
+        -------
+        DataFrame
+            The columns term, estimate, se, df, statistic, pvalue, lower and upper. Where the
+            estimate is shrunken, the others describe the further column debiased.
+        """
+        return report.term_table(self.record, alpha, adjust).reset_index()
 
     @property
     def selected(self) -> list[str]:
@@ -77,7 +144,7 @@ class SparseResults(LikelihoodCriteria, Results):
         """The number of selected columns, plus one for an intercept."""
         return self.record.n_params
 
-    def predict(self, new: Any = None, which: str = "mean") -> pd.Series:
+    def predict(self, new: Any = None, which: str = "mean", *, offset: Any = None) -> Any:
         """Predict the response.
 
         Parameters
@@ -85,26 +152,35 @@ class SparseResults(LikelihoodCriteria, Results):
         new : DataFrame, or a matrix if the model was built from arrays, optional
             By default the fitted rows. A row with a missing value gets NaN.
         which : {"mean", "linear"}
-            For two classes: the probability of the positive one, or its log odds.
+            The mean, which for two classes is the probability of the positive one, or the
+            linear predictor.
+        offset : vector, optional
+            That of the new rows, if the model was built from arrays with one.
 
         Returns
         -------
-        Series
+        Series, or for a multinomial response a DataFrame with a column for each class
         """
-        used = np.flatnonzero(coef := self.record.coef)
-        return pd.Series(
-            *predict_rows(self.record.problem, lambda X: X[:, used] @ coef[used], new, which)
+        used, problem = self.record.used, self.record.problem
+        coef = self.record.coef[used]
+        rows = predict_rows(
+            self.model.design, problem, lambda X: X[:, used] @ coef, new, which, offset
         )
+        return self._labelled(*rows)
 
     @property
-    def fittedvalues(self) -> pd.Series:
+    def fittedvalues(self) -> Any:
         """The fitted means."""
         return self.predict()
 
     @property
-    def resid(self) -> pd.Series:
+    def resid(self) -> Any:
         """The response less its fitted mean."""
-        return self.record.problem.design.y - self.predict()
+        design = self.model.design
+        if self.record.problem.several:
+            return np.eye(len(design.classes))[design.y.astype(int)] - self.predict()
+        trials = 1 if design.trials is None else np.where(design.trials > 0, design.trials, np.nan)
+        return design.y / trials - self.predict()
 
     @property
     def rsquared(self) -> float:
@@ -113,13 +189,8 @@ class SparseResults(LikelihoodCriteria, Results):
 
     @property
     def llf(self) -> float:
-        """The normal or binomial log-likelihood at `params`, without any penalty."""
-        n, weights = self.nobs, self.record.problem.weights
-        total = self.record.deviance * (n if weights is None else weights.sum())
-        if not self.record.problem.linear:
-            return -total / 2
-        scaling = 0.0 if weights is None else np.log(weights).sum()
-        return float(scaling - n * (math.log(2 * math.pi * total / n) + 1)) / 2
+        """The log-likelihood at `params`, without any penalty."""
+        return self.record.problem.log_likelihood(self.record.deviance)
 
     @property
     def ric(self) -> float:
@@ -130,7 +201,7 @@ class SparseResults(LikelihoodCriteria, Results):
     def criteria(self) -> pd.Series:
         """AIC, BIC and RIC per observation: ``log(RSS / n) + cost * n_params / n``.
 
-        For two classes the mean deviance stands in place of the logarithm.
+        In the other families the mean deviance stands in place of the logarithm.
         """
         return pd.Series(
             self.record.problem.criteria(self.record.deviance, self.n_params), dtype=float
@@ -140,7 +211,7 @@ class SparseResults(LikelihoodCriteria, Results):
         self,
         *,
         n_boot: int = 999,
-        split: bool = False,
+        spare: int = 6,
         power: int = 2,
         seed: int = 0,
         n_jobs: int = 1,
@@ -156,8 +227,9 @@ class SparseResults(LikelihoodCriteria, Results):
         ----------
         n_boot : int
             The number of sign flips. No p-value is below ``1 / (n_boot + 1)``.
-        split : bool
-            Whether to select on one half of the rows and test on the other, which is cautious.
+        spare : int
+            The most terms that are added to the search's, in case it missed some. Each statistic
+            gets its largest p-value along the way. 0 tests the search's model alone.
         power : int
             The power of the "moment" statistic.
         seed, n_jobs : int
@@ -169,15 +241,15 @@ class SparseResults(LikelihoodCriteria, Results):
         Raises
         ------
         InputError
-            For two classes, for a perfect fit, and if no column is left to test.
+            Unless the family is Gaussian, for a perfect fit, and if no column is left to test.
         """
-        split, power = check_flag("split", split), check_count("power", power, 1, 20)
+        spare, power = check_count("spare", spare, 0), check_count("power", power, 1, 20)
         problem, n_boot = self.record.problem, check_count("n_boot", n_boot, 19)
-        evidence = residual_evidence(problem, split, power, n_boot, seed, n_jobs)
-        return ExogeneityTest(problem, evidence, split, power)
+        steps = residual_evidence(problem, spare, power, n_boot, seed, n_jobs)
+        return ExogeneityTest(problem, steps, power)
 
     def plot_residuals(self, ax: Axes | None = None) -> Axes:
-        """Plot residuals against fitted values; for two classes, the calibration."""
+        """Plot residuals against fitted values; for classes, the calibration."""
         return plots.residuals(self.record, ax)
 
     @classmethod
@@ -191,7 +263,7 @@ class SparseResults(LikelihoodCriteria, Results):
         if list(names) == [f"model {i + 1}" for i in range(len(names))]:
             own = [result.record.label for result in results]
             names = own if len(set(own)) == len(own) else names
-        size = int(problem.roles.centred)
+        size = problem.roles.centred * max(problem.y[0].size - 1, 1)
         rows = [{"n_params": size, "rsquared": 0.0} | problem.criteria(problem.null_deviance, size)]
         rows += [{"n_params": r.n_params, "rsquared": r.rsquared, **r.criteria} for r in results]
         return pd.DataFrame(rows, ["no fit", *names])
@@ -218,30 +290,41 @@ class ExogeneityTest:
     correlations : Series
         Each tested column's partial correlation with the residual.
     selected : list of str
-        The columns on which the residual was computed.
+        The columns on which that residual was computed: of the models tried, the one with the
+        largest p-value for "moment".
     n_boot, power : int
-    split : bool
     """
 
     def __init__(
-        self, problem: SparseProblem, evidence: ExogeneityEvidence, split: bool, power: int
+        self, problem: SparseProblem, steps: Sequence[ExogeneityEvidence | None], power: int
     ) -> None:
-        self.statistics = pd.Series(evidence.observed, STATISTICS)
-        self.pvalues = pd.Series(evidence.pvalues, STATISTICS)
+        tested = [step for step in steps if step is not None]
+        pvalues = np.array([step.pvalues for step in tested])
+        chosen = [tested[k] for k in pvalues.argmax(axis=0)]
+        evidence = chosen[STATISTICS.index("moment")]
+        self._exhausted = steps[-1] is None
+        self.statistics = pd.Series([step.observed[i] for i, step in enumerate(chosen)], STATISTICS)
+        self.pvalues = pd.Series(np.maximum(pvalues.max(axis=0), self._exhausted), STATISTICS)
         self.correlations = pd.Series(evidence.correlations, problem.labels[evidence.columns])
         self.selected = problem.named(evidence.support)
-        self.n_boot, self.split, self.power = len(evidence.null), split, power
-        self._evidence = evidence
+        self.n_boot, self.power = len(evidence.null), power
+        self._critical = [np.quantile(step.null[:, i], 0.95) for i, step in enumerate(chosen)]
+        self._evidence, self._n_models = evidence, len(steps)
+        self._failed = problem.named(evidence.failed)
 
     def summary(self) -> Summary:
         """Return the four tests as a printable summary."""
+        values = {"statistic": self.statistics, "5% critical value": self._critical}
+        frame = pd.DataFrame(values | {"p-value": self.pvalues})
+        facts = {"Columns tested": len(self.correlations), "Models tried": self._n_models}
+        facts["Sign flips"] = self.n_boot
         return report.exogeneity_summary(
-            self._evidence, self.correlations, self.selected, self.split
+            frame, facts, self.correlations, self.selected, self._failed, self._exhausted
         )
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the histogram of the correlations against its null distribution."""
-        return plots.correlation_histogram(self._evidence, ax)
+        return plots.correlation_histogram(self._evidence, self.pvalues["moment"], ax)
 
     def __repr__(self) -> str:
         return self.summary().as_text()

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from hdstat.core.linalg import ALIAS_TOLERANCE, Aliasing
 
@@ -43,21 +45,32 @@ class ColumnRoles:
         return np.append(self.forced, self.candidates)
 
 
-def assign_roles(X: np.ndarray, forced: np.ndarray, keep_copies: bool = False) -> ColumnRoles:
+def dense(X: Any) -> np.ndarray:
+    """Return a few rows or columns of a design as an array."""
+    return X.toarray(order="F") if sparse.issparse(X) else X
+
+
+def find_intercept(X: Any) -> int | None:
+    """Return the first constant column that is not zero."""
+    found = np.flatnonzero(_constant(X) & (dense(X[:1])[0] != 0))
+    return int(found[0]) if len(found) else None
+
+
+def assign_roles(X: Any, forced: np.ndarray, keep_copies: bool = False) -> ColumnRoles:
     """Give each column of `X` its role. `forced` marks those that the user wants in."""
     constant = _constant(X)
-    nonzero = np.flatnonzero(constant & (X[0] != 0))
-    intercept = int(nonzero[0]) if len(nonzero) else None
+    intercept = find_intercept(X)
     centred = intercept is not None
     aliased = np.zeros_like(constant)
     held = np.flatnonzero(forced & ~constant)
     if len(held):
-        aliased[held] = ~Aliasing.of(standardize(X[:, held], centred)[0]).kept
+        aliased[held] = ~Aliasing.of(standardize(dense(X[:, held]), centred)[0]).kept
     if not keep_copies:
         ranked = np.append(held[~aliased[held]], np.flatnonzero(~forced & ~constant))
         aliased[_copies(X, ranked, centred)] = True
     usable = ~constant & ~aliased
-    constant[nonzero[:1]] = False
+    if centred:
+        constant[intercept] = False
     return ColumnRoles(
         intercept, *map(np.flatnonzero, (usable & forced, usable & ~forced, constant, aliased))
     )
@@ -76,21 +89,30 @@ def standardize(X: np.ndarray, centred: bool = True) -> tuple[np.ndarray, np.nda
     return Z, center, scale
 
 
-def _constant(X: np.ndarray) -> np.ndarray:
+def _constant(X: Any) -> np.ndarray:
     """Mark the columns that vary by no more than rounding. Two rows clear most of them."""
+    if sparse.issparse(X):
+        counts = np.diff(X.indptr)
+        constant, full = counts == 0, np.flatnonzero(counts == X.shape[0])
+        constant[full] = _constant(dense(X[:, full]))
+        return constant
     slack = 1e-13 * np.abs(X[0])
     constant = np.abs(X[-1] - X[0]) <= slack
     constant[constant] = np.ptp(X[:, constant], axis=0) <= slack[constant]
     return constant
 
 
-def _fingerprints(X: np.ndarray, centred: bool) -> np.ndarray:
+def _fingerprints(X: Any, centred: bool) -> np.ndarray:
     """Return a number for each column, which its copies share and few others do.
 
     Copies share the ratio of their products with two fixed vectors, so one sort finds them.
     """
-    probes = np.sin(np.arange(1.0, 2 * len(X) + 1) ** 2).reshape(2, -1)
-    key = np.arctan2(*np.abs(probes @ (X - X[0] if centred else X)))
+    probes = np.sin(np.arange(1.0, 2 * X.shape[0] + 1) ** 2).reshape(2, -1)
+    if sparse.issparse(X):
+        products = (probes - centred * probes.mean(axis=1, keepdims=True)) @ X
+    else:
+        products = probes @ (X - X[0] if centred else X)
+    key = np.arctan2(*np.abs(products))
     order, runs = np.argsort(key), np.empty(len(key), dtype=int)
     runs[order] = np.cumsum(np.diff(key[order], prepend=-1.0) > 1e-8)
     return runs
@@ -100,21 +122,31 @@ def _shared(runs: np.ndarray) -> np.ndarray:
     return np.bincount(runs)[runs] > 1
 
 
-def _copies(X: np.ndarray, ranked: np.ndarray, centred: bool) -> np.ndarray:
+def _alike(X: Any, leader: np.ndarray, centred: bool) -> np.ndarray:
+    """Mark the columns that equal their `leader`, up to scale and any centring."""
+    if sparse.issparse(X):
+        mean = centred * X.mean(axis=0)
+        variance = X.multiply(X).mean(axis=0) - mean**2
+        covariance = X.multiply(X[:, leader]).mean(axis=0) - mean * mean[leader]
+        return covariance**2 >= (1 - 1e-12) * variance * variance[leader]
+    Z = standardize(X, centred)[0]
+    gap = Z - Z[:, leader] * np.sign(np.einsum("ij,ij->j", Z, Z[:, leader]))
+    return np.einsum("ij,ij->j", gap, gap) <= len(X) * ALIAS_TOLERANCE**2
+
+
+def _copies(X: Any, ranked: np.ndarray, centred: bool) -> np.ndarray:
     """Return the `ranked` columns that equal an earlier one, up to scale and any centring."""
-    suspects = ranked[
-        _shared(_fingerprints(X[:16], centred)[ranked])
-    ]  # A few rows clear most columns.
+    suspects = ranked
+    if not sparse.issparse(X):  # A few rows clear most columns.
+        suspects = ranked[_shared(_fingerprints(X[:16], centred)[ranked])]
     found = [ranked[:0]]
     runs = _fingerprints(X[:, suspects], centred) if len(suspects) else suspects
     while (shared := _shared(runs)).any():
         order = np.argsort(runs[shared], kind="stable")
         suspects, runs = suspects[shared][order], runs[shared][order]
         leader = np.searchsorted(runs, runs)
-        Z = standardize(X[:, suspects], centred)[0]
-        gap = Z - Z[:, leader] * np.sign(np.einsum("ij,ij->j", Z, Z[:, leader]))
         own = leader == np.arange(len(runs))
-        same = own | (np.einsum("ij,ij->j", gap, gap) <= len(X) * ALIAS_TOLERANCE**2)
+        same = own | _alike(X[:, suspects], leader, centred)
         found.append(suspects[same & ~own])
         suspects, runs = suspects[~same], runs[~same]
     return np.concatenate(found)

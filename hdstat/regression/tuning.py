@@ -8,12 +8,14 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 
 from hdstat.core.errors import InputError
 from hdstat.core.resampling import run_tasks
 from hdstat.core.tuning import Curve, Tuning, read_grid
 from hdstat.regression.problem import SparseProblem
+from hdstat.solvers.families import BINOMIAL, POISSON
 from hdstat.solvers.path import Path, solve_path
 from hdstat.solvers.penalties import Penalty
 
@@ -26,16 +28,20 @@ class PenalizedProblem(SparseProblem):
 
     penalty: Penalty
     standardize: bool
+    factors: np.ndarray | None = None  # each column's multiple of alpha
+    column_groups: np.ndarray | None = None
     tol: float = 1e-7
     max_iter: int = 10_000
 
-    def solve(self, X: np.ndarray, y: np.ndarray, **options: Any) -> Path:
+    def solve(self, X: Any, y: np.ndarray, **options: Any) -> Path:
         """Call `solve_path` on any rows that have the design's columns."""
         factors = np.full(X.shape[1], np.inf)
-        factors[self.roles.candidates], factors[self.roles.forced] = 1, 0
+        candidates = self.roles.candidates
+        factors[candidates] = 1 if self.factors is None else self.factors[candidates]
+        factors[self.roles.forced] = 0
         options |= {"standardize": self.standardize, "tol": self.tol, "max_iter": self.max_iter}
         options |= {"family": self.family, "factors": factors, "intercept": self.roles.centred}
-        return solve_path(X, y, self.penalty, **options)
+        return solve_path(X, y, self.penalty, groups=self.column_groups, **options)
 
     def follow(self, alphas: Any = None, **grid: Any) -> PenalizedPath:
         """Fit all rows at the user's `alphas`, or else on the default `grid`."""
@@ -45,7 +51,8 @@ class PenalizedProblem(SparseProblem):
                 raise InputError(
                     "With more columns than rows alpha = 0 has no unique fit. Raise it."
                 )
-        path = self.solve(self.design.X, self.design.y, alphas=alphas, weights=self.weights, **grid)
+        rows = {"weights": self.weights, "offset": self.offset}
+        path = self.solve(self.design.X, self.y, alphas=alphas, **rows, **grid)
         if not len(path.alphas):
             raise InputError(
                 f"The classes are separated at alpha = {alphas[0]:g}, so the coefficients are "
@@ -66,18 +73,30 @@ class PenalizedPath:
     def coefficients(self, steps: slice) -> np.ndarray:
         """Return the coefficients of all columns, with a row for each of some steps."""
         path, intercept = self.solved, self.problem.roles.intercept
-        full = np.zeros((len(path.alphas[steps]), path.n_columns))
+        full = np.zeros((len(path.alphas[steps]), path.n_columns, *path.coef.shape[2:]))
         full[:, path.columns] = path.coef[steps]
         if intercept is not None:
-            full[:, intercept] = path.intercepts[steps] / self.problem.design.X[0, intercept]
+            full[:, intercept] = path.intercepts[steps] / self.problem.intercept_value
         return full
 
     @cached_property
     def sizes(self) -> np.ndarray:
         """The number of selected columns at each step."""
-        forced = self.problem.roles.forced
-        free = ~np.isin(self.solved.columns, forced)
-        return np.count_nonzero(self.solved.coef[:, free], axis=1) + len(forced)
+        forced, nonzero = self.problem.roles.forced, self._penalised_nonzeros()
+        return (nonzero.any(axis=2) if self.problem.several else nonzero).sum(axis=1) + len(forced)
+
+    def _penalised_nonzeros(self) -> np.ndarray:
+        return (self.solved.coef != 0)[:, ~np.isin(self.solved.columns, self.problem.roles.forced)]
+
+    @cached_property
+    def n_params(self) -> np.ndarray:
+        """The number of free coefficients at each step, with any intercept."""
+        roles = self.problem.roles
+        if not self.problem.several:
+            return self.sizes + roles.centred
+        most = self.solved.coef.shape[2] - 1  # Only differences between classes matter.
+        own = np.minimum(self._penalised_nonzeros().sum(axis=2), most).sum(axis=1)
+        return own + most * (len(roles.forced) + roles.centred)
 
     def statistics(self) -> dict[str, np.ndarray]:
         """Return the size, R² and the criteria at each step."""
@@ -85,7 +104,7 @@ class PenalizedPath:
         # The solver's loss is a difference from the null's, good to about this share of it.
         deviance = np.maximum(2 * self.solved.loss, 1e-12 * null)
         values = {"n_selected": self.sizes, "rsquared": (1 - deviance / null).round(14) + 0.0}
-        return values | self.problem.criteria(deviance, self.sizes + self.problem.roles.centred)
+        return values | self.problem.criteria(deviance, self.n_params)
 
 
 def tune(
@@ -117,7 +136,7 @@ def _score(
     path: PenalizedPath, method: str, folds: np.ndarray | None, n_jobs: int
 ) -> tuple[PenalizedPath, Curve]:
     """Return the path with the folds' failures marked, and the scores of its first steps."""
-    problem, X, y = path.problem, path.problem.design.X, path.problem.design.y
+    problem, X, y, offset = path.problem, path.problem.design.X, path.problem.y, path.problem.offset
     if folds is None:
         # As a fit nears interpolation log RSS falls without bound, and any criterion follows it.
         crowded = (path.sizes > len(y) / 2) & (len(problem.roles.usable) > 0.9 * len(y))
@@ -127,9 +146,12 @@ def _score(
         folds.max() + 1,
         np.ones(len(y)) if problem.weights is None else problem.weights,
     )
-    if problem.linear and len(y) > 4 * count * (X.shape[1] + 1):
+    if problem.linear and offset is not None:
+        y, offset = y - offset, None
+    if problem.linear and len(y) > 4 * count * (X.shape[1] + 1) and not sparse.issparse(X):
         X, y, weights, folds = _condensed(X, y, weights, folds)
-    score, tasks = partial(_score_fold, path, X, y, weights), [folds == k for k in range(count)]
+    score = partial(_score_fold, path, X, y, weights, offset)
+    tasks = [folds == k for k in range(count)]
     results = run_tasks(score, tasks, n_jobs=n_jobs, label="Cross-validating", threads=True)
     curve = Curve.from_folds([losses for losses, _ in results], np.bincount(folds, weights))
     if not (reach := len(curve.score)):
@@ -143,13 +165,23 @@ def _score(
 
 
 def _score_fold(
-    path: PenalizedPath, X: np.ndarray, y: np.ndarray, weights: np.ndarray, held_out: np.ndarray
+    path: PenalizedPath,
+    X: Any,
+    y: np.ndarray,
+    weights: np.ndarray,
+    offset: np.ndarray | None,
+    held_out: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     family = path.problem.family
-    fit = path.problem.solve(X, y, alphas=path.alphas, weights=weights * ~held_out)
-    limits = family.link(np.add(family.bounds, [_MARGIN, -_MARGIN]))
-    eta = fit.linear_predictor(X, np.flatnonzero(held_out)).clip(*limits)
-    losses = family.deviance(eta, y[held_out, None])
+    fit = path.problem.solve(X, y, alphas=path.alphas, weights=weights * ~held_out, offset=offset)
+    eta = fit.linear_predictor(X, np.flatnonzero(held_out))
+    if offset is not None:
+        eta += offset[held_out, None]
+    if family == BINOMIAL:
+        eta = eta.clip(*family.link([_MARGIN, 1 - _MARGIN]))
+    losses = family.deviance(eta.clip(max=300) if family == POISSON else eta, y[held_out, None])
+    if path.problem.several:
+        losses = losses.clip(*-2 * np.log([1 - _MARGIN, _MARGIN]))
     return weights[held_out] @ losses / weights[held_out].sum(), fit.converged
 
 

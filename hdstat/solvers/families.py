@@ -47,6 +47,17 @@ class Family:
         least[inside] = self.derivatives(self.link(y[inside]), y[inside])[0]
         return least
 
+    def null_intercept(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        """Return the intercept that fits best alone, under `weights` that sum to one."""
+        level = self.link(weights @ y) - weights @ offset
+        for _ in range(200 if offset.any() else 0):
+            _, slope, curvature = self.derivatives(offset + level, y)
+            step = np.clip((weights @ slope) / (weights @ curvature), -1, 1)
+            level = level - step
+            if abs(step) < 1e-12:
+                break
+        return level
+
     def deviance(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Return each row's deviance at the linear predictor `eta`."""
         return 2 * (self.derivatives(eta, y)[0] - self.least_loss(y))

@@ -113,7 +113,7 @@ SEPARATED = DATA.assign(y=DATA["x1"] > 0)
 def test_separated_classes_under_the_lasso():
     result = penalized(SEPARATED, family="binomial").fit()
     assert result.converged and ((result.predict() > 0.5) == SEPARATED["y"]).all()
-    assert "separate the classes" in " ".join(str(result.summary()).split())
+    assert result.pvalues["x1"] < 0.05 < result.pvalues.drop("x1").fillna(1).min()
     with pytest.raises(hd.InputError, match="separate"):
         _ = result.refit
 
@@ -149,8 +149,15 @@ def test_summary_stays_short_with_many_columns(name):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: penalized(DATA, "ridge"), "penalty must be one of"),
-        (lambda: penalized(family="poisson"), "family must be"),
+        (lambda: penalized(DATA, "bridge"), "penalty must be one of"),
+        (lambda: penalized(family="gamma"), "family must be"),
+        (lambda: penalized(family="poisson"), "not be negative"),
+        (lambda: penalized(family="multinomial"), "100 classes"),
+        (lambda: penalized(DATA, "ridge").fit("bic"), "keeps every term"),
+        (lambda: penalized(DATA, "ridge").stability_selection(), "penalty that selects"),
+        (lambda: penalized(penalty_weights=[1, 2]), "each of the 12 columns"),
+        (lambda: penalized(penalty_weights={"x1": -1}), "that of 'x1'"),
+        (lambda: penalized(column_groups={"X1": "a"}), "Did you mean"),
         (lambda: penalized(gamma=3), "gamma belongs"),
         (lambda: penalized(DATA, "scad", gamma=2), "gamma must be"),
         (lambda: penalized(DATA, "elastic_net", l1_ratio=-1), "l1_ratio must be"),

@@ -53,9 +53,10 @@ def test_estimates_are_least_squares_with_hc3_errors():
     X = sm.add_constant(data[result.selected])
     expected = sm.OLS(data["y"], X).fit(cov_type="HC3", use_t=True)
     kept = ["Intercept", *result.selected]
-    for name in ("params", "bse", "tvalues", "pvalues"):
+    for name in ("params", "bse", "tvalues"):
         assert_allclose(getattr(result, name)[kept], getattr(expected, name), rtol=1e-7)
-    assert_allclose(result.conf_int(0.1).loc[kept], expected.conf_int(0.1))
+    assert_allclose(result.pvalues[kept], expected.pvalues * [1, 300, 300, 300, 300, 300])
+    assert_allclose(result.conf_int(0.1).loc[kept[1:]], expected.conf_int(0.1 / 300)[1:])
     assert_allclose(result.cov_params(), expected.cov_params())
     assert_allclose(
         result.f_test("x1 = 5, x2 = -4").pvalue, expected.f_test("x1 = 5, x2 = -4").pvalue
@@ -83,7 +84,7 @@ def test_j_test_gmm_and_correlations():
 @given(st.integers(0, 10**6))
 def test_no_single_move_improves_an_exogenous_fit(seed):
     data = simulate(60, 12, 0, beta=(1, -0.8, 0.6, 0.4), columns="factor", seed=seed)
-    result, price = fit(data), np.log(60) + 2 * np.log(12)
+    result, price = fit(data, fallback=False), np.log(60) + 2 * np.log(12)
 
     def cost(names):
         X = np.column_stack([np.ones(60), data[sorted(names)]])
@@ -122,13 +123,28 @@ def test_pooled_check_has_its_level_for_correlated_moments():
     assert pooled_pvalue(draws[0, :, :1]) == pytest.approx(2 * stats.norm.sf(abs(z)))
 
 
-def test_a_nonlinear_column_is_vetoed_by_name_and_can_be_forced():
+def test_a_curved_cause_is_kept_and_named():
     data = simulate(400, 10, 0, beta=(2, 2)).assign(y=lambda d: d["y"] + d["x1"] ** 2)
     result = fit(data)
-    assert result.vetoes["check"].to_dict() == {"x1": "single"}
-    assert "'x1'" in str(result.summary()) and "not linear" in str(result.summary())
+    assert result.selected == ["x1", "x2"] and result.curved == ["x1"] and not result.vetoed
+    assert "Curved, or else endogenous: 'x1'" in str(result.summary())
     forced = fit(data, include=["x1", "x9"])
     assert forced.selected == ["x1", "x2", "x9"] and forced.overidentification.pvalue < 1e-4
+
+
+def test_a_dense_truth_gets_the_sparsest_good_lasso_with_debiased_errors():
+    data = simulate(120, 60, 0, beta=[0.3] * 40, columns="independent")
+    result, lasso = fit(data), hd.PenalizedGLM.from_formula("y ~ .", data).fit()
+    score = lasso.tuning["score"]
+    expected = lasso.model.fit(score.index[score <= 1.03 * score.min()][0])
+    assert result.is_lasso and "No sparse model fits" in str(result.summary())
+    assert_allclose(result.params, expected.params, atol=1e-4)
+    assert_allclose(result.conf_int(), expected.conf_int(), atol=1e-6)
+    name = result.selected[0]
+    assert result.t_test(name).sd[0] == pytest.approx(expected.bse[name])
+    result.plot_diagnostics().canvas.draw()
+    search = fit(data, fallback=False)
+    assert not search.is_lasso and len(search.selected) < len(result.selected) / 2
 
 
 @pytest.mark.parametrize("function", ["square", "abs", np.cos])

@@ -64,7 +64,8 @@ def test_refit_is_the_ordinary_fit_of_the_selected_terms(family, make):
         assert_allclose(getattr(result.refit, name), getattr(expected, name), rtol=1e-5)
     assert_allclose(result.refit.predict(data), expected.fittedvalues, atol=1e-7)
     text = str(result.summary())
-    assert all(f"\n{name} " in text for name in result.selected) and "ignore the selection" in text
+    assert all(f"\n{name} " in text for name in result.selected) and "allow for the" in text
+    assert "ignore the selection" in str(result.refit.summary())
 
 
 def test_intercept_is_not_shrunk_and_sets_the_largest_alpha():

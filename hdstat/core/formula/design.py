@@ -130,7 +130,7 @@ class Design:
     @property
     def n_dropped(self) -> int:
         """The number of rows that were dropped for a missing value."""
-        return len(self.source_index) - len(self.X)
+        return len(self.source_index) - self.X.shape[0]
 
     def grouping(self, names: Iterable[str]) -> Grouping:
         """Return the groups that some of the `labels` define together."""

@@ -118,12 +118,16 @@ class MomentConditions:
         first = _robust_least_squares(Z, y) if self.external is None else _two_stage(Z, y, Q)
         second, test = _two_step(Z, y, Q, first)
         beta, cov = second if estimator == "gmm" else first
-        W, e = self._instruments(support), y - Z @ beta
+        estimate = regressors.original(beta, cov, len(y) - Z.shape[1])
+        correlations = self.correlations(support, y - Z @ beta)
+        return FocusedFit(replace(selection, support=support), estimate, test, correlations)
+
+    def correlations(self, support: np.ndarray, e: np.ndarray) -> np.ndarray:
+        """Correlate a residual with both instruments of each column of a support."""
+        W, y = self._instruments(support), self.problem.design.y
         F, H = standardize(W)[0], second_instruments(W, self.function)
         unit = standardize(e[:, None])[0][:, 0] * (not is_perfect(e, y)) / len(y)
-        correlations = np.column_stack([unit @ F, np.where(H.any(axis=0), unit @ H, np.nan)])
-        estimate = regressors.original(beta, cov, len(y) - Z.shape[1])
-        return FocusedFit(replace(selection, support=support), estimate, test, correlations)
+        return np.column_stack([unit @ F, np.where(H.any(axis=0), unit @ H, np.nan)])
 
 
 def _pseudo_inverse(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

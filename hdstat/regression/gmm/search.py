@@ -26,6 +26,7 @@ from hdstat.regression.gmm.moments import (
 from hdstat.regression.refit import PERFECT
 
 GROUP_LEVEL, SINGLE_LEVEL = 0.01, 1e-4
+SHARE_SLACK, LEAST_EXPLAINED = 0.1, 0.25
 MAX_MOVES, MAX_POOL, PASSES = 200, 100, 3
 
 
@@ -46,6 +47,7 @@ class ColumnSelection:
     converged: bool
     full: bool = False
     vetoes: dict[int, Veto] = field(default_factory=dict)
+    curved: tuple[int, ...] = ()  # the members that fail their own check
 
 
 def entry_price(n: int, p: int) -> float:
@@ -56,6 +58,19 @@ def entry_price(n: int, p: int) -> float:
 def size_limit(n: int, n_forced: int) -> int:
     """Return the most columns that a search may add to the forced ones."""
     return max(0, min(int(n / math.log(n)), n - n_forced - 3))
+
+
+def error_is_common_cause(e: np.ndarray, V: np.ndarray) -> bool:
+    """Tell whether a residual accounts for all that the rows of `V` have in common.
+
+    Noisy copies of the error correlate as the product of their correlations with it. Real
+    columns have other reasons to resemble each other.
+    """
+    lengths = np.sqrt(np.einsum("ij,ij->i", V, V))
+    r = V @ e / (lengths * np.linalg.norm(e))
+    total = (np.sign(r) / lengths) @ V
+    likeness = total @ total - len(V)
+    return bool(abs(np.abs(r).sum() ** 2 - r @ r - likeness) <= SHARE_SLACK * likeness)
 
 
 class _SupportFit:
@@ -113,7 +128,9 @@ class _SupportFit:
 class _ColumnSearch:
     """The state of one search. Its first `n_forced` columns are always in."""
 
-    def __init__(self, Z: np.ndarray, y: np.ndarray, n_forced: int, function: Function) -> None:
+    def __init__(
+        self, Z: np.ndarray, y: np.ndarray, n_forced: int, function: Function | None
+    ) -> None:
         n, p = Z.shape
         self.Z, self.y, self.n_forced, self.function = Z, y, n_forced, function
         self.price, self.limit = entry_price(n, p - n_forced), n_forced + size_limit(n, n_forced)
@@ -175,6 +192,7 @@ class _ColumnSearch:
     def _instruments(self, columns: Sequence[int]) -> list[np.ndarray]:
         """Return the second instruments of some columns. Each is computed once."""
         if new := [j for j in columns if j not in self._second]:
+            assert self.function is not None
             found = second_instruments(self.Z[:, new], self.function)
             self._second.update(zip(new, found.T, strict=True))
         return [self._second[j] for j in columns]
@@ -190,13 +208,6 @@ class _ColumnSearch:
             along -= np.outer(along @ fit.own[without], fit.own[without])
         V -= along @ fit.inverse.T @ members
         return V
-
-    def _products(self, i: int, columns: np.ndarray) -> np.ndarray:
-        """Return the moment products of `columns`, each put in the place of member i."""
-        V = self._residuals(
-            [*(self.Z[:, j] for j in columns), *self._instruments(columns.tolist())], i
-        )
-        return moment_products(V[0], *np.split(V[1:], 2)).T
 
     def _ban(self, i: int, check: str, pvalue: float, siblings: np.ndarray) -> None:
         member = self.fit.support[i]
@@ -223,9 +234,14 @@ class _ColumnSearch:
         eager = np.flatnonzero(self.allowed & (fit.gain(fit.rss, fit.saving) > self.price))
         for i in self._members() if len(eager) > 1 else []:
             pool = np.append(fit.support[i], self._siblings(i, eager)[: MAX_POOL - 1])
-            if len(pool) < 3:
+            # If the others explain little, their error is just y, which any good marker resembles.
+            if len(pool) < 3 or fit.rss + fit.share[i] ** 2 > (1 - LEAST_EXPLAINED) * fit.n:
                 continue
-            products = self._products(i, pool)
+            V = self._residuals(list(self.Z.T[pool]), i)
+            if not error_is_common_cause(V[0], V[1:]):
+                continue
+            U = self._residuals(self._instruments(pool.tolist()), i)[1:]
+            products = moment_products(V[0], V[1:], U).T
             checkable = np.asarray(products.any(axis=0))
             if checkable[0] and checkable.sum() >= 3:
                 pvalue = pooled_pvalue(products[:, checkable])
@@ -235,47 +251,60 @@ class _ColumnSearch:
                     return True
         return False
 
-    def veto_single(self) -> bool:
-        """Ban the first member that fails its own check."""
+    def single_checks(self) -> dict[int, float]:
+        """Return the p-value of each member's own check, by its place, where it has one."""
         fit, members = self.fit, self._members()
-        if not members or fit.rss <= fit.floor:
-            return False
+        if not members or fit.rss <= fit.floor or self.function is None:
+            return {}
         residual, *U = self._residuals(self._instruments([fit.support[i] for i in members]))
-        for i, u in zip(members, U, strict=True):
-            if u @ u >= NEGLIGIBLE * fit.n:
-                pvalue = pooled_pvalue((u * residual)[:, None])
-                if pvalue < SINGLE_LEVEL:
-                    self._ban(i, "single", pvalue, np.empty(0, dtype=int))
-                    return True
+        pairs = ((i, u) for i, u in zip(members, U, strict=True) if u @ u >= NEGLIGIBLE * fit.n)
+        return {i: pooled_pvalue((u * residual)[:, None]) for i, u in pairs}
+
+    def veto_single(self, level: float) -> bool:
+        """Ban the first member that fails its own check, at a `level` that all of them share."""
+        checks = self.single_checks()
+        for i, pvalue in checks.items():
+            if pvalue < level / len(checks):
+                self._ban(i, "single", pvalue, np.empty(0, dtype=int))
+                return True
         return False
 
-    def run(self, max_iter: int) -> tuple[int, bool]:
+    def run(self, max_iter: int, single_level: float) -> tuple[int, bool]:
         """Lift all bans and move until nothing applies; return the steps, and whether it ended."""
         self.allowed[:] = True
         for step in progress(range(max_iter), "Searching"):
             if self.move():
-                while self.veto_group():
+                while self.function is not None and self.veto_group():
                     pass
-            elif not self.veto_single():
+            elif not (single_level and self.veto_single(single_level)):
                 return step, True
         return max_iter, False
 
 
 def search(
-    Z: np.ndarray, y: np.ndarray, n_forced: int, function: Function, max_iter: int
+    Z: np.ndarray,
+    y: np.ndarray,
+    n_forced: int,
+    function: Function | None,
+    max_iter: int,
+    single_level: float = 0.0,
 ) -> ColumnSelection:
     """Select among the columns of `Z`, of which the first `n_forced` are always in.
 
-    `Z` and `y` have mean square 1, and are centred if the model has an intercept.
+    `Z` and `y` have mean square 1, and are centred if the model has an intercept. Without a
+    `function` nothing is checked. A member that fails alone may only be curved, so it stays
+    unless there is a `single_level`.
     """
     state, seen, steps = _ColumnSearch(Z, y, n_forced, function), [], 0
     # A true column can be banned while the model is still poor, so each gets a second chance.
     for _ in range(PASSES):
-        used, ended = state.run(max_iter)
+        used, ended = state.run(max_iter, single_level)
         support, steps = sorted(state.fit.support), steps + used
         if state.allowed.all() or support in seen:
             break
         seen.append(support)
     vetoes = {j: veto for j, veto in state.vetoes.items() if j not in support}
     full = state.limit <= len(support) < Z.shape[1]
-    return ColumnSelection(np.array(support, dtype=int), steps, ended, full, vetoes)
+    failed = (i for i, pvalue in state.single_checks().items() if pvalue < SINGLE_LEVEL)
+    curved = tuple(sorted(state.fit.support[i] for i in failed))
+    return ColumnSelection(np.array(support, dtype=int), steps, ended, full, vetoes, curved)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hdstat.core.errors import InputError
 from hdstat.solvers.families import GAUSSIAN, Family
 from hdstat.solvers.penalties import Penalty
 
@@ -54,7 +53,7 @@ class PathProblem:
         """The intercept of the model without columns."""
         if not self.intercept:
             return np.zeros(self.y.shape[1:])
-        return null_intercept(self.family, self.y, self.weights, self.offset)
+        return self.family.null_intercept(self.y, self.weights, self.offset)
 
     @cached_property
     def null_loss(self) -> float:
@@ -94,25 +93,6 @@ class PathProblem:
             gaps = np.diff(alphas)
             reach[2:] = np.minimum(gaps[1:] / np.minimum(gaps[:-1], -1e-300), 1.5)
         return reach
-
-
-def null_intercept(family: Family, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> Any:
-    """Return the intercept that fits best alone, under `weights` that sum to one."""
-    level = family.link(weights @ y)
-    if not np.isfinite(level).all():
-        raise InputError("The response has only one class, or lacks one, in the rows to be fitted.")
-    if not offset.any():
-        return level
-    level = level - weights @ offset
-    for _ in range(200):
-        _, slope, curvature = family.derivatives(offset + level, y)
-        step = (
-            np.clip((weights @ slope) / (weights @ curvature), -1, 1) if family != GAUSSIAN else 0
-        )
-        level = level - step
-        if abs(step) < 1e-12:
-            break
-    return level
 
 
 @dataclass(frozen=True)

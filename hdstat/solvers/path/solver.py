@@ -89,6 +89,8 @@ def solve_path(
     )
     if given.separable and not np.ptp(y[weights > 0], axis=0).all():
         raise InputError("The response has only one class among the rows to be fitted.")
+    if (weights @ y <= family.bounds[0]).any():
+        raise InputError("The response is zero in all of the rows to be fitted.")
     task, back = _rebase(given, groups)
     plain = y.ndim == 1 and task.blocks is None and not sparse.issparse(X)
     kind = GramSolver if plain else BlockSolver

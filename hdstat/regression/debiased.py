@@ -1,0 +1,187 @@
+"""The debiased lasso (Zhang and Zhang 2014; van de Geer et al. 2014), for every family.
+
+Its own first fit is a lasso at a fixed level, so nothing here depends on the user's penalty.
+"""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from hdstat.core.errors import InputError
+from hdstat.regression.inference import AdjustedInference
+from hdstat.regression.nodewise import WeightedColumns
+from hdstat.regression.problem import SparseProblem
+from hdstat.regression.refit import RegressionEstimate
+from hdstat.solvers.families import BINOMIAL, GAUSSIAN, Family
+from hdstat.solvers.path import solve_path
+from hdstat.solvers.penalties import lasso
+
+FIT_LEVEL, NODE_LEVEL = 0.7, 0.5  # multiples of the largest correlation that noise should reach
+_BLOCK = 2**22  # residuals or gradients held at once
+
+
+@dataclass(frozen=True, eq=False)
+class _Estimates:
+    estimate: np.ndarray
+    se: np.ndarray
+    df: float
+    scores: Any = None  # rows whose correlations are those of the estimates
+
+
+@dataclass(frozen=True, eq=False)
+class _Debiaser:
+    """One response and the usable columns, of which the first `n_forced` have no penalty."""
+
+    X: Any
+    y: np.ndarray
+    offset: np.ndarray
+    weights: np.ndarray  # of mean 1, times any trials
+    family: Family
+    centred: bool
+    n_forced: int
+    binary: bool  # whether the mean fixes each row's variance
+    keep_scores: bool
+
+    @property
+    def level(self) -> float:
+        return -special.ndtri(0.5 / max(self.X.shape[1], 2)) / math.sqrt(len(self.y))
+
+    def run(self, wanted: np.ndarray) -> _Estimates:
+        return self._linear(wanted) if self.family == GAUSSIAN else self._generalised(wanted)
+
+    def _correct(
+        self, columns: WeightedColumns, wanted: np.ndarray, beta: np.ndarray, r: np.ndarray
+    ) -> _Estimates:
+        """Undo the shrinkage in `beta`, whose weighted residual is `r`."""
+        (n, p), linear = self.X.shape, self.family == GAUSSIAN
+        df = max(n - self.centred - np.count_nonzero(beta), 1)
+        dispersion = 1.0 if self.binary else max(r @ r / n, 1.0 - linear)
+        sums, scores, step = np.empty((4, len(wanted))), [], max(1, _BLOCK // max(n, p))
+        for start in range(0, len(wanted), step):
+            targets = wanted[start : start + step]
+            fits = columns.scaled_lassos(targets, NODE_LEVEL * self.level)
+            for i, (j, fit) in enumerate(zip(targets, fits, strict=True), start):
+                z = columns.residual(j, fit)
+                sums[:, i] = z @ columns.values(j), z @ r, z @ z, (z * r) @ (z * r)
+                scores += [z * r] if self.keep_scores else []
+        overlap, pull, plain, robust = sums
+        variance = np.maximum(dispersion * plain, 0 if self.binary else robust)
+        unit = np.where(overlap > 0, df / n * overlap, np.nan) * columns.scale[wanted]
+        estimate, se = beta[wanted] + pull / unit, np.sqrt(variance) / unit
+        return _Estimates(estimate, se, df if linear else math.inf, np.array(scores))
+
+    def _linear(self, wanted: np.ndarray) -> _Estimates:
+        p, y = self.X.shape[1], (self.y - self.offset)[:, None]
+        if sparse.issparse(self.X):
+            both = sparse.hstack([self.X, sparse.csc_array(y)], format="csc")
+        else:
+            both = np.vstack([self.X.T, y.T]).T
+        columns = WeightedColumns(both, self.weights, self.centred, self.n_forced, p)
+        fit, beta = columns.scaled_lassos(np.array([p]), FIT_LEVEL * self.level)[0], np.zeros(p)
+        beta[fit[0]] = fit[1] * columns.scale[p] / columns.scale[fit[0]]
+        return self._correct(columns, wanted, beta, columns.residual(p, fit) * columns.scale[p])
+
+    def _lasso(self, factors: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Fit at a level in proportion to the noise, starting from that around `eta`."""
+        options: dict[str, Any] = {"weights": self.weights, "offset": self.offset, "tol": 1e-6}
+        options |= {"family": self.family, "factors": factors, "intercept": self.centred}
+        noise, shares = math.inf, self.weights / self.weights.mean()
+        # Two classes keep the noise of the null model, which bounds it.
+        for _ in range(1 if self.binary else 8):
+            before = noise
+            noise = math.sqrt(np.mean((shares * (self.y - self.family.mean(eta))) ** 2))
+            if noise > 0.95 * before:
+                break
+            alphas = np.array([FIT_LEVEL * self.level * noise])
+            path = solve_path(self.X, self.y, lasso(), alphas, min_ratio=1e-12, **options)
+            if not len(path.alphas):
+                raise InputError("The classes are separated.")
+            eta = path.linear_predictor(self.X)[:, 0] + self.offset
+        return path.dense()[0], eta
+
+    def _linearised(self, beta: np.ndarray, eta: np.ndarray, wanted: np.ndarray) -> _Estimates:
+        _, slope, variance = self.family.derivatives(eta, self.y)
+        variance, p = np.maximum(variance, 1e-10), self.X.shape[1]
+        columns = WeightedColumns(self.X, self.weights * variance, self.centred, self.n_forced, p)
+        return self._correct(columns, wanted, beta, -slope * np.sqrt(self.weights / variance))
+
+    def _generalised(self, wanted: np.ndarray) -> _Estimates:
+        """Make two passes. The second frees from shrinkage the columns that the first proves."""
+        p, shares = self.X.shape[1], self.weights / self.weights.sum()
+        null = self.offset + self.centred * self.family.null_intercept(self.y, shares, self.offset)
+        factors = 1.0 * (np.arange(p) >= self.n_forced)
+        beta, eta = self._lasso(factors, null)
+        tried = np.union1d(wanted, np.flatnonzero(beta))
+        first, at = self._linearised(beta, eta, tried), np.searchsorted(tried, wanted)
+        proven = tried[np.abs(first.estimate) > -special.ndtri(0.025 / p) * first.se]
+        if factors[proven].any():
+            factors[proven] = 0
+            with suppress(InputError):  # Unshrunk, they separate the classes.
+                return self._linearised(*self._lasso(factors, null if self.binary else eta), wanted)
+        return _Estimates(first.estimate[at], first.se[at], first.df)
+
+
+def _debiaser(problem: SparseProblem, keep_scores: bool = False) -> _Debiaser:
+    n, roles = len(problem.y), problem.roles
+    trials = 1.0 if problem.trials is None else problem.trials
+    own = np.ones(n) if problem.weights is None else problem.weights / trials
+    return _Debiaser(
+        problem.design.X[:, roles.usable],
+        problem.y,
+        np.zeros(n) if problem.offset is None else problem.offset,
+        own / own.mean() * trials,
+        problem.family,
+        roles.centred,
+        len(roles.forced),
+        bool(problem.design.classes) and np.ptp(own) == 0,
+        keep_scores,
+    )
+
+
+def _places(problem: SparseProblem, columns: np.ndarray) -> np.ndarray:
+    places = np.zeros(len(problem.design.names), dtype=int)
+    places[problem.roles.usable] = np.arange(len(problem.roles.usable))
+    return places[columns]
+
+
+def _against_first(whole: _Debiaser, k: int, wanted: np.ndarray) -> _Estimates:
+    """Compare class k with the first. Their rows alone follow a logistic model."""
+    rows = np.flatnonzero(whole.y[:, 0] + whole.y[:, k])
+    weights = whole.weights[rows] / whole.weights[rows].mean()
+    pair = replace(whole, X=whole.X[rows], y=whole.y[rows, k], offset=whole.offset[rows])
+    try:
+        return replace(pair, weights=weights, family=BINOMIAL).run(wanted)
+    except InputError:  # Unpenalised columns separate these two classes.
+        return _Estimates(np.full(len(wanted), np.nan), np.full(len(wanted), np.nan), math.inf)
+
+
+def debias(problem: SparseProblem, columns: np.ndarray) -> AdjustedInference:
+    """Estimate the coefficients of some usable columns. Forced ones count as named beforehand."""
+    others = list(range(1, problem.y.shape[1])) if problem.several else [0]
+    parts = [_Estimates(np.empty(0), np.empty(0), math.inf)]
+    if len(columns):
+        whole, wanted = _debiaser(problem), _places(problem, columns)
+        parts = [_against_first(whole, k, wanted) if k else whole.run(wanted) for k in others]
+    return AdjustedInference(
+        np.tile(columns, len(others)),
+        np.repeat(others, len(columns)),
+        np.concatenate([part.estimate for part in parts]),
+        np.concatenate([part.se for part in parts]),
+        parts[0].df,
+        np.tile(np.isin(columns, problem.roles.forced), len(others)),
+        len(problem.roles.candidates) * len(others),
+    )
+
+
+def debiased_estimate(problem: SparseProblem, columns: np.ndarray) -> RegressionEstimate:
+    """Return the debiased coefficients of a linear model, with their covariance."""
+    found = _debiaser(problem, keep_scores=True).run(_places(problem, columns))
+    scores = np.reshape(found.scores, (len(columns), len(problem.y)))
+    scores = scores * (found.se / np.maximum(np.linalg.norm(scores, axis=1), 1e-300))[:, None]
+    return RegressionEstimate(columns, found.estimate, scores @ scores.T, found.df)
