@@ -1,0 +1,171 @@
+"""Maximise the likelihood over all parameters together, and find the estimates' covariance."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from hdstat.core.errors import InputError
+from hdstat.core.progress import progress
+from hdstat.mixed.engine.newton_kernels import bounded_step, correct
+from hdstat.mixed.engine.parameters import Chart
+from hdstat.mixed.glm.integrals import EXACT, Laplace, integrate
+from hdstat.mixed.glm.modes import Counts
+from hdstat.solvers.newton import invert
+
+#: The numbers of nodes that n_nodes="auto" tries, for one effect and for two.
+LADDERS = {1: (5, 9, 15, 25, 41, 65, 101, 151, 201), 2: (3, 5, 7, 9, 13, 17, 23, 31, 41, 55)}
+SETTLED = 1e-3  # in the log-likelihood
+
+_TOLERANCE = 1e-9  # on the fall in deviance that a step promises: 2e-5 of a standard error
+_ROUGH = 1e-5  # the same, where rounding stops further progress
+_DRAFT = 1e-2  # the same, for a rule that a finer one will replace
+_PATIENCE = 15  # steps, after which exact second derivatives replace the secants
+
+
+class Summit(NamedTuple):
+    """Where a search ended.
+
+    Attributes
+    ----------
+    held : ndarray of bool
+        The coordinates of `chart` that rest on a limit.
+    hessian : ndarray
+        The search's approximation to the second derivatives.
+    unsettled : float
+        How far the log-likelihood still moved with the last nodes that "auto" could add, or 0.
+    """
+
+    at: Laplace
+    chart: Chart
+    held: np.ndarray
+    hessian: np.ndarray
+    converged: bool
+    iterations: int
+    unsettled: float = 0.0
+
+
+def maximise(data: Counts, start: np.ndarray, n_nodes: int | None, max_iter: int) -> Summit:
+    """Fit with this many nodes, or else with as many as the log-likelihood needs."""
+    ladder = LADDERS[data.space.width] if n_nodes is None else (n_nodes,)
+    at = _required(integrate(data, start, ladder[0], None, 1e-2))
+    if n_nodes is not None:
+        return _climb(at, None, _TOLERANCE, max_iter)
+    found = _climb(at, None, _DRAFT, max_iter)
+    steps = found.iterations
+    for count in ladder[1:]:
+        coarse = _polished(found.at)
+        at = _required(integrate(data, coarse.point.theta, count, coarse.mode))
+        moved = abs(at.deviance - coarse.deviance) / 2
+        last = moved < SETTLED or count == ladder[-1]
+        found = _climb(at, found.hessian, _TOLERANCE if last else _DRAFT, max_iter)
+        steps += found.iterations
+        # Two rules can agree by chance, but then their optima differ.
+        if count == ladder[-1] or (last and at.deviance - found.at.deviance < 2 * _DRAFT):
+            break
+    return found._replace(iterations=steps, unsettled=moved if moved >= SETTLED else 0.0)
+
+
+def _required(at: Laplace | None) -> Laplace:
+    if at is None:
+        raise InputError(
+            "The likelihood overflows. Check that any offset is on the link's scale, as in "
+            "offset(log(exposure)), and look for extreme values of the response."
+        )
+    return at
+
+
+def _polished(at: Laplace) -> Laplace:
+    if at.mode.decrement <= EXACT:
+        return at
+    return integrate(at.data, at.point.theta, at.n_nodes, at.mode) or at
+
+
+def _climb(at: Laplace, hessian: np.ndarray | None, tolerance: float, max_iter: int) -> Summit:
+    """Take quasi-Newton steps within the constraints, until one promises under `tolerance`."""
+    space = at.data.space
+    hessian = (at.information if hessian is None else hessian).copy()
+    work, exact = np.empty((space.size + 2, space.size)), False
+    for iteration in progress(range(max_iter + 1), "Fitting"):
+        chart = space.chart(at.point, at.gradient)
+        step, held = np.zeros(space.size), np.empty(space.size, dtype=bool)
+        gradient, local = np.dot(at.gradient, chart.basis), chart.basis.T @ hessian @ chart.basis
+        bounded_step(gradient, local, chart.limits, space.anchor, work, held, step)
+        promise = -float(np.dot(gradient, step))
+        converged = promise < tolerance
+        # A last small step onto a limit makes a zero variance exactly zero.
+        if (converged and not step[held].any()) or iteration == max_iter:
+            break
+        after = _line_search(at, np.dot(chart.basis, step), promise)
+        if after is None and (exact or converged):
+            converged = promise < max(_ROUGH, tolerance)
+            break
+        exact = after is None or (iteration % _PATIENCE == _PATIENCE - 1 and promise < 10)
+        before, at = at, after or at
+        if exact:
+            at = _polished(at)
+            hessian = _positive_hessian(at)
+            continue
+        if promise > 20:  # so far from the optimum, old secants describe another surface
+            hessian = at.information.copy()
+        secant = [at.point.theta - before.point.theta, at.gradient - before.gradient]
+        correct(hessian, np.array([secant]), work[0])
+    if tolerance <= _TOLERANCE:
+        at = _polished(at)
+    return Summit(at, chart, held, hessian, converged, iteration)
+
+
+def _line_search(at: Laplace, direction: np.ndarray, promise: float) -> Laplace | None:
+    size = abs(at.mode.value) + abs(at.data.constant) + len(at.data.y)
+    noise, length = 1e-14 * size + 4 * at.mode.decrement, 1.0
+    # A mode need be only as exact as the next step, which will promise far less than this one.
+    tolerance = min(max(1e-6 * promise, EXACT), 1e-2)
+    for _ in range(15):
+        x = at.point.theta + length * direction
+        trial = integrate(at.data, x, at.n_nodes, at.mode, tolerance)
+        if trial is None:
+            length /= 4
+            continue
+        rise = trial.deviance - at.deviance
+        if rise <= noise - 1e-2 * length * promise:
+            return trial
+        length *= min(0.6, max(0.1, length * promise / (2 * (rise + length * promise))))
+    return None
+
+
+def _curvature(at: Laplace, basis: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+    """Difference the gradient along each column of `basis`; `hessian` sets the steps' lengths."""
+    sizes = 1e-5 / np.sqrt(np.maximum(np.einsum("ij,ij->j", basis, hessian @ basis), 1e-2))
+    changes = np.empty(basis.shape[::-1])
+    for j, (direction, size) in enumerate(zip(basis.T, sizes, strict=True)):
+        # The predicted mode errs by the square of the step, so it needs no search.
+        near = integrate(at.data, at.point.theta + size * direction, at.n_nodes, at.mode, math.inf)
+        changes[j] = (_required(near).gradient - at.gradient) / size
+    matrix = changes @ basis
+    return (matrix + matrix.T) / 2
+
+
+def _positive_hessian(at: Laplace) -> np.ndarray:
+    """Return the second derivatives, with any negative curvature mirrored."""
+    space = at.data.space
+    chart, rough = space.chart(at.point, at.gradient), at.information
+    local = np.diag(np.einsum("ij,ij->j", chart.basis, rough @ chart.basis))
+    free = chart.limits[1] > 0
+    values, vectors = np.linalg.eigh(_curvature(at, chart.basis[:, free], rough))
+    local[np.ix_(free, free)] = (vectors * np.abs(values)) @ vectors.T
+    back = np.linalg.inv(chart.basis)
+    return back.T @ local @ back
+
+
+def covariance(found: Summit) -> tuple[np.ndarray, bool]:
+    """Invert the observed information, taking estimates on a limit as known.
+
+    Also tells whether the information is singular.
+    """
+    free, anchor = ~found.held, found.at.data.space.anchor
+    basis = found.chart.basis[:, free]
+    bend = (found.chart.limits[2] * found.held[anchor])[free]  # of the singular matrices' cone
+    inverse, singular = invert(_curvature(found.at, basis, found.hessian) + np.diag(bend))
+    return 2 * basis @ inverse @ basis.T, singular
