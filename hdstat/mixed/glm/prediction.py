@@ -1,0 +1,68 @@
+"""Predict a group's mean, a typical group's, or the average over groups."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hdstat.mixed.engine import sparse_kernels as kernels
+from hdstat.mixed.engine.cholesky import Cholesky
+from hdstat.mixed.engine.likelihood import System
+from hdstat.mixed.glm.record import GLMRecord
+from hdstat.mixed.inference.prediction import Targets
+
+_STEP = 1e-5
+
+
+def predictor(record: GLMRecord, targets: Targets) -> np.ndarray:
+    """Return the fixed part plus the effects that are known, on the link's scale."""
+    eta = (targets.X @ record.beta + targets.offset)[None]
+    if len(targets.X) and (targets.groups >= 0).any():
+        cols = record.layout.system.columns(np.maximum(targets.groups, 0))
+        kernels.subtract(cols, _known(record, targets), -record.mode.u[None], eta)
+    return eta[0]
+
+
+def _known(record: GLMRecord, targets: Targets) -> np.ndarray:
+    return record.root.T @ targets.Z * (targets.groups >= 0)[record.layout.space.term]
+
+
+def predictor_variance(record: GLMRecord, targets: Targets) -> np.ndarray:
+    """Return the variance of the error of `predictor`, through the coefficients and the effects."""
+    layout, mode, own = record.layout, record.mode, record.layout.data.coefficients
+    loads, through_effects = layout.basis.T @ targets.X.T, 0.0
+    if len(targets.X) and (targets.groups >= 0).any():
+        groups, z = np.maximum(targets.groups, 0), _known(record, targets)
+        system, factor, rows = layout.system, mode.factor, layout.system.rows
+        if len(layout.terms) > 1:  # new combinations of levels need covariances that it lacks
+            system = System(rows, layout.space, None, len(rows), False, groups)
+            factor = Cholesky(system.pattern, mode.z, mode.z * mode.w)
+        cols, product = system.columns(groups), np.zeros(z.shape)
+        kernels.subtract(cols, z, mode.absorb(rows.W)[0], loads)
+        kernels.spread(system.pattern.locate(cols, cols), z, factor.inverse(), product)
+        through_effects = (product * z).sum(axis=0)
+    return np.einsum("ai,ai->i", record.full_cov[0][own, own] @ loads, loads) + through_effects
+
+
+def _spread(record: GLMRecord, targets: Targets) -> np.ndarray:
+    return ((record.root.T @ targets.Z) ** 2).sum(axis=0)
+
+
+def average(record: GLMRecord, targets: Targets) -> np.ndarray:
+    """Return the link of the mean over all groups. `targets` must have no known effects."""
+    density = record.density
+    return density.predictor(density.average(predictor(record, targets), _spread(record, targets)))
+
+
+def average_variance(record: GLMRecord, targets: Targets) -> np.ndarray:
+    """Return the variance of `average`, by the delta method in the coefficients and in G."""
+    density, data, Z = record.density, record.layout.data, targets.Z
+    eta, spread = predictor(record, targets), _spread(record, targets)
+    centre, moved, wider = (
+        density.predictor(density.average(eta + a, spread + b))
+        for a, b in ((0, 0), (_STEP, 0), (0, _STEP))
+    )
+    space, loads = data.space, np.zeros((data.space.size, len(eta)))
+    pairs = Z[space.row] * Z[space.column] * (2.0 - space.on_diagonal)[:, None]
+    loads[: space.n_random] = pairs * (wider - centre) / _STEP
+    loads[data.coefficients] = record.layout.basis.T @ targets.X.T * (moved - centre) / _STEP
+    return np.einsum("ai,ai->i", record.full_cov[0] @ loads, loads)
