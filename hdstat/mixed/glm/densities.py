@@ -291,5 +291,5 @@ def density_of(family: str, link: str, y: np.ndarray) -> Density:
     if family == "binomial":
         return {"logit": Logit, "probit": Probit, "cloglog": Cloglog}[link]()
     if family == "negative_binomial":
-        return NegativeBinomial(float(y.mean()))
+        return NegativeBinomial(max(float(y.mean()), 1e-3))
     return Gamma() if family == "gamma" else Density()

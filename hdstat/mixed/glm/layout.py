@@ -18,7 +18,7 @@ from hdstat.mixed.engine.likelihood import System
 from hdstat.mixed.engine.parameters import Space
 from hdstat.mixed.engine.rows import is_nested, stable_order
 from hdstat.mixed.fitting.layout import Layout, MixedRoles, Response
-from hdstat.mixed.glm.densities import density_of
+from hdstat.mixed.glm.densities import Density, density_of
 from hdstat.mixed.glm.modes import Counts
 from hdstat.solvers.families import BINOMIAL, POISSON
 from hdstat.solvers.newton import Optimum, fit_glm
@@ -76,7 +76,7 @@ class GLMLayout(Layout):
         """Whether quadrature applies: to one grouping, with one or two effects."""
         return len(self.by_grouping()) == 1 and self.space.width <= 2
 
-    def counts(self, y: np.ndarray) -> Counts:
+    def counts(self, y: np.ndarray, density: Density) -> Counts:
         """Arrange a response for the engine."""
         weights, n = self.prior, self.trials
         if self.family == "gamma":
@@ -89,7 +89,6 @@ class GLMLayout(Layout):
             constant = np.log1p(n) + special.betaln(y + 1, n - y + 1)
             weights = self.design.trials * (1 if weights is None else weights)
         total = constant.sum() if self.prior is None else constant @ self.prior
-        density = density_of(self.family, self.link, y)
         bounds = [*density.bounds, *[(-np.inf, np.inf)] * len(self.basis)]
         return Counts(
             self.system,
@@ -103,13 +102,11 @@ class GLMLayout(Layout):
 
     def _take(self, y: np.ndarray, checked: bool) -> None:
         """Set the response, and start from the fit without random effects."""
-        self.data = data = self.counts(y)
+        self.data = data = self.counts(y, density_of(self.family, self.link, y))
         X, density = self.system.rows.W, data.density
-        self.separated = not y.any()
+        self.separated = False
         if self.family == "gamma":
             beta = X @ (np.log(data.y) - data.offset) / len(y)
-        elif self.separated:
-            return
         else:
             plain = self._plain_fit(X.T)
             beta, self.separated = plain.beta, plain.separated

@@ -1,0 +1,118 @@
+"""Boundaries, equivalent inputs and refusals of generalised mixed models."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import hdstat as hd
+from tests.mixed.glm.cases import fit, simulated
+
+DATA = simulated()
+
+
+def assert_same(one, other, llf=0.0):
+    assert one.llf == pytest.approx(other.llf + llf, abs=1e-6)
+    assert_allclose(one.tvalues.iloc[1:], other.tvalues.iloc[1:], atol=1e-3)
+
+
+@pytest.mark.parametrize("n_nodes", [1, "auto"])
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial", "gamma"])
+def test_row_order_labels_and_units_do_not_matter(family, n_nodes):
+    other = DATA.sample(frac=1, random_state=1)
+    other = other.assign(x=1e7 * other["x"] + 1e9, t=other["t"] / 1e6, g=(99 - other["g"]).map(str))
+    a, b = (fit(f"{family} ~ x + (t | g)", d, family, n_nodes) for d in (DATA, other))
+    assert_same(a, b)
+    assert_allclose(a.fittedvalues, b.fittedvalues.sort_index(), rtol=1e-3)
+
+
+def test_the_units_of_a_gamma_response_do_not_matter():
+    a, b = (fit(f"I(gamma * {unit}) ~ x + (1 | g)", DATA, "gamma") for unit in (1, 1e-12))
+    assert_same(a, b, len(DATA) * np.log(1e-12))
+
+
+@pytest.mark.parametrize("family", ["negative_binomial", "gamma"])
+def test_weights_repeat_rows(family):
+    formula, repeated = f"{family} ~ x + (1 | g)", DATA.loc[DATA.index.repeat(DATA["n"])]
+    weighted = fit(formula, DATA, family, weights="n")
+    assert_same(weighted, fit(formula, repeated, family))
+    with pytest.raises(hd.InputError, match="weight 'n'"):
+        weighted.simulate()
+
+
+def test_counts_of_successes_are_rows_of_two_classes():
+    long = DATA.loc[DATA.index.repeat(DATA["n"])]
+    long = long.assign(y=np.where(long.groupby(level=0).cumcount() < long["k"], "yes", "no"))
+    empty = pd.concat([DATA, DATA.head(3).assign(k=0, n=0)], ignore_index=True)
+    a, b = fit("y ~ x + (1 | g)", long), fit("cbind(k, n - k) ~ x + (1 | g)", empty)
+    assert_allclose(a.params, b.params, atol=1e-5)
+    assert_allclose(a.bse, b.bse, atol=1e-5)
+    assert "quadrature" in str(b.summary())
+
+
+def test_arrays_give_the_formulas_fit():
+    X, Z = (np.column_stack([np.ones(len(DATA)), DATA[name]]) for name in "xt")
+    pair = np.column_stack([DATA["k"], DATA["n"] - DATA["k"]])
+    arrays = hd.MixedGLM(pair, X, DATA["g"], Z, family="binomial").fit()
+    formula = fit("cbind(k, n - k) ~ x + (t | g)", DATA)
+    assert_same(arrays, formula)
+    assert_allclose(arrays.predict(X, groups=DATA["g"], exog_re=Z), formula.predict(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("n_nodes", [1, "auto"])
+@pytest.mark.parametrize("term", ["(1 | g)", "(x | g)"])
+def test_a_variance_of_zero_is_an_answer(term, n_nodes):
+    same = pd.concat([DATA.head(12).assign(g=g) for g in range(8)], ignore_index=True)
+    result = fit(f"poisson ~ x + {term}", same, "poisson", n_nodes)
+    assert_same(result, fit("poisson ~ x", same, "poisson"))
+    assert not result.cov_re["g"].to_numpy().any()
+    assert not result.random_effects["g"].to_numpy().any()
+    assert "estimated as zero" in str(result.summary())
+
+
+def test_counts_without_overdispersion_give_the_poisson_fit():
+    result = fit("k ~ n + x + (1 | g)", DATA, "negative_binomial")
+    assert result.theta == np.inf
+    assert_same(result, fit("k ~ n + x + (1 | g)", DATA, "poisson"))
+    assert "Poisson fit" in " ".join(str(result.summary()).split())
+
+
+def test_huge_counts_give_the_linear_model_of_their_logs():
+    data = DATA.assign(y=np.rint(1e9 * DATA["gamma"]))
+    counts, positive = (fit("y ~ x + (1 | g)", data, f) for f in ("negative_binomial", "gamma"))
+    assert_allclose(counts.params, positive.params, atol=1e-4)
+    assert counts.theta == pytest.approx(positive.shape, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "message"),
+    [
+        ("I(x > 0) ~ t + x + f + (1 | g)", "binomial", r"Separation.*that 'x' can"),
+        ("I(x > t) ~ t + f + x + (1 | g)", "binomial", r"Separation.*that 't', 'x' can"),
+        ("I(yes * (f != 'c')) ~ x + f + (1 | g)", "binomial", r"Separation.*that 'f\[T.c\]' can"),
+        ("I(k * (f != 'b')) ~ x + f + (1 | g)", "poisson", r"always zero.*that 'f\[T.b\]' can"),
+        ("I(g > 10) ~ x + (1 | g)", "binomial", "never varies within a group of 'g'"),
+        ("gamma ~ x + (1 | g)", "poisson", "'gamma' must be counts.*not whole"),
+        ("I(k - 1) ~ x + (1 | g)", "negative_binomial", r"k - 1.*negative"),
+        ("poisson ~ x + (1 | g)", "gamma", "'poisson' must be positive"),
+        ("one ~ x + (1 | g)", "poisson", "'one' is constant"),
+        ("one ~ x + (1 | g)", "binomial", "'one' has only one class"),
+        ("k ~ x + (1 | g)", "binomial", "'k' must have two classes.*cbind"),
+        ("yes ~ x + (1 | row)", "binomial", "each group of 'row' has one"),
+        ("yes ~ x + (1 | g) + (1 | twin)", "binomial", "cannot tell apart"),
+        ("poisson ~ x + offset(1000 * n) + (1 | g)", "poisson", "offset"),
+        ("gamma ~ x", "gaussian", "MixedModel"),
+    ],
+)
+def test_refusals_name_the_cause(formula, family, message):
+    with pytest.raises(hd.InputError, match=message):
+        fit(formula, DATA.assign(one=1, row=DATA.index, twin=-DATA["g"]), family)
+
+
+def test_options_are_checked():
+    with pytest.raises(hd.InputError, match="link"):
+        fit("poisson ~ x", DATA, "poisson", link="logit")
+    with pytest.raises(hd.InputError, match="n_nodes=1"):
+        fit("yes ~ x + (1 | g) + (1 | h)", DATA, n_nodes=5)
+    with pytest.warns(hd.ConvergenceWarning):
+        hd.MixedGLM.from_formula("yes ~ x + (t | g)", DATA).fit(1, max_iter=1)

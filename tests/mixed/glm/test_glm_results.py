@@ -1,0 +1,110 @@
+"""Predictions, comparisons and diagnostics of generalised mixed models."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import hdstat as hd
+from tests.mixed.glm.cases import fit, fitted, model, simulated
+
+DATA = simulated(groups=50, size=8)
+
+
+def test_three_kinds_of_prediction():
+    result, new = fit("yes ~ x + (t | g)", DATA), DATA.head(4).assign(x=[0, 1, -2, np.nan])
+    fixed = result.params["Intercept"] + result.params["x"] * new["x"].to_numpy()
+    Z = np.column_stack([np.ones(4), new["t"]])
+    own = (Z * result.random_effects["g"].loc[new["g"]].to_numpy()).sum(axis=1)
+    assert_allclose(result.predict(new), stats.logistic.cdf(fixed + own))
+    assert_allclose(result.predict(new.drop(columns="g"), random_effects=False, scale="link"), fixed)
+    assert_allclose(result.predict(new.assign(g=-1), scale="link"), fixed)
+    sd = np.sqrt((Z @ result.cov_re["g"].to_numpy() * Z).sum(axis=1))
+    means = [stats.norm(m, s).expect(stats.logistic.cdf) for m, s in zip(fixed[:3], sd[:3], strict=True)]
+    assert_allclose(result.predict(new.drop(columns="g"), average=True), [*means, np.nan])
+    assert_allclose(result.predict(DATA), result.fittedvalues)
+
+
+def test_a_groups_error_against_dense_algebra():
+    data = DATA[(DATA["g"] != 0) | (DATA["h"] != 0)]
+    result, new = fit("poisson ~ x + (1 | g) + (1 | h)", data, "poisson"), DATA.head(9).assign(g=0, h=0)
+    both = pd.concat([data, new], ignore_index=True)
+    Z = np.hstack([pd.get_dummies(both[n]) * result.cov_re[n].iloc[0, 0] ** 0.5 for n in "gh"])
+    X, n, w = np.column_stack([np.ones(len(both)), both["x"]]), len(data), result.predict().to_numpy()
+    inverse = np.linalg.inv(np.eye(Z.shape[1]) + Z[:n].T * w @ Z[:n])
+    loads = X[n:] - Z[n:] @ inverse @ (Z[:n].T * w) @ X[:n]
+    variance = np.diag(loads @ result.cov_params().to_numpy() @ loads.T + Z[n:] @ inverse @ Z[n:].T)
+    assert_allclose(result.predict(new, scale="link", interval="confidence")["se"] ** 2, variance)
+
+
+def test_the_averages_error_includes_the_variances():
+    result, new = fit("poisson ~ x + (1 | g)", DATA, "poisson", 1), DATA.head(1)
+    draws = result.bootstrap(200, lambda r: r.predict(new, average=True, scale="link"))
+    table = result.predict(new, average=True, scale="link", interval="confidence")
+    assert table["se"].item() == pytest.approx(draws.bse.item(), rel=0.15)  # 3 simulation errors
+
+
+def test_compare_never_mixes_approximations():
+    small, large = model("cbpp").fit(), fitted("cbpp_row_effect")
+    table = hd.compare(small, large)
+    assert table["method"].tolist() == ["Laplace", "Laplace"]
+    assert table["lr"].iloc[1] == pytest.approx(2 * (large.llf - fitted("cbpp").llf))
+    assert hd.compare(fitted("cbpp"), small)["llf"].tolist() == [small.llf] * 2
+
+
+def test_compare_tests_only_nested_families():
+    fits = [fit("negative_binomial ~ x + (1 | g)", DATA, f) for f in ("poisson", "negative_binomial")]
+    assert hd.compare(*fits)["lr"].iloc[1] == pytest.approx(2 * (fits[1].llf - fits[0].llf))
+    assert hd.compare(fitted("cbpp_cloglog"), fitted("cbpp_row_effect"))["lr"].isna().all()
+    linear = hd.MixedModel.from_formula("n ~ x + (1 | g)", DATA).fit()
+    poisson = fit("n ~ x + (1 | g)", DATA, "poisson")
+    for other in (linear, fit("n ~ x", DATA, "gamma"), fit("n ~ x", DATA, "poisson", weights="n")):
+        with pytest.raises(hd.InputError):
+            hd.compare(poisson, other)
+
+
+def test_only_an_overdispersed_summary_opens_with_the_remedy():
+    wrong = fit("negative_binomial ~ x + (1 | g)", DATA, "poisson")
+    assert str(wrong.summary()).splitlines()[2].startswith("OVERDISPERSED")
+    assert "negative_binomial" in next(iter(wrong.summary().facts.values()))
+    assert wrong.check_dispersion(99).pvalue == 0.01
+    for family in ("poisson", "negative_binomial", "gamma"):
+        right = fit(f"{family} ~ x + (t | g)", DATA, family, 1)
+        assert "OVERDISPERSED" not in right.summary().facts
+        assert right.check_dispersion(99).pvalue > 0.01
+        assert stats.kstest(right.quantile_residuals(conditional=True), "norm").pvalue > 0.001
+
+
+def test_excess_zeros_are_found():
+    data = DATA.assign(y=DATA["poisson"] * (DATA["h"] > 1))
+    wrong, right = (fit(f"{y} ~ x + (t | g)", data, "poisson", 1) for y in ("y", "poisson"))
+    check = wrong.check_zeros(99)
+    assert (check.observed, check.pvalue) == ((data["y"] == 0).sum(), 0.01)
+    assert right.check_zeros(99).pvalue > 0.01
+    with pytest.raises(hd.InputError, match="two classes"):
+        fit("yes ~ x", DATA).check_dispersion()
+
+
+def test_simulations_have_the_models_means():
+    result = fit("cbind(k, n - k) ~ x + (t | g)", DATA)
+    for conditional in (False, True):
+        draws = result.simulate(2000, conditional=conditional).mean(axis=1) / DATA["n"]
+        assert_allclose(draws, result.predict(average=not conditional), atol=0.05)
+
+
+def test_latent_shares_and_ratios():
+    result = fitted("toenail_quadrature")
+    variance = result.cov_re["patient"].iloc[0, 0]
+    assert result.icc == pytest.approx(variance / (variance + np.pi**2 / 3))
+    assert_allclose(np.log(result.ratios()[["lower", "upper"]]), result.conf_int())
+    assert pickle.loads(pickle.dumps(result)).bse.equals(result.bse)
+
+
+@pytest.mark.parametrize("name", ["cbpp", "sleepstudy_gamma", "quine_no_groups"])
+def test_plots_and_summaries(name):
+    result = fitted(name)
+    assert len(result.plot_diagnostics().axes) == 3 + bool(result.cov_re)
+    assert f"{result.llf:.2f}" in str(result.summary())
