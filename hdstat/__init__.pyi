@@ -25,6 +25,7 @@ from .mixed import ExpVariance as ExpVariance
 from .mixed import Gaussian as Gaussian
 from .mixed import Linear as Linear
 from .mixed import Matern as Matern
+from .mixed import MixedGLM as MixedGLM
 from .mixed import MixedModel as MixedModel
 from .mixed import PowerVariance as PowerVariance
 from .mixed import RationalQuadratic as RationalQuadratic

@@ -1,4 +1,4 @@
-"""Linear mixed models with correlated and unequal residuals."""
+"""Linear mixed models with correlated and unequal residuals, and generalised ones."""
 
 from hdstat.mixed.correlation import (
     AR1,
@@ -15,6 +15,9 @@ from hdstat.mixed.correlation import (
     Toeplitz,
     Unstructured,
 )
+from hdstat.mixed.glm.diagnostics import FitCheck
+from hdstat.mixed.glm.model import MixedGLM
+from hdstat.mixed.glm.results import MixedGLMResults
 from hdstat.mixed.model import MixedModel
 from hdstat.mixed.results import MixedResults
 from hdstat.mixed.structures.variance import ConstPowerVariance, ExpVariance, PowerVariance
@@ -28,9 +31,12 @@ __all__ = [
     "ContinuousAR1",
     "ExpVariance",
     "Exponential",
+    "FitCheck",
     "Gaussian",
     "Linear",
     "Matern",
+    "MixedGLM",
+    "MixedGLMResults",
     "MixedModel",
     "MixedResults",
     "PowerVariance",

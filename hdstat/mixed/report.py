@@ -152,12 +152,11 @@ def means_table(means: MarginalMeans, differences: MarginalMeans | None) -> Summ
     return Summary(f"Marginal means of {response}", {}, [table], [" ".join(notes)] * bool(notes))
 
 
-def notes(record: MixedRecord) -> list[str]:
-    """Return the remarks on dropped columns and on estimates at a boundary."""
-    layout, fit, optimum = record.layout, record.estimate, record.estimate.optimum
-    found = [aliased_note(layout.aliased)]
+def boundary_notes(layout: Layout, eigenvalues: np.ndarray) -> list[str]:
+    """Name the random terms whose covariance matrices are singular."""
+    found = []
     for term, span in zip(layout.terms, layout.space.spans, strict=True):
-        values = optimum.at.point.values[span]
+        values = eigenvalues[span]
         if not values.any():
             found.append(f"The variance of {term.label} is estimated as zero.")
         elif not values.all():
@@ -165,6 +164,13 @@ def notes(record: MixedRecord) -> list[str]:
                 f"The covariance of {term.label} is estimated as singular: its effects vary in "
                 f"{np.count_nonzero(values)} of {len(values)} directions."
             )
+    return found
+
+
+def notes(record: MixedRecord) -> list[str]:
+    """Return the remarks on dropped columns and on estimates at a boundary."""
+    layout, fit, optimum = record.layout, record.estimate, record.estimate.optimum
+    found = [aliased_note(layout.aliased), *boundary_notes(layout, optimum.at.point.values)]
     if not fit.variances(fit.theta, fit.sigma2).all():
         found.append("A residual variance is estimated as zero.")
     names = [parameter.name for parameter in correlation_parameters(fit, fit.theta)]

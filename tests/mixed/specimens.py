@@ -20,4 +20,18 @@ def answer(result, frame):
     return result.predict(frame, random_effects=False)
 
 
-SPECIMENS = [Specimen("MixedModel", data, fit, answer, own=("g", "t"))]
+def classes():
+    frame = data()
+    latent = frame["y"] + np.random.default_rng(2).logistic(size=len(frame))
+    return frame.drop(columns="t").assign(y=(latent > latent.median()).astype(int))
+
+
+def fit_classes(formula, frame):
+    formula = formula + " + (1 | g)" if isinstance(formula, str) else formula
+    return hd.MixedGLM.from_formula(formula, frame, family="binomial").fit()
+
+
+SPECIMENS = [
+    Specimen("MixedGLM", classes, fit_classes, answer, own=("g",), binary=True),
+    Specimen("MixedModel", data, fit, answer, own=("g", "t")),
+]

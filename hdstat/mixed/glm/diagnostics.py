@@ -48,7 +48,9 @@ class FitCheck(NamedTuple):
     def summary(self) -> Summary:
         """Return the check as a summary."""
         facts = {"Observed": self.observed, "Expected": self.expected, "Ratio": self.ratio}
-        return Summary(self.statistic, facts | {"P(as large)": self.pvalue, "Simulations": self.n_sim})
+        return Summary(
+            self.statistic, facts | {"P(as large)": self.pvalue, "Simulations": self.n_sim}
+        )
 
     def __repr__(self) -> str:
         return self.summary().as_text()
@@ -145,7 +147,9 @@ def check_dispersion(record: GLMRecord, rng: np.random.Generator, n_sim: int) ->
         raise InputError("The model has a coefficient for each row, so no dispersion is left.")
     ratios = _simulated(record, rng, n_sim, lambda m: np.divide(*_chi_square(record, m, 0)))
     name = "Pearson's chi-squared for each residual degree of freedom"
-    return FitCheck(name, statistic / df, float(ratios.mean()), _pvalue(statistic / df, ratios), n_sim)
+    return FitCheck(
+        name, statistic / df, float(ratios.mean()), _pvalue(statistic / df, ratios), n_sim
+    )
 
 
 def check_zeros(record: GLMRecord, rng: np.random.Generator, n_sim: int) -> FitCheck:

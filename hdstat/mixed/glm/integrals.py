@@ -178,7 +178,9 @@ class Quadrature(Laplace):
         slope = back.T @ (lower + np.tril(lower, -1).T) @ back
         self.gradient[: space.n_random] = space.gradient(slope) / 2
 
-    def _sum_nodes(self, line: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _sum_nodes(
+        self, line: np.ndarray, centre: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, float]:
         """Add the integrals to the deviance, and return posterior means.
 
         They are of each row's slope times (1, z), of each group's products of (1, z), and of the
@@ -188,7 +190,7 @@ class Quadrature(Laplace):
         nodes, logs = _rule(self.n_nodes, q)
         pairs = (nodes[:, None] * nodes).reshape(-1, len(logs))
         prior = (centre.transpose(0, 2, 1) @ centre).reshape(count, -1) / 2
-        slopes, moments, in_phi = np.empty_like(line), np.empty_like(prior), np.zeros(())
+        slopes, moments, in_phi = np.empty_like(line), np.empty_like(prior), 0.0
         edges = np.append(data.starts, len(line))
         cuts = np.flatnonzero(np.diff(data.starts // max(_BLOCK // len(logs), 1), prepend=-1))
         for first, last in pairwise([*cuts.tolist(), count]):
@@ -209,7 +211,7 @@ class Quadrature(Laplace):
             if weights is not None:
                 mass *= weights
             if data.density.bounds:
-                in_phi += np.vdot(mass, data.density.in_phi(eta, y, phi)[0])
+                in_phi += float(np.vdot(mass, data.density.in_phi(eta, y, phi)[0]))
             slopes[own] = np.dot(mass * slope, nodes.T)
         return slopes, moments.reshape(count, q + 1, q + 1), in_phi
 

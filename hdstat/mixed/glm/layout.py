@@ -138,7 +138,9 @@ class GLMLayout(Layout):
             for chunk in np.array_split(needed[::-1], max(len(needed) // max(size, 1), 1)):
                 rest = [j for j in needed if constant[j] or j not in chunk]
                 if 0 < len(rest) < len(needed):
-                    needed = rest if self._plain_fit(np.linalg.qr(X[:, rest])[0]).separated else needed
+                    needed = (
+                        rest if self._plain_fit(np.linalg.qr(X[:, rest])[0]).separated else needed
+                    )
         names = [self.names[j] for j in needed if not constant[j]] or self.names
         fault = "is predicted perfectly" if self.family == "binomial" else "is always zero"
         return (
@@ -159,7 +161,10 @@ class GLMLayout(Layout):
         y = self.design.y
         for term in self.terms if self.family == "binomial" else ():
             codes, name = term.grouping.codes, term.grouping.name
-            successes, trials = np.bincount(codes, y), np.bincount(codes, np.broadcast_to(self.trials, len(y)))
+            successes, trials = (
+                np.bincount(codes, y),
+                np.bincount(codes, np.broadcast_to(self.trials, len(y))),
+            )
             if trials.max() <= 1:
                 raise InputError(
                     f"The model is not identified: each group of {name!r} has one two-class "
@@ -183,14 +188,19 @@ def _check_response(design: Design, family: str) -> None:
     if family in ("poisson", "negative_binomial"):
         check_counts(y, f"The response {name!r}")
     if design.trials is None and y.min() == y.max():
-        raise InputError(f"The response {name!r} is constant, at {y[0]:g}: there is nothing to model.")
+        raise InputError(
+            f"The response {name!r} is constant, at {y[0]:g}: there is nothing to model."
+        )
 
 
 def _moment_start(data: Counts, eta: np.ndarray, phi: float) -> np.ndarray:
     """Estimate a diagonal G from how much the groups' scores exceed their information."""
     Z, variances = data.system.rows.Z, np.zeros(data.space.width)
     _, slope, w = data.density.derivatives(eta, data.y, phi)
-    scores, information = data.totals(Z, data.weigh(slope)[None]), data.totals(Z**2, data.weigh(w)[None])
+    scores, information = (
+        data.totals(Z, data.weigh(slope)[None]),
+        data.totals(Z**2, data.weigh(w)[None]),
+    )
     for span, place, q in data.blocks:
         score, own = scores[0, place].reshape(-1, q), information[0, place].reshape(-1, q)
         excess = (score**2 - own).sum(axis=0) / (own**2).sum(axis=0)

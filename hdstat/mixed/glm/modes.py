@@ -198,11 +198,13 @@ class Mode:
         b = data.turn(self.root, self.u - back[0]) + grown
         slope += self.w * data.less(np.zeros_like(slope), self.z, back)
         scores = self.scores - data.totals(rows.Z, slope)[0]
-        # u is both inv(F) b and F' scores. The first is steadier if G is large, the second if small.
+        # u is inv(F) b, which is steady if G is large, and also F' scores, which is if it is small.
         u, total = np.empty(data.size), self.w.sum()
         for span, place, q in data.blocks:
             own, information = root[span, span], total * q / (place.stop - place.start)
             spread = information * np.dot(own, own.T)
             blend = own / (1 + spread) if q == 1 else np.linalg.solve(np.eye(q) + spread, own)
-            u[place] = np.dot((information * b[place] + scores[place]).reshape(-1, q), blend).ravel()
+            u[place] = np.dot(
+                (information * b[place] + scores[place]).reshape(-1, q), blend
+            ).ravel()
         return u

@@ -52,7 +52,7 @@ class GLMSurface:
         """Evaluate a feasible vector; None if the likelihood overflows there."""
         at = self.at
         found = integrate(at.data, x, at.n_nodes, at.mode)
-        return found and Height(found.deviance, found.gradient)
+        return None if found is None else Height(found.deviance, found.gradient)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -77,11 +77,17 @@ class GLMRecord(GroupedRecord):
         found = search.maximise(
             layout.data, layout.start, count if layout.integrable else 1, max_iter
         )
-        converged = found.converged and not layout.separated
+        converged = found.converged and not layout.separated and not found.unsettled
         message = (
             f"It stopped after {found.iterations} steps. If the data are too few for the random "
             "terms, the likelihood may have no maximum: simplify the model."
         )
+        if found.unsettled:
+            message = (
+                f"The log-likelihood still moved by {found.unsettled:.2g} with the most quadrature "
+                f"nodes. {layout.design.response!r} is almost separated within the groups, so a "
+                "variance may be infinite: simplify the model."
+            )
         return cls(
             converged=converged,
             iterations=found.iterations,

@@ -63,12 +63,6 @@ def notes(record: GLMRecord) -> list[str]:
             "theta is estimated as infinite: the counts are not overdispersed, and this is the "
             "Poisson fit."
         )
-    if summit.unsettled:
-        found.append(
-            f"The log-likelihood still moved by {summit.unsettled:.2g} when the last quadrature "
-            "nodes were added. The outcome hardly varies within groups, so the variances are "
-            "poorly determined."
-        )
     if record.full_cov[1]:
         found.append(
             "The information matrix is singular: the data cannot determine all the variances, "

@@ -235,7 +235,9 @@ class MixedGLMResults(GroupedResults):
         eta = (prediction.average if average else prediction.predictor)(record, targets)
         inverse = np.positive if linked else record.density.mean
         if interval is None:
-            return rows.series(inverse(eta)) if rows else pd.Series(inverse(eta), layout.design.index)
+            return (
+                rows.series(inverse(eta)) if rows else pd.Series(inverse(eta), layout.design.index)
+            )
         variance = prediction.average_variance if average else prediction.predictor_variance
         se = np.sqrt(variance(record, targets))
         half = t_quantile(alpha, np.inf) * se

@@ -67,7 +67,8 @@ def test_the_default_against_brute_force(response, family, link, term):
 
 @pytest.mark.parametrize(("response", "family", "link"), FAMILIES)
 @pytest.mark.parametrize(
-    ("terms", "n_nodes"), [("(t | g) + (1 | h)", 1), ("(1 | g)", 4), ("(t | g)", 3), ("(t || g)", 2)]
+    ("terms", "n_nodes"),
+    [("(t | g) + (1 | h)", 1), ("(1 | g)", 4), ("(t | g)", 3), ("(t || g)", 2)],
 )
 def test_the_gradient_is_exact(response, family, link, terms, n_nodes):
     data = simulated(1, groups=12).assign(w=lambda d: 1 + d["h"] / 4)

@@ -20,20 +20,31 @@ def test_three_kinds_of_prediction():
     Z = np.column_stack([np.ones(4), new["t"]])
     own = (Z * result.random_effects["g"].loc[new["g"]].to_numpy()).sum(axis=1)
     assert_allclose(result.predict(new), stats.logistic.cdf(fixed + own))
-    assert_allclose(result.predict(new.drop(columns="g"), random_effects=False, scale="link"), fixed)
+    assert_allclose(
+        result.predict(new.drop(columns="g"), random_effects=False, scale="link"), fixed
+    )
     assert_allclose(result.predict(new.assign(g=-1), scale="link"), fixed)
     sd = np.sqrt((Z @ result.cov_re["g"].to_numpy() * Z).sum(axis=1))
-    means = [stats.norm(m, s).expect(stats.logistic.cdf) for m, s in zip(fixed[:3], sd[:3], strict=True)]
+    means = [
+        stats.norm(m, s).expect(stats.logistic.cdf) for m, s in zip(fixed[:3], sd[:3], strict=True)
+    ]
     assert_allclose(result.predict(new.drop(columns="g"), average=True), [*means, np.nan])
     assert_allclose(result.predict(DATA), result.fittedvalues)
 
 
 def test_a_groups_error_against_dense_algebra():
     data = DATA[(DATA["g"] != 0) | (DATA["h"] != 0)]
-    result, new = fit("poisson ~ x + (1 | g) + (1 | h)", data, "poisson"), DATA.head(9).assign(g=0, h=0)
+    result, new = (
+        fit("poisson ~ x + (1 | g) + (1 | h)", data, "poisson"),
+        DATA.head(9).assign(g=0, h=0),
+    )
     both = pd.concat([data, new], ignore_index=True)
     Z = np.hstack([pd.get_dummies(both[n]) * result.cov_re[n].iloc[0, 0] ** 0.5 for n in "gh"])
-    X, n, w = np.column_stack([np.ones(len(both)), both["x"]]), len(data), result.predict().to_numpy()
+    X, n, w = (
+        np.column_stack([np.ones(len(both)), both["x"]]),
+        len(data),
+        result.predict().to_numpy(),
+    )
     inverse = np.linalg.inv(np.eye(Z.shape[1]) + Z[:n].T * w @ Z[:n])
     loads = X[n:] - Z[n:] @ inverse @ (Z[:n].T * w) @ X[:n]
     variance = np.diag(loads @ result.cov_params().to_numpy() @ loads.T + Z[n:] @ inverse @ Z[n:].T)
@@ -56,7 +67,9 @@ def test_compare_never_mixes_approximations():
 
 
 def test_compare_tests_only_nested_families():
-    fits = [fit("negative_binomial ~ x + (1 | g)", DATA, f) for f in ("poisson", "negative_binomial")]
+    fits = [
+        fit("negative_binomial ~ x + (1 | g)", DATA, f) for f in ("poisson", "negative_binomial")
+    ]
     assert hd.compare(*fits)["lr"].iloc[1] == pytest.approx(2 * (fits[1].llf - fits[0].llf))
     assert hd.compare(fitted("cbpp_cloglog"), fitted("cbpp_row_effect"))["lr"].isna().all()
     linear = hd.MixedModel.from_formula("n ~ x + (1 | g)", DATA).fit()

@@ -64,8 +64,9 @@ means <- summary(emmeans(m, "period", type = "response"))
 link <- predict(m, se.fit = TRUE)
 inference <- list(
   probability = means$prob, probability_se = means$SE, probability_lower = means$asymp.LCL,
-  drop1 = drop1(g, test = "Chisq")$LRT[2], sd_interval = c(confint(g, "theta_", quiet = TRUE)),
+  drop1 = drop1(g, test = "Chisq")$LRT[2],
   modes = ranef(g)$herd[, 1], mode_variances = c(attr(ranef(g)$herd, "postVar")),
   pearson = unname(resid(g, "pearson")), link = unname(link$fit), link_se = unname(link$se.fit))
+inference$sd_interval <- c(confint(g, "theta_", quiet = TRUE))  # last, since profiling overwrites g's modes
 versions <- sapply(c("base", "lme4", "glmmTMB", "emmeans"), function(p) format(packageVersion(p)), simplify = FALSE)
 jsonlite::write_json(list(versions = versions, cases = cases, cbpp = inference), "cases.json", auto_unbox = TRUE, digits = 10)
