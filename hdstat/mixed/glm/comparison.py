@@ -25,7 +25,7 @@ def same_method(records: Sequence[GLMRecord]) -> list[GLMRecord]:
     return found
 
 
-def check_same_measure(records: Sequence[GLMRecord], names: Sequence[str]) -> None:
+def check_same_measure(records: Sequence[GLMRecord]) -> None:
     """Refuse fits whose likelihoods are not of the same observations."""
 
     def totals(record: GLMRecord) -> list[float]:  # these do not depend on the rows' order
@@ -35,12 +35,7 @@ def check_same_measure(records: Sequence[GLMRecord], names: Sequence[str]) -> No
 
     first = records[0]
     trials = [np.mean(r.layout.trials) for r in records if r.family == "binomial"]
-    for record, name in zip(records, names, strict=True):
-        if (record.family == "gamma") != (first.family == "gamma"):
-            raise InputError(
-                f"{name!r} is a {record.family} fit and the first a {first.family} one. A density "
-                "and a probability cannot be compared."
-            )
+    for record in records:
         if len(record.design.y) == len(first.design.y) and not (
             np.allclose(totals(record), totals(first)) and np.allclose(trials, trials[:1])
         ):
@@ -48,12 +43,3 @@ def check_same_measure(records: Sequence[GLMRecord], names: Sequence[str]) -> No
                 "The fits have different weights or trials. Likelihoods can be compared only on "
                 "the same data."
             )
-
-
-def may_nest(one: GLMRecord, other: GLMRecord) -> bool:
-    """Tell whether the distribution of the fit with fewer parameters is a case of the other's."""
-    small, large = sorted([one, other], key=lambda record: record.n_params)
-    pair = small.family, large.family
-    return small.link == large.link and (
-        small.family == large.family or pair == ("poisson", "negative_binomial")
-    )

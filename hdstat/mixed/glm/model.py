@@ -13,6 +13,7 @@ from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design, Response, array_design, formula_design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
+from hdstat.mixed.call import Call
 from hdstat.mixed.fitting.inputs import RandomArrays
 from hdstat.mixed.glm.densities import LINKS
 from hdstat.mixed.glm.layout import GLMLayout
@@ -49,6 +50,8 @@ class MixedGLM(Model):
     >>> round(model.fit().llf, 2), round(model.fit(n_nodes=1).llf, 2)
     (-625.4, -627.81)
     """
+
+    call: Call | None = None
 
     def __init__(
         self,
@@ -108,6 +111,7 @@ class MixedGLM(Model):
             If the response does not suit the family, or is constant, or is separated by some
             columns. The message names them.
         """
+        call = Call(data, {"family": family, "link": link, "weights": weights})
         link, prior = _link(family, link), one_source(weights, "weights")
         design = formula_design(
             formula,
@@ -119,7 +123,9 @@ class MixedGLM(Model):
             random=True,
             offset=True,
         )
-        return cls._from_design(design, family, link, next(iter(prior), None))
+        model = cls._from_design(design, family, link, next(iter(prior), None))
+        model.call = call
+        return model
 
     def _setup(self, design: Design, family: str, link: str, weights: str | None) -> None:
         self.design, self.family, self.link = design, family, link

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -263,21 +262,21 @@ class MixedGLMResults(GroupedResults):
         facts = report.facts(record, self._likelihood_facts())
         found = self._grouped_summary(report.title(record), facts, report.notes(record), alpha)
         tables = [table for table in found.tables if len(table.frame)]
+        notes = found.notes if record.components else found.notes[:-1]  # that on their intervals
         if name := report.ratio_name(record):
             frame = self.ratios(alpha).drop(index="Intercept", errors="ignore")
             frame.columns = ["ratio", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
             tables[1:1] = [SummaryTable(name, frame)] if len(frame) else []
-        return replace(found, facts=report.warning(record) | dict(found.facts), tables=tables)
+        return replace(
+            found, facts=report.warning(record) | dict(found.facts), tables=tables, notes=notes
+        )
 
     @classmethod
     def _compare(cls, results: Sequence[Any], names: Sequence[str]) -> pd.DataFrame:
-        comparison.check_same_measure([result.record for result in results], names)
+        comparison.check_same_measure([result.record for result in results])
         records = comparison.same_method([result.record for result in results])
         fits = [cls(result.model, record) for result, record in zip(results, records, strict=True)]
-        table = super()._compare(fits, names).assign(method=[r.method for r in records])
-        nested = [False, *(comparison.may_nest(*pair) for pair in pairwise(records))]
-        table.loc[~np.array(nested), ["lr", "df", "pvalue"]] = np.nan
-        return table
+        return super()._compare(fits, names).assign(method=[r.method for r in records])
 
     def plot_residuals(self, ax: Axes | None = None, *, seed: int = 0) -> Axes:
         """Plot the `quantile_residuals` against the fixed part of the linear predictor.

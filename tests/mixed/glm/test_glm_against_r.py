@@ -49,3 +49,16 @@ def test_predictions_for_groups():
     # As in a linear model, the error of the estimated variance is left out; glmmTMB adds it.
     assert np.all(table["se"] < 1.01 * np.array(R["link_se"]))
     assert_allclose(table["se"], R["link_se"], rtol=0.15)
+
+
+def test_marginal_means_on_the_responses_scale():
+    table = fitted("cbpp").emmeans("period", scale="response")
+    expected = [R[f"probability{part}"] for part in ("", "_se", "_lower")]
+    assert_allclose(table[["estimate", "se", "lower"]].T, expected, rtol=1e-4)
+
+
+def test_likelihood_ratio_and_profile():
+    result = fitted("cbpp")
+    assert result.drop1().loc["period", "lr"] == pytest.approx(R["drop1"], abs=1e-4)
+    ends = result.variance_components[["lower", "upper"]].iloc[0] ** 0.5
+    assert_allclose(ends, R["sd_interval"], rtol=1e-3)
