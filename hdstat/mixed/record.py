@@ -203,6 +203,8 @@ class GroupedRecord(FitRecord):
 
     def component_table(self, alpha: float, profiled: Iterable[int] | None = None) -> pd.DataFrame:
         """Tabulate the `components`. Those that are not `profiled` get Wald intervals."""
+        if not self.components:
+            raise InputError("The model has no random terms and no dispersion, so no variances.")
         wald = wald_table(self.components, self.component_errors, alpha)
         rows = range(len(wald)) if profiled is None else profiled
         return with_profiles(wald, self.profile, alpha, rows)

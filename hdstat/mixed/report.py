@@ -81,6 +81,8 @@ def _residuals(layout: Layout) -> str:
 
 def variances(record: GroupedRecord, alpha: float) -> tuple[list[SummaryTable], str]:
     """Return the tables of the covariance parameters, and a note on their intervals."""
+    if not record.components:
+        return [], ""
     listed, matrices, start = np.ones(len(record.components), dtype=bool), [], 0
     for term in record.terms:
         q = len(term.names)

@@ -194,7 +194,7 @@ class NegativeBinomial(Density):
     """
 
     typical: float
-    family, parameter = "negative_binomial", "theta"
+    family, parameter = "negative_binomial", "1/theta"
     bounds = ((_LEAST_EXCESS, 40.0),)
 
     def _alpha(self, phi: float) -> float:
@@ -236,7 +236,7 @@ class NegativeBinomial(Density):
         return [math.log1p(max(alpha * self.typical / 2, 0.1))]  # the groups will explain some
 
     def reported(self, phi: float) -> float:
-        return 1 / self._alpha(phi) if phi > 2 * _LEAST_EXCESS else math.inf
+        return math.expm1(phi - _LEAST_EXCESS) / self.typical  # exactly zero on the bound
 
     def variance(self, mean: np.ndarray, phi: float) -> np.ndarray:
         return mean * (1 + self._alpha(phi) * mean)

@@ -13,7 +13,7 @@ from hdstat.mixed.glm.record import GLMRecord
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_BARS = 20
+_MOST_BARS = 30
 
 
 def residuals(record: GLMRecord, values: np.ndarray, ax: Axes | None) -> Axes:

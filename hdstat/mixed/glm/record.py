@@ -145,6 +145,11 @@ class GLMRecord(GroupedRecord):
         return self.summit.at.mode
 
     @property
+    def dispersion(self) -> float:
+        """The negative binomial's 1/theta, or the gamma's shape."""
+        return self.density.reported(self.mode.phi)
+
+    @property
     def method(self) -> str:
         """How the random effects were integrated out: "Laplace", "quadrature" or "exact"."""
         if not self.terms:

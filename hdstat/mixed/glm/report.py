@@ -39,7 +39,9 @@ def warning(record: GLMRecord) -> dict[str, str]:
 
 def facts(record: GLMRecord, criteria: dict[str, str]) -> dict[str, Any]:
     """Return the single values at the top."""
-    found = {"Family": f"{record.family.replace('_', ' ')}, {record.link} link"}
+    found: dict[str, Any] = {"Family": f"{record.family.replace('_', ' ')}, {record.link} link"}
+    if record.family == "negative_binomial":
+        found["theta"] = 1 / record.dispersion if record.dispersion else math.inf
     if record.layout.weights_key:
         found["Weights"] = record.layout.weights_key
     if not record.terms:
@@ -58,7 +60,7 @@ def notes(record: GLMRecord) -> list[str]:
     """Return the remarks on dropped columns, on estimates at a boundary, and on accuracy."""
     layout, summit = record.layout, record.summit
     found = [aliased_note(layout.aliased), *boundary_notes(layout, summit.at.point.values)]
-    if record.density.bounds and record.density.reported(record.mode.phi) == math.inf:
+    if record.family == "negative_binomial" and not record.dispersion:
         found.append(
             "theta is estimated as infinite: the counts are not overdispersed, and this is the "
             "Poisson fit."

@@ -50,21 +50,21 @@ class MixedGLMResults(GroupedResults):
         """The quadrature nodes for each random effect; 1 is Laplace's approximation."""
         return self.record.summit.at.n_nodes
 
-    def _dispersion(self, name: str) -> float:
-        density = self.record.density
-        if density.parameter != name:
-            raise AttributeError(f"A {self.record.family} fit has no {name}.")
-        return density.reported(self.record.mode.phi)
+    def _dispersion(self, family: str, name: str) -> float:
+        if self.record.family != family:
+            raise AttributeError(f"Only a {family} fit has {name}.")
+        return self.record.dispersion
 
     @property
     def theta(self) -> float:
         """The negative binomial's parameter: the variance is ``mean + mean**2 / theta``."""
-        return self._dispersion("theta")
+        inverse = self._dispersion("negative_binomial", "theta")
+        return 1 / inverse if inverse else np.inf
 
     @property
     def shape(self) -> float:
         """The gamma distribution's parameter: the variance is ``mean**2 / shape``."""
-        return self._dispersion("shape")
+        return self._dispersion("gamma", "shape")
 
     def ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the coefficients' exponentials, with Wald intervals.
@@ -261,15 +261,12 @@ class MixedGLMResults(GroupedResults):
         record = self.record
         facts = report.facts(record, self._likelihood_facts())
         found = self._grouped_summary(report.title(record), facts, report.notes(record), alpha)
-        tables = [table for table in found.tables if len(table.frame)]
-        notes = found.notes if record.components else found.notes[:-1]  # that on their intervals
+        tables = list(found.tables)
         if name := report.ratio_name(record):
             frame = self.ratios(alpha).drop(index="Intercept", errors="ignore")
             frame.columns = ["ratio", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
             tables[1:1] = [SummaryTable(name, frame)] if len(frame) else []
-        return replace(
-            found, facts=report.warning(record) | dict(found.facts), tables=tables, notes=notes
-        )
+        return replace(found, facts=report.warning(record) | dict(found.facts), tables=tables)
 
     @classmethod
     def _compare(cls, results: Sequence[Any], names: Sequence[str]) -> pd.DataFrame:

@@ -74,10 +74,21 @@ def test_counts_without_overdispersion_give_the_poisson_fit():
     result = fit("k ~ n + x + (1 | g)", DATA, "negative_binomial")
     assert result.theta == np.inf
     assert_same(result, fit("k ~ n + x + (1 | g)", DATA, "poisson"))
+    dispersion = result.variance_components.loc["Residual", "1/theta"]
+    assert dispersion["estimate"] == dispersion["lower"] == 0 < dispersion["upper"] < 1
     assert "Poisson fit" in " ".join(str(result.summary()).split())
 
 
-def test_huge_counts_give_the_linear_model_of_their_logs():
+def test_without_random_terms_it_is_a_glm():
+    from statsmodels.formula.api import logit
+
+    ours, theirs = fit("yes ~ x + f", DATA), logit("yes ~ x + f", DATA).fit(disp=False)
+    assert_allclose(ours.bse, theirs.bse[ours.bse.index], rtol=1e-5)
+    assert f"{theirs.llf:.2f}" in str(ours.summary())
+    assert_allclose(ours.bootstrap(100).bse, ours.bse, rtol=0.25)
+
+
+def test_huge_counts_give_the_gamma_fit():
     data = DATA.assign(y=np.rint(1e9 * DATA["gamma"]))
     counts, positive = (fit("y ~ x + (1 | g)", data, f) for f in ("negative_binomial", "gamma"))
     assert_allclose(counts.params, positive.params, atol=1e-4)
