@@ -18,7 +18,7 @@ DESIGNS = [(100, 4, 1.0), (200, 2, 2.0), (200, 5, 3.0)]  # groups, rows in each,
 
 
 def layout(rng, groups, size, sd):
-    """Simulate a treatment that is given to groups, a covariate of rows, and the groups' effects."""
+    """Simulate a treatment of groups, a covariate of rows, and the linear predictor."""
     g = np.arange(groups).repeat(size)
     frame = pd.DataFrame({"g": g, "arm": g % 2, "x": rng.standard_normal(len(g))})
     fixed = TRUTH["Intercept"] + TRUTH["arm"] * frame["arm"] + TRUTH["x"] * frame["x"]
