@@ -1,0 +1,1 @@
+"""The automatic card: cutting columns into cells, smoothing their effects, and merging them."""

@@ -1,0 +1,44 @@
+"""Products with a one-hot matrix that is stored as cell numbers, a row for each feature."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hdstat.core.jit import kernel
+
+_BLOCK = 4096
+
+
+@kernel
+def add_effects(
+    cells: np.ndarray, starts: np.ndarray, effects: np.ndarray, out: np.ndarray
+) -> None:
+    """Add ``X @ effects`` to `out`."""
+    for j in range(len(cells)):
+        own, codes = effects[starts[j] :], cells[j]
+        for i in range(len(out)):
+            out[i] += own[codes[i]]
+
+
+@kernel
+def add_totals(cells: np.ndarray, starts: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    """Add ``X.T @ values`` to `out`."""
+    for j in range(len(cells)):
+        own, codes = out[starts[j] :], cells[j]
+        for i in range(len(values)):
+            own[codes[i]] += values[i]
+
+
+@kernel
+def add_crossings(
+    cells: np.ndarray, starts: np.ndarray, weights: np.ndarray, out: np.ndarray
+) -> None:
+    """Add the blocks of ``X.T @ diag(weights) @ X`` below the diagonal to `out`."""
+    for first in range(0, len(weights), _BLOCK):
+        w = weights[first : first + _BLOCK]
+        for j in range(len(cells)):
+            down = cells[j][first:]
+            for k in range(j):
+                across, block = cells[k][first:], out[starts[j] :, starts[k] :]
+                for i in range(len(w)):
+                    block[down[i], across[i]] += w[i]
