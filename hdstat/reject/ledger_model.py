@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -14,13 +14,17 @@ from hdstat.core.errors import InputError, warn
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
 from hdstat.reject.fitting import features
+from hdstat.reject.fitting.binned import Binning
+from hdstat.reject.fitting.held_out import Learner, Splitter
 from hdstat.reject.fitting.leaderboard import leaderboard
 from hdstat.reject.fitting.logistic import OneClassError
 from hdstat.reject.fitting.methods import PolicyFit
 from hdstat.reject.fitting.training import MAX_ROWS, TrainingSet
 from hdstat.reject.ledger.calibration import Calibration
-from hdstat.reject.ledger.ledger import Ledger
+from hdstat.reject.ledger.ledger import Ledger, check_calibration
 from hdstat.reject.record import RejectRecord, StageRecord
+
+_FEW_ROWS = 50_000  # up to here a fit is valued in five folds, and beyond in three
 
 
 class RejectModel(Model):
@@ -32,7 +36,7 @@ class RejectModel(Model):
         A vector holds the outcomes, and is missing in the rejected rows.
     exog : matrix
         A row for each row of the ledger's data. No intercept is added.
-    margin, reject_rate, min_amount, calibration, groups
+    margin, loss, reject_rate, min_amount, calibration, groups
         As in `from_formula`.
     amount : vector, optional
         The amounts, if `endog` is a vector.
@@ -41,7 +45,6 @@ class RejectModel(Model):
     ----------
     training : TrainingSet
         The encoded rows.
-    calibration : Calibration
     margin, reject_rate, min_amount : float
     leaks : list of str
         The columns that ``.`` left out because they give away the outcome or the old decision.
@@ -52,7 +55,8 @@ class RejectModel(Model):
         endog: Any,
         exog: Any,
         *,
-        margin: float,
+        margin: float | str,
+        loss: float | str | None = None,
         reject_rate: float | str | None = None,
         min_amount: float = 0.0,
         calibration: Calibration | None = None,
@@ -63,8 +67,8 @@ class RejectModel(Model):
             endog = _ledger_of_vectors(endog, exog, amount)
         elif amount is not None:
             raise InputError("The ledger holds the amounts: leave amount= out.")
-        self._settle(endog, margin, reject_rate, min_amount, calibration)
-        self._prepare(features.from_arrays(endog, exog, self.min_amount), endog, groups)
+        ledger = self._settle(endog, (margin, loss), reject_rate, min_amount, calibration)
+        self._prepare(features.from_arrays(ledger, exog, self.min_amount), ledger, groups)
 
     @classmethod
     def from_formula(
@@ -72,71 +76,81 @@ class RejectModel(Model):
         formula: Any,
         ledger: Ledger,
         *,
-        margin: float,
+        margin: float | str,
+        loss: float | str | None = None,
         reject_rate: float | str | None = None,
         min_amount: float = 0.0,
         calibration: Calibration | None = None,
         groups: Any = None,
+        binned: bool = True,
+        monotone: Mapping[str, Any] | None = None,
     ) -> Self:
         """Build the model from a formula and a ledger.
 
         Parameters
         ----------
         formula : str or formulaic.Formula
-            Its response is the ledger's outcome. ``woe(column)`` encodes a factor of many levels
-            by its weight of evidence. ``.`` leaves out the ledger's own columns except the
-            amount, and any other that gives away the outcome or the old decision.
+            Its response is the ledger's outcome. The columns that ``.`` brings in are binned,
+            smoothed and merged; terms that are written out keep their meaning. ``.`` leaves out the
+            ledger's own columns except the amount, and any other that gives away the outcome or
+            the old decision. ``woe(column)`` bins a number, and encodes a factor of many levels by
+            its weight of evidence.
         ledger : Ledger
-            A row with a missing feature is dropped, but still counts in its account's segment.
-        margin : float
-            The share of a good amount that is profit. A fraud loses the rest.
+            A row with a gap in a written term is dropped, but still counts in its account's segment.
+        margin : float or str
+            The share of a good amount that is profit, or the column that holds it.
+        loss : float or str, optional
+            The share of a bad amount that is lost, or its column. By default ``1 - margin``.
         reject_rate : float or "incumbent", optional
             The share of first attempts to reject. By default it is the old system's, except that
             the expected-loss model rejects whatever it expects to lose money on.
         min_amount : float
             Smaller amounts are accepted unscored, and are not fitted.
         calibration : Calibration, optional
-            By default ``ledger.calibrate()``.
+            By default the rejects' bad rate comes from the control group, or else from the
+            ledger's evidence. ``ledger.calibrate(gamma=0.6)`` states their good share. With any
+            other calibration, the model is also valued by its flat adjusted NPV.
         groups : str or vector, optional
             Rows that tuning and the leaderboard hold out together, by default the accounts. A
             group holds whole accounts, and ``.`` leaves out its column.
+        binned : bool
+            If False, ``.`` brings in linear terms and dummies, as in other models.
+        monotone : dict, optional
+            For binned numbers, whether risk must be "increasing" or "decreasing" in them.
 
         Returns
         -------
         The model
         """
         model = object.__new__(cls)
-        model._settle(ledger, margin, reject_rate, min_amount, calibration)
+        ledger = model._settle(ledger, (margin, loss), reject_rate, min_amount, calibration)
         unused = [groups] if isinstance(groups, str) else []
-        found = features.from_formula(formula, ledger, caller_namespace(), model.min_amount, unused)
+        options = model.min_amount, unused, Binning.of(binned, monotone)
+        found = features.from_formula(formula, ledger, caller_namespace(), *options)
         model._prepare(found, ledger, groups)
         return model
 
-    def _settle(self, ledger: Any, margin: Any, rate: Any, least: Any, calibration: Any) -> None:
+    def _settle(self, ledger: Any, shares: Any, rate: Any, least: Any, calibration: Any) -> Ledger:
         if not isinstance(ledger, Ledger):
             raise InputError(
                 "The model takes a ledger, not the frame itself: pass hd.Ledger(data, outcome=..., "
                 "rejected=..., amount=...)."
             )
+        ledger, prices = ledger.priced(*shares)
+        self.margin, self.min_amount = prices.mean_margin, check_number("min_amount", least, 0)
         self._rate_given = rate is not None
-        self.margin = check_number("margin", margin, 0, 1, strict=True)
-        self.min_amount = check_number("min_amount", least, 0)
-        if rate is None or (isinstance(rate, str) and rate == "incumbent"):
-            self.reject_rate = ledger.reject_rate
-        else:
-            self.reject_rate = check_number("reject_rate", rate, 0, 1, strict=True)
-        self.calibration = ledger.checked_calibration(calibration)
+        if rate is not None:
+            incumbent = isinstance(rate, str) and rate == "incumbent"
+            rate = None if incumbent else check_number("reject_rate", rate, 0, 1, strict=True)
+        check_calibration(calibration)
+        self._settings = {"prices": prices, "reject_rate": rate, "given_calibration": calibration}
+        return ledger
 
     def _prepare(self, found: features.LedgerDesign, ledger: Ledger, groups: Any) -> None:
         self.training = training = TrainingSet.of(
-            found,
-            ledger,
-            margin=self.margin,
-            reject_rate=self.reject_rate,
-            rate_given=self._rate_given,
-            min_amount=self.min_amount,
-            calibration=self.calibration,
+            found, ledger, rate_given=self._rate_given, min_amount=self.min_amount, **self._settings
         )
+        self.reject_rate = training.reject_rate
         self.design, self.leaks = training.design, training.leaks
         self._groups = training.row_keys(groups, "groups")
 
@@ -146,8 +160,13 @@ class RejectModel(Model):
         return self.training.ledger
 
     @property
+    def calibration(self) -> Calibration:
+        """What the rejects are taken to be: as given, by the control group, or by the evidence."""
+        return self.training.calibration
+
+    @property
     def exog_names(self) -> list[str]:
-        """The names of the design's columns, less the aliased ones."""
+        """The names of the design's columns, less the aliased ones and the binned features."""
         return self.training.names
 
     @property
@@ -176,20 +195,24 @@ class RejectModel(Model):
         fit.record.warn()
         return fit
 
-    def _record(self, fit: PolicyFit, title: str, **tuning: Any) -> RejectRecord:
-        imputer = None if fit.policy.rule.margin is None else fit.steps[0]
-        stages = [
-            StageRecord(**vars(stage.record), training=self.training, stage=stage, imputer=imputer)
-            for stage in fit.stages
-        ]
-        fields = vars(fit.record) | tuning
-        return RejectRecord(**fields, training=self.training, fit=fit, stages=stages, title=title)
+    def _record(
+        self, fit: PolicyFit, title: str, learner: Learner, groups: Any = None, **tuning: Any
+    ) -> RejectRecord:
+        training = self.training
+        own = {"training": training, "bad_rate": fit.bad_rate}
+        own["imputer"] = None if fit.policy.rule.margin is None else fit.steps[0]
+        stages = [StageRecord(**vars(stage.record), **own, stage=stage) for stage in fit.stages]
+        n_folds = 5 if training.n_rows <= _FEW_ROWS else 3
+        splitter = Splitter(training, n_folds, MAX_ROWS, 0, self._groups if groups is None else groups)
+        fields = vars(fit.record) | tuning | {"splitter": splitter, "learner": learner}
+        return RejectRecord(**fields, training=training, fit=fit, stages=stages, title=title)
 
     def leaderboard(
         self,
         methods: Sequence[str] | None = None,
         alpha: float = 0.05,
         *,
+        challengers: Mapping[str, Any] | None = None,
         n_folds: int = 3,
         n_boot: int = 1000,
         max_rows: int = MAX_ROWS,
@@ -199,7 +222,8 @@ class RejectModel(Model):
         """Compare the methods of reject inference on this formula, at this rejection rate.
 
         Each method is fitted, and the two-stage model tuned, without one fold of accounts in turn.
-        It then rejects the same share of that fold's first attempts.
+        It then rejects the same share of that fold's first attempts. The rejects of a fold are
+        valued by a card of that fold's outcomes alone, so that no method grades itself.
 
         Parameters
         ----------
@@ -207,23 +231,29 @@ class RejectModel(Model):
             By default all of "expected-loss", "two-stage", "accepted", "rejects-as-bad",
             "augmentation", "extrapolation", "heckman" (two-step) and "bivariate-probit".
         alpha : float
-            0.05 gives 95% intervals, from resampling the accounts and the calibration.
+            0.05 gives 95% intervals. See `Evaluation.difference`.
+        challengers : dict, optional
+            scikit-learn classifiers by name. Each is fitted to the known outcomes, and ranks rows
+            by expected loss. It gets the formula's columns as numbers without gaps, or as they
+            are if it is a pipeline that starts with a ``ColumnTransformer``.
         n_folds, n_boot : int
         max_rows : int
-            A larger ledger is represented by a sample of accounts of about this many rows.
+            On a larger ledger the methods learn from a sample of accounts of about this many rows.
         seed, n_jobs : int
 
         Returns
         -------
         DataFrame
-            The adjusted npv with se, lower and upper; its gap to the best, with an interval; fp,
-            fn and reject_rate. The best is first, and the current system last.
+            The npv with se, lower and upper; its gap to the best, with an interval; fp, fn,
+            reject_rate and adjusted_npv. The best is first, and the current system last.
         """
-        sample = self.training.sample(max_rows, seed, self._groups)
-        return leaderboard(self.training, sample, methods, alpha, n_folds, n_boot, seed, n_jobs)
+        splitter = Splitter(self.training, n_folds, max_rows, seed, self._groups)
+        return leaderboard(splitter, methods, challengers, alpha, n_boot, n_jobs)
 
     def __repr__(self) -> str:
         shape = f"{self.training.n_scored:,} rows, {len(self.exog_names):,} columns"
+        if layout := self.training.layout:
+            shape += f", {len(layout.cells):,} binned features"
         return f"<{type(self).__name__}: {self.formula or self.endog_names:.80}; {shape}>"
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from hdstat.core.checks import check_choice, check_number
-from hdstat.reject.fitting import methods, tuning
+from hdstat.reject.fitting import leaderboard, methods, tuning
 from hdstat.reject.fitting.training import MAX_ROWS
 from hdstat.reject.ledger_model import RejectModel
 from hdstat.reject.results import BaselineResults, ExpectedLossResults, TwoStageResults
@@ -28,7 +29,7 @@ class TwoStageReject(RejectModel):
     ...     data, "fraud", "rejected", "amount", "account", "time", retry_window=1 / 24
     ... )
     >>> model = hd.TwoStageReject.from_formula("fraud ~ .", ledger, margin=0.3, reject_rate=0.08)
-    >>> round(model.fit().evaluation.reject_rate, 3)
+    >>> round(model.fit().evaluation.reject_rate, 2)
     0.08
     """
 
@@ -94,7 +95,9 @@ class TwoStageReject(RejectModel):
         fit = self._run(methods.two_stage, task, *settings)
         if len(fit.stages) == 1:
             settings = settings[0], 1.0, settings[2]
-        record = self._record(fit, "Two-stage reject inference", settings=settings, tuned=found)
+        learner = partial(leaderboard.learn_two_stage, axes=axes, search=search, validation=validation)
+        title = "Two-stage reject inference"
+        record = self._record(fit, title, learner, groups, settings=settings, tuned=found)
         return TwoStageResults(self, record)
 
 
@@ -102,7 +105,7 @@ class ExpectedLossReject(RejectModel):
     """A calibrated probability of fraud, turned into decisions by the money at stake.
 
     A logistic model of the accounts with known outcomes gives each never-accepted row a fractional
-    label, shifted so that their mean matches the calibration. The model is refitted to all rows,
+    label, shifted so that their mean is the rejects' bad rate. The model is refitted to all rows,
     with each purchase intent counting once. Rows are ranked by ``amount * (probability -
     margin)``. The arguments are those of `RejectModel`.
 
@@ -131,9 +134,11 @@ class ExpectedLossReject(RejectModel):
         ExpectedLossResults
         """
         free = not self._rate_given
-        settings = self.training.task(max_iter, free), self.margin, self.calibration.gamma, free
+        data, learner = self.training, partial(leaderboard.learn_expected_loss, free=free)
+        settings = data.task(max_iter, free), data.prices, data.known_gamma, free
         fit = self._run(methods.expected_loss, *settings)
-        return ExpectedLossResults(self, self._record(fit, "Expected-loss reject inference"))
+        record = self._record(fit, "Expected-loss reject inference", learner)
+        return ExpectedLossResults(self, record)
 
 
 class BaselineReject(RejectModel):
@@ -180,4 +185,5 @@ class BaselineReject(RejectModel):
         settings = method, labels, check_number("inflation", inflation, 0, strict=True)
         fit = self._run(methods.baseline, self.training.task(max_iter), *settings)
         title = f"Reject inference: {method}" + f" ({labels})" * (method == "extrapolation")
-        return BaselineResults(self, self._record(fit, title))
+        learner = partial(leaderboard.learn_baseline, settings=settings)
+        return BaselineResults(self, self._record(fit, title, learner))

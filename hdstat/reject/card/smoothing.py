@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg, sparse
@@ -70,6 +70,10 @@ class Smooth:
     def df(self) -> float:
         """The effective number of parameters."""
         return float(len(self.u) - _inverse_diagonal(self.root) @ self.prior.precision)
+
+    def solve(self, vectors: np.ndarray) -> np.ndarray:
+        """Multiply vectors by the posterior covariance of `u`."""
+        return linalg.cho_solve((self.root, True), vectors, check_finite=False)
 
     def whiten(self, gradients: np.ndarray) -> np.ndarray:
         """Map gradients in `beta` to vectors whose squared length is the posterior variance."""
@@ -199,8 +203,3 @@ def smooth(
         solver.factor()
         converged = solver.finish(max_iter)
     return Smooth(solver.prior, solver.u, solver.root, solver.information, solver.steps, converged)
-
-
-def unconstrained(layout: Layout) -> Layout:
-    """Return the layout without its monotone constraints."""
-    return replace(layout, monotone={}) if layout.monotone else layout

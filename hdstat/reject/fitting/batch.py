@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from hdstat.core.linalg import Aliasing, triangle
+from hdstat.reject.card.matrix import CellCodes
 from hdstat.reject.fitting.woe import WoeTerm
 from hdstat.reject.ledger.entries import (
     MIXED,
@@ -19,13 +20,14 @@ from hdstat.reject.ledger.entries import (
     join_entries,
     tell_apart,
 )
+from hdstat.reject.ledger.evidence import EncodedRows
 from hdstat.reject.partitions.parts import Parts
 
 _ALIAS_ROWS = 4000
 
 
 @dataclass(frozen=True)
-class Batch:
+class Batch(EncodedRows):
     """The rows that a model is fitted to and judged on.
 
     Attributes
@@ -33,14 +35,14 @@ class Batch:
     entries : Entries
         The rows of `X` come first. The others are below the least amount, and are accepted.
     X : ndarray
+    cells : CellCodes
+        The cells of the binned features.
     codes : ndarray
         A column for each ``woe()`` term.
     content : ndarray or None
         For rows without accounts, a hash of what they hold.
     """
 
-    entries: Entries
-    X: np.ndarray
     codes: np.ndarray
     content: np.ndarray | None = None
 
@@ -49,16 +51,20 @@ class Batch:
         """The hash that splits the rows: the account's, or without accounts the content's."""
         return self.entries.key if self.content is None else tell_apart(self.content)
 
-    @property
-    def scored(self) -> Entries:
-        """The rows of `X`."""
-        return self.entries[: len(self.X)]
-
     def take(self, keep: np.ndarray) -> Batch:
         """Return the marked rows of `entries`."""
         rows = np.flatnonzero(keep[: len(self.X)])
         content = None if self.content is None else self.content[keep]
-        return Batch(self.entries[keep], self.X.T.take(rows, axis=1).T, self.codes[rows], content)
+        own = self.entries[keep], self.X.T.take(rows, axis=1).T, self.codes[rows], content
+        return Batch(*own, cells=self.cells.take(rows))
+
+    def unweighted(self) -> tuple[Batch, np.ndarray]:
+        """Keep rows in proportion to their weights, for methods that take none, and mark them."""
+        if (weights := self.entries.weights) is None:
+            return self, np.ones(len(self.entries), dtype=bool)
+        keep = draw(self.key, "weights") * weights.max() < weights
+        thinned = self.take(keep)
+        return replace(thinned, entries=replace(thinned.entries, weights=None)), keep
 
 
 def scored_rows(entries: Entries, size: int, min_amount: float) -> np.ndarray:
@@ -94,7 +100,7 @@ def moments(batches: Parts[Batch]) -> tuple[np.ndarray, np.ndarray]:
 
 def key_by_content(batch: Batch, mean: np.ndarray, variance: np.ndarray) -> Batch:
     """Key rows without accounts so that their order and the columns' units do not matter."""
-    distance = np.zeros(len(batch.X))
+    distance = batch.cells.fingerprint(len(batch.X))
     for column, centre, spread in zip(
         [*batch.X.T, batch.scored.amount], mean, variance, strict=True
     ):
@@ -145,23 +151,30 @@ def account_sample(batches: Parts[Batch], share: float, seed: int) -> Batch:
         np.concatenate([item.X.T for item in found], axis=1).T,
         np.concatenate([item.codes for item in found]),
         np.concatenate(contents)[order] if contents else None,
+        cells=CellCodes.join([item.cells for item in found]),
     )
 
 
 @dataclass(frozen=True)
 class WoeEncoding:
-    """The ``woe()`` terms, the `names` of the columns of `X`, and the good share of RU rows."""
+    """The ``woe()`` terms, the `names` of the columns of `X`, and the good share of RU rows.
+
+    Without that share, the RU rows are left out.
+    """
 
     terms: Sequence[WoeTerm]
     names: Sequence[str]
-    gamma: float
+    gamma: float | None
+    mean_weight: float = 1.0
 
     def count(self, batch: Batch, train: np.ndarray | bool = True) -> np.ndarray:
         """Return each term's counts in the `train` rows. Each intent counts once."""
         rows, counts = batch.scored, np.empty(len(self.terms), dtype=object)
-        y = np.where(rows.segment == RU, 1 - self.gamma, rows.fraud)
+        y = np.where(rows.segment == RU, 1 - (self.gamma or 0), rows.fraud)
+        counted = train & ((rows.segment != RU) | (self.gamma is not None))
+        weights = counted * rows.weight / self.mean_weight / rows.attempts
         for j, term in enumerate(self.terms):
-            counts[j] = term.count(batch.codes[:, j], batch.key[: len(y)], y, train / rows.attempts)
+            counts[j] = term.count(batch.codes[:, j], batch.key[: len(y)], y, weights)
         return counts
 
     def tables(self, counts: np.ndarray) -> list[np.ndarray]:
@@ -179,9 +192,10 @@ class WoeEncoding:
                 X[:, self.names.index(term.name)] = table[fold, batch.codes[:, j]]
         return replace(batch, X=X)
 
-    def without(self, batch: Batch, held_out: np.ndarray) -> Batch:
+    def without(self, batch: Batch, held_out: np.ndarray) -> tuple[Batch, list[np.ndarray]]:
         """Encode afresh, so that no value depends on the outcomes of the `held_out` rows."""
         if not self.terms:
-            return batch
+            return batch, []
         train = ~held_out[: len(batch.X)]
-        return self.fill(batch, self.tables(self.count(batch, train)), train)
+        tables = self.tables(self.count(batch, train))
+        return self.fill(batch, tables, train), tables

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,8 +19,14 @@ from hdstat.core.data.sample import Sample, class_lost
 from hdstat.core.data.table import Table, align
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design, array_design, formula_design
+from hdstat.core.formula.encoding import lone_columns
 from hdstat.core.formula.parsing import parse
 from hdstat.core.formula.subset import design_on_rows
+from hdstat.reject.card.binning import find_cells
+from hdstat.reject.card.matrix import CellCodes
+from hdstat.reject.cells import Cells
+from hdstat.reject.fitting.binned import Binning, dot_columns, is_quantity
+from hdstat.reject.ledger.judge import PILOT_ROWS, outcome_sides
 from hdstat.reject.fitting.batch import Batch, make_batch, scored_rows
 from hdstat.reject.fitting.woe import WoeTerm, find_terms, with_codes
 from hdstat.reject.ledger.entries import Entries
@@ -32,18 +41,26 @@ from hdstat.reject.ledger.reading import (
 )
 from hdstat.reject.partitions.parts import Parts, example_rows, is_dask
 
-_PILOT_ROWS = 50_000
 _MOST_LEVELS = 5000
+_NUMBER = re.compile(r"(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
 class LedgerDesign:
-    """A design, its rows in batches, its ``woe()`` terms, and what ``.`` found to leak."""
+    """A design, its rows in batches, its ``woe()`` terms, and what ``.`` found to leak.
+
+    The binned features have `cells`, of which the user chose those of the columns `given`. For a
+    Dask ledger, `read` turns a partition into its batch.
+    """
 
     design: Design
     batches: Parts[Batch]
     woe: Sequence[WoeTerm] = ()
     leaks: Sequence[str] = field(default_factory=list)
+    cells: Sequence[Cells] = ()
+    given: Collection[str] = ()
+    monotone: Mapping[str, int] = field(default_factory=dict)
+    read: Callable[[Any], Batch] | None = None
 
 
 def without_rows(design: Design) -> Design:
@@ -97,7 +114,12 @@ def from_arrays(ledger: Ledger, exog: Any, min_amount: float) -> LedgerDesign:
 
 
 def from_formula(
-    formula: Any, ledger: Ledger, namespace: Mapping[str, Any], min_amount: float, unused: list[str]
+    formula: Any,
+    ledger: Ledger,
+    namespace: Mapping[str, Any],
+    min_amount: float,
+    unused: list[str],
+    binning: Binning,
 ) -> LedgerDesign:
     """Encode the rows of a ledger that are to be scored. ``.`` leaves out the `unused`."""
     roles, lazy = ledger.roles, is_dask(ledger.data)
@@ -106,54 +128,85 @@ def from_formula(
     exclude = [name for role, name in roles.columns.items() if role != "amount"]
     exclude += [*unused, *(term.column for term in woe)]
     if lazy:
-        table, woe = _pilot(text, ledger, table, woe, exclude, min_amount)
-        entries = read_entries(table.data, replace(roles, columns=_without_accounts(roles)))
-    else:
-        entries = ledger.entries
-        woe = [replace(term, levels=LabelIndex(table.factor(term.column).levels)) for term in woe]
-    leaks = leaking_columns(table, _sides(entries), exclude) if has_dot(text) else []
+        table = _pilot(text, ledger, table, woe, exclude, min_amount, binning.dot)
+    entries = read_entries(table.data, roles.without_accounts()) if lazy else ledger.entries
+    leaks = leaking_columns(table, outcome_sides(entries), exclude) if has_dot(text) else []
     marks = _check_amounts(ledger, scored_rows(entries, len(table), min_amount), min_amount)
-    table, exclude = with_codes(table, woe), [*exclude, *leaks]
+    exclude += leaks
+    text, woe, cells, given = _bin(text, woe, ledger, table, entries, exclude, binning)
+    binned = [item.column for item in cells]
+    woe = [t if t.binned else replace(t, levels=_all_levels(ledger, t.column)) for t in woe]
+    table, exclude = with_codes(table, woe), [*exclude, *binned]
     design = design_on_rows(
         lambda rows: formula_design(text, rows, namespace, response="unread", exclude=exclude),
         table,
         marks,
     )
     used = {*design.encoder.plain, *design.encoder.sources}
-    woe, leaks = [t for t in woe if t.name in used], [name for name in leaks if name not in used]
-    _check_terms(design, roles, woe)
+    woe = [term for term in woe if term.name in used]
+    leaks = [name for name in leaks if name not in used and name not in binned]
+    _check_terms(design, roles, woe, binned)
     design = replace(design, formula=formula) if isinstance(formula, str) else design
+    found = partial(LedgerDesign, woe=woe, leaks=leaks, cells=cells, given=given)
     if not lazy:
         _check_classes(ledger, table, design, marks)
         at = [design.names.index(term.name) for term in woe]
         batch = make_batch(entries, design.sample.complete, design.X, min_amount, at)
-        return LedgerDesign(design, Parts([batch]), woe, leaks)
-    columns = [*roles.columns.values(), *used, *(term.column for term in woe)]
-    job = without_rows(design), roles, woe, min_amount
-    batches, _ = by_account(
-        ledger.data, columns, roles, lambda f: f.map(_encode, *job), _keys, ledger.shuffled
-    )
-    return LedgerDesign(design, batches, woe, leaks)
+        return found(design, Parts([_with_cells(batch, table, cells)]), monotone=binning.monotone)
+    columns = [*roles.columns.values(), *used, *binned, *(term.column for term in woe)]
+    read = partial(_encode, without_rows(design), roles, woe, cells, min_amount)
+    batches, _ = by_account(ledger.data, columns, roles, lambda f: f.map(read), _keys, ledger.shuffled)
+    return found(design, batches, monotone=binning.monotone, read=read)
 
 
-def _without_accounts(roles: LedgerRoles) -> dict[str, str]:
-    return {role: name for role, name in roles.columns.items() if role != "account"}
+def _bin(
+    text: Any,
+    woe: list[WoeTerm],
+    ledger: Ledger,
+    table: Table,
+    entries: Entries,
+    exclude: list[str],
+    binning: Binning,
+) -> tuple[Any, list[WoeTerm], list[Cells], list[str]]:
+    """Find the binned features, and take their ``woe()`` terms out of the formula."""
+    names = dot_columns(text, with_codes(table, woe), exclude) if binning.dot else []
+    if woe:
+        terms = parse(text, with_codes(table, woe).names + table.index_names, tuple(exclude)).fixed
+        alone = set(lone_columns(terms)).intersection(term.name for term in woe if not term.labels)
+        numbers = [t for t in woe if t.name in alone and (t.edges or is_quantity(table, t.column, entries))]
+        text += "".join(f" - Q({term.name!r})" for term in numbers)
+        names += [term.column for term in numbers if not term.edges]
+        chosen = [Cells(term.column, term.edges) for term in numbers if term.edges]
+        woe = [replace(term, binned=term in numbers) for term in woe]
+    else:
+        chosen = []
+    lazy = is_dask(ledger.data)
+    cells = [*find_cells(partial(frames, ledger.data), names, len(ledger), lazy), *chosen]
+    binning.check(cells)
+    return text, woe, cells, [item.column for item in chosen]
 
 
-def _sides(entries: Entries) -> list[tuple[np.ndarray, np.ndarray]]:
-    accepted = ~entries.rejected
-    good, bad = entries.row[accepted & entries.good], entries.row[accepted & entries.fraud]
-    return [(good, bad), (good, entries.row[~accepted])]
+def _levels_of(frame: Any, name: str) -> list[Any]:
+    return Table(frame).factor(name).levels
 
 
-def _check_terms(design: Design, roles: LedgerRoles, woe: Sequence[WoeTerm]) -> None:
+def _all_levels(ledger: Ledger, name: str) -> LabelIndex:
+    first, *rest = found = frames(ledger.data, [name]).gather(_levels_of, name)
+    return LabelIndex(pool_labels(list(chain(*found)), name).levels if rest else first)
+
+
+def _with_cells(batch: Batch, table: Table, cells: Sequence[Cells]) -> Batch:
+    return replace(batch, cells=CellCodes.read(table, cells, batch.scored.row)) if cells else batch
+
+
+def _check_terms(design: Design, roles: LedgerRoles, woe: Sequence[WoeTerm], binned: Sequence[str]) -> None:
     outcome = roles.columns["outcome"]
     if design.response != outcome:
         raise InputError(
             f"The formula's response must be the ledger's outcome, {outcome!r}, not "
             f"{design.response!r}."
         )
-    used = columns_used(design, woe)
+    used = {*columns_used(design, woe), *binned}
     for role in FLAGS:
         if roles.columns.get(role) in used:
             raise InputError(
@@ -173,13 +226,14 @@ def _keys(batch: Batch) -> np.ndarray:
 
 
 def _encode(
-    frame: Any, design: Design, roles: LedgerRoles, woe: Sequence[WoeTerm], min_amount: float
+    design: Design, roles: LedgerRoles, woe: Sequence[WoeTerm], cells: Sequence[Cells], min_amount: float, frame: Any
 ) -> Batch:
     entries = read_entries(frame, roles)
     marks = np.where(scored_rows(entries, len(frame), min_amount), 0.0, np.nan)
     new = design.encode(with_codes(Table(frame), woe), columns={"rows to score": marks})
     at = [design.names.index(term.name) for term in woe]
-    return make_batch(entries, new.sample.complete, new.X, min_amount, at)
+    batch = make_batch(entries, new.sample.complete, new.X, min_amount, at)
+    return _with_cells(batch, Table(frame), cells)
 
 
 def _pilot(
@@ -189,7 +243,8 @@ def _pilot(
     woe: list[WoeTerm],
     exclude: list[str],
     min_amount: float,
-) -> tuple[Table, list[WoeTerm]]:
+    binned: bool,
+) -> Table:
     """Fetch rows that fix the encoding: an even sample, and a row of each factor's each level."""
     declared: set[str] = set()
     if isinstance(formula, str):
@@ -201,36 +256,44 @@ def _pilot(
         used = [name for name in head.names if name in getattr(formula, "required_variables", ())]
         used = [name for name in used if name != ledger.roles.columns["outcome"]]
         declared = {name for name in used if f"C({name}" in str(formula)}
-    labels = [n for n in used if n in declared or head.array(n).dtype.kind not in "fiuMm"]
-    coded, roles = [term.column for term in woe], ledger.roles.columns
-    job = labels, coded, roles.get("amount"), min_amount, len(ledger) // _PILOT_ROWS + 1
-    found = frames(ledger.data, [*roles.values(), *used, *coded]).gather(_pilot_rows, *job)
-    for j, term in enumerate(woe):
-        seen = [level for _, levels in found for level in levels[j]]
-        woe[j] = replace(term, levels=LabelIndex(pool_labels(seen, term.column).levels))
-    return Table(pd.concat([rows for rows, _ in found])), woe
+    loose = dot_columns(formula, with_codes(head, woe), exclude) if binned else []
+    # A bin or a comparison that the formula draws at these numbers may hold very few rows.
+    marks = np.unique([float(word) for word in _NUMBER.findall(str(formula))])
+    roles = ledger.roles.columns
+    written = [name for name in used if name not in loose]
+    job = written, declared, np.unique([marks, -marks]), roles.get("amount"), min_amount
+    parts = frames(ledger.data, [*roles.values(), *used, *(term.column for term in woe)])
+    return Table(pd.concat(parts.gather(_pilot_rows, *job, len(ledger) // PILOT_ROWS + 1)))
 
 
 def _pilot_rows(
     frame: pd.DataFrame,
-    labels: list[str],
-    coded: list[str],
+    names: list[str],
+    declared: set[str],
+    marks: np.ndarray,
     amount: str | None,
     min_amount: float,
     stride: int,
-) -> tuple[pd.DataFrame, list[list[Any]]]:
+) -> pd.DataFrame:
     table = Table(frame)
-    keep = np.arange(len(table)) % stride == 0
-    if labels:
+    keep, kinds = np.arange(len(table)) % stride == 0, {}
+    for name in names:
+        column = table.column(name)
+        if name in declared or isinstance(column, Factor):
+            kinds[name] = table.factor(name)
+        elif len(marks) and column.dtype.kind == "f":
+            side = np.searchsorted(marks, column) + np.searchsorted(marks, column, "right")
+            kinds[name] = Factor(np.where(np.isnan(column), -1, side), [])
+    if kinds:
         usable = as_numbers(table.column(amount), amount) >= min_amount if amount else keep | True
-        for name in labels:
-            usable &= ~is_missing(table.factor(name))
+        for factor in kinds.values():
+            usable &= ~is_missing(factor)
         # The row of a rare level must survive the dropping of incomplete rows, if any does.
         rows = np.flatnonzero(usable)
         rows = rows[np.argsort(frame.isna().to_numpy().sum(axis=1)[rows], kind="stable")]
-        for name in labels:
-            keep[rows[_firsts(table.factor(name)[rows], name)]] = True
-    return frame[keep], [table.factor(name).levels for name in coded]
+        for name, factor in kinds.items():
+            keep[rows[_firsts(factor[rows], name)]] = True
+    return frame[keep]
 
 
 def _firsts(factor: Factor, name: str) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,8 +12,10 @@ from scipy import sparse
 
 from hdstat.core.errors import InputError
 from hdstat.core.results import FitRecord
+from hdstat.reject.card.smoothing import Smooth
 from hdstat.reject.fitting.batch import Batch, moments
 from hdstat.reject.ledger.entries import stable_order
+from hdstat.reject.ledger.evidence import Target
 from hdstat.reject.partitions.parts import Parts
 from hdstat.solvers import newton
 from hdstat.solvers.families import BINOMIAL
@@ -24,8 +26,6 @@ _PILOT_ROWS = 100_000
 _THIN = 4
 _CHUNK = 2048
 
-# Gives the labels and weights of a batch's scored rows. A weight of 0 leaves a row out.
-Target = Callable[[Batch], tuple[np.ndarray, np.ndarray]]
 _Problem = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -35,7 +35,10 @@ class OneClassError(InputError):
 
 @dataclass(frozen=True)
 class Stage:
-    """A fitted logistic model. If `fallback` gives a reason, it was fitted with the `ridge`."""
+    """A fitted logistic model. If `fallback` gives a reason, it was fitted with the `ridge`.
+
+    With binned features, `beta` is the merged form of the `smooth` fit.
+    """
 
     beta: np.ndarray
     target: Target
@@ -44,6 +47,12 @@ class Stage:
     events: float
     ridge: np.ndarray
     fallback: str = ""
+    smooth: Smooth | None = None
+
+    @property
+    def unmerged(self) -> np.ndarray:
+        """The coefficients before any merging of cells."""
+        return self.smooth.beta if self.smooth else self.beta
 
     @property
     def llf(self) -> float:
@@ -59,6 +68,17 @@ def _problem(batch: Batch, target: Target) -> _Problem:
 def _size(problem: _Problem) -> np.ndarray:
     _, y, weights = problem
     return np.array([np.count_nonzero(weights), y @ (weights > 0)])
+
+
+def _checked(n: float, events: float) -> tuple[int, float]:
+    if min(events, n - events) < 0.5:
+        raise OneClassError(f"{n:,.0f} rows, of which {events:,.0f} count as fraud")
+    return int(n), float(events)
+
+
+def count_classes(batches: Parts[Batch], target: Target) -> tuple[int, float]:
+    """Return the rows of a fit and how many count as fraud, or refuse rows of one class."""
+    return _checked(*batches.map(_problem, target).total(_size))
 
 
 def _thinned(problem: _Problem, stride: int) -> _Problem:
@@ -89,11 +109,9 @@ def _pilot(
 def fit_stage(batches: Parts[Batch], target: Target, p: int, max_iter: int = 100) -> Stage:
     """Maximise the weighted likelihood; with few frauds or no maximum, add a ridge."""
     problems = batches.map(_problem, target)
-    n, events = problems.total(_size)
+    n, events = _checked(*problems.total(_size))
     rarer = min(events, n - events)
-    if rarer < 0.5:
-        raise OneClassError(f"{n:,.0f} rows, of which {events:,.0f} count as fraud")
-    start, rough = _pilot(problems, int(n), rarer, p)
+    start, rough = _pilot(problems, n, rarer, p)
 
     def evaluate(beta: np.ndarray, hessian: bool) -> newton.Sums:
         if rough is not None and np.array_equal(beta, start):  # good enough for the first step
@@ -114,7 +132,7 @@ def fit_stage(batches: Parts[Batch], target: Target, p: int, max_iter: int = 100
         found = solve(ridge=ridge)
     message = "Raise max_iter, or simplify the formula."
     record = FitRecord(found.converged, found.iterations, found.value, message=message)
-    return Stage(found.beta, target, record, int(n), float(events), ridge, reason)
+    return Stage(found.beta, target, record, n, events, ridge, reason)
 
 
 def account_totals(batch: Batch, *multipliers: np.ndarray) -> Iterator[list[np.ndarray]]:
@@ -141,8 +159,8 @@ def cluster_meat(scores: Iterable[np.ndarray], p: int) -> np.ndarray:
 
 def residuals(batch: Batch, stage: Stage) -> np.ndarray:
     """Return what multiplies each row of `X` to give its score."""
-    X, y, weights = _problem(batch, stage.target)
-    return weights * (y - BINOMIAL.mean(X @ stage.beta))
+    _, y, weights = _problem(batch, stage.target)
+    return weights * (y - BINOMIAL.mean(batch.score(stage.beta)))
 
 
 def _meat(batch: Batch, stage: Stage) -> np.ndarray:

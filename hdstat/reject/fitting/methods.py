@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import optimize
 
 from hdstat.core.results import FitRecord
+from hdstat.reject.card.prior import Layout
+from hdstat.reject.card.smoothing import smooth
 from hdstat.reject.fitting import rule
+from hdstat.reject.fitting.cards import card_stage
+from hdstat.reject.ledger import evidence
+from hdstat.reject.ledger.evidence import BadRate, Labels, Target
+from hdstat.reject.ledger.prices import Prices
 from hdstat.reject.fitting.batch import Batch
 from hdstat.reject.fitting.logistic import (
     OneClassError,
     Stage,
-    Target,
+    count_classes,
     account_totals,
     bread,
     cluster_meat,
@@ -28,40 +34,74 @@ from hdstat.reject.partitions.parts import Parts
 from hdstat.solvers import newton
 from hdstat.solvers.families import BINOMIAL
 
-_Labels = tuple[np.ndarray, np.ndarray]
-
 BASELINES = ("accepted", "rejects-as-bad", "augmentation", "extrapolation")
 
 _LEAST_ACCEPTANCE = 0.01
 _BANDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
+_REFIT_ROUNDS = 3
 
 
-def _first_attempts(batch: Batch) -> int:
-    return int(batch.entries.first.sum())
+def _first_attempts(batch: Batch) -> float:
+    return np.sum(batch.entries.first * batch.entries.weight).item()
 
 
 @dataclass(frozen=True)
 class FittingTask:
-    """Rows to learn from, with `p` columns, and the share of first attempts to reject."""
+    """Rows to learn from, with `p` ordinary columns, and the share of first attempts to reject.
+
+    A `layout` describes any binned features.
+    """
 
     batches: Parts[Batch]
     p: int
     rate: float
     max_iter: int = 100
+    layout: Layout | None = None
+    weighted: bool = False
 
     @cached_property
-    def first_attempts(self) -> int:
-        """The base of the rejection rate, which includes screened rows."""
+    def first_attempts(self) -> float:
+        """The base of the rejection rate, which includes screened rows. Unweighted, an int."""
         return self.batches.total(_first_attempts)
 
-    def fit(self, target: Target) -> Stage:
-        """Fit one logistic model."""
-        return fit_stage(self.batches, target, self.p, self.max_iter)
+    def _sampled(self, target: Target) -> Target:
+        return evidence.with_sampling_weights(self.batches, target) if self.weighted else target
 
-    def cut(self, beta: np.ndarray, margin: float | None = None) -> Policy:
-        """Set the cut-off of a single score."""
-        policy = Policy(beta[:, None], CutoffRule(margin=margin))
-        return rule.cut_once(self.batches, policy, quota(self.rate, self.first_attempts))
+    def fit(self, target: Target, after: Stage | None = None) -> Stage:
+        """Fit one logistic model. A card starts from the prior and the fit of any stage `after`."""
+        target = self._sampled(target)
+        if self.layout is None:
+            return fit_stage(self.batches, target, self.p, self.max_iter)
+        count_classes(self.batches, target)
+        fit = partial(smooth, evidence.card_problems(self.batches, target), max_iter=self.max_iter)
+        if after and after.smooth:
+            found = fit(self.layout, after.smooth.prior, start=after.smooth.u, rounds=_REFIT_ROUNDS)
+        else:
+            found = fit(self.layout)
+        return card_stage(self.batches, target, self.layout, found)
+
+    def weigh_evidence(self, prices: Prices | None) -> tuple[Stage, BadRate | None]:
+        """Fit the known outcomes and, given `prices`, presume the rejects' bad rate."""
+        old = None
+        if self.layout is None:
+            known = self.fit(_observed)
+            with suppress(OneClassError):
+                old = self.fit(evidence.old_decisions).beta if prices else None
+        else:
+            target = self._sampled(evidence.known_outcomes)
+            count_classes(self.batches, target)
+            old, fit = evidence.card_evidence(self.batches, self.layout, self.weighted, self.max_iter)
+            known = card_stage(self.batches, target, self.layout, fit)
+        if prices is None:
+            return known, None
+        scores = np.zeros(len(known.beta)) if old is None else old, known.unmerged
+        return known, evidence.presume(self.batches, scores, prices.break_even)
+
+    def cut(self, beta: np.ndarray, prices: Prices | None = None) -> Policy:
+        """Set the cut-off of a single score, or with `prices` of its expected loss."""
+        blank = CutoffRule(margin=prices.margin, loss=prices.loss) if prices else CutoffRule()
+        count = quota(self.rate, self.first_attempts)
+        return rule.cut_once(self.batches, Policy(beta[:, None], blank), count)
 
     def band(self, beta: np.ndarray, p1: float, p2: float) -> CutoffRule:
         """Set the cut-offs of a first stage."""
@@ -81,6 +121,7 @@ class PolicyFit:
     stages: list[Stage]
     steps: list[Stage] = field(default_factory=list)
     warning: str = ""
+    bad_rate: BadRate | None = None
 
     @property
     def record(self) -> FitRecord:
@@ -101,14 +142,14 @@ class PolicyFit:
         return [*found, *remedy, *filter(None, [self.warning])]
 
 
-def _stage_one(batch: Batch, weight: float) -> _Labels:
+def _stage_one(batch: Batch, weight: float) -> Labels:
     rows = batch.scored
     return ~rows.good, np.where(rows.segment == AB, weight, 1.0)
 
 
-def _stage_two(batch: Batch, beta: np.ndarray, band: CutoffRule) -> _Labels:
+def _stage_two(batch: Batch, beta: np.ndarray, band: CutoffRule) -> Labels:
     rows = batch.scored
-    inside = band.apply(batch.X @ beta[:, None], rows.amount)[1]
+    inside = band.apply(batch.score(beta[:, None]), rows.amount)[1]
     return rows.fraud, inside & ((rows.segment == AG) | (rows.segment == AB))
 
 
@@ -126,44 +167,31 @@ def two_stage(task: FittingTask, weight: float, p1: float, p2: float) -> PolicyF
     return PolicyFit(task.cut_twice(first.beta, second.beta, band), [first, second])
 
 
-def _observed(batch: Batch) -> _Labels:
+def _observed(batch: Batch) -> Labels:
     return batch.scored.fraud, batch.scored.segment != RU
 
 
-def _unknown_logits(batch: Batch, beta: np.ndarray) -> np.ndarray:
+def _imputed(batch: Batch, beta: np.ndarray, shift: float) -> Labels:
     rows = batch.scored
-    return np.stack([batch.X @ beta, 1 / rows.attempts])[:, rows.segment == RU]
-
-
-def _imputed(batch: Batch, beta: np.ndarray, shift: float) -> _Labels:
-    rows = batch.scored
-    guess = BINOMIAL.mean(batch.X @ beta + shift)
+    guess = BINOMIAL.mean(batch.score(beta) + shift)
     return np.where(rows.segment == RU, guess, rows.fraud), 1 / rows.attempts
 
 
-def _shift(logits: np.ndarray, weights: np.ndarray, mean: float) -> float:
-    """Return the constant that, added to the logits, gives the probabilities this mean."""
-    if not len(logits):
-        return 0.0
-    if not 1e-12 < mean < 1 - 1e-12:
-        return np.inf if mean > 0.5 else -np.inf
-    ends = BINOMIAL.link(mean) - [logits.max() + 1, logits.min() - 1]
-    return optimize.brentq(
-        lambda c: weights @ (BINOMIAL.mean(logits + c) - mean), *ends, xtol=1e-13
-    )
+def expected_loss(
+    task: FittingTask, prices: Prices, gamma: float | None, free: bool = False
+) -> PolicyFit:
+    """Fit the expected-loss model. If `free`, it rejects whatever is expected to lose.
 
-
-def expected_loss(task: FittingTask, margin: float, gamma: float, free: bool = False) -> PolicyFit:
-    """Fit the expected-loss model. If `free`, it rejects whatever is expected to lose."""
-    observed = task.fit(_observed)
-    logits, weights = np.hstack(task.batches.gather(_unknown_logits, observed.beta))
-    final = task.fit(
-        partial(_imputed, beta=observed.beta, shift=_shift(logits, weights, 1 - gamma))
-    )
-    if not free:
-        return PolicyFit(task.cut(final.beta, margin), [final], [observed])
-    any_loss = CutoffRule(rule.ANY_LOSS, rule.ANY_LOSS, margin=margin)
-    return PolicyFit(Policy(final.beta[:, None], any_loss), [final], [observed])
+    Without `gamma`, the good share of RU intents comes from the evidence.
+    """
+    observed, presumed = task.weigh_evidence(prices if gamma is None else None)
+    beta, rate = observed.unmerged, presumed.rate if presumed else 1 - (gamma or 0)
+    logits, weights = evidence.unknown_logits(task.batches, beta)
+    shift = evidence.shift_to(logits, weights, rate)
+    final = task.fit(partial(_imputed, beta=beta, shift=shift), after=observed)
+    any_loss = CutoffRule(rule.ANY_LOSS, rule.ANY_LOSS, margin=prices.margin, loss=prices.loss)
+    policy = Policy(final.beta[:, None], any_loss) if free else task.cut(final.beta, prices)
+    return PolicyFit(policy, [final], [observed], bad_rate=presumed)
 
 
 def _label_spread(batch: Batch, final: Stage) -> np.ndarray:
@@ -195,39 +223,39 @@ def expected_loss_cov(
     return clustered_cov(batches, final, meat)
 
 
-def _accepted(batch: Batch) -> _Labels:
+def _accepted(batch: Batch) -> Labels:
     return batch.scored.fraud, ~batch.scored.rejected
 
 
-def _rejects_as_bad(batch: Batch) -> _Labels:
+def _rejects_as_bad(batch: Batch) -> Labels:
     return batch.scored.fraud | batch.scored.rejected, np.ones(len(batch.X))
 
 
-def _acceptance(batch: Batch) -> _Labels:
+def _acceptance(batch: Batch) -> Labels:
     return ~batch.scored.rejected, np.ones(len(batch.X))
 
 
-def _augmented(batch: Batch, beta: np.ndarray) -> _Labels:
+def _augmented(batch: Batch, beta: np.ndarray) -> Labels:
     y, accepted = _accepted(batch)
-    return y, accepted / np.maximum(BINOMIAL.mean(batch.X @ beta), _LEAST_ACCEPTANCE)
+    return y, accepted / np.maximum(BINOMIAL.mean(batch.score(beta)), _LEAST_ACCEPTANCE)
 
 
-def _extrapolated(batch: Batch, beta: np.ndarray, steps: _Labels | None) -> _Labels:
+def _extrapolated(batch: Batch, beta: np.ndarray, steps: Labels | None) -> Labels:
     """Label rejects by a step function of their score, or without one by their probability."""
-    score, rows = batch.X @ beta, batch.scored
+    score, rows = batch.score(beta), batch.scored
     guess = steps[1][np.searchsorted(steps[0], score, "right")] if steps else BINOMIAL.mean(score)
     return np.where(rows.rejected, guess, rows.fraud), np.ones(len(score))
 
 
 def _band_counts(batch: Batch, beta: np.ndarray, edges: np.ndarray) -> np.ndarray:
     y, accepted = _accepted(batch)
-    band = np.searchsorted(edges, batch.X @ beta, "right")
-    return np.array([np.bincount(band, w, len(edges) + 1) for w in (accepted & y, accepted)])
+    band = np.searchsorted(edges, batch.score(beta), "right")
+    return np.array([np.bincount(band, w * batch.scored.weight, len(edges) + 1) for w in (accepted & y, accepted)])
 
 
 def _label_steps(
     task: FittingTask, beta: np.ndarray, labels: str, inflation: float
-) -> _Labels | None:
+) -> Labels | None:
     if labels == "fractional":
         return None
     if labels == "hard":
@@ -236,7 +264,7 @@ def _label_steps(
     edges = np.array(rule.cutoffs(task.batches, Policy(beta[:, None], CutoffRule()), counts))
     bad, seen = task.batches.total(_band_counts, beta, edges)
     # A band in which nothing was ever accepted counts as fraud.
-    return edges, np.where(seen > 0, np.minimum(inflation * bad / np.maximum(seen, 1), 1), 1)
+    return edges, np.where(seen > 0, np.minimum(inflation * bad / (seen + (seen == 0)), 1), 1)
 
 
 def baseline(
@@ -247,7 +275,8 @@ def baseline(
     steps = []
     if method == "augmentation":
         try:
-            steps = [task.fit(_acceptance)]
+            free = task.layout and replace(task.layout, monotone={})
+            steps = [replace(task, layout=free).fit(_acceptance)]
             target = partial(_augmented, beta=steps[0].beta)
         except OneClassError:  # nothing was rejected, so every weight is 1
             pass
@@ -257,11 +286,3 @@ def baseline(
         target = partial(_extrapolated, beta=steps[0].beta, steps=guide)
     final = task.fit(target)
     return PolicyFit(task.cut(final.beta), [final], steps)
-
-
-def recut(fit: PolicyFit, task: FittingTask, p1: float, p2: float) -> PolicyFit:
-    """Keep the coefficients, and set the cut-offs on the rows of another task."""
-    beta = fit.policy.beta.T
-    if len(beta) == 1:
-        return replace(fit, policy=task.cut(beta[0], fit.policy.rule.margin))
-    return replace(fit, policy=task.cut_twice(beta[0], beta[1], task.band(beta[0], p1, p2)))

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from hdstat.reject.fitting.batch import Batch
-from hdstat.reject.ledger.calibration import Calibration
-from hdstat.reject.ledger.entries import RU
-from hdstat.reject.ledger.evaluation import tally, unit_values, units
 from hdstat.reject.partitions.parts import Parts, largest
 
 # A cut-off lies this far below its row's score, so that no order of summation moves that row.
 _SLACK = 1e-9
 ANY_LOSS = 1e-300  # "above zero", so that a free purchase is accepted
+
+_NO_COLUMNS: Mapping[str, np.ndarray] = MappingProxyType({})
 
 
 @dataclass(frozen=True)
@@ -26,23 +28,39 @@ class CutoffRule:
 
     A row's first value is its first score, or with a `margin` its expected loss. It is rejected
     from `reject_at` and accepted under `accept_below`. In between, its second score rejects from
-    `second_at`.
+    `second_at`. The `margin` and the `loss` are numbers, or the names of columns.
     """
 
     reject_at: float = math.inf
     accept_below: float = math.inf
     second_at: float = math.inf
-    margin: float | None = None
+    margin: float | str | None = None
+    loss: float | str | None = None
 
-    def first_value(self, scores: np.ndarray, amount: np.ndarray) -> np.ndarray:
+    @property
+    def columns(self) -> list[str]:
+        """The columns that give a margin or a loss for each row."""
+        return [share for share in (self.margin, self.loss) if isinstance(share, str)]
+
+    def columns_of(self, batch: Batch) -> dict[Any, Any]:
+        """Return the values of those `columns` in a batch."""
+        return {self.margin: batch.scored.margin, self.loss: batch.scored.loss}
+
+    def first_value(
+        self, scores: np.ndarray, amount: np.ndarray, columns: Mapping[str, Any] = _NO_COLUMNS
+    ) -> np.ndarray:
         """Return what `reject_at` applies to."""
         if self.margin is None:
             return scores[:, 0]
-        return amount * (special.expit(scores[:, 0]) - self.margin)
+        shares: list[Any] = [columns[v] if isinstance(v, str) else v for v in (self.margin, self.loss)]
+        spread = 1 if self.loss is None else sum(shares)
+        return amount * (special.expit(scores[:, 0]) * spread - shares[0])
 
-    def apply(self, scores: np.ndarray, amount: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def apply(
+        self, scores: np.ndarray, amount: np.ndarray, columns: Mapping[str, Any] = _NO_COLUMNS
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Mark the rows to reject, and those that the second score decides."""
-        value = self.first_value(scores, amount)
+        value = self.first_value(scores, amount, columns)
         band = (value >= self.accept_below) & (value < self.reject_at)
         return np.where(band, scores[:, -1] >= self.second_at, value >= self.reject_at), band
 
@@ -56,32 +74,62 @@ class Policy:
 
     def reject(self, batch: Batch) -> np.ndarray:
         """Decide every entry of a batch."""
-        decided = self.rule.apply(batch.X @ self.beta, batch.scored.amount)[0]
-        return np.r_[decided, np.zeros(len(batch.entries) - len(decided), dtype=bool)]
+        rule, scores = self.rule, batch.score(self.beta)
+        return _with_screened(batch, rule.apply(scores, batch.scored.amount, rule.columns_of(batch))[0])
 
     def risk(self, batch: Batch) -> np.ndarray:
         """Rank the scored rows in the order in which a rising rejection rate would take them."""
-        scores = batch.X @ self.beta
-        value = self.rule.first_value(scores, batch.scored.amount)
+        scores = batch.score(self.beta)
+        value = self.rule.first_value(scores, batch.scored.amount, self.rule.columns_of(batch))
         if scores.shape[1] == 1:
             return value
         zone = (value >= self.rule.reject_at).astype(int) + (value >= self.rule.accept_below)
         return 4 * zone + np.arctan(np.where(zone == 1, scores[:, 1], value))
 
 
-def judge(batch: Batch, policy: Policy) -> np.ndarray:
-    """Return the `tally` of a policy's decisions."""
-    return tally(batch.entries, policy.reject(batch))
+@dataclass(frozen=True)
+class Ranking:
+    """Rejects the rows whose `risk` under a `model`, such as a `Policy`, reaches a cut-off."""
+
+    model: Any
+    cutoff: float
+
+    def reject(self, batch: Batch) -> np.ndarray:
+        """Decide every entry of a batch."""
+        return _with_screened(batch, self.model.risk(batch) >= self.cutoff)
 
 
-def quota(share: float, count: int) -> int:
-    """Return the number of rows that make up a share."""
-    return math.floor(share * count + 0.5 + 1e-9)
+def _with_screened(batch: Batch, decided: np.ndarray) -> np.ndarray:
+    return np.r_[decided, np.zeros(len(batch.entries) - len(decided), dtype=bool)]
 
 
-def _first_values(batch: Batch, policy: Policy) -> np.ndarray:
+def quota(share: float, count: float) -> float:
+    """Return the number of rows that make up a share, or if `count` is a float their weight."""
+    return share * count if isinstance(count, float) else math.floor(share * count + 0.5 + 1e-9)
+
+
+def _firsts(batch: Batch, values: np.ndarray, among: Any = True) -> tuple[np.ndarray, Any]:
     rows = batch.scored
-    return policy.rule.first_value(batch.X @ policy.beta[:, :1], rows.amount)[rows.first]
+    keep = rows.first & among
+    return values[keep], None if rows.weights is None else rows.weights[keep]
+
+
+def _largest(pairs: Parts[Any], weighted: bool, ranks: Callable[[Any], Sequence[Any]]) -> np.ndarray:
+    """Return the values that so many of the largest reach, or so much of the weight."""
+    if not weighted:
+        return largest(pairs.map(itemgetter(0)), ranks)
+    values, weights = np.hstack(pairs.gather(np.array))
+    order = np.argsort(-values)
+    # As with counts, a row is in if half of it is.
+    middles = np.cumsum(weights[order]) - weights[order] / 2
+    wanted, total = np.array(ranks(float(weights.sum()))), weights.sum()
+    found = np.r_[np.inf, values[order]][np.searchsorted(middles, wanted * (1 + 1e-12))]
+    return np.where(wanted > total * (1 + 1e-9), -np.inf, found)
+
+
+def _first_values(batch: Batch, policy: Policy) -> tuple[np.ndarray, Any]:
+    rule, scores = policy.rule, batch.score(policy.beta[:, :1])
+    return _firsts(batch, rule.first_value(scores, batch.scored.amount, rule.columns_of(batch)))
 
 
 def _just_below(values: np.ndarray, relative: bool = False) -> list[float]:
@@ -89,77 +137,49 @@ def _just_below(values: np.ndarray, relative: bool = False) -> list[float]:
     return (values - _SLACK * size).tolist()
 
 
-def cutoffs(batches: Parts[Batch], policy: Policy, counts: Sequence[int]) -> list[float]:
+def cutoffs(batches: Parts[Batch], policy: Policy, counts: Sequence[float]) -> list[float]:
     """Return the cut-offs on the first value that reject these numbers of first attempts."""
-    found = largest(batches.map(_first_values, policy), lambda _: counts)
+    found = _largest(batches.map(_first_values, policy), isinstance(counts[0], float), lambda _: counts)
     return _just_below(found, relative=policy.rule.margin is not None)
 
 
-def cut_once(batches: Parts[Batch], policy: Policy, count: int) -> Policy:
+def cut_once(batches: Parts[Batch], policy: Policy, count: float) -> Policy:
     """Set a one-score policy to reject `count` first attempts, and any that tie with the last."""
     (cutoff,) = cutoffs(batches, policy, [count])
     if policy.rule.margin is not None and cutoff == 0:  # every amount of zero would tie
         cutoff = ANY_LOSS
-    return Policy(policy.beta, CutoffRule(cutoff, cutoff, margin=policy.rule.margin))
+    return Policy(policy.beta, replace(policy.rule, reject_at=cutoff, accept_below=cutoff))
 
 
-def cut_band(batches: Parts[Batch], beta: np.ndarray, count: int, p2: float) -> CutoffRule:
+def cut_band(batches: Parts[Batch], beta: np.ndarray, count: float, p2: float) -> CutoffRule:
     """Set the first stage to reject `count` first attempts and accept the share `p2`."""
     values = batches.map(_first_values, Policy(beta[:, None], CutoffRule()))
-    top, bottom = _just_below(largest(values, lambda n: [count, n - quota(p2, n) + (p2 == 0)]))
+    weighted = isinstance(count, float)
+    ends = _largest(values, weighted, lambda n: [count, n - quota(p2, n) if p2 else 2 * n + 1])
+    top, bottom = _just_below(ends)
     return CutoffRule(top, min(bottom, top))
 
 
-def _band_values(batch: Batch, policy: Policy) -> np.ndarray:
+def _band_values(batch: Batch, policy: Policy) -> tuple[np.ndarray, Any]:
     """Return the second scores that compete for the quota, and infinity for each row ahead."""
-    scores = (batch.X @ policy.beta)[batch.scored.first]
+    scores = batch.score(policy.beta)
     values = np.where(scores[:, 0] >= policy.rule.reject_at, np.inf, scores[:, 1])
-    return values[scores[:, 0] >= policy.rule.accept_below]
+    return _firsts(batch, values, scores[:, 0] >= policy.rule.accept_below)
 
 
-def cut_second(batches: Parts[Batch], policy: Policy, count: int) -> Policy:
+def cut_second(batches: Parts[Batch], policy: Policy, count: float) -> Policy:
     """Set the second stage to bring the rejected first attempts up to `count`."""
-    (cutoff,) = _just_below(largest(batches.map(_band_values, policy), lambda _: [count]))
+    values = batches.map(_band_values, policy)
+    (cutoff,) = _just_below(_largest(values, isinstance(count, float), lambda _: [count]))
     return Policy(policy.beta, replace(policy.rule, second_at=cutoff))
 
 
-def _first_risks(batch: Batch, policy: Policy) -> np.ndarray:
-    return policy.risk(batch)[batch.scored.first]
+def _first_risks(batch: Batch, model: Any) -> tuple[np.ndarray, Any]:
+    return _firsts(batch, model.risk(batch))
 
 
-def _losses(
-    batch: Batch, policy: Policy, cuts: np.ndarray, margin: float, calibration: Calibration
-) -> np.ndarray:
-    """Total value, good intents, frauds and first attempts by the first cut that rejects them."""
-    entries, level = batch.entries, np.full(len(batch.entries), len(cuts))
-    level[: len(batch.X)] = np.searchsorted(-cuts, -policy.risk(batch))
-    unit, lead = units(entries)
-    last = np.zeros(len(lead), dtype=level.dtype)
-    np.maximum.at(last, unit, level)
-    unknown = entries.segment == RU
-    measures = [
-        unit_values(entries, margin, calibration),
-        entries.good + calibration.r * unknown,
-        entries.fraud + calibration.s * unknown,
-    ]
-    totals = [np.bincount(last, values[lead], len(cuts) + 1) for values in measures]
-    return np.array([*totals, np.bincount(level, entries.first, len(cuts) + 1)])
-
-
-def curve(
-    batches: Parts[Batch],
-    policy: Policy,
-    counts: Sequence[int],
-    margin: float,
-    calibration: Calibration,
-) -> dict[str, np.ndarray]:
-    """Evaluate the policy's ranking when it rejects each of the ascending `counts`."""
-    cuts = np.array(_just_below(largest(batches.map(_first_risks, policy), lambda _: counts), True))
-    value, good, bad, firsts = batches.total(_losses, policy, cuts, margin, calibration).cumsum(1)
-    return {
-        "reject_rate": firsts[:-1] / firsts[-1],
-        "npv": value[-1] - value[:-1],
-        "fp": good[:-1],
-        "fn": bad[-1] - bad[:-1],
-        "frauds_caught": bad[:-1] / (bad[-1] or 1),
-    }
+def rankings(batches: Parts[Batch], model: Any, counts: Sequence[float]) -> list[Ranking]:
+    """Have a model's ranking reject each of these numbers of first attempts."""
+    risks = batches.map(_first_risks, model)
+    cuts = _largest(risks, isinstance(counts[0], float), lambda _: counts)
+    return [Ranking(model, cutoff) for cutoff in _just_below(cuts, True)]

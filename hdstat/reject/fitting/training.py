@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from typing import Any, Self
 
@@ -13,6 +14,9 @@ from hdstat.core.checks import check_count
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design
+from hdstat.reject.card.prior import Layout
+from hdstat.reject.ledger.evidence import BadRate, cell_counts
+from hdstat.reject.ledger.prices import Prices
 from hdstat.reject.fitting import batch as passes
 from hdstat.reject.fitting.batch import Batch, WoeEncoding
 from hdstat.reject.fitting.features import LedgerDesign, columns_used
@@ -40,6 +44,12 @@ class TrainingSet:
         Each ``woe()`` term's `WoeTerm.tables`.
     n_rows, n_scored : int
         The rows of the `batches`, and those of them that reach `min_amount`.
+    layout : Layout or None
+        The binned features, if there are any.
+    given_calibration : Calibration or None
+        What the user passed.
+    woe_gamma : float or None
+        The good share that ``woe()`` gives the RU rows.
     """
 
     ledger: Ledger
@@ -51,20 +61,45 @@ class TrainingSet:
     leaks: list[str]
     n_rows: int
     n_scored: int
-    margin: float
+    prices: Prices
     reject_rate: float
     rate_given: bool
     min_amount: float
-    calibration: Calibration
+    given_calibration: Calibration | None
+    layout: Layout | None
+    read: Callable[[Any], Batch] | None
+    woe_gamma: float | None
+    mean_weight: float
 
     @classmethod
-    def of(cls, found: LedgerDesign, ledger: Ledger, **settings: Any) -> Self:
+    def of(
+        cls, found: LedgerDesign, ledger: Ledger, reject_rate: float | None, **settings: Any
+    ) -> Self:
         """Fix the keys and the weights of evidence, and drop aliased columns."""
-        design, batches, tables = found.design, found.batches, []
-        n_rows, n_scored, *counts = batches.total(_sizes).tolist()
-        _check_rows(ledger, design, n_scored, *counts)
+        sizes = found.batches.total(_sizes)
+        n_rows, n_scored, *counts = sizes[:6].astype(int).tolist()
+        _check_rows(ledger, found, n_scored, *counts)
+        weight, firsts, rejected = sizes[6:]
+        given = settings["given_calibration"]
+        gamma = (given or ledger.calibrate()).gamma if given or ledger.has_control else None
+        settings |= {
+            "reject_rate": float(rejected / (firsts or 1)) if reject_rate is None else reject_rate,
+            "mean_weight": weight / n_rows,
+            "n_rows": n_rows,
+            "n_scored": n_scored,
+        }
+        training = cls._encoded(found, ledger, gamma, settings)
+        if found.woe and gamma is None:  # the known outcomes alone first say what the rejects are
+            return cls._encoded(found, ledger, training.calibration.gamma, settings)
+        return training
+
+    @classmethod
+    def _encoded(
+        cls, found: LedgerDesign, ledger: Ledger, gamma: float | None, settings: dict[str, Any]
+    ) -> Self:
+        design, batches, tables, layout = found.design, found.batches, [], None
         if found.woe:
-            evidence = WoeEncoding(found.woe, design.names, settings["calibration"].gamma)
+            evidence = WoeEncoding(found.woe, design.names, gamma, settings["mean_weight"])
             batches = _keyed(batches, ledger)
             tables = evidence.tables(batches.total(evidence.count))
             batches = batches.map(evidence.fill, tables)
@@ -72,23 +107,74 @@ class TrainingSet:
             rows = batches.items[0].scored
             y = np.where(rows.segment == RU, np.nan, rows.fraud)
             design = replace(design, X=batches.items[0].X, y=y)
-        kept = passes.unaliased(batches, n_scored, len(design.names))
+        kept = passes.unaliased(batches, settings["n_scored"], len(design.names))
         if not kept.any():
             raise InputError("Every column of the design is zero.")
         if not kept.all():
             batches = batches.map(passes.keep_columns, kept)
+        batches = batches if batches is found.batches else batches.keep()
+        if found.cells:
+            means, variances = (values[:-1] for values in passes.moments(batches))
+            counts = batches.total(cell_counts) / settings["mean_weight"]
+            layout = Layout(found.cells, counts, means, variances, found.monotone, found.given)
+        read = found.read
+        if read and "account" not in ledger.roles.columns:
+            keyed_on = found.batches if found.woe else batches
+            read = partial(_read_keyed, read, None if found.woe else kept, passes.moments(keyed_on))
         return cls(
             ledger=ledger,
             design=replace(design, classes=ledger.classes),
-            batches=batches if batches is found.batches else batches.keep(),
+            batches=batches,
             kept=kept,
             woe=list(found.woe),
             woe_tables=tables,
+            woe_gamma=gamma,
             leaks=list(found.leaks),
-            n_rows=n_rows,
-            n_scored=n_scored,
+            layout=layout,
+            read=read,
             **settings,
         )
+
+    @property
+    def margin(self) -> float:
+        """The margin, or its mean if it varies by row."""
+        return self.prices.mean_margin
+
+    @property
+    def known_gamma(self) -> float | None:
+        """The good share of RU intents, if it was stated or a control group gives it."""
+        return self.woe_gamma if self.given_calibration or self.ledger.has_control else None
+
+    @cached_property
+    def bad_rate(self) -> BadRate | None:
+        """What the evidence presumes of the RU intents, unless their good share is known."""
+        if self.known_gamma is not None:
+            return None
+        return self.task(100, free=True).weigh_evidence(self.prices)[1]
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        """The flat value of an RU row, by which the two-stage model is tuned."""
+        presumed = self.bad_rate
+        return self.given_calibration or self.ledger.calibrate(presumed and 1 - presumed.rate)
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of the ledger's data that the formula reads."""
+        if not self.design.formula:
+            return []
+        binned = [cells.column for cells in self.layout.cells] if self.layout else []
+        used = {*columns_used(self.design, self.woe), *binned}
+        return [name for name in map(str, self.ledger.data.columns) if name in used]
+
+    def encoder(self) -> Callable[[Any], Batch]:
+        """Return what turns a part of the ledger's data into its batch, keyed to be split."""
+        if self.read:
+            return partial(_read_kept, self.read, self.kept)
+        return partial(_constant, self._keyed_batches().items[0])
+
+    def _keyed_batches(self) -> Parts[Batch]:
+        return self.batches if self.woe else _keyed(self.batches, self.ledger)
 
     @property
     def names(self) -> list[str]:
@@ -108,7 +194,7 @@ class TrainingSet:
     @property
     def evidence(self) -> WoeEncoding:
         """The ``woe()`` terms among the kept columns."""
-        return WoeEncoding(self.woe, self.names, self.calibration.gamma)
+        return WoeEncoding(self.woe, self.names, self.woe_gamma, self.mean_weight)
 
     @cached_property
     def means(self) -> np.ndarray:
@@ -120,13 +206,17 @@ class TrainingSet:
         if not (free or 0 < self.reject_rate < 1):
             raise InputError("The old system rejected nothing. Pass reject_rate=.")
         steps = check_count("max_iter", max_iter)
-        return FittingTask(self.batches, int(self.kept.sum()), self.reject_rate, steps)
+        return replace(self.task_of(None), batches=self.batches, max_iter=steps)
+
+    def task_of(self, batch: Any) -> FittingTask:
+        """Return what a method fits of some rows in memory."""
+        shape = int(self.kept.sum()), self.reject_rate
+        return FittingTask(Parts([batch]), *shape, 100, self.layout, self.ledger.roles.weighted)
 
     def sample(self, max_rows: int = MAX_ROWS, seed: int = 0, groups: Any = None) -> Batch:
         """Bring accounts into memory. Any `groups`, from `row_keys`, then key their splits."""
         share = check_count("max_rows", max_rows, 100) / self.n_rows
-        batches = self.batches if self.woe else _keyed(self.batches, self.ledger)
-        found = passes.account_sample(batches, share, check_count("seed", seed, 0))
+        found = passes.account_sample(self._keyed_batches(), share, check_count("seed", seed, 0))
         if groups is None:
             return found
         entries = replace(found.entries, key=groups[found.entries.row])
@@ -153,14 +243,30 @@ class TrainingSet:
 
     def __getstate__(self) -> dict[str, Any]:
         # Fits are stored and passed on, and the ledger's other columns may be personal data.
-        used = columns_used(self.design, self.woe) if self.design.formula else ()
-        return vars(self) | {"ledger": self.ledger.narrowed(used)}
+        return vars(self) | {"ledger": self.ledger.narrowed(self.columns)}
 
 
 def _sizes(batch: Batch) -> np.ndarray:
     rows = batch.scored
     marks = rows.good, rows.fraud, rows.rejected, batch.entries.rejected
-    return np.array([len(batch.entries), len(rows), *map(np.count_nonzero, marks)])
+    entries = batch.entries
+    firsts = entries.first & ~entries.control
+    sums = (np.sum(own * entries.weight) for own in (entries.row >= 0, firsts, firsts & entries.flagged))
+    return np.array([len(entries), len(rows), *map(np.count_nonzero, marks), *sums], dtype=float)
+
+
+def _constant(batch: Batch, _: Any) -> Batch:
+    return batch
+
+
+def _read_keyed(read: Any, kept: np.ndarray | None, moments: Any, frame: Any) -> Batch:
+    batch = read(frame)
+    keyed = passes.key_by_content(batch if kept is None else passes.keep_columns(batch, kept), *moments)
+    return replace(batch, content=keyed.content)
+
+
+def _read_kept(read: Any, kept: np.ndarray, frame: Any) -> Batch:
+    return passes.keep_columns(read(frame), kept)
 
 
 def _keyed(batches: Parts[Batch], ledger: Ledger) -> Parts[Batch]:
@@ -171,14 +277,17 @@ def _keyed(batches: Parts[Batch], ledger: Ledger) -> Parts[Batch]:
 
 
 def _check_rows(
-    ledger: Ledger, design: Design, n: int, good: int, bad: int, scored: int, rejected: int
+    ledger: Ledger, found: LedgerDesign, n: int, good: int, bad: int, scored: int, rejected: int
 ) -> None:
     """Refuse rows that nothing can be learnt from. `scored` of the `rejected` are fitted."""
+    design = found.design
     if not (good and bad):
         raise InputError(
             f"Outcome {design.response!r} has only one class in the rows to be fitted: "
             f"{good:,} are known to be good and {bad:,} to be bad. It needs both."
         )
+    if not design.names and found.cells:
+        raise InputError("A card of binned features needs its intercept. Remove '- 1' or '0 +'.")
     if not design.names:
         raise InputError("The formula has no terms, not even an intercept.")
     if not scored and rejected < ledger.totals[ROWS, :MIXED, 0, 1].sum():

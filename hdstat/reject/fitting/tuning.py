@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,7 +16,9 @@ from hdstat.core.errors import InputError
 from hdstat.core.resampling import run_tasks
 from hdstat.core.tuning import Curve, Tuning
 from hdstat.reject.fitting.batch import Batch, nested
-from hdstat.reject.fitting.logistic import EVENTS_PER_PARAMETER
+from hdstat.reject.fitting.logistic import EVENTS_PER_PARAMETER, OneClassError
+from hdstat.reject.fitting.cards import condensed
+from hdstat.reject.fitting.methods import two_stage
 from hdstat.reject.fitting.rule import quota
 from hdstat.reject.fitting.slices import LOOSE, fit_slices, ridge_for, slice_ridges
 from hdstat.reject.fitting.training import TrainingSet
@@ -64,8 +67,8 @@ class _Side:
         score = score[order]
         marks = np.r_[-np.inf, score[self.first[order]], np.inf]
         scored, base = len(marks) - 2, int(self.first.sum())
-        tops = [marks[max(scored + 1 - quota(share * rate, base), 0)] for share in p1]
-        bottoms = [marks[quota(share, scored) + 1] if share else -np.inf for share in p2]
+        tops = [marks[max(scored + 1 - int(quota(share * rate, base)), 0)] for share in p1]
+        bottoms = [marks[int(quota(share, scored)) + 1] if share else -np.inf for share in p2]
         return _Ranked(order, np.searchsorted(score, bottoms), np.searchsorted(score, tops))
 
 
@@ -100,7 +103,13 @@ class HeldOut:
     @classmethod
     def of(cls, training: TrainingSet, batch: Batch, held: np.ndarray) -> HeldOut:
         """Hold out the marked rows of a batch."""
-        batch = training.evidence.without(batch, held)
+        batch = training.evidence.without(batch, held)[0]
+        if training.layout:  # the search only rescales each feature of the training rows' card
+            with suppress(OneClassError):
+                card = two_stage(training.task_of(batch.take(~held)), 1, 1, 0).stages[0]
+                batch = condensed(batch, card.beta)[0]
+        batch, kept = batch.unweighted()
+        held = held[kept]
         X, rate = batch.X, training.reject_rate
         moments = newton.gram(X, np.ones(len(X))) / len(X)
         scale = np.sqrt(moments.diagonal()) + (moments.diagonal() == 0)
@@ -108,10 +117,10 @@ class HeldOut:
         root = linalg.cholesky(moments / np.outer(scale, scale) + 1e-12 * np.eye(len(scale)))
         whiten = linalg.solve_triangular(root, np.eye(len(scale))) / scale[:, None]
         entries, valid = batch.entries[held], partial(_side, batch, held, whiten)
-        worth = unit_values(entries, training.margin, training.calibration), units(entries)[0]
+        worth = unit_values(entries, training.prices, training.calibration), units(entries)[0]
         good = batch.scored.good[~held[: len(X)]]
         enough = min(good.sum(), (~good).sum()) >= EVENTS_PER_PARAMETER * X.shape[1]
-        usable = bool(enough and held[: len(X)].any() and quota(rate, entries.first.sum()))
+        usable = bool(enough and held[: len(X)].any() and quota(rate, int(entries.first.sum())))
         return cls(_side(batch, ~held, whiten), valid, rate, *worth, usable)
 
 
@@ -172,7 +181,7 @@ def _validate(
     criterion = _Criterion(split, ranked.order)
     retrial = np.where(first, 0, -np.inf).astype(Z.dtype)
     ahead, everyone = np.r_[np.cumsum(first[::-1])[::-1], 0], np.arange(len(Z))
-    count, npv = quota(split.rate, base), np.full(second.shape[:2], np.nan)
+    count, npv = int(quota(split.rate, base)), np.full(second.shape[:2], np.nan)
     for i in np.flatnonzero(p1 == 1):
         npv[i] = criterion(everyone[ranked.stops[i] :])
     for j, start in enumerate(ranked.starts):

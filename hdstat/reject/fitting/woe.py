@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,11 @@ from hdstat.core.errors import InputError
 from hdstat.reject.ledger.entries import draw
 
 _TEXT = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_COLUMN = rf"\s*(?:`[^`]*`|Q\((?:{_TEXT})\))\s*|[^,()]+"
 _TERM = re.compile(
-    rf"`[^`]*`|{_TEXT}|(?<![\w.])woe\((?P<column>\s*(?:`[^`]*`|Q\((?:{_TEXT})\))\s*|[^,()]+)"
-    r"(?P<options>,[^()]*)?\)"
+    rf"`[^`]*`|{_TEXT}|(?<![\w.])woe\(\s*(?:(?:C|factor)\((?P<labels>{_COLUMN})\)"
+    rf"|(?:pd|pandas)\.cut\((?P<cut>{_COLUMN}),\s*(?:bins\s*=\s*)?\[(?P<edges>[^][]*)\]\s*\)"
+    rf"|(?P<column>{_COLUMN}))\s*(?P<options>,[^()]*)?\)"
 )
 
 
@@ -30,7 +32,8 @@ class WoeTerm:
     """One ``woe(column, smoothing=20, n_folds=5, seed=0)``.
 
     Its codes are the positions of the `levels`, then one for a missing label and one for an
-    unseen label.
+    unseen label. `labels` says that it was written ``woe(C(column))``, and `edges` come from
+    ``woe(pd.cut(column, edges))``. A `binned` term has become a feature of the card.
     """
 
     column: str
@@ -38,6 +41,9 @@ class WoeTerm:
     n_folds: int = 5
     seed: int = 0
     levels: LabelIndex = field(default_factory=LabelIndex, compare=False)
+    labels: bool = False
+    edges: tuple[float, ...] = ()
+    binned: bool = False
 
     @property
     def name(self) -> str:
@@ -70,12 +76,12 @@ def find_terms(formula: Any, table: Table) -> tuple[Any, list[WoeTerm]]:
     found: dict[str, WoeTerm] = {}
 
     def rewrite(match: re.Match[str]) -> str:
-        if match["column"] is None:
+        if not (text := (match["column"] or match["labels"] or match["cut"] or "").strip()):
             return match[0]
-        text = match["column"].strip()
         column = ast.literal_eval(text[2:-1]) if text.startswith("Q(") else text.strip("`")
         table.array(column)  # refuses a name that is absent or repeated
         term = _with_options(column, match["options"] or "", match[0])
+        term = replace(term, labels=bool(match["labels"]), edges=_edges(match["edges"], match[0]))
         if found.setdefault(column, term) != term:
             raise InputError(f"The formula has two different woe() terms of {column!r}. Keep one.")
         return f"Q({term.name!r})"
@@ -83,6 +89,19 @@ def find_terms(formula: Any, table: Table) -> tuple[Any, list[WoeTerm]]:
     if not isinstance(formula, str):
         return formula, []
     return _TERM.sub(rewrite, formula), list(found.values())
+
+
+def _edges(numbers: str | None, text: str) -> tuple[float, ...]:
+    """Return the inner edges of a cut. The card's outer bins have no end."""
+    if numbers is None:
+        return ()
+    try:
+        edges = [float(re.sub(r"(np|numpy|math)\.|\s", "", word)) for word in numbers.split(",")]
+    except ValueError:
+        edges = []
+    if not 3 <= len(edges) <= 200 or not (np.diff(edges) > 0).all():
+        raise InputError(f"{text!r} needs a list of 3 to 200 rising numbers as its edges.")
+    return tuple(edges[1:-1])
 
 
 def _with_options(column: str, options: str, text: str) -> WoeTerm:
@@ -105,8 +124,10 @@ def with_codes(table: Table, terms: Sequence[WoeTerm]) -> Table:
         return table
     columns = {}
     for term in terms:
-        _, codes = term.levels.read(table.array(term.column), term.column)
-        columns[term.name] = codes.astype(float)
+        codes = np.zeros(len(table))
+        if term.levels:
+            codes[:] = term.levels.read(table.array(term.column), term.column)[1]
+        columns[term.name] = codes
     if isinstance(table.data, pd.DataFrame):
         return Table(table.data.assign(**columns))
     return Table(table.data.with_columns(**columns))

@@ -21,7 +21,7 @@ DEFAULT_GAMMA = 0.5
 _BATCH = 250
 
 
-def census(entries: Entries) -> np.ndarray:
+def census(entries: Entries, weighted: bool = True) -> np.ndarray:
     """Total entries by bucket, measure, segment, control group and old decision."""
     opens = np.full(entries.account.max(initial=-1) + 1, np.iinfo(np.int32).max, dtype=np.int32)
     np.minimum.at(opens, entries.account, entries.intent)
@@ -31,6 +31,7 @@ def census(entries: Entries) -> np.ndarray:
         index,
         (6, 2, 2),
         [None, entries.amount, entries.first, entries.first * entries.amount, leads],
+        entries.weights if weighted else None,
     )
 
 

@@ -15,6 +15,7 @@ from hdstat.core.data.labels import spelling_keys
 
 SEGMENTS = ("AG", "AB", "RG", "RB", "RU", "MIXED")
 AG, AB, RG, RB, RU, MIXED = range(6)
+PENDING = -1  # accepted, but with no outcome yet
 
 # Totals are kept by bucket of accounts, so that resampling them needs no second pass.
 BUCKETS = 512
@@ -38,6 +39,8 @@ class Entries:
         The number of rows in the intent, and the amount of the last.
     flagged : ndarray of bool
         Whether the old system rejected the row or, in the control group, would have.
+    weights, margin, loss : ndarray or None
+        The sampling weights, and the shares of the amount that are earned if good and lost if bad.
     """
 
     row: np.ndarray
@@ -52,6 +55,9 @@ class Entries:
     time: np.ndarray
     flagged: np.ndarray
     control: np.ndarray
+    weights: np.ndarray | None = None
+    margin: np.ndarray | None = None
+    loss: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.row)
@@ -59,7 +65,12 @@ class Entries:
     def __getitem__(self, rows: Any) -> Entries:
         if not isinstance(rows, slice) and rows.dtype == bool:
             rows = slice(None) if rows.all() else np.flatnonzero(rows)
-        return Entries(**{name: values[rows] for name, values in vars(self).items()})
+        return Entries(**{k: values[rows] for k, values in vars(self).items() if values is not None})
+
+    @property
+    def weight(self) -> Any:
+        """The sampling weights, or 1 if there are none."""
+        return 1 if self.weights is None else self.weights
 
     @property
     def rejected(self) -> np.ndarray:
@@ -84,20 +95,24 @@ class Entries:
 
 def join_entries(pieces: Sequence[Entries]) -> Entries:
     """Put entries end to end, and keep their accounts and intents apart."""
-    columns = {name: [vars(entries)[name] for entries in pieces] for name in vars(pieces[0])}
+    names = [name for name, values in vars(pieces[0]).items() if values is not None]
+    columns = {name: [vars(entries)[name] for entries in pieces] for name in names}
     for name in ("account", "intent"):
         starts = np.cumsum([0] + [values.max(initial=-1) + 1 for values in columns[name]])
         columns[name] = [v + start for v, start in zip(columns[name], starts, strict=False)]
     return Entries(**{name: np.concatenate(values) for name, values in columns.items()})
 
 
-def find_segments(account: np.ndarray, rejected: np.ndarray, fraud: np.ndarray) -> np.ndarray:
+def find_segments(account: np.ndarray, rejected: np.ndarray, outcome: np.ndarray) -> np.ndarray:
     """Return each row's segment, from what happened to all rows of its account."""
-    seen = np.zeros((3, account.max(initial=-1) + 1), dtype=np.int8)
-    for marks, rows in zip(seen, (~(rejected | fraud), fraud, rejected), strict=True):
+    seen = np.zeros((4, account.max(initial=-1) + 1), dtype=np.int8)
+    events = outcome == 0, outcome == 1, rejected, np.isnan(outcome) & ~rejected
+    for marks, rows in zip(seen, events, strict=True):
         marks[account.compress(rows)] = 1
-    by_history = np.array([-1, AG, AB, MIXED, RU, RG, RB, MIXED], dtype=np.int8)
-    return by_history[seen[0] + 2 * seen[1] + 4 * seen[2]][account]
+    by_history = np.array([PENDING, AG, AB, MIXED, RU, RG, RB, MIXED], dtype=np.int8)
+    segments = by_history[seen[0] + 2 * seen[1] + 4 * seen[2]]
+    segments[(segments == RU) & (seen[3] == 1)] = PENDING
+    return segments[account]
 
 
 def stable_order(codes: np.ndarray) -> np.ndarray:
@@ -191,13 +206,18 @@ def draw(key: np.ndarray, purpose: str, seed: int = 0) -> np.ndarray:
 
 
 def cube(
-    index: Sequence[np.ndarray], shape: tuple[int, ...], weights: Sequence[np.ndarray | None]
+    index: Sequence[np.ndarray],
+    shape: tuple[int, ...],
+    measures: Sequence[np.ndarray | None],
+    weights: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Total each of `weights` by cell. The first axis is the bucket, the second the weight."""
+    """Total each of `measures` by cell. The first axis is the bucket, the second the measure."""
+    if weights is not None:
+        measures = [weights if values is None else weights * values for values in measures]
     inner = np.zeros(len(index[0]), dtype=np.int8)  # bytes are quicker than ravel_multi_index
     for codes, length in zip(index[1:], shape, strict=True):
         inner = inner * length + codes
     cell = index[0] * int(np.prod(shape)) + inner
     size = BUCKETS * int(np.prod(shape))
-    totals = [np.bincount(cell, w, size).reshape(BUCKETS, *shape) for w in weights]
+    totals = [np.bincount(cell, w, size).reshape(BUCKETS, *shape) for w in measures]
     return np.stack(totals, axis=1).astype(float, copy=False)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,15 +11,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.checks import check_number
+from hdstat.core.checks import check_flag, check_number
 from hdstat.core.data.columns import as_numbers
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, warn
 from hdstat.core.summary import Summary, SummaryTable
 from hdstat.reject.ledger import calibration as counts
 from hdstat.reject.ledger.calibration import Calibration, census, ratio, solve
-from hdstat.reject.ledger.entries import AB, AG, MIXED, RB, RG, RU, SEGMENTS, Entries
-from hdstat.reject.ledger.evaluation import Evaluation, tally
+from hdstat.reject.ledger.entries import AB, AG, MIXED, PENDING, RB, RG, RU, SEGMENTS, Entries
+from hdstat.reject.ledger.evaluation import Evaluation, tallies
+from hdstat.reject.ledger.evidence import presume
+from hdstat.reject.ledger.judge import Decide, Decisions, Judge, JudgedRows, judge_cells, judge_sample, judged_rows
+from hdstat.reject.ledger.prices import Prices
+from hdstat.reject.ledger.valuation import Assumption, value
 from hdstat.reject.ledger.guards import check_amounts_not_totalled, check_losses
 from hdstat.reject.ledger.reading import (
     FLAGS,
@@ -28,6 +33,7 @@ from hdstat.reject.ledger.reading import (
     is_earlier,
     read_entries,
     read_window,
+    read_with_pending,
     select,
     two_labels,
 )
@@ -66,12 +72,19 @@ class Ledger:
     positive : optional
         The outcome's label for fraud. By default 1, True, a word such as "yes", "bad" or
         "fraud", or else the rarer label.
+    weights : str, optional
+        The column of sampling weights: how many rows each one stands for.
+    pending : bool
+        Whether accepted rows may still await their outcome. Accounts without any known outcome
+        are then left out, and the accepted accounts that have one are weighted up in their place.
 
     Attributes
     ----------
     data : DataFrame
     n_dropped : int
         The rows that lack one of these columns.
+    n_pending : int
+        The rows of accounts that await their first outcome.
 
     Examples
     --------
@@ -104,9 +117,14 @@ class Ledger:
         control: str | None = None,
         would_reject: str | None = None,
         positive: Any = None,
+        weights: str | None = None,
+        pending: bool = False,
     ) -> None:
         given = {"outcome": outcome, "rejected": rejected, "amount": amount, "account": account}
         given |= {"time": time, "control": control, "would_reject": would_reject}
+        given |= {"weights": weights}
+        if check_flag("pending", pending) and rejected is None:
+            raise InputError("pending=True needs rejected=, to tell rejects from pending rows.")
         head = Table(example_rows(data))
         names = _column_names(given, head)
         data = data if is_dask(data) else _snapshot(head)
@@ -122,7 +140,8 @@ class Ledger:
         }
         self.classes = labels["outcome"]
         yes = {role: pair[1] for role, pair in labels.items()}
-        self._open(data, LedgerRoles(names, window, yes, find_clock(data, time) if time else None))
+        clock = find_clock(data, time) if time else None
+        self._open(data, LedgerRoles(names, window, yes, clock, float(pending)))
         if time is None and self.totals[counts.ROWS].sum() > self.totals[counts.INTENTS].sum():
             warn(
                 "Without time=, whatever follows a rejection in its account counts as a retrial, "
@@ -130,15 +149,19 @@ class Ledger:
             )
 
     def _open(self, data: Any, roles: LedgerRoles) -> None:
-        self.data, self.roles = data, roles
+        self.data, self.roles, self.shuffled, self.n_pending = data, roles, False, 0
+        self._judging: dict[Any, Any] = {}
+        if roles.pending:
+            rows, waiting, known = self._whole_accounts(data).total(_pending, roles)
+            self.roles = roles = replace(roles, pending=1 + float(ratio(waiting, known)))
+            self.n_pending = int(rows)
         self._parts: Parts[tuple[Entries, int]]
         self._parts, self.shuffled = by_account(
             data, list(roles.columns.values()), roles, lambda f: f.map(_read, roles), _keys
         )
-        totals, sizes = zip(*self._parts.gather(_survey), strict=True)
-        self._census = np.sum(totals, axis=0)
-        self.totals = self._census.sum(axis=0)
-        self.n_dropped = sum(sizes) - len(self)
+        totals, weighted, sizes = zip(*self._parts.gather(_survey), strict=True)
+        self._census, self.totals = np.sum(weighted, axis=0), np.sum(totals, axis=(0, 1))
+        self.n_dropped = sum(sizes) - len(self) - self.n_pending
         rows = self.totals[counts.ROWS].sum(axis=(1, 2))
         both_classes = rows[[AG, RG, MIXED]].any() and rows[[AB, RB, MIXED]].any()
         if self.n_dropped >= len(self) or (self.n_dropped and not both_classes):
@@ -153,6 +176,7 @@ class Ledger:
         # A Dask frame's graph, like that of a cached Series, leads back to all its columns.
         vars(narrow).update({k: v for k, v in vars(self).copy().items() if not is_dask(v)})
         narrow.data = data.persist() if is_dask(data) else data
+        narrow._judging = {}
         return narrow
 
     def __len__(self) -> int:
@@ -203,8 +227,13 @@ class Ledger:
     @property
     def reject_rate(self) -> float:
         """The share of first attempts that the old system rejected, outside the control group."""
-        firsts = self.totals[counts.INTENTS, :MIXED, 0].sum(axis=0)
+        firsts = self._census[:, counts.INTENTS, :MIXED, 0].sum(axis=(0, 1))
         return float(ratio(firsts[1], firsts.sum()))
+
+    @property
+    def has_control(self) -> bool:
+        """Whether a control group shows what some of the old system's rejects would have done."""
+        return bool(self.totals[counts.ROWS, :MIXED, 1, 1].any())
 
     def before(self, time: Any) -> Ledger:
         """Return the ledger as it stood at `time`.
@@ -246,7 +275,8 @@ class Ledger:
         ----------
         gamma : float, optional
             An assumed good share of RU intents. By default it is estimated from the control
-            group, or without one assumed to be 0.5.
+            group, or without one assumed to be 0.5. Models and `evaluate` use that 0.5 only if
+            you pass this calibration; by default they weigh the ledger's evidence.
 
         Returns
         -------
@@ -254,14 +284,14 @@ class Ledger:
         """
         if gamma is not None:
             gamma = check_number("gamma", gamma, 0, 1)
-        elif not self.totals[counts.ROWS, :MIXED, 1, 1].any():
+        elif not self.has_control:
             gamma = counts.DEFAULT_GAMMA
             if "control" in self.roles.columns and self.totals[counts.ROWS, RU].any():
                 warn(
                     "No row of the control group is marked by would_reject=, so the good share "
-                    f"of never-accepted intents is assumed to be {gamma}."
+                    "of never-accepted intents is an assumption."
                 )
-        values, clipped = solve(self.totals, gamma)
+        values, clipped = solve(self._census.sum(axis=0), gamma)
         found = Calibration(*values.tolist(), source="assumed", _census=self._census)
         if clipped:
             warn(
@@ -271,50 +301,127 @@ class Ledger:
             )
         return replace(found, source="control group") if gamma is None else found
 
+    def priced(self, margin: Any, loss: Any = None) -> tuple[Ledger, Prices]:
+        """Check a margin and a loss, and return a ledger that reads any columns that they name."""
+        named = {k: v for k, v in {"margin": margin, "loss": loss}.items() if isinstance(v, str)}
+        if "margin" not in named:
+            margin = check_number("margin", margin, 0, 1, strict=True)
+        if "loss" not in named and loss is not None:
+            loss = check_number("loss", loss, 1e-9, 1)
+        ledger, prices = self, Prices(margin, loss, np.nan, np.nan)
+        if not named:
+            return self, Prices(margin, loss, margin, 1 - margin if loss is None else loss)
+        for role, name in named.items():
+            if name not in Table(example_rows(self.data)):
+                raise InputError(f"{role} must be a number or a column's name, not {name!r}.")
+        if not named.items() <= self.roles.columns.items():
+            ledger = copy.copy(self)
+            Ledger._open(ledger, self.data, replace(self.roles, columns=self.roles.columns | named))
+        *sums, amount = ledger._whole_accounts(self.data).total(_price_sums, ledger.roles, prices)
+        if min(sums) <= 0:
+            raise InputError("The margin and the loss must each be positive in some rows.")
+        return ledger, Prices(margin, loss, sums[0] / amount, sums[1] / amount)
+
     def evaluate(
-        self, decisions: Any, margin: float, calibration: Calibration | None = None
+        self,
+        decisions: Any,
+        margin: float | str,
+        calibration: Calibration | None = None,
+        *,
+        loss: float | str | None = None,
     ) -> Evaluation:
         """Work out what any model's decisions would have earned on this ledger.
+
+        Each reject is valued by its own risk, which a card of the ledger's columns estimates. A
+        control group corrects that value. Without one, intervals span a range of bad rates.
 
         Parameters
         ----------
         decisions : vector of bool, str, fitted model or Scorecard
-            True rejects. A string names a column, and a pandas Series is aligned by label.
-        margin : float
-            The share of a good amount that is profit. A fraud loses the rest.
+            True rejects. A string names a column, and a pandas Series is aligned by label. A
+            model that was fitted to this very ledger is cross-validated.
+        margin : float or str
+            The share of a good amount that is profit, or the column that holds it.
         calibration : Calibration, optional
-            By default `calibrate()`.
+            Given one, the NPV is Zhang's (2015) adjusted NPV, with one flat value for all rejects.
+        loss : float or str, optional
+            The share of a bad amount that is lost, or its column. By default ``1 - margin``.
 
         Returns
         -------
         Evaluation
         """
-        margin = check_number("margin", margin, 0, 1, strict=True)
-        calibration = self.checked_calibration(calibration)
+        ledger, prices = self.priced(margin, loss)
+        check_calibration(calibration)
+        record = getattr(decisions, "record", None)
+        if hasattr(record, "held_out") and record.training.ledger.data is self.data:
+            return record.held_out.evaluations(prices, calibration, ledger=ledger)[0]
         if hasattr(decisions, "decide"):
             decisions = decisions.decide(self.data)
-        if not is_dask(self.data):
-            totals = _judge(self.data, self.roles, decisions, self.entries)
-            return Evaluation(totals, margin, calibration)
         data = self.data
-        if is_dask(decisions):
-            data, decisions = data.assign(**{_DECISIONS: decisions}), _DECISIONS
-        elif not isinstance(decisions, str):
-            raise InputError(
-                "On a Dask ledger, decisions must be a column's name or a Dask Series."
-            )
-        Table(no_rows(data)).position(decisions)
-        totals = self._whole_accounts(data, decisions).total(_judge, self.roles, decisions)
-        return Evaluation(totals, margin, calibration)
+        if is_dask(data):
+            if is_dask(decisions):
+                data, decisions = data.assign(**{_DECISIONS: decisions}), _DECISIONS
+            elif not isinstance(decisions, str):
+                raise InputError(
+                    "On a Dask ledger, decisions must be a column's name or a Dask Series."
+                )
+            Table(no_rows(data)).position(decisions)
+        columns = [decisions] if isinstance(decisions, str) else []
+        decide = partial(_given, decisions=decisions)
+        return ledger.judged(decide, columns, prices, calibration, data=data)[0]
 
-    def checked_calibration(self, given: Any) -> Calibration:
-        """Return the calibration that a user passed, or by default `calibrate()`."""
-        if given is not None and not isinstance(given, Calibration):
-            raise InputError(
-                "calibration must be an hd.Calibration, such as ledger.calibrate(gamma=0.3), "
-                f"not {given!r:.60}."
+    def judged(
+        self,
+        decide: Decide,
+        columns: Sequence[str],
+        prices: Prices,
+        flat: Calibration | None = None,
+        *,
+        bad_rate: float | None = None,
+        n_folds: int = 1,
+        data: Any = None,
+    ) -> list[Evaluation]:
+        """Evaluate the policies of `decide`, which reads `columns` of frames of whole accounts.
+
+        The rejects are valued by a `flat` calibration, or else by their own risks, whose mean may
+        be a stated `bad_rate`.
+        """
+        data, cache = self.data if data is None else data, self._judging
+        entries = None if is_dask(data) else self.entries
+        plain = flat is not None or not self.totals[counts.ROWS, RU].any()
+        if not (plain or "cells" in cache):
+            cache["cells"] = judge_cells(self.data, self.roles, entries, len(self))
+        cells = [] if plain else cache["cells"]
+        frames = self._whole_accounts(data, *columns, *(item.column for item in cells))
+        parts = frames.map(judged_rows, self.roles, cells, decide, entries).keep()
+        totals, calibration = parts.total(tallies, prices), flat or self.calibrate()
+        if plain:
+            return [Evaluation(own, prices, calibration) for own in totals]
+        sample = judge_sample(parts, len(self))
+        if "judge" not in cache:
+            cache["judge"] = Judge.of(sample, cells)
+        assumption = self._assumption(sample, prices, calibration, bad_rate)
+        *found, old = value(parts, sample, cache["judge"], assumption, prices, n_folds)
+        pairs = zip(totals, found, strict=True)
+        return [Evaluation(own, prices, calibration, (risk, old)) for own, risk in pairs]
+
+    def _assumption(
+        self, sample: JudgedRows, prices: Prices, calibration: Calibration, stated: float | None
+    ) -> Assumption:
+        if stated is not None:
+            return Assumption((stated,), f"The rejects' bad rate is taken as stated, {stated:.1%}.")
+        if self.has_control:
+            rejected, flagged = self._census[:, counts.INTENTS, :MIXED, :, 1].sum(axis=(0, 1))
+            rate, rows = 1 - calibration.gamma, self.totals[counts.ROWS, :MIXED, 1, 1].sum()
+            note = (
+                f"The control group's {rows:,.0f} flagged rows put the rejects' bad rate at "
+                f"{rate:.1%}, and correct each reject's value."
             )
-        return given or self.calibrate()
+            return Assumption((rate,), note, rejected / flagged)
+        judge = self._judging["judge"]
+        found = presume(Parts([sample]), (judge.old, judge.known.beta), prices.break_even)
+        return Assumption((found.rate, found.extrapolated, found.highest), found.note())
 
     def segment_summary(self) -> SummaryTable:
         """Return `segment_table` as part of a summary."""
@@ -335,11 +442,21 @@ class Ledger:
     def summary(self) -> Summary:
         """Return the ledger's size, rejection rate and segments."""
         facts = {"Rows": len(self), "Rows dropped (missing)": self.n_dropped}
+        facts |= {"Rows awaiting an outcome": self.n_pending} if self.roles.pending else {}
         rest = {"Positive class": str(self.classes[1]), "Reject rate": f"{self.reject_rate:.2%}"}
         return Summary("Ledger", facts | rest, [self.segment_summary()], [self.segment_note()])
 
     def __repr__(self) -> str:
         return f"<Ledger: {len(self):,} rows, {self.reject_rate:.1%} of first attempts rejected>"
+
+
+def check_calibration(given: Any) -> None:
+    """Refuse anything but a calibration or None."""
+    if given is not None and not isinstance(given, Calibration):
+        raise InputError(
+            "calibration must be an hd.Calibration, such as ledger.calibrate(gamma=0.3), "
+            f"not {given!r:.60}."
+        )
 
 
 def _column_names(given: dict[str, Any], table: Table) -> dict[str, str]:
@@ -366,8 +483,20 @@ def _keys(part: tuple[Entries, int]) -> np.ndarray:
     return part[0].key
 
 
-def _survey(part: tuple[Entries, int]) -> tuple[np.ndarray, int]:
-    return census(part[0]), part[1]
+def _survey(part: tuple[Entries, int]) -> tuple[np.ndarray, np.ndarray, int]:
+    plain = census(part[0], weighted=False)
+    return plain, plain if part[0].weights is None else census(part[0]), part[1]
+
+
+def _pending(frame: Any, roles: LedgerRoles) -> np.ndarray:
+    entries = read_with_pending(frame, roles)
+    waiting, known = entries.segment == PENDING, entries.good | entries.fraud
+    return np.array([waiting.sum(), *(np.sum(rows * entries.weight) for rows in (waiting, known))])
+
+
+def _price_sums(frame: Any, roles: LedgerRoles, prices: Prices) -> np.ndarray:
+    entries = read_entries(frame, roles)
+    return np.array([np.sum(v * entries.amount * entries.weight) for v in (*prices.of(entries), 1)])
 
 
 def _frame_keys(frame: Any, roles: LedgerRoles) -> np.ndarray:
@@ -398,11 +527,7 @@ def _first_attempts(frame: Any, roles: LedgerRoles, entries: Entries | None = No
     return _spread(frame, entries, entries.first, "first_attempt", False)
 
 
-def _judge(
-    frame: Any, roles: LedgerRoles, decisions: Any, entries: Entries | None = None
-) -> np.ndarray:
-    entries = read_entries(frame, roles) if entries is None else entries
-    entries = entries[entries.segment != MIXED]
+def _given(frame: Any, entries: Entries, decisions: Any) -> Decisions:
     name = decisions if isinstance(decisions, str) and decisions != _DECISIONS else "decisions"
     values = as_numbers(Table(frame).column(decisions, name), name)[entries.row]
     if np.isnan(values).any():
@@ -415,4 +540,4 @@ def _judge(
             f"{name!r} must be True or 1 to reject and False or 0 to accept. For scores, compare "
             "them with a cut-off first."
         )
-    return tally(entries, values == 1)
+    return Decisions(values[None] == 1, np.ones(len(values), bool), np.zeros(len(values), np.intp))

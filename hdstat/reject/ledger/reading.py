@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,12 +25,13 @@ from hdstat.core.data.labels import (
 from hdstat.core.data.table import Table
 from hdstat.core.data.times import Clock
 from hdstat.core.errors import InputError, listing
-from hdstat.reject.ledger.entries import Entries, find_intents, find_segments, label_keys, rank_keys
+from hdstat.reject.ledger.entries import PENDING, RU, Entries, find_intents, find_segments, label_keys, rank_keys
 from hdstat.reject.partitions.parts import Parts, example_rows, is_dask, no_rows
 
 T = TypeVar("T")
 
 FLAGS = ("outcome", "rejected", "control", "would_reject")
+SHARES = ("weights", "margin", "loss")
 
 _YES = {"1", "true", "t", "yes", "y"}
 _NO = {"0", "false", "f", "no", "n"}
@@ -49,12 +50,25 @@ _KEY, _POSITION = "__hdstat_key", "__hdstat_position"
 
 @dataclass(frozen=True)
 class LedgerRoles:
-    """The columns' names by role, the retry window, each flag's "yes", and the times' clock."""
+    """The columns' names by role, the retry window, each flag's "yes", and the times' clock.
+
+    If outcomes may be `pending`, it is the factor on the weights of the accounts that have one.
+    """
 
     columns: dict[str, str]
     window: float = math.inf
     yes: dict[str, Any] = field(default_factory=dict)
     clock: Clock | None = None
+    pending: float = 0.0
+
+    @property
+    def weighted(self) -> bool:
+        """Whether the rows have sampling weights."""
+        return "weights" in self.columns or self.pending > 1
+
+    def without_accounts(self) -> LedgerRoles:
+        """Return the roles for a sample of rows, which splits accounts."""
+        return replace(self, columns={k: v for k, v in self.columns.items() if k != "account"})
 
 
 def select(data: Any, columns: Collection[str]) -> Any:
@@ -274,13 +288,29 @@ def _refuse(table: Table, wrong: np.ndarray, problem: str, remedy: str) -> None:
         raise InputError(f"{problem} ({wrong.sum():,} found, the first at {first!r}). {remedy}")
 
 
-def _check(table: Table, names: dict[str, str], values: dict[str, np.ndarray]) -> None:
+def _check_shares(table: Table, names: dict[str, str], values: dict[str, np.ndarray]) -> None:
+    if "weights" in names:
+        problem = f"The weights {names['weights']!r} must be positive and finite"
+        wrong = (values["weights"] <= 0) | np.isinf(values["weights"])
+        _refuse(table, wrong, problem, "To leave rows out, drop them or set their weights to NaN.")
+    for role in (role for role in ("margin", "loss") if role in names):
+        _refuse(
+            table,
+            ~((values[role] >= 0) & (values[role] <= 1) | np.isnan(values["amount"])),
+            f"Column {names[role]!r} must give every row's {role} as a share from 0 to 1",
+            "Rejected rows need one too: give what was expected when the row was decided.",
+        )
+
+
+def _check(table: Table, roles: LedgerRoles, values: dict[str, np.ndarray]) -> None:
+    names = roles.columns
+    _check_shares(table, names, values)
     labelled, outcome = ~np.isnan(values["outcome"]), names["outcome"]
     _refuse(
         table,
-        (values["rejected"] == 0) & ~labelled,
+        (values["rejected"] == 0) & ~labelled & (not roles.pending),
         f"Column {outcome!r} is missing in accepted rows",
-        "Fill it in, or drop the rows that are too recent to have an outcome.",
+        "Fill it in, or pass pending=True if they are too recent to have an outcome.",
     )
     _refuse(
         table,
@@ -314,7 +344,8 @@ def _values(table: Table, roles: LedgerRoles) -> tuple[dict[str, np.ndarray], Fa
     amount = names.get("amount")
     values["amount"] = as_numbers(table.column(amount), amount) if amount else np.ones(n)
     values["time"] = read_time(table.data, roles) if "time" in names else np.zeros(n)
-    _check(table, names, values)
+    values |= {k: as_numbers(table.column(v), v) for k, v in names.items() if k in SHARES}
+    _check(table, roles, values)
     if "account" not in names:
         return values, None
     accounts = table.array(names["account"])
@@ -325,7 +356,8 @@ def _values(table: Table, roles: LedgerRoles) -> tuple[dict[str, np.ndarray], Fa
 
 def _gaps(values: dict[str, np.ndarray], accounts: Factor | None) -> dict[str, np.ndarray]:
     """Mark by role the gaps that drop a row. A rejected row's missing outcome is not one."""
-    gaps = {role: np.isnan(values[role]) for role in ("rejected", "control", "amount", "time")}
+    needed = "rejected", "control", "amount", "time", "weights"
+    gaps = {role: np.isnan(values[role]) for role in needed if role in values}
     gaps["would_reject"] = np.isnan(values["would_reject"]) & (values["control"] == 1)
     return gaps if accounts is None else gaps | {"account": is_missing(accounts)}
 
@@ -341,17 +373,26 @@ def read_gaps(frame: Any, roles: LedgerRoles) -> tuple[dict[str, np.ndarray], np
 
 
 def read_entries(frame: Any, roles: LedgerRoles) -> Entries:
+    """Read the complete rows of a frame that holds whole accounts, but for pending accounts."""
+    entries = read_with_pending(frame, roles)
+    if roles.pending > 1:
+        factor = np.where(entries.segment == RU, 1, roles.pending)
+        entries = replace(entries, weights=entries.weight * factor)
+    return entries[entries.segment != PENDING] if roles.pending else entries
+
+
+def read_with_pending(frame: Any, roles: LedgerRoles) -> Entries:
     """Read the complete rows of a frame that holds whole accounts."""
     table = Table(frame)
     values, labels = _values(table, roles)
     values["flagged"] = np.where(values["control"], values["would_reject"], values["rejected"])
     row = np.flatnonzero(~np.any(list(_gaps(values, labels).values()), axis=0))
-    fraud, rejected, control, flagged = (
-        (values[role] == 1)[row] for role in ("outcome", "rejected", "control", "flagged")
+    rejected, control, flagged = (
+        (values[role] == 1)[row] for role in ("rejected", "control", "flagged")
     )
     amounts, time = values["amount"][row], values["time"][row]
     account = (np.arange(len(row)) if labels is None else labels.codes[row]).astype(np.int32)
-    segment = find_segments(account, rejected, fraud)
+    segment = find_segments(account, rejected, values["outcome"][row])
     if labels is not None:
         keys = label_keys(labels.levels)
         if not np.diff(np.sort(keys)).all():  # two spellings of one label have the same key
@@ -370,5 +411,6 @@ def read_entries(frame: Any, roles: LedgerRoles) -> Entries:
         time=time,
         flagged=flagged,
         control=control,
+        **{role: values[role][row] for role in SHARES if role in values},
         **find_intents(account, time, rejected, amounts, roles.window),
     )

@@ -1,0 +1,148 @@
+"""The card that says how risky each reject was. It reads the ledger's columns, not a model's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hdstat.core.data.leaks import leaking_columns
+from hdstat.core.data.table import Table
+from hdstat.reject.card.binning import MOST_FEATURES, find_cells
+from hdstat.reject.card.matrix import CellCodes
+from hdstat.reject.card.prior import Layout
+from hdstat.reject.card.smoothing import Smooth, smooth
+from hdstat.reject.cells import Cells
+from hdstat.reject.ledger import evidence
+from hdstat.reject.ledger.entries import (
+    MIXED,
+    Entries,
+    content_keys,
+    draw,
+    join_entries,
+    tell_apart,
+)
+from hdstat.reject.ledger.evidence import EncodedRows, Labels
+from hdstat.reject.ledger.reading import LedgerRoles, frames, read_entries
+from hdstat.reject.partitions.parts import Parts, example_rows, is_dask
+
+JUDGE_ROWS = 100_000
+PILOT_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """Which entries each of several policies rejects, in a row for each policy.
+
+    Only the `counted` entries are valued. Each was decided by a policy that never saw its `fold`.
+    """
+
+    reject: np.ndarray
+    counted: np.ndarray
+    fold: np.ndarray
+
+
+Decide = Callable[[Any, Entries], Decisions]
+
+
+@dataclass(frozen=True)
+class JudgedRows(EncodedRows):
+    """Rows in the judge's cells, with the `key` that splits them and each one's `fold`."""
+
+    key: np.ndarray
+    fold: np.ndarray
+
+    def take(self, rows: np.ndarray) -> JudgedRows:
+        """Return the rows at these positions."""
+        own = self.entries[rows], self.X[rows], self.key[rows], self.fold[rows]
+        return JudgedRows(*own, cells=self.cells.take(rows))
+
+
+def outcome_sides(entries: Entries) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Pair the sets of rows that a leaking column would tell apart."""
+    accepted = ~entries.rejected
+    good, bad = entries.row[accepted & entries.good], entries.row[accepted & entries.fraud]
+    return [(good, bad), (good, entries.row[~accepted])]
+
+
+def _every(frame: pd.DataFrame, stride: int) -> pd.DataFrame:
+    return frame.iloc[::stride]
+
+
+def judge_cells(data: Any, roles: LedgerRoles, entries: Entries | None, n_rows: int) -> list[Cells]:
+    """Bin every column that can be a feature: no role but the amount, no leak, id or date."""
+    table = Table(example_rows(data))
+    skip = {name for role, name in roles.columns.items() if role != "amount"}
+    skip |= {*pd.Index(table.names)[pd.Index(table.names).duplicated()]}
+    skip |= {name for name in table.names if name.startswith("Unnamed: ") or not name}
+    if entries is None:
+        table = Table(pd.concat(frames(data, table.names).gather(_every, n_rows // PILOT_ROWS + 1)))
+        entries = read_entries(table.data, roles.without_accounts())
+    skip |= {*leaking_columns(table, outcome_sides(entries), skip)}
+    names = [name for name in table.names if name not in skip][:MOST_FEATURES]
+    return list(find_cells(partial(frames, data), names, n_rows, is_dask(data), skip_odd=True))
+
+
+def judged_rows(
+    frame: Any, roles: LedgerRoles, cells: Sequence[Cells], decide: Decide, entries: Any = None
+) -> tuple[JudgedRows, Decisions]:
+    """Decide and encode a frame of whole accounts."""
+    entries = read_entries(frame, roles) if entries is None else entries
+    entries = entries[entries.segment != MIXED]
+    codes, key = CellCodes.read(Table(frame), cells, entries.row), entries.key
+    if "account" not in roles.columns:  # so that the order of the rows changes nothing
+        content = codes.fingerprint(len(entries)) + np.sqrt(entries.amount)
+        key = tell_apart(content_keys(content, 4 * entries.segment + 2 * entries.flagged))
+    decisions = decide(frame, entries)
+    X = np.ones((len(entries), 1))
+    return JudgedRows(entries, X, key, decisions.fold, cells=codes), decisions
+
+
+def _sampled(part: tuple[JudgedRows, Decisions], share: float) -> JudgedRows:
+    rows = part[0]
+    return rows if share >= 1 else rows.take(np.flatnonzero(draw(rows.key, "judge") < share))
+
+
+def judge_sample(parts: Parts[tuple[JudgedRows, Decisions]], n_rows: int) -> JudgedRows:
+    """Bring the accounts that the judge learns from into memory."""
+    found = parts.gather(_sampled, JUDGE_ROWS / n_rows)
+    arrays = (np.concatenate([vars(rows)[k] for rows in found]) for k in ("X", "key", "fold"))
+    entries = join_entries([rows.entries for rows in found])
+    return JudgedRows(entries, *arrays, cells=CellCodes.join([rows.cells for rows in found]))
+
+
+def _known_within(rows: JudgedRows, folds: Collection[int]) -> Labels:
+    y, weights = evidence.known_outcomes(rows)
+    return y, weights * np.isin(rows.fold, list(folds))
+
+
+@dataclass(frozen=True)
+class Judge:
+    """A card of the `known` outcomes, and the coefficients of one of the `old` decisions."""
+
+    layout: Layout
+    old: np.ndarray
+    known: Smooth
+
+    @classmethod
+    def of(cls, sample: JudgedRows, cells: Sequence[Cells]) -> Judge:
+        """Fit both cards."""
+        layout = Layout(cells, evidence.cell_counts(sample), np.ones(1), np.zeros(1))
+        weighted = sample.entries.weights is not None
+        return cls(layout, *evidence.card_evidence(Parts([sample]), layout, weighted))
+
+    def refit(self, sample: JudgedRows, folds: Collection[int]) -> Smooth:
+        """Fit the outcomes of some folds alone, under the prior of the whole ledger."""
+        parts, target = Parts[JudgedRows]([sample]), partial(_known_within, folds=folds)
+        weighted = sample.entries.weights is not None
+        labels = evidence.with_sampling_weights(parts, target) if weighted else target
+        return smooth(evidence.card_problems(parts, labels), self.layout, self.known.prior, rounds=0)
+
+
+def in_thirds(rows: JudgedRows) -> JudgedRows:
+    """Deal the accounts into three folds of the judge's own."""
+    return replace(rows, fold=(3 * draw(rows.key, "control")).astype(np.intp))
