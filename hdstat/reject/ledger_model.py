@@ -203,7 +203,9 @@ class RejectModel(Model):
         own["imputer"] = None if fit.policy.rule.margin is None else fit.steps[0]
         stages = [StageRecord(**vars(stage.record), **own, stage=stage) for stage in fit.stages]
         n_folds = 5 if training.n_rows <= _FEW_ROWS else 3
-        splitter = Splitter(training, n_folds, MAX_ROWS, 0, self._groups if groups is None else groups)
+        splitter = Splitter(
+            training, n_folds, MAX_ROWS, 0, self._groups if groups is None else groups
+        )
         fields = vars(fit.record) | tuning | {"splitter": splitter, "learner": learner}
         return RejectRecord(**fields, training=training, fit=fit, stages=stages, title=title)
 

@@ -95,7 +95,9 @@ class TwoStageReject(RejectModel):
         fit = self._run(methods.two_stage, task, *settings)
         if len(fit.stages) == 1:
             settings = settings[0], 1.0, settings[2]
-        learner = partial(leaderboard.learn_two_stage, axes=axes, search=search, validation=validation)
+        learner = partial(
+            leaderboard.learn_two_stage, axes=axes, search=search, validation=validation
+        )
         title = "Two-stage reject inference"
         record = self._record(fit, title, learner, groups, settings=settings, tuned=found)
         return TwoStageResults(self, record)

@@ -6,10 +6,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from hdstat.core import plotting
 from hdstat.core.errors import InputError
 from hdstat.core.plotting import DATA, FIT, GUIDE
+from hdstat.reject import performance
 from hdstat.reject.ledger.entries import RU
 from hdstat.reject.record import RejectRecord
 
@@ -44,7 +46,7 @@ def _money(ax: Axes) -> None:
 def profit(record: RejectRecord, ax: Axes | None, curve: Any = None) -> Axes:
     """Draw `RejectResults.plot_profit`."""
     curve, found = record.profit_curve() if curve is None else curve, record.evaluation
-    ax = plotting.axes(ax, "Profit", _RATE, "Adjusted NPV")
+    ax = plotting.axes(ax, "Profit", _RATE, "NPV, out of sample")
     ax.plot(curve["reject_rate"], curve["npv"], color=DATA)
     ax.plot(found.reject_rate, found.npv, "o", color=FIT, label="This model")
     old = record.training.ledger.reject_rate, found.incumbent_npv
@@ -76,7 +78,7 @@ def scores(record: RejectRecord, ax: Axes | None) -> Axes:
     groups = {"Good": (rows.good, DATA), "Bad": (rows.fraud, FIT)}
     plotting.outlines(
         ax,
-        sample.X @ record.fit.stages[0].beta,
+        sample.score(record.fit.stages[0].beta),
         groups | {"Never accepted": (rows.segment == RU, GUIDE)},
     )
     if (rule := record.fit.policy.rule).margin is None:
@@ -91,12 +93,64 @@ def scores(record: RejectRecord, ax: Axes | None) -> Axes:
 def sensitivity(record: RejectRecord, ax: Axes | None) -> Axes:
     """Draw `RejectResults.plot_sensitivity`."""
     found = record.evaluation
-    ax = plotting.axes(ax, "Sensitivity", "Good share of never-accepted intents", "Adjusted NPV")
+    ax = plotting.axes(
+        ax, "Sensitivity", "Good share of never-accepted intents", "NPV, out of sample"
+    )
     ax.plot(found.sensitivity()["npv"], color=DATA)
-    label = f"Calibration ({found.calibration.source})"
-    ax.plot(found.calibration.gamma, found.npv, "o", color=FIT, label=label)
+    ax.plot(1 - found.bad_rate, found.npv, "o", color=FIT, label="As evaluated")
+    low, high = found.bad_rate_range
+    if low < high:
+        ax.axvspan(1 - high, 1 - low, color=GUIDE, alpha=0.2, lw=0, label="Range allowed for")
     ax.axhline(found.incumbent_npv, color=GUIDE, ls=":", label="Current system, as earned")
     _money(ax)
+    return ax
+
+
+def roc(rows: pd.DataFrame, ax: Axes | None) -> Axes:
+    """Draw `RejectResults.plot_roc`."""
+    ax = plotting.axes(ax, "ROC curve of known outcomes", "Good rejected", "Bad rejected")
+    (good, bad), found = performance.roc_curve(rows), performance.discrimination(rows, False)
+    at = np.abs(bad - good).argmax()
+    ax.plot(good, bad, color=DATA, label=f"Gini {found['gini']:.2f}")
+    ax.vlines(good[at], good[at], bad[at], color=FIT, label=f"KS {found['ks']:.2f}")
+    ax.plot([0, 1], [0, 1], ":", color=GUIDE)
+    for axis in (ax.xaxis, ax.yaxis):
+        _percent(axis)
+    ax.legend(frameon=False, loc="lower right")
+    return ax
+
+
+def calibration(table: pd.DataFrame, ax: Axes | None) -> Axes:
+    """Draw `RejectResults.plot_calibration`."""
+    ax = plotting.axes(ax, "Calibration", "Predicted bad rate", "Observed bad rate")
+    ax.vlines(table["predicted"], table["lower"], table["upper"], color=DATA, lw=1)
+    ax.plot(table["predicted"], table["bad_rate"], "o", color=DATA)
+    ax.axline((0, 0), slope=1, color=GUIDE, ls=":")
+    for axis in (ax.xaxis, ax.yaxis):
+        _percent(axis)
+    return ax
+
+
+def bands(table: pd.DataFrame, ax: Axes | None) -> Axes:
+    """Draw `RejectResults.plot_bands`."""
+    ax = plotting.axes(ax, "Score bands", "Band, riskiest first", "Share")
+    ax.bar(table.index, table["bad_rate"], color=DATA, label="Bad, of known outcomes")
+    ax.plot(table["new_rejects"], "o-", color=FIT, label="Rejected by this model")
+    ax.plot(table["old_rejects"], "s:", color=GUIDE, label="Rejected by the current system")
+    _percent(ax.yaxis)
+    ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def bins(table: pd.DataFrame, feature: str, ax: Axes | None) -> Axes:
+    """Draw `RejectResults.plot_bins`."""
+    ax = plotting.axes(ax, feature, "Points against the average row", "")
+    ax.title.set_parse_math(False)
+    ax.barh(range(len(table)), table["points"], color=np.where(table["points"] < 0, FIT, DATA))
+    labels = [label if len(label) <= 30 else label[:27] + "..." for label in table.index]
+    ax.set_yticks(range(len(table)), labels, parse_math=False)
+    ax.axvline(0, color=GUIDE, lw=0.8)
+    ax.invert_yaxis()
     return ax
 
 

@@ -9,21 +9,31 @@ import pandas as pd
 from hdstat.core.data.leaks import leak_note
 from hdstat.core.results import aliased_note
 from hdstat.core.summary import SummaryTable
+from hdstat.reject import performance
 from hdstat.reject.fitting.training import TrainingSet
-from hdstat.reject.ledger.evaluation import INCUMBENT_CAUTION
+from hdstat.reject.ledger.evaluation import Evaluation
 from hdstat.reject.record import RejectRecord
 
 
 def sandwich_note(training: TrainingSet) -> str:
     """Say what kind of standard errors a stage has."""
     kind = "clustered by account" if "account" in training.ledger.roles.columns else "robust"
-    return f"Standard errors are {kind}" + ", and take woe() as known" * bool(training.woe) + "."
+    known = ["woe()"] * bool(training.woe) + ["the bins and their smoothing"] * bool(
+        training.layout
+    )
+    return (
+        f"Standard errors are {kind}"
+        + f", and take {' and '.join(known)} as known" * bool(known)
+        + "."
+    )
 
 
-def facts(record: RejectRecord) -> dict[str, Any]:
-    """Return the single values at the top."""
+def facts(record: RejectRecord, held_out: pd.DataFrame | None) -> dict[str, Any]:
+    """Return the single values at the top, given the rows' `held_out` scores."""
     training, rule = record.training, record.fit.policy.rule
-    found: dict[str, Any] = {"Margin": f"{training.margin:g}"}
+    found: dict[str, Any] = dict(training.prices.facts())
+    if training.ledger.n_pending:
+        found["Rows awaiting an outcome"] = training.ledger.n_pending
     if training.min_amount:
         found[f"Screened (under {training.min_amount:g})"] = training.n_rows - training.n_scored
     if record.settings:
@@ -38,8 +48,14 @@ def facts(record: RejectRecord) -> dict[str, Any]:
             "Accept under score 1": rule.accept_below,
             "Else reject from score 2": rule.second_at,
         }
-    calibration = training.calibration
-    return found | {"Calibration r, s": f"{calibration.r:.3f}, {calibration.s:.3f}"}
+    if held_out is not None:
+        figures = performance.discrimination(held_out, False)
+        found["Gini, KS (known outcomes)"] = f"{figures['gini']:.3f}, {figures['ks']:.3f}"
+    return found
+
+
+def _evaluation(record: RejectRecord) -> Evaluation:
+    return record.evaluation if record.can_hold_out else record.in_sample
 
 
 def tables(record: RejectRecord, glances: list[pd.DataFrame]) -> list[SummaryTable]:
@@ -50,16 +66,24 @@ def tables(record: RejectRecord, glances: list[pd.DataFrame]) -> list[SummaryTab
         [f"Stage {i + 1}" for i in range(len(fits))] if record.settings else ["Model"],
         ["rows", "labelled bad", "log-likelihood", "AIC", "BIC"],
     )
-    return [
-        record.evaluation.table(),
+    found = [
+        _evaluation(record).table(),
         record.training.ledger.segment_summary(),
         SummaryTable("Logistic fits", criteria, dict.fromkeys(criteria.columns[2:], ".2f")),
     ]
+    if record.training.layout:
+        features = performance.information_values(performance.bins(record)).rename_axis(None)
+        features.columns = ["bins", "information value", "range of points"]
+        formats = {"information value": ".3f", "range of points": ".0f"}
+        found.append(SummaryTable("Binned features", features, formats))
+    return found
 
 
 def _errors(record: RejectRecord) -> str:
     text = sandwich_note(record.training)
-    if record.fit.policy.rule.margin is not None:
+    if record.training.layout and len(record.training.names) < 2:
+        return "bins() lists each feature's bins and points."
+    if record.calibrated:
         return f"{text} They allow for the imputed labels, but take the good share as known."
     ignored = ["the tuning"] * bool(record.tuned) + ["the estimated band"] * len(record.stages[1:])
     ignored += ["the preliminary model"] * len(record.fit.steps)
@@ -72,7 +96,7 @@ def _rate_notes(record: RejectRecord) -> list[str]:
     training, rule, found = record.training, record.fit.policy.rule, []
     if rule.margin is not None and not training.rate_given:
         return []
-    asked, got = training.reject_rate, record.evaluation.reject_rate
+    asked, got = training.reject_rate, record.in_sample.reject_rate
     if abs(got - asked) > 0.1 * asked + 2 / training.n_rows:
         found.append(
             f"The reject rate is {got:.1%} and not {asked:.1%}, since rows that tie at the cut-off "
@@ -86,7 +110,21 @@ def _rate_notes(record: RejectRecord) -> list[str]:
     return found
 
 
-def notes(record: RejectRecord) -> list[str]:
+def _valuation_notes(record: RejectRecord, alpha: float) -> list[str]:
+    found, own = _evaluation(record), record.fit.bad_rate
+    if not record.can_hold_out:
+        return [*found.notes(alpha), "NPV is in sample: too few accounts are bad to hold any out."]
+    folds = f"NPV, Gini and KS are out of sample, from {record.splitter.n_folds} folds of accounts."
+    notes = [folds, *found.notes(alpha)]
+    if own and found.risks and f"{own.rate:.1%}" != f"{found.bad_rate:.1%}":
+        notes.append(
+            f"That is the view from all of the ledger's columns. The fit, from its own terms, "
+            f"assumed a bad rate of {own.rate:.1%} for the rejects."
+        )
+    return notes
+
+
+def notes(record: RejectRecord, alpha: float) -> list[str]:
     """Return the fallbacks, the dropped columns, and how to read the figures."""
     training, tuned = record.training, record.tuned
     found = [*record.fit.fallbacks(), aliased_note(training.aliased), leak_note(training.leaks)]
@@ -98,7 +136,6 @@ def notes(record: RejectRecord) -> list[str]:
         *found,
         *_rate_notes(record),
         training.ledger.segment_note(),
-        training.calibration.note(),
-        f"NPV is in sample; model.leaderboard() holds accounts out. {INCUMBENT_CAUTION}",
+        *_valuation_notes(record, alpha),
         _errors(record),
     ]

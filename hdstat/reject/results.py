@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from hdstat.core.checks import check_choice, check_number
 from hdstat.core.errors import InputError
 from hdstat.core.results import LikelihoodCriteria, WaldResults
 from hdstat.core.summary import Summary, SummaryTable
-from hdstat.reject import plots, report
+from hdstat.reject import performance, plots, report
 from hdstat.reject.ledger.evaluation import Evaluation, ranking
 from hdstat.reject.record import RejectRecord, StageRecord
 from hdstat.reject.scorecard.card import Scorecard
@@ -33,7 +35,11 @@ class StageResults(WaldResults, LikelihoodCriteria):
 
     def __init__(self, model: Any, record: StageRecord) -> None:
         super().__init__(model, record)
-        self._own, self._beta = record, record.stage.beta
+        self._own, self._beta = record, record.stage.beta[record.reported[0]]
+
+    @property
+    def _names(self) -> list[str]:
+        return self._own.reported[1]
 
     @property
     def _cov(self) -> np.ndarray:
@@ -56,8 +62,9 @@ class StageResults(WaldResults, LikelihoodCriteria):
 
     @property
     def n_params(self) -> int:
-        """The number of coefficients."""
-        return len(self._beta)
+        """The number of coefficients, or with binned features their effective number, rounded."""
+        smooth = self._own.stage.smooth
+        return round(smooth.df) if smooth else len(self._beta)
 
     def coefficient_table(self, title: str = "Coefficients", alpha: float = 0.05) -> SummaryTable:
         """Return this stage's part of a summary."""
@@ -72,6 +79,8 @@ class StageResults(WaldResults, LikelihoodCriteria):
 
 class RejectResults(StageResults):
     """A fitted reject model. `params`, `bse` and the criteria describe its first score.
+
+    A binned feature has a coefficient for each bin: its log-odds against the average row.
 
     Attributes
     ----------
@@ -94,8 +103,17 @@ class RejectResults(StageResults):
 
     @property
     def evaluation(self) -> Evaluation:
-        """What the decisions would have earned on the fitted ledger; in sample, so optimistic."""
+        """What the model would have earned on its ledger, out of sample.
+
+        The whole fit, with any tuning, is repeated without each of five folds of accounts (three,
+        beyond 50,000 rows), and decides that fold.
+        """
         return self.record.evaluation
+
+    @property
+    def in_sample(self) -> Evaluation:
+        """The adjusted NPV of this very fit's decisions on its own rows, which is optimistic."""
+        return self.record.in_sample
 
     def decide(self, new: Any, amount: Any = None) -> pd.Series:
         """Return True for each new row to reject. See `Scorecard.decide`."""
@@ -122,9 +140,10 @@ class RejectResults(StageResults):
         data = self.record.training
         if new is not None or data.batches.lazy:
             return self.record.scorer.predict(data.ledger.data if new is None else new)
-        score = data.deployed(data.batches.items[0]).X @ self._beta
-        calibrated = self.record.fit.policy.rule.margin is not None
-        return pd.Series(special.expit(score) if calibrated else score, data.design.index)
+        score = data.deployed(data.batches.items[0]).score(self.record.fit.policy.beta[:, 0])
+        return pd.Series(
+            special.expit(score) if self.record.calibrated else score, data.design.index
+        )
 
     def scorecard(
         self,
@@ -183,7 +202,7 @@ class RejectResults(StageResults):
         return self.evaluation.sensitivity(gamma, r=r, s=s)
 
     def profit_curve(self, rates: Any = None) -> pd.DataFrame:
-        """Evaluate the model's ranking of the fitted ledger at other rejection rates.
+        """Evaluate the model's ranking at other rejection rates, out of sample like `evaluation`.
 
         Parameters
         ----------
@@ -193,9 +212,114 @@ class RejectResults(StageResults):
         Returns
         -------
         DataFrame
-            The realised reject_rate, the adjusted npv, fp and fn, and the share of frauds_caught.
+            The realised reject_rate, the npv, fp and fn, and the share of frauds_caught.
         """
         return self.record.profit_curve(rates)
+
+    @cached_property
+    def _held_out_rows(self) -> pd.DataFrame:
+        return performance.scored_rows(self.record, None)
+
+    def _rows(self, ledger: Any) -> pd.DataFrame:
+        return (
+            self._held_out_rows if ledger is None else performance.scored_rows(self.record, ledger)
+        )
+
+    def _probabilities(self, ledger: Any) -> pd.DataFrame:
+        if not self.record.calibrated:
+            raise InputError("Only ExpectedLossReject gives probabilities. See score_bands().")
+        return self._rows(ledger)
+
+    def performance(self, ledger: Any = None) -> pd.Series:
+        """Measure how well the first score separates the known good from the known bad.
+
+        Only accepted accounts have outcomes. They are more alike than all applicants, so these
+        figures are usually lower than they would be on everyone.
+
+        Parameters
+        ----------
+        ledger : Ledger, optional
+            Rows that were not fitted. By default the model's own ledger, cross-validated.
+
+        Returns
+        -------
+        Series
+            The known intents and their bad_rate; auc, gini and ks; and for probabilities their
+            mean, predicted, and the brier score.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_ledger(5000, 4, "credit", control_share=0)
+        >>> ledger = hd.Ledger(data[["fraud", "amount", "x1", "x2"]], "fraud", amount="amount")
+        >>> result = hd.ExpectedLossReject.from_formula("fraud ~ .", ledger, margin=0.3).fit()
+        >>> result.performance().index.tolist()
+        ['known', 'bad_rate', 'auc', 'gini', 'ks', 'predicted', 'brier']
+        """
+        return performance.discrimination(self._rows(ledger), self.record.calibrated)
+
+    def score_bands(self, n_bands: int = 10, ledger: Any = None) -> pd.DataFrame:
+        """Split all applicants into equal bands of the first score, riskiest first.
+
+        Parameters
+        ----------
+        n_bands : int
+        ledger : Ledger, optional
+            As in `performance`.
+
+        Returns
+        -------
+        DataFrame
+            Each band's points on the default scale; its count of intents; those whose outcome is
+            known, with their bad_rate and any predicted one; the shares that the old and the new
+            system reject; and the share of the known bads caught by this band and those before.
+        """
+        return performance.score_bands(self._rows(ledger), n_bands, self.record.calibrated)
+
+    def calibration_table(
+        self, n_bands: int = 10, ledger: Any = None, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Set the predicted bad rate beside the observed one, in equal bands of known outcomes.
+
+        Parameters
+        ----------
+        n_bands : int
+        ledger : Ledger, optional
+            As in `performance`.
+        alpha : float
+            0.05 gives 95% Wilson limits, which treat intents as independent.
+
+        Returns
+        -------
+        DataFrame
+            The columns known, predicted, bad_rate, lower and upper.
+        """
+        alpha = check_number("alpha", alpha, 0, 1, strict=True)
+        return performance.calibration_table(self._probabilities(ledger), n_bands, alpha)
+
+    def bins(self) -> pd.DataFrame:
+        """List each binned feature's bins.
+
+        Returns
+        -------
+        DataFrame
+            By feature and bin: the count of intents; the share that the old system rejected; those
+            whose outcome is known, with their bad_rate, weight of evidence (positive is good) and
+            part of the information value; and the points against the average row, at 20 to double
+            the odds. A second stage adds points2.
+        """
+        return performance.bins(self.record)
+
+    def information_values(self) -> pd.DataFrame:
+        """Rank the binned features.
+
+        Returns
+        -------
+        DataFrame
+            The number of bins; the information value, iv, of the feature by itself among the known
+            outcomes; and the points_range between its best and worst bins in the card.
+        """
+        return performance.information_values(self.bins())
 
     def stability(self, periods: int | str = 6, new: Any = None) -> pd.DataFrame:
         """Show how the score and each term drift, over time or in a new batch.
@@ -232,12 +356,18 @@ class RejectResults(StageResults):
         -------
         Summary
         """
-        record = self.record
+        record, alpha = self.record, check_number("alpha", alpha, 0, 1, strict=True)
+        found = self._held_out_rows if record.can_hold_out else None
         tables = report.tables(record, [stage.glance() for stage in self.stages])
         for i, stage in enumerate(self.stages, 1):
             title = f"Stage {i} coefficients" if self.stages[1:] else "Coefficients"
-            tables.append(stage.coefficient_table(title, alpha))
-        return self._summary(record.title, report.facts(record), tables, report.notes(record))
+            if not record.training.layout:
+                tables.append(stage.coefficient_table(title, alpha))
+            elif len(names := record.training.names) > 1:
+                table = stage.coefficient_table(f"{title} of the written terms", alpha)
+                tables.append(replace(table, frame=table.frame.iloc[: len(names)]))
+        facts, notes = report.facts(record, found), report.notes(record, alpha)
+        return self._summary(record.title, facts, tables, notes)
 
     @classmethod
     def _compare(cls, results: Sequence[Any], names: Sequence[str]) -> pd.DataFrame:
@@ -246,7 +376,7 @@ class RejectResults(StageResults):
         return ranking({name: fit.evaluation for name, fit in zip(names, results, strict=True)})
 
     def plot_profit(self, ax: Axes | None = None) -> Axes:
-        """Draw adjusted NPV against the rejection rate, with this model and the current system."""
+        """Draw NPV against the rejection rate, with this model and the current system."""
         return plots.profit(self.record, ax)
 
     def plot_gains(self, ax: Axes | None = None) -> Axes:
@@ -258,8 +388,26 @@ class RejectResults(StageResults):
         return plots.scores(self.record, ax)
 
     def plot_sensitivity(self, ax: Axes | None = None) -> Axes:
-        """Draw adjusted NPV against the good share of never-accepted intents."""
+        """Draw NPV against the good share of never-accepted intents."""
         return plots.sensitivity(self.record, ax)
+
+    def plot_roc(self, ax: Axes | None = None, ledger: Any = None) -> Axes:
+        """Draw the ROC curve of the known outcomes, with the Gini and KS of `performance`."""
+        return plots.roc(self._rows(ledger), ax)
+
+    def plot_calibration(self, ax: Axes | None = None, ledger: Any = None) -> Axes:
+        """Draw `calibration_table`."""
+        return plots.calibration(self.calibration_table(ledger=ledger), ax)
+
+    def plot_bands(self, ax: Axes | None = None, ledger: Any = None) -> Axes:
+        """Draw each of the `score_bands`' bad rate, and the shares that are rejected."""
+        return plots.bands(self.score_bands(ledger=ledger), ax)
+
+    def plot_bins(self, feature: str, ax: Axes | None = None) -> Axes:
+        """Draw the points of one feature's `bins`."""
+        table = self.bins()
+        check_choice("feature", feature, table.index.unique("feature").tolist())
+        return plots.bins(table.loc[feature], feature, ax)
 
     def plot_diagnostics(self) -> Figure:
         """Draw profit, gains, scores, and the tuning surface or else the sensitivity."""

@@ -100,7 +100,9 @@ def _label_cells(name: str, pieces: Sequence[tuple[Factor, np.ndarray]], most: i
         factor = read_factor(np.fromiter(labels, dtype=object))
         counts = np.bincount(factor.codes, np.concatenate([n for _, n in pieces])).astype(int)
         factor = replace(factor, text=[label for piece, _ in pieces for label in piece.text])
-    rows = np.repeat(np.arange(len(counts)), np.ceil(counts / (counts.sum() // 10**6 + 1)).astype(int))
+    rows = np.repeat(
+        np.arange(len(counts)), np.ceil(counts / (counts.sum() // 10**6 + 1)).astype(int)
+    )
     check_factor(replace(factor, codes=rows).compact(), name)
     # Levels that tie for the last place all go, so that their names decide nothing.
     least = max(_FEWEST_ROWS, np.sort(counts)[-most - 1] + 1 if len(counts) > most else 0)

@@ -100,4 +100,6 @@ class CellCodes:
 
     def fingerprint(self, n: int) -> np.ndarray:
         """Return a positive number for each row that tells rows of different cells apart."""
-        return self._run("add_effects", np.sqrt(np.arange(self.starts[-1]) + np.pi) % 1, np.zeros(n))
+        return self._run(
+            "add_effects", np.sqrt(np.arange(self.starts[-1]) + np.pi) % 1, np.zeros(n)
+        )

@@ -25,11 +25,11 @@ from hdstat.core.formula.subset import design_on_rows
 from hdstat.reject.card.binning import find_cells
 from hdstat.reject.card.matrix import CellCodes
 from hdstat.reject.cells import Cells
-from hdstat.reject.fitting.binned import Binning, dot_columns, is_quantity
-from hdstat.reject.ledger.judge import PILOT_ROWS, outcome_sides
 from hdstat.reject.fitting.batch import Batch, make_batch, scored_rows
+from hdstat.reject.fitting.binned import Binning, dot_columns, is_quantity
 from hdstat.reject.fitting.woe import WoeTerm, find_terms, with_codes
 from hdstat.reject.ledger.entries import Entries
+from hdstat.reject.ledger.judge import PILOT_ROWS, outcome_sides
 from hdstat.reject.ledger.ledger import Ledger
 from hdstat.reject.ledger.reading import (
     FLAGS,
@@ -155,7 +155,9 @@ def from_formula(
         return found(design, Parts([_with_cells(batch, table, cells)]), monotone=binning.monotone)
     columns = [*roles.columns.values(), *used, *binned, *(term.column for term in woe)]
     read = partial(_encode, without_rows(design), roles, woe, cells, min_amount)
-    batches, _ = by_account(ledger.data, columns, roles, lambda f: f.map(read), _keys, ledger.shuffled)
+    batches, _ = by_account(
+        ledger.data, columns, roles, lambda f: f.map(read), _keys, ledger.shuffled
+    )
     return found(design, batches, monotone=binning.monotone, read=read)
 
 
@@ -173,7 +175,9 @@ def _bin(
     if woe:
         terms = parse(text, with_codes(table, woe).names + table.index_names, tuple(exclude)).fixed
         alone = set(lone_columns(terms)).intersection(term.name for term in woe if not term.labels)
-        numbers = [t for t in woe if t.name in alone and (t.edges or is_quantity(table, t.column, entries))]
+        numbers = [
+            t for t in woe if t.name in alone and (t.edges or is_quantity(table, t.column, entries))
+        ]
         text += "".join(f" - Q({term.name!r})" for term in numbers)
         names += [term.column for term in numbers if not term.edges]
         chosen = [Cells(term.column, term.edges) for term in numbers if term.edges]
@@ -199,7 +203,9 @@ def _with_cells(batch: Batch, table: Table, cells: Sequence[Cells]) -> Batch:
     return replace(batch, cells=CellCodes.read(table, cells, batch.scored.row)) if cells else batch
 
 
-def _check_terms(design: Design, roles: LedgerRoles, woe: Sequence[WoeTerm], binned: Sequence[str]) -> None:
+def _check_terms(
+    design: Design, roles: LedgerRoles, woe: Sequence[WoeTerm], binned: Sequence[str]
+) -> None:
     outcome = roles.columns["outcome"]
     if design.response != outcome:
         raise InputError(
@@ -226,7 +232,12 @@ def _keys(batch: Batch) -> np.ndarray:
 
 
 def _encode(
-    design: Design, roles: LedgerRoles, woe: Sequence[WoeTerm], cells: Sequence[Cells], min_amount: float, frame: Any
+    design: Design,
+    roles: LedgerRoles,
+    woe: Sequence[WoeTerm],
+    cells: Sequence[Cells],
+    min_amount: float,
+    frame: Any,
 ) -> Batch:
     entries = read_entries(frame, roles)
     marks = np.where(scored_rows(entries, len(frame), min_amount), 0.0, np.nan)

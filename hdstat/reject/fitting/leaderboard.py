@@ -100,7 +100,9 @@ class _Challenger:
         own = self.columns.iloc[batch.scored.row].reset_index(drop=True)
         if self.names is None:
             return own
-        written = pd.DataFrame(batch.X, columns=self.names).drop(columns="Intercept", errors="ignore")
+        written = pd.DataFrame(batch.X, columns=self.names).drop(
+            columns="Intercept", errors="ignore"
+        )
         # Some libraries refuse the brackets in the names of terms.
         return pd.concat([written, own], axis=1).to_numpy(float)
 

@@ -12,24 +12,24 @@ from hdstat.core.results import FitRecord
 from hdstat.reject.card.prior import Layout
 from hdstat.reject.card.smoothing import smooth
 from hdstat.reject.fitting import rule
-from hdstat.reject.fitting.cards import card_stage
-from hdstat.reject.ledger import evidence
-from hdstat.reject.ledger.evidence import BadRate, Labels, Target
-from hdstat.reject.ledger.prices import Prices
 from hdstat.reject.fitting.batch import Batch
+from hdstat.reject.fitting.cards import card_stage
 from hdstat.reject.fitting.logistic import (
     OneClassError,
     Stage,
-    count_classes,
     account_totals,
     bread,
     cluster_meat,
     clustered_cov,
+    count_classes,
     fit_stage,
     residuals,
 )
 from hdstat.reject.fitting.rule import CutoffRule, Policy, quota
+from hdstat.reject.ledger import evidence
 from hdstat.reject.ledger.entries import AB, AG, RU
+from hdstat.reject.ledger.evidence import BadRate, Labels, Target
+from hdstat.reject.ledger.prices import Prices
 from hdstat.reject.partitions.parts import Parts
 from hdstat.solvers import newton
 from hdstat.solvers.families import BINOMIAL
@@ -90,7 +90,9 @@ class FittingTask:
         else:
             target = self._sampled(evidence.known_outcomes)
             count_classes(self.batches, target)
-            old, fit = evidence.card_evidence(self.batches, self.layout, self.weighted, self.max_iter)
+            old, fit = evidence.card_evidence(
+                self.batches, self.layout, self.weighted, self.max_iter
+            )
             known = card_stage(self.batches, target, self.layout, fit)
         if prices is None:
             return known, None
@@ -250,7 +252,12 @@ def _extrapolated(batch: Batch, beta: np.ndarray, steps: Labels | None) -> Label
 def _band_counts(batch: Batch, beta: np.ndarray, edges: np.ndarray) -> np.ndarray:
     y, accepted = _accepted(batch)
     band = np.searchsorted(edges, batch.score(beta), "right")
-    return np.array([np.bincount(band, w * batch.scored.weight, len(edges) + 1) for w in (accepted & y, accepted)])
+    return np.array(
+        [
+            np.bincount(band, w * batch.scored.weight, len(edges) + 1)
+            for w in (accepted & y, accepted)
+        ]
+    )
 
 
 def _label_steps(

@@ -52,7 +52,9 @@ class CutoffRule:
         """Return what `reject_at` applies to."""
         if self.margin is None:
             return scores[:, 0]
-        shares: list[Any] = [columns[v] if isinstance(v, str) else v for v in (self.margin, self.loss)]
+        shares: list[Any] = [
+            columns[v] if isinstance(v, str) else v for v in (self.margin, self.loss)
+        ]
         spread = 1 if self.loss is None else sum(shares)
         return amount * (special.expit(scores[:, 0]) * spread - shares[0])
 
@@ -75,7 +77,9 @@ class Policy:
     def reject(self, batch: Batch) -> np.ndarray:
         """Decide every entry of a batch."""
         rule, scores = self.rule, batch.score(self.beta)
-        return _with_screened(batch, rule.apply(scores, batch.scored.amount, rule.columns_of(batch))[0])
+        return _with_screened(
+            batch, rule.apply(scores, batch.scored.amount, rule.columns_of(batch))[0]
+        )
 
     def risk(self, batch: Batch) -> np.ndarray:
         """Rank the scored rows in the order in which a rising rejection rate would take them."""
@@ -114,7 +118,9 @@ def _firsts(batch: Batch, values: np.ndarray, among: Any = True) -> tuple[np.nda
     return values[keep], None if rows.weights is None else rows.weights[keep]
 
 
-def _largest(pairs: Parts[Any], weighted: bool, ranks: Callable[[Any], Sequence[Any]]) -> np.ndarray:
+def _largest(
+    pairs: Parts[Any], weighted: bool, ranks: Callable[[Any], Sequence[Any]]
+) -> np.ndarray:
     """Return the values that so many of the largest reach, or so much of the weight."""
     if not weighted:
         return largest(pairs.map(itemgetter(0)), ranks)
@@ -139,7 +145,9 @@ def _just_below(values: np.ndarray, relative: bool = False) -> list[float]:
 
 def cutoffs(batches: Parts[Batch], policy: Policy, counts: Sequence[float]) -> list[float]:
     """Return the cut-offs on the first value that reject these numbers of first attempts."""
-    found = _largest(batches.map(_first_values, policy), isinstance(counts[0], float), lambda _: counts)
+    found = _largest(
+        batches.map(_first_values, policy), isinstance(counts[0], float), lambda _: counts
+    )
     return _just_below(found, relative=policy.rule.margin is not None)
 
 

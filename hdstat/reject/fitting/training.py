@@ -15,8 +15,6 @@ from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design
 from hdstat.reject.card.prior import Layout
-from hdstat.reject.ledger.evidence import BadRate, cell_counts
-from hdstat.reject.ledger.prices import Prices
 from hdstat.reject.fitting import batch as passes
 from hdstat.reject.fitting.batch import Batch, WoeEncoding
 from hdstat.reject.fitting.features import LedgerDesign, columns_used
@@ -24,7 +22,9 @@ from hdstat.reject.fitting.methods import FittingTask
 from hdstat.reject.fitting.woe import WoeTerm
 from hdstat.reject.ledger.calibration import ROWS, Calibration
 from hdstat.reject.ledger.entries import MIXED, RU, label_keys
+from hdstat.reject.ledger.evidence import BadRate, cell_counts
 from hdstat.reject.ledger.ledger import Ledger
+from hdstat.reject.ledger.prices import Prices
 from hdstat.reject.partitions.parts import Parts, is_dask
 
 MAX_ROWS = 500_000
@@ -251,7 +251,9 @@ def _sizes(batch: Batch) -> np.ndarray:
     marks = rows.good, rows.fraud, rows.rejected, batch.entries.rejected
     entries = batch.entries
     firsts = entries.first & ~entries.control
-    sums = (np.sum(own * entries.weight) for own in (entries.row >= 0, firsts, firsts & entries.flagged))
+    sums = (
+        np.sum(own * entries.weight) for own in (entries.row >= 0, firsts, firsts & entries.flagged)
+    )
     return np.array([len(entries), len(rows), *map(np.count_nonzero, marks), *sums], dtype=float)
 
 
@@ -261,7 +263,9 @@ def _constant(batch: Batch, _: Any) -> Batch:
 
 def _read_keyed(read: Any, kept: np.ndarray | None, moments: Any, frame: Any) -> Batch:
     batch = read(frame)
-    keyed = passes.key_by_content(batch if kept is None else passes.keep_columns(batch, kept), *moments)
+    keyed = passes.key_by_content(
+        batch if kept is None else passes.keep_columns(batch, kept), *moments
+    )
     return replace(batch, content=keyed.content)
 
 

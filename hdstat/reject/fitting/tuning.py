@@ -16,8 +16,8 @@ from hdstat.core.errors import InputError
 from hdstat.core.resampling import run_tasks
 from hdstat.core.tuning import Curve, Tuning
 from hdstat.reject.fitting.batch import Batch, nested
-from hdstat.reject.fitting.logistic import EVENTS_PER_PARAMETER, OneClassError
 from hdstat.reject.fitting.cards import condensed
+from hdstat.reject.fitting.logistic import EVENTS_PER_PARAMETER, OneClassError
 from hdstat.reject.fitting.methods import two_stage
 from hdstat.reject.fitting.rule import quota
 from hdstat.reject.fitting.slices import LOOSE, fit_slices, ridge_for, slice_ridges

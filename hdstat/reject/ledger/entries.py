@@ -65,7 +65,9 @@ class Entries:
     def __getitem__(self, rows: Any) -> Entries:
         if not isinstance(rows, slice) and rows.dtype == bool:
             rows = slice(None) if rows.all() else np.flatnonzero(rows)
-        return Entries(**{k: values[rows] for k, values in vars(self).items() if values is not None})
+        return Entries(
+            **{k: values[rows] for k, values in vars(self).items() if values is not None}
+        )
 
     @property
     def weight(self) -> Any:

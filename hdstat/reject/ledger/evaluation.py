@@ -64,7 +64,10 @@ def tally(entries: Entries, rejects: np.ndarray, prices: Prices) -> np.ndarray:
     for reject in rejects:
         by_unit = [bucket[lead], entries.segment[lead], old, np.bincount(unit, ~reject) == 0]
         by_row = [bucket, entries.segment, entries.flagged, reject]
-        cubes = cube(by_unit, shape, of_units, weights), cube(by_row, shape, of_rows, entries.weights)
+        cubes = (
+            cube(by_unit, shape, of_units, weights),
+            cube(by_row, shape, of_rows, entries.weights),
+        )
         found.append(np.concatenate(cubes, axis=1)[:, :, :MIXED])
     return np.array(found)
 
@@ -162,7 +165,9 @@ class Evaluation:
     def fn(self) -> float:
         """The fraudulent intents that get through, with those expected in RU."""
         accepted = self._by_new(_UNITS)[:, 0]
-        unknown = self.risks[0].unknown[0, _BADS] if self.risks else self.calibration.s * accepted[RU]
+        unknown = (
+            self.risks[0].unknown[0, _BADS] if self.risks else self.calibration.s * accepted[RU]
+        )
         return float(accepted[_BAD].sum() + unknown)
 
     @property
@@ -249,7 +254,9 @@ class Evaluation:
         """
         _check_comparable([self] if other is None else [self, other])
         shares = np.linspace(0, 1, 201)
-        gap = self.at_gamma(shares) - (self.incumbent_npv if other is None else other.at_gamma(shares))
+        gap = self.at_gamma(shares) - (
+            self.incumbent_npv if other is None else other.at_gamma(shares)
+        )
         at = np.flatnonzero((gap[:-1] * gap[1:] <= 0) & (gap[:-1] != gap[1:]))
         roots = shares[at] + shares[1] * gap[at] / (gap[at] - gap[at + 1])
         return float(min(roots, key=lambda root: abs(1 - root - self.bad_rate), default=np.nan))
@@ -329,7 +336,12 @@ class Evaluation:
         if not self.risks:
             lines = {
                 "Adjusted": lines["These decisions"],
-                "Unadjusted": [self.unadjusted_npv, self.unadjusted_fp, self.unadjusted_fn, rates[0]],
+                "Unadjusted": [
+                    self.unadjusted_npv,
+                    self.unadjusted_fp,
+                    self.unadjusted_fn,
+                    rates[0],
+                ],
             }
         else:
             rejected, unknown = self.totals[:, _UNITS, _GOOD, 1].sum(), self.risks[1].unknown[1]
@@ -349,7 +361,9 @@ class Evaluation:
         text = f"The gain over the current system is {gain:,.0f}, with {1 - alpha:.0%} limits of "
         text += f"{lower:,.0f} and {upper:,.0f}"
         low, high = self.bad_rate_range
-        text += f", provided that the rejects' bad rate is from {low:.1%} to {high:.1%}" * (low < high)
+        text += f", provided that the rejects' bad rate is from {low:.1%} to {high:.1%}" * (
+            low < high
+        )
         if np.isfinite(zero := 1 - self.break_even()):
             text += f". It would be zero at a bad rate of {zero:.1%}"
         return [self.risks[0].assumption.note, text + "."]
@@ -402,7 +416,9 @@ def ranking(
     if items[0].risks:
         risks = [*(item.risks[0] for item in items if item.risks), items[0].risks[1]]
         table, gaps = (
-            pd.DataFrame([r.interval(rival, _level(alpha, n_boot)) for r in risks], index, _INTERVAL)
+            pd.DataFrame(
+                [r.interval(rival, _level(alpha, n_boot)) for r in risks], index, _INTERVAL
+            )
             for rival in (None, risks[best])
         )
     else:

@@ -140,7 +140,9 @@ class Judge:
         parts, target = Parts[JudgedRows]([sample]), partial(_known_within, folds=folds)
         weighted = sample.entries.weights is not None
         labels = evidence.with_sampling_weights(parts, target) if weighted else target
-        return smooth(evidence.card_problems(parts, labels), self.layout, self.known.prior, rounds=0)
+        return smooth(
+            evidence.card_problems(parts, labels), self.layout, self.known.prior, rounds=0
+        )
 
 
 def in_thirds(rows: JudgedRows) -> JudgedRows:

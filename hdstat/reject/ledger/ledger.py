@@ -21,10 +21,17 @@ from hdstat.reject.ledger.calibration import Calibration, census, ratio, solve
 from hdstat.reject.ledger.entries import AB, AG, MIXED, PENDING, RB, RG, RU, SEGMENTS, Entries
 from hdstat.reject.ledger.evaluation import Evaluation, tallies
 from hdstat.reject.ledger.evidence import presume
-from hdstat.reject.ledger.judge import Decide, Decisions, Judge, JudgedRows, judge_cells, judge_sample, judged_rows
-from hdstat.reject.ledger.prices import Prices
-from hdstat.reject.ledger.valuation import Assumption, value
 from hdstat.reject.ledger.guards import check_amounts_not_totalled, check_losses
+from hdstat.reject.ledger.judge import (
+    Decide,
+    Decisions,
+    Judge,
+    JudgedRows,
+    judge_cells,
+    judge_sample,
+    judged_rows,
+)
+from hdstat.reject.ledger.prices import Prices
 from hdstat.reject.ledger.reading import (
     FLAGS,
     LedgerRoles,
@@ -37,6 +44,7 @@ from hdstat.reject.ledger.reading import (
     select,
     two_labels,
 )
+from hdstat.reject.ledger.valuation import Assumption, value
 from hdstat.reject.partitions.parts import Parts, example_rows, is_dask, no_rows
 
 _DECISIONS = "__hdstat_decisions"

@@ -38,7 +38,10 @@ class Prices:
 
     def facts(self) -> dict[str, str]:
         """Return the lines of a summary."""
-        lines = {"Margin": (self.margin, self.mean_margin), "Loss if bad": (self.loss, self.mean_loss)}
+        lines = {
+            "Margin": (self.margin, self.mean_margin),
+            "Loss if bad": (self.loss, self.mean_loss),
+        }
         return {
             label: f"{given} (mean {mean:.3g})" if isinstance(given, str) else f"{given:g}"
             for label, (given, mean) in lines.items()

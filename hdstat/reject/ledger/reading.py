@@ -25,7 +25,15 @@ from hdstat.core.data.labels import (
 from hdstat.core.data.table import Table
 from hdstat.core.data.times import Clock
 from hdstat.core.errors import InputError, listing
-from hdstat.reject.ledger.entries import PENDING, RU, Entries, find_intents, find_segments, label_keys, rank_keys
+from hdstat.reject.ledger.entries import (
+    PENDING,
+    RU,
+    Entries,
+    find_intents,
+    find_segments,
+    label_keys,
+    rank_keys,
+)
 from hdstat.reject.partitions.parts import Parts, example_rows, is_dask, no_rows
 
 T = TypeVar("T")

@@ -68,7 +68,9 @@ class Valuation:
         gap, noise = self.npv, self.noise
         if other is not None:
             width = max(noise.shape[1], other.noise.shape[1])
-            mine, theirs = (np.pad(v, [(0, 0), (0, width - v.shape[1])]) for v in (noise, other.noise))
+            mine, theirs = (
+                np.pad(v, [(0, 0), (0, width - v.shape[1])]) for v in (noise, other.noise)
+            )
             gap, noise = gap - other.npv, mine - theirs
         se = np.linalg.norm(noise, axis=1)
         # A range can miss the truth on one side only (Imbens and Manski, 2004).
@@ -102,9 +104,7 @@ def _corrections(rows: JudgedRows, logits: np.ndarray, risks: _Risks, prices: Pr
     return found * (entries.flagged & entries.first) * entries.amount * entries.weight
 
 
-def _totals(
-    part: tuple[JudgedRows, Decisions], risks: _Risks, prices: Prices
-) -> np.ndarray:
+def _totals(part: tuple[JudgedRows, Decisions], risks: _Risks, prices: Prices) -> np.ndarray:
     """Total the terms of each policy's `Valuation`, and last the old system's."""
     counted = np.flatnonzero(part[1].counted)
     rows, rejects = part[0].take(counted), part[1].reject[:, counted]
@@ -122,7 +122,9 @@ def _totals(
     # With a random sign for each account, the squares of buckets' totals add up to the variance.
     unseen = np.sign(draw(ru.key, "sign") - 0.5) * at_risk * np.sqrt(variance[:n_rates])
     measures = np.array([count[unknown], stake[unknown], worth[0], count[unknown] * chance[0]])
-    places = [np.flatnonzero(ru.fold % risks.betas.shape[1] == k) for k in range(risks.betas.shape[1])]
+    places = [
+        np.flatnonzero(ru.fold % risks.betas.shape[1] == k) for k in range(risks.betas.shape[1])
+    ]
     folds = [(at, ru.take(at)) for at in places]
 
     def by_bucket(values: np.ndarray) -> np.ndarray:
@@ -174,7 +176,9 @@ def value(
     rate = weights[seen] @ entries.fraud[seen] / (weights[seen].sum() or 1)
     risks = _Risks(betas, shifts, evidence.shift_to(logits[seen], weights[seen], rate), assumption)
     order, found = np.unique(rates, return_index=True)[1], []
-    for buckets, unseen, slopes, curve, table in zip(*parts.total(_totals, risks, prices), strict=True):
+    for buckets, unseen, slopes, curve, table in zip(
+        *parts.total(_totals, risks, prices), strict=True
+    ):
         noise = [buckets - buckets.mean(axis=1, keepdims=True)]
         if not control:
             noise += [unseen, *(card.whiten(g.T).T for card, g in zip(cards, slopes, strict=True))]
