@@ -144,11 +144,9 @@ def bands(table: pd.DataFrame, ax: Axes | None) -> Axes:
 
 def bins(table: pd.DataFrame, feature: str, ax: Axes | None) -> Axes:
     """Draw `RejectResults.plot_bins`."""
-    ax = plotting.axes(ax, feature, "Points against the average row", "")
-    ax.title.set_parse_math(False)
+    ax = plotting.axes(ax, plotting.literal(feature), "Points against the average row", "")
     ax.barh(range(len(table)), table["points"], color=np.where(table["points"] < 0, FIT, DATA))
-    labels = [label if len(label) <= 30 else label[:27] + "..." for label in table.index]
-    ax.set_yticks(range(len(table)), labels, parse_math=False)
+    ax.set_yticks(range(len(table)), list(map(plotting.literal, table.index)))
     ax.axvline(0, color=GUIDE, lw=0.8)
     ax.invert_yaxis()
     return ax

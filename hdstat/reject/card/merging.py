@@ -17,7 +17,7 @@ _TINY = 1e-9
 
 
 def pooled_violators(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Number the blocks of the rising sequence that is nearest to `values`."""
+    """Return each value's block in the rising sequence that is nearest to `values`."""
     blocks = optimize.isotonic_regression(values, weights=weights + _TINY).blocks
     return np.repeat(np.arange(len(blocks) - 1), np.diff(blocks))
 

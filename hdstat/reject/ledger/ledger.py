@@ -325,7 +325,7 @@ class Ledger:
         if not named.items() <= self.roles.columns.items():
             ledger = copy.copy(self)
             Ledger._open(ledger, self.data, replace(self.roles, columns=self.roles.columns | named))
-        *sums, amount = ledger._whole_accounts(self.data).total(_price_sums, ledger.roles, prices)
+        *sums, amount = Ledger._whole_accounts(ledger, self.data).total(_price_sums, ledger.roles, prices)
         if min(sums) <= 0:
             raise InputError("The margin and the loss must each be positive in some rows.")
         return ledger, Prices(margin, loss, sums[0] / amount, sums[1] / amount)
