@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from jobs import Job, Peer, within
+from jobs import Job, Peer, at_least, within
 
 FEATURES = [f"x{j}" for j in range(12)]
 TERMS = " + ".join(FEATURES)
@@ -142,6 +142,72 @@ def pipeline():
     return make_pipeline(columns, sklearn_logit()).fit(frame, frame["fraud"].fillna(1))
 
 
+def applications(shape):
+    """Simulate raw columns: skewed amounts with gaps, counts, flags, a code and four factors."""
+    (n, levels), rng = shape, np.random.default_rng(shape)
+    Z = 0.5 * rng.standard_normal((n, 1)) + rng.standard_normal((n, 51))
+    labels = {f"f{j}": rng.integers(size, size=n) for j, size in enumerate([3, 6, 12, levels])}
+    risk = Z[:, :48:4] @ rng.normal(0, 0.3, 12) + 0.3 * Z[:, 1] ** 2 - 2.5
+    risk += sum(rng.normal(0, 0.2, codes.max() + 1)[codes] for codes in labels.values())
+    bad = rng.logistic(size=n) < risk
+    old = risk + rng.standard_normal(n)
+    Z[:, :15], Z[:, 15:30], Z[:, 30:36] = (
+        np.exp(Z[:, :15]),
+        Z[:, 15:30].clip(0) // 0.4,
+        Z[:, 30:36] > 1,
+    )
+    Z[:, :10][rng.random((n, 10)) < 0.1] = np.nan
+    Z[rng.random(n) < 0.05, 15] = -9
+    return (
+        pd.DataFrame(Z)
+        .add_prefix("x")
+        .assign(
+            **{name: np.char.add("level ", codes.astype(str)) for name, codes in labels.items()},
+            amount=np.exp(8 + 0.5 * rng.standard_normal(n)).round(),
+            bad=np.where(old > np.quantile(old, 0.8), np.nan, bad),
+        )
+    )
+
+
+def card(frame):
+    import hdstat as hd
+
+    ledger = hd.Ledger(frame, "bad", amount="amount")
+    return hd.ExpectedLossReject.from_formula("bad ~ .", ledger, margin=0.2).fit()
+
+
+def log_likelihood(chance, frame):
+    """Return the mean log-likelihood of the known outcomes."""
+    known = frame["bad"].notna().to_numpy()
+    chance = np.asarray(chance)[known]
+    return [np.log(np.where(frame["bad"][known] == 1, chance, 1 - chance)).mean()]
+
+
+def optbinning_card(frame):
+    """Bin and fit the accepted rows. Only the rows that check the answer are scored."""
+    from optbinning import BinningProcess, Scorecard
+    from sklearn.linear_model import LogisticRegression
+
+    text = [f"f{j}" for j in range(4)]
+    X, known = frame.drop(columns="bad").astype(dict.fromkeys(text, object)), frame["bad"].notna()
+    bins = BinningProcess(list(X), categorical_variables=text)
+    model = Scorecard(bins, LogisticRegression(solver="newton-cholesky"))
+    model.fit(X[known], frame["bad"][known].astype(int), metric_missing="empirical")
+    return log_likelihood(model.predict_proba(X[:20_000])[:, 1], frame[:20_000])
+
+
+def card_job(name, sizes, peer=None):
+    return Job(
+        f"ExpectedLossReject, {name}",
+        sizes,
+        applications,
+        card,
+        answer=lambda result, frame: log_likelihood(result.predict(frame[:20_000]), frame[:20_000]),
+        predict=lambda result, frame: result.score(frame),
+        peer=peer,
+    )
+
+
 ROWS = {"2,000 rows": 2000, "50,000 rows": 50_000, "500,000 rows": 500_000}
 MIXED_TERMS = f"{TERMS} + shop + woe(device)"
 JOBS = [
@@ -157,6 +223,12 @@ JOBS = [
     reject_job(
         "one stage", "TwoStageReject", TERMS, False, logistic_peers(weighted), weight=14, p1=1
     ),
+    card_job(
+        "card of 56 raw columns",
+        {"30,000 rows": (30_000, 20), "300,000 rows": (300_000, 20)},
+        Peer("optbinning", optbinning_card, at_least(0.002)),
+    ),
+    card_job("card with a factor of 400 levels", {"300,000 rows": (300_000, 400)}),
     reject_job("tuned", "TwoStageReject", MIXED_TERMS),
     reject_job("free rate", "ExpectedLossReject", MIXED_TERMS, contest=["expected-loss"]),
     reject_job(

@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import statsmodels.api as sm
 
 import hdstat as hd
@@ -77,3 +78,27 @@ def matrix(frame):
 def logit(frame, y, weights=None, **options):
     model = sm.GLM(np.asarray(y, float), matrix(frame), sm.families.Binomial(), var_weights=weights)
     return model.fit(tol=1e-13, **options)
+
+
+def loans(n=6000, seed=0, noise=0.5, base=-2.0):
+    """Return applications with `bad` hidden in the rejected ones, and every true outcome."""
+    rng = np.random.default_rng(seed)
+    x1, x2 = rng.standard_normal((2, n))
+    job = rng.choice(["clerk", "nurse", "none"], n, p=[0.5, 0.4, 0.1])
+    bad = rng.logistic(size=n) < base + x1 + 0.7 * np.abs(x2) + (job == "none")
+    old = x1 + rng.normal(0, noise, n)
+    declined = old > np.quantile(old, 0.7)
+    columns = {"x1": x1, "x2": x2, "job": job, "amount": rng.lognormal(7, 0.4, n)}
+    return pd.DataFrame(
+        columns | {"declined": declined, "bad": np.where(declined, np.nan, bad)}
+    ), bad
+
+
+def loan_ledger(frame, **options):
+    return hd.Ledger(frame, "bad", "declined", "amount", **options)
+
+
+def loan_model(frame, formula="bad ~ .", kind=hd.ExpectedLossReject, roles=None, **options):
+    return kind.from_formula(
+        formula, loan_ledger(frame, **roles or {}), **{"margin": 0.25} | options
+    )
