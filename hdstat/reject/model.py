@@ -29,7 +29,7 @@ class TwoStageReject(RejectModel):
     ...     data, "fraud", "rejected", "amount", "account", "time", retry_window=1 / 24
     ... )
     >>> model = hd.TwoStageReject.from_formula("fraud ~ .", ledger, margin=0.3, reject_rate=0.08)
-    >>> round(model.fit().evaluation.reject_rate, 2)
+    >>> round(model.fit().evaluation.reject_rate, 3)
     0.08
     """
 

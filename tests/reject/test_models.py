@@ -178,7 +178,7 @@ def test_expected_loss_errors_are_the_infinitesimal_jackknife():
     rows = plain_rows()
     rows = rows[rows["account"] % rows["segment"].map({"AG": 200, "AB": 3}).fillna(20) == 0].copy()
     rows["attempts"] = rows.groupby("intent")["time"].transform("size")
-    result = expected_loss(rows, min_amount=0).fit()
+    result = expected_loss(rows, min_amount=0, calibration=ledger_of(rows).calibrate(0.5)).fit()
     accounts, base = rows["account"].unique(), imputation(rows, 0.5, np.ones(len(rows)))
     nudged = [imputation(rows, 0.5, 1 + 1e-5 * (rows["account"] == a).to_numpy()) for a in accounts]
     influence = (np.array(nudged) - base) / 1e-5
@@ -273,7 +273,7 @@ def test_profit_curve_passes_through_the_fit():
         curve, found = result.profit_curve([0, 0.08, 1]), result.evaluation
         assert_allclose(curve.loc[0.08, ["npv", "fp", "fn"]], [found.npv, found.fp, found.fn])
         everything = result.model.ledger.evaluate(np.zeros(len(purchases())), 0.3)
-        assert curve.loc[0, "npv"] == pytest.approx(everything.npv)
+        assert_allclose(curve.loc[0, ["fp", "fn"]], [0, everything.fn])
 
 
 def test_few_frauds_get_a_ridge_and_one_warning():
@@ -321,7 +321,8 @@ def test_the_dot_takes_in_nothing_that_gives_the_answer_away():
     )
     model = hd.TwoStageReject.from_formula("fraud ~ .", ledger_of(frame, **CONTROL), margin=0.3)
     assert model.leaks == ["code", "refund", "status"]
-    assert model.exog_names[3:] == ["amount", *FEATURES, "old_score"]
+    binned = {cells.column for cells in model.training.layout.cells}
+    assert binned == {"shop", "amount", *FEATURES, "old_score"}
     assert "would_reject" in two_stage(frame, "fraud ~ .").leaks
 
 
@@ -333,7 +334,9 @@ def test_weight_of_evidence_is_cross_fitted_by_account():
     rows, batch = plain_rows(), model.training.batches.items[0]
     fold = model.training.woe[0].folds(batch.key)
     weight = 1 / rows.groupby("intent")["time"].transform("size")
-    bad = weight * rows["segment"].map({"AB": 1, "RB": 1, "RU": 0.5}).fillna(0)
+    bad = weight * rows["segment"].map(
+        {"AB": 1, "RB": 1, "RU": 1 - model.training.woe_gamma}
+    ).fillna(0)
     out = fold != 2
     prior = (bad[out].sum() + 0.5) / (weight[out].sum() + 1)
     size, bad = (v[out].groupby(rows["device"]).sum() for v in (weight, bad))

@@ -35,6 +35,7 @@ from hdstat.reject.ledger.reading import (
     FLAGS,
     LedgerRoles,
     by_account,
+    complete_frames,
     frames,
     pool_labels,
     read_entries,
@@ -184,8 +185,8 @@ def _bin(
         woe = [replace(term, binned=term in numbers) for term in woe]
     else:
         chosen = []
-    lazy = is_dask(ledger.data)
-    cells = [*find_cells(partial(frames, ledger.data), names, len(ledger), lazy), *chosen]
+    read = complete_frames(ledger.data, ledger.roles, bool(names) and ledger.n_dropped > 0)
+    cells = [*find_cells(read, names, len(ledger), is_dask(ledger.data)), *chosen]
     binning.check(cells)
     return text, woe, cells, [item.column for item in chosen]
 

@@ -58,21 +58,19 @@ class BadRate:
         From 0 to 1: how well that model explains the old decisions.
     cautious : float
         The rate at three times the break-even odds.
+    highest : float
+        The upper end of the plausible range.
     """
 
     extrapolated: float
     trust: float
     cautious: float
+    highest: float
 
     @property
     def rate(self) -> float:
         """The extrapolated rate, raised towards the cautious one as far as trust is lacking."""
         return self.extrapolated + (1 - self.trust) * max(self.cautious - self.extrapolated, 0)
-
-    @property
-    def highest(self) -> float:
-        """The upper end of the plausible range: twice the extrapolated odds, or the cautious rate."""
-        return max(2 * self.extrapolated / (1 + self.extrapolated), self.cautious)
 
     def note(self) -> str:
         """State the assumption."""
@@ -182,7 +180,9 @@ def _rejections(rows: EncodedRows) -> np.ndarray:
     scored = rows.scored
     unknown = scored.segment == RU
     accounts = unknown / np.bincount(scored.account)[scored.account]
-    return np.array([np.sum(marks * scored.weight) for marks in (accounts, scored.rejected)])
+    revealed = scored.rejected & scored.first & ~unknown
+    kinds = accounts, scored.rejected, revealed, revealed & scored.fraud
+    return np.array([np.sum(marks * scored.weight) for marks in kinds])
 
 
 def presume(parts: Parts[Any], scores: Sequence[np.ndarray], break_even: float) -> BadRate:
@@ -190,10 +190,15 @@ def presume(parts: Parts[Any], scores: Sequence[np.ndarray], break_even: float) 
     logits, weights = unknown_logits(parts, scores[1])
     cautious = _ODDS * break_even / (1 + (_ODDS - 1) * break_even)
     if not len(logits):
-        return BadRate(cautious, 0.0, cautious)
+        return BadRate(cautious, 0.0, cautious, cautious)
     cov = _score_moments(parts, *scores)[1]
     agreement = cov[0, 1] / np.sqrt(cov[0, 0] * cov[1, 1]) if cov.diagonal().min() > 1e-9 else 0
     # Where rejected customers can retry, the good ones get through and leave the worse behind.
-    accounts, rejected = parts.total(_rejections)
+    accounts, rejected, revealed, revealed_bad = parts.total(_rejections)
     trust = np.clip(agreement, 0, 1) * accounts / rejected
-    return BadRate(float(weights @ BINOMIAL.mean(logits) / weights.sum()), float(trust), cautious)
+    bad, intents = weights @ BINOMIAL.mean(logits), weights.sum()
+    # The ceiling is on all rejected intents. Bad ones that did not come to light must be in RU.
+    overall = (bad + revealed_bad) / (intents + revealed)
+    most = max(2 * overall / (1 + overall), cautious) * (intents + revealed) - revealed_bad
+    highest = np.clip(most / intents, max(cautious, bad / intents), 1)
+    return BadRate(float(bad / intents), float(trust), cautious, float(highest))

@@ -27,7 +27,7 @@ from hdstat.reject.ledger.entries import (
     tell_apart,
 )
 from hdstat.reject.ledger.evidence import EncodedRows, Labels
-from hdstat.reject.ledger.reading import LedgerRoles, frames, read_entries
+from hdstat.reject.ledger.reading import LedgerRoles, complete_frames, frames, read_entries
 from hdstat.reject.partitions.parts import Parts, example_rows, is_dask
 
 JUDGE_ROWS = 100_000
@@ -73,7 +73,9 @@ def _every(frame: pd.DataFrame, stride: int) -> pd.DataFrame:
     return frame.iloc[::stride]
 
 
-def judge_cells(data: Any, roles: LedgerRoles, entries: Entries | None, n_rows: int) -> list[Cells]:
+def judge_cells(
+    data: Any, roles: LedgerRoles, entries: Entries | None, n_rows: int, any_dropped: bool
+) -> list[Cells]:
     """Bin every column that can be a feature: no role but the amount, no leak, id or date."""
     table = Table(example_rows(data))
     skip = {name for role, name in roles.columns.items() if role != "amount"}
@@ -84,7 +86,8 @@ def judge_cells(data: Any, roles: LedgerRoles, entries: Entries | None, n_rows: 
         entries = read_entries(table.data, roles.without_accounts())
     skip |= {*leaking_columns(table, outcome_sides(entries), skip)}
     names = [name for name in table.names if name not in skip][:MOST_FEATURES]
-    return list(find_cells(partial(frames, data), names, n_rows, is_dask(data), skip_odd=True))
+    read = complete_frames(data, roles, any_dropped)
+    return list(find_cells(read, names, n_rows, is_dask(data), skip_odd=True))
 
 
 def judged_rows(

@@ -325,7 +325,9 @@ class Ledger:
         if not named.items() <= self.roles.columns.items():
             ledger = copy.copy(self)
             Ledger._open(ledger, self.data, replace(self.roles, columns=self.roles.columns | named))
-        *sums, amount = Ledger._whole_accounts(ledger, self.data).total(_price_sums, ledger.roles, prices)
+        *sums, amount = Ledger._whole_accounts(ledger, self.data).total(
+            _price_sums, ledger.roles, prices
+        )
         if min(sums) <= 0:
             raise InputError("The margin and the loss must each be positive in some rows.")
         return ledger, Prices(margin, loss, sums[0] / amount, sums[1] / amount)
@@ -399,7 +401,9 @@ class Ledger:
         entries = None if is_dask(data) else self.entries
         plain = flat is not None or not self.totals[counts.ROWS, RU].any()
         if not (plain or "cells" in cache):
-            cache["cells"] = judge_cells(self.data, self.roles, entries, len(self))
+            cache["cells"] = judge_cells(
+                self.data, self.roles, entries, len(self), self.n_dropped > 0
+            )
         cells = [] if plain else cache["cells"]
         frames = self._whole_accounts(data, *columns, *(item.column for item in cells))
         parts = frames.map(judged_rows, self.roles, cells, decide, entries).keep()

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -378,6 +379,21 @@ def read_gaps(frame: Any, roles: LedgerRoles) -> tuple[dict[str, np.ndarray], np
     gaps = _gaps(values, accounts)
     named = {name: gaps[role][used] for role, name in roles.columns.items() if role in gaps}
     return named, values["outcome"][used].astype(np.float16)
+
+
+def _complete_rows(frame: Any, roles: LedgerRoles) -> Any:
+    table = Table(frame)
+    keep = ~np.any(list(_gaps(*_values(table, roles)).values()), axis=0)
+    return frame.filter(keep) if table.polars else frame[keep]
+
+
+def complete_frames(
+    data: Any, roles: LedgerRoles, any_dropped: bool
+) -> Callable[[Sequence[str]], Parts[Any]]:
+    """Return a reader of some columns' `frames`, less the rows that the ledger drops."""
+    if not (any_dropped and is_dask(data)):
+        return partial(frames, _complete_rows(data, roles) if any_dropped else data)
+    return lambda names: frames(data, [*names, *roles.columns.values()]).map(_complete_rows, roles)
 
 
 def read_entries(frame: Any, roles: LedgerRoles) -> Entries:

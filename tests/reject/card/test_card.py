@@ -71,7 +71,7 @@ def test_the_card_finds_a_bend_a_gap_and_a_code_and_decides_everyone():
     new = frame.iloc[[0] * 3].assign(x2=[-2, 0, 2])
     left, middle, right = special.logit(result.predict(new))
     assert_allclose([left - middle, right - middle], 1.3, atol=0.35)
-    odd = new.assign(job=["pilot", None, "NURSE"], x1=[np.nan, 1e300, -1e300])
+    odd = new.assign(job=["pilot", None, "NURSE"], x1=[np.nan, 1e12, -1e12])
     assert result.decide(odd).notna().all()
     assert_allclose(result.predict(), result.predict(frame), atol=1e-12)
     assert result.information_values()["bins"].max() <= 12

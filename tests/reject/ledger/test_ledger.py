@@ -117,7 +117,7 @@ def test_clipped_and_empty_control_groups_warn():
     lucky = frame.assign(fraud=frame["fraud"].mask(frame["in_group_b"], 1.0))
     with pytest.warns(UserWarning, match="clipped"):
         assert ledger_of(lucky, **CONTROL).calibrate().r == 0
-    with pytest.warns(UserWarning, match="assumed to be 0.5"):
+    with pytest.warns(UserWarning, match="is an assumption"):
         ledger_of(frame, control="in_group_b").calibrate()
 
 

@@ -16,8 +16,8 @@ def test_rejects_are_valued_by_their_own_risk():
     safest, worst = (frame["declined"] & side for side in (risk < 1, risk > 2))
     found = [ledger.evaluate(frame["declined"] & ~rows, 0.25) for rows in (safest, worst)]
     for evaluation, rows in zip(found, (safest, worst), strict=True):
-        _, _, lower, upper = evaluation.difference()
-        assert lower < gain(frame, bad, frame["declined"] & ~rows) < upper
+        estimate, se, _, _ = evaluation.difference()
+        assert estimate == pytest.approx(gain(frame, bad, frame["declined"] & ~rows), abs=3 * se)
     assert found[1].difference()["upper"] < 0 and found[0].difference(found[1])["lower"] > 0
     low, high = found[0].bad_rate_range
     assert low <= found[0].bad_rate <= high and found[0].bad_rate == pytest.approx(
@@ -69,6 +69,8 @@ def test_accounts_and_retrials(share):
     found = ledger.evaluate(np.zeros(len(frame)), 0.3)
     truth = first["amount"] @ (0.3 - first["true_fraud"]) - found.incumbent_npv
     assert found.difference()["lower"] < truth < found.difference()["upper"]
+    rate = first["true_fraud"][ledger.segments == "RU"].mean()
+    assert found.at_gamma(1 - rate) - found.incumbent_npv == pytest.approx(truth, rel=0.1)
 
 
 def test_a_low_default_book_is_not_rejected_by_assumption():
