@@ -1,8 +1,8 @@
 """Check reject inference on real loans, whose outcomes we hide by imposing an old policy.
 
-A tenth of a loan book trains the old policy, which rejects 30%. Of the rest, 60% make the ledger and
-40% are fresh applicants. Profit is in points: per cent of what perfect foresight earns. optbinning
-and LightGBM take part if they are installed; both are untuned, and learn from the accepted loans.
+A tenth of a loan book trains the old policy, which rejects 30%. Of the rest, 60% make the ledger
+and 40% are fresh applicants. Profit is in points: per cent of what perfect foresight earns.
+optbinning and LightGBM take part if they are installed, untuned and fitted to the accepted loans.
 """
 
 import argparse

@@ -96,7 +96,7 @@ class RejectModel(Model):
             the old decision. ``woe(column)`` bins a number, and encodes a factor of many levels by
             its weight of evidence.
         ledger : Ledger
-            A row with a gap in a written term is dropped, but still counts in its account's segment.
+            A row with a gap in a written term is dropped, but counts in its account's segment.
         margin : float or str
             The share of a good amount that is profit, or the column that holds it.
         loss : float or str, optional

@@ -39,7 +39,7 @@ class StageRecord(FitRecord):
 
     @cached_property
     def reported(self) -> tuple[list[int], list[str]]:
-        """The places and names of the coefficients to show: the design's, then the merged cells'."""
+        """The places and names of the design's coefficients, then of the merged cells'."""
         names, layout = self.training.names, self.training.layout
         at, cells = cards.reported(layout, self.stage.beta) if layout else ([], [])
         return [*range(len(names)), *at], [*names, *cells]

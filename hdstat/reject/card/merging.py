@@ -70,7 +70,7 @@ def merger(layout: Layout, beta: np.ndarray, information: np.ndarray) -> sparse.
 
 
 def coarsened(cells: Cells, effects: np.ndarray) -> tuple[Cells, np.ndarray]:
-    """Make one cell of those that have the same row of `effects`. Return each old cell's new one."""
+    """Join the cells that have the same row of `effects`, and return each old cell's new one."""
     k, own = cells.ordinary, effects[: cells.ordinary]
     if cells.groups is None:
         changes = (own[1:] != own[:-1]).any(axis=1)

@@ -80,7 +80,7 @@ class Valuation:
 
 @dataclass(frozen=True)
 class _Risks:
-    """Each fold's coefficients, and the shifts of the log-odds to each rate and to the control's."""
+    """Each fold's coefficients, and the log-odds' shifts to each rate and to the control's."""
 
     betas: np.ndarray
     shifts: np.ndarray
