@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_number
-from hdstat.core.errors import InputError
+from hdstat.core.errors import InputError, warn
 from hdstat.core.results import FitRecord
 from hdstat.reject.cells import BinnedTerm
 from hdstat.reject.fitting import cards, methods
@@ -21,8 +21,10 @@ from hdstat.reject.fitting.logistic import Stage, clustered_cov
 from hdstat.reject.fitting.rule import Policy
 from hdstat.reject.fitting.training import TrainingSet
 from hdstat.reject.fitting.tuning import Tuned
+from hdstat.reject.ledger.calibration import Calibration
 from hdstat.reject.ledger.evaluation import Evaluation, tally
 from hdstat.reject.ledger.evidence import BadRate
+from hdstat.reject.ledger.ledger import Ledger
 from hdstat.reject.ledger.prices import Prices
 from hdstat.reject.scorecard.export import Exporter
 from hdstat.reject.scorecard.scorer import Scorer
@@ -112,7 +114,17 @@ class RejectRecord(FitRecord):
     @cached_property
     def evaluation(self) -> Evaluation:
         """What the cross-validated decisions would have earned."""
+        if not self.can_hold_out:
+            warn("Too few accounts are bad, or good, to hold any out, so the NPV is in sample.")
+            return self.in_sample
         return self.held_out.own_evaluations()[0]
+
+    def evaluate_on(self, ledger: Ledger, prices: Prices, flat: Calibration | None) -> Evaluation:
+        """Do `Ledger.evaluate` on the ledger that this is a fit of."""
+        data = self.training
+        if prices == data.prices and flat is None and data.given_calibration is None:
+            return self.evaluation
+        return self.held_out.evaluations(ledger, prices, flat, None)[0]
 
     @cached_property
     def binned(self) -> list[BinnedTerm]:

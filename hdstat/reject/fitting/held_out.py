@@ -125,24 +125,19 @@ class HeldOutPolicies:
         for fold, (policy, *_) in zip(self.splitter, self.policies, strict=True):
             yield fold.test.batches.items[0], policy
 
-    def evaluations(
-        self, prices: Prices, calibration: Calibration | None, ledger: Ledger | None = None
-    ) -> list[Evaluation]:
-        """Value each policy's pooled decisions, by a flat `calibration` if one is given."""
-        return self._judged(ledger or self.splitter.training.ledger, prices, calibration, None)
-
     def own_evaluations(self) -> list[Evaluation]:
-        """Value them on the model's terms. A stated good share sets the level of the risks."""
+        """Value the policies on the model's terms. A stated good share sets the risks' level."""
         training = self.splitter.training
         given = training.given_calibration
         if given is not None and given.source == "assumed":
-            found = self._judged(training.ledger, training.prices, None, 1 - given.gamma)
+            found = self.evaluations(training.ledger, training.prices, None, 1 - given.gamma)
             return [replace(item, calibration=given) for item in found]
-        return self._judged(training.ledger, training.prices, given, None)
+        return self.evaluations(training.ledger, training.prices, given, None)
 
-    def _judged(
+    def evaluations(
         self, ledger: Ledger, prices: Prices, flat: Calibration | None, rate: float | None
     ) -> list[Evaluation]:
+        """Value each policy's pooled decisions. See `Ledger.judged`."""
         training, n_folds = self.splitter.training, self.splitter.n_folds
         # Workers get the encoding and the policies, but none of the fitted rows.
         light = replace(self.splitter, training=None)  # type: ignore[arg-type]

@@ -364,8 +364,8 @@ class Ledger:
         ledger, prices = self.priced(margin, loss)
         check_calibration(calibration)
         record = getattr(decisions, "record", None)
-        if hasattr(record, "held_out") and record.training.ledger.data is self.data:
-            return record.held_out.evaluations(prices, calibration, ledger=ledger)[0]
+        if hasattr(record, "evaluate_on") and record.training.ledger.data is self.data:
+            return record.evaluate_on(ledger, prices, calibration)
         if hasattr(decisions, "decide"):
             decisions = decisions.decide(self.data)
         data = self.data

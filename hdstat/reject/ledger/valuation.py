@@ -104,13 +104,16 @@ def _corrections(rows: JudgedRows, logits: np.ndarray, risks: _Risks, prices: Pr
     return found * (entries.flagged & entries.first) * entries.amount * entries.weight
 
 
-def _totals(part: tuple[JudgedRows, Decisions], risks: _Risks, prices: Prices) -> np.ndarray:
+def _totals(
+    part: tuple[JudgedRows, Decisions], risks: _Risks, prices: Prices, lazy: bool
+) -> np.ndarray:
     """Total the terms of each policy's `Valuation`, and last the old system's."""
     counted = np.flatnonzero(part[1].counted)
     rows, rejects = part[0].take(counted), part[1].reject[:, counted]
     rows = in_thirds(rows) if risks.assumption.control else rows
     entries, logits, n_rates = rows.entries, _logits(rows, risks.betas), len(risks.assumption.rates)
-    intent, bucket = dense_codes(entries.intent)[0], (rows.key % BUCKETS).astype(np.intp)
+    key = entries.key if lazy else rows.key  # equal rows of two partitions must vary apart
+    intent, bucket = dense_codes(entries.intent)[0], (key % BUCKETS).astype(np.intp)
     count = entries.weight / np.bincount(intent)[intent]
     stake, unknown = count * entries.last_amount, np.flatnonzero(entries.segment == RU)
     known = stake * prices.gain(entries, entries.fraud) * (entries.segment != RU)
@@ -120,7 +123,7 @@ def _totals(part: tuple[JudgedRows, Decisions], risks: _Risks, prices: Prices) -
     worth = stake[unknown] * prices.gain(ru.entries, chance)
     at_risk, variance = stake[unknown] * sum(prices.of(ru.entries)), chance * (1 - chance)
     # With a random sign for each account, the squares of buckets' totals add up to the variance.
-    unseen = np.sign(draw(ru.key, "sign") - 0.5) * at_risk * np.sqrt(variance[:n_rates])
+    unseen = np.sign(draw(key[unknown], "sign") - 0.5) * at_risk * np.sqrt(variance[:n_rates])
     measures = np.array([count[unknown], stake[unknown], worth[0], count[unknown] * chance[0]])
     places = [
         np.flatnonzero(ru.fold % risks.betas.shape[1] == k) for k in range(risks.betas.shape[1])
@@ -177,7 +180,7 @@ def value(
     risks = _Risks(betas, shifts, evidence.shift_to(logits[seen], weights[seen], rate), assumption)
     order, found = np.unique(rates, return_index=True)[1], []
     for buckets, unseen, slopes, curve, table in zip(
-        *parts.total(_totals, risks, prices), strict=True
+        *parts.total(_totals, risks, prices, parts.lazy), strict=True
     ):
         noise = [buckets - buckets.mean(axis=1, keepdims=True)]
         if not control:

@@ -83,13 +83,13 @@ def test_ledger(scattered):
 
 
 def test_empty_partitions_rare_levels_and_the_dot(monkeypatch):
-    monkeypatch.setattr("hdstat.reject.fitting.features._PILOT_ROWS", 300)
+    monkeypatch.setattr("hdstat.reject.fitting.features.PILOT_ROWS", 300)
     frame = purchases(4000).drop(columns="device")
     rare = frame.index[frame["fraud"].notna() & (frame["amount"] > 5)]
     frame.loc[frame.loc[rare].groupby("fraud").tail(2).index, "shop"] = "rare"
     data = dd.concat([in_parts(frame, 2), dd.from_pandas(frame.iloc[:0], npartitions=1)])
     fits = [
-        hd.ExpectedLossReject.from_formula("fraud ~ .", ledger_of(x), **SETTINGS).fit()
+        hd.ExpectedLossReject.from_formula("fraud ~ . + shop", ledger_of(x), **SETTINGS).fit()
         for x in (data, frame)
     ]
     assert "shop[T.rare]" in fits[0].params and fits[0].model.leaks == fits[1].model.leaks
@@ -114,7 +114,9 @@ def test_applications_without_accounts_tune_alike():
 def test_equal_applications_in_different_partitions_are_resampled_apart():
     frame = purchases(6000, "credit").assign(reject=lambda d: d["x1"] > 1)
     found = [
-        hd.Ledger(dd.from_pandas(frame, npartitions=count), "fraud").evaluate("reject", 0.3)
+        hd.Ledger(dd.from_pandas(frame, npartitions=count), "fraud")
+        .evaluate("reject", 0.3)
+        .adjusted
         for count in (8, 3)
     ]
     value = (0.3 - frame["fraud"].fillna(0.5)) * (1.0 * frame["rejected"] - frame["reject"])
