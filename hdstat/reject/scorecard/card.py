@@ -8,12 +8,14 @@ import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from hdstat.core.checks import check_count
+from hdstat.reject.cells import Cells
 from hdstat.reject.fitting.rule import ANY_LOSS
 from hdstat.reject.scorecard import card_format, card_sql
 from hdstat.reject.scorecard.dialects import find_dialect
@@ -48,6 +50,9 @@ class Scorecard(Scorer):
 
     def __init__(self, text: str | bytes) -> None:
         super().__init__(card_format.parse(text))
+
+    def _check_levels(self, cells: Cells, values: Any, codes: np.ndarray) -> None:
+        """Refuse nothing: as in SQL, a row's decision does not depend on the rest of its batch."""
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Scorecard:

@@ -13,9 +13,10 @@ from hdstat.core.data.labels import Factor, LabelIndex
 from hdstat.core.data.table import Table, no_such_column
 from hdstat.core.errors import InputError
 
+FEW_ROWS = 10  # in fewer, a fault of the whole column cannot be told from odd rows
+
 _PLAIN_NUMBERS = {float, int, bool, np.float64, np.int64, np.bool_, type(None)}
 _ONE = pd.RangeIndex(1)
-_FEW_ROWS = 10
 
 
 class OneRow:
@@ -84,7 +85,7 @@ def _numbers(values: Any, name: str, written: bool) -> np.ndarray:
     # One stray word makes text of a whole column, whose other values are still numbers.
     parsed = np.array([*map(_parse, column.levels), np.nan])
     present = column.codes[column.codes >= 0]
-    if len(present) >= _FEW_ROWS and np.isinf(parsed[present]).mean() > 0.5:
+    if len(present) >= FEW_ROWS and np.isinf(parsed[present]).mean() > 0.5:
         as_numbers(column, name)  # the fault is the column's: this refuses it, and says why
     return parsed[column.codes]
 

@@ -13,13 +13,14 @@ from scipy import sparse, special
 
 from hdstat.core.checks import check_count
 from hdstat.core.data.table import Table
-from hdstat.core.errors import InputError
+from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.design import Design
+from hdstat.reject.cells import Cells
 from hdstat.reject.fitting.woe import WoeTerm
 from hdstat.reject.partitions.parts import is_dask, no_rows
 from hdstat.reject.scorecard.design_rows import design_matrix
 from hdstat.reject.scorecard.expressions import LIMIT, evaluate, leaves_of
-from hdstat.reject.scorecard.rows import OneRow, read_numbers, read_rows
+from hdstat.reject.scorecard.rows import FEW_ROWS, OneRow, read_numbers, read_rows
 from hdstat.reject.scorecard.settings import CardSettings
 
 MOST_REASONS = 20
@@ -112,11 +113,21 @@ class Scorer:
             else:
                 values = rows.array(factor.cells.column)
             codes[i] = factor.codes(values, card.reading.spellings)
+            if not factor.open and factor.expression is None and len(rows) >= FEW_ROWS:
+                self._check_levels(factor.cells, values, codes[i])
             if factor.cells.numeric:
                 codes[i][np.isinf(values)] = factor.size
             if i in self._among:
                 leaves[i] = np.r_[np.ones(factor.cells.ordinary), np.nan, 0.0][codes[i]]
         return leaves, codes
+
+    def _check_levels(self, cells: Cells, values: Any, codes: np.ndarray) -> None:
+        """Refuse a column in which no row has a known level, since it is probably another one."""
+        if codes.min() > cells.missing:
+            raise InputError(
+                f"{cells.column!r} holds only levels such as {values[0]!r}, but the model knows "
+                f"{listing(cells.levels)}. Recode the column."
+            )
 
     def _encode(self, rows: Any) -> Encoded:
         card, n = self.settings, len(rows)
