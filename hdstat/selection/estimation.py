@@ -19,6 +19,8 @@ from hdstat.solvers import newton
 from hdstat.solvers.families import PROBIT, mills_ratio
 from hdstat.solvers.newton import Optimum, Sums
 
+EDGE = 0.9999
+
 _LOG_ROOT_TAU = math.log(2 * math.pi) / 2
 _OWEN_FLOOR = 1e-7
 _NODES, _WEIGHTS = special.roots_laguerre(40)
@@ -32,18 +34,38 @@ _Rows = tuple[np.ndarray, list[np.ndarray], dict[tuple[int, int], np.ndarray]]
 class SelectionSample:
     """The selected rows' `y` and outcome columns `X`, and all rows' selection `columns`.
 
-    The selected rows come first.
+    The selected rows come first, as they do in the `weights`, which average 1, and in the codes
+    of the `groups`.
     """
 
     y: np.ndarray
     X: np.ndarray
     columns: np.ndarray
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     @classmethod
-    def of(cls, y: np.ndarray, X: np.ndarray, W: np.ndarray, chosen: np.ndarray) -> SelectionSample:
-        """Put the `chosen` rows of `W` first."""
+    def of(
+        cls,
+        y: np.ndarray,
+        X: np.ndarray,
+        W: np.ndarray,
+        chosen: np.ndarray,
+        weights: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
+    ) -> SelectionSample:
+        """Put the `chosen` rows of `W`, `weights` and `groups` first."""
         order = np.r_[np.flatnonzero(chosen), np.flatnonzero(~chosen)]
-        return cls(y, X, W.T.take(order, axis=1).T)
+        weights = None if weights is None else weights[order] / weights.mean()
+        return cls(
+            y, X, W.T.take(order, axis=1).T, weights, None if groups is None else groups[order]
+        )
+
+    @property
+    def split_weights(self) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The weights of the selected rows, and those of the others."""
+        w, n = self.weights, len(self.y)
+        return (None, None) if w is None else (w[:n], w[n:])
 
     @property
     def W(self) -> np.ndarray:
@@ -130,10 +152,12 @@ _ROWS: dict[str, Callable[..., _Rows]] = {"gaussian": _gaussian_rows, "probit": 
 def _selected(
     data: SelectionSample, family: str, theta: np.ndarray
 ) -> tuple[_Rows, list[np.ndarray]]:
-    """Return the selected rows' terms, and the columns that make up each index."""
+    """Return the selected rows' weighted terms, and the columns that make up each index."""
     a, b, rest = np.split(theta, np.cumsum([data.W.shape[1], data.X.shape[1]]))
     with np.errstate(all="ignore"):  # a wild trial step is halved afterwards
         rows = _ROWS[family](data.y, data.W @ a, data.X @ b, rest)
+        if (w := data.split_weights[0]) is not None:
+            rows = w * rows[0], [w * d for d in rows[1]], {at: w * d for at, d in rows[2].items()}
     return rows, [data.W, data.X, *[np.ones((len(data.y), 1))] * len(rest)]
 
 
@@ -143,7 +167,8 @@ def likelihood(data: SelectionSample, family: str, theta: np.ndarray, hessian: b
         return Sums(math.inf, np.zeros(len(theta)), None)
     (logs, first, second), blocks = _selected(data, family, theta)
     q, out = data.W.shape[1], data.unselected
-    rest = newton.glm_sums(out, np.zeros(len(out)), theta[:q], PROBIT, hessian=hessian)
+    w, none = data.split_weights[1], np.zeros(len(out))
+    rest = newton.glm_sums(out, none, theta[:q], PROBIT, weights=w, hessian=hessian)
     with np.errstate(all="ignore"):
         gradient = -np.concatenate([d @ block for d, block in zip(first, blocks, strict=True)])
         gradient[:q] += rest.gradient
@@ -163,18 +188,34 @@ def _cross(left: np.ndarray, weights: np.ndarray, right: np.ndarray) -> np.ndarr
     return sum(left[s].T @ (right[s] * weights[s, None]) for s in spans)  # type: ignore[return-value]
 
 
-def score_products(data: SelectionSample, family: str, theta: np.ndarray) -> np.ndarray:
-    """Return the sum of the outer products of the rows' scores."""
+def _probit_scores(data: SelectionSample, a: np.ndarray) -> np.ndarray:
+    sign = 2 * data.chosen - 1
+    slope = sign * mills_ratio(sign * (data.columns @ a))
+    return data.columns * (slope if data.weights is None else slope * data.weights)[:, None]
+
+
+def scores(data: SelectionSample, family: str, theta: np.ndarray) -> np.ndarray:
+    """Return each row's weighted derivatives of the log-likelihood."""
     (_, first, _), blocks = _selected(data, family, theta)
-    scores = np.hstack([block * d[:, None] for d, block in zip(first, blocks, strict=True)])
-    total, q = scores.T @ scores, data.W.shape[1]
-    total[:q, :q] += newton.gram(data.unselected, mills_ratio(-data.unselected @ theta[:q]) ** 2)
-    return total
+    found, q = np.zeros((len(data.columns), len(theta))), data.W.shape[1]
+    found[:, :q] = _probit_scores(data, theta[:q])
+    found[: len(data.y)] = np.hstack([b * d[:, None] for d, b in zip(first, blocks, strict=True)])
+    return found
+
+
+def sandwich(data: SelectionSample, influence: np.ndarray) -> np.ndarray:
+    """Return the covariance of a sum of the rows' `influence`, with groups as the units."""
+    if data.groups is None:
+        return influence.T @ influence
+    totals = np.array([np.bincount(data.groups, column) for column in influence.T])
+    return totals @ totals.T * totals.shape[1] / (totals.shape[1] - 1)
 
 
 def selection_probit(data: SelectionSample, max_iter: int = 100) -> Optimum:
     """Fit the selection equation by itself."""
-    return newton.fit_glm(data.columns, data.chosen, PROBIT, max_iter=max_iter)
+    return newton.fit_glm(
+        data.columns, data.chosen, PROBIT, weights=data.weights, max_iter=max_iter
+    )
 
 
 @dataclass(frozen=True)
@@ -191,26 +232,45 @@ def two_step(data: SelectionSample, a: np.ndarray) -> TwoStep:
     """Regress the outcome on its columns and the inverse Mills ratio. `root` is their triangle."""
     index = data.W @ a
     ratio = mills_ratio(index)
-    root = triangle(np.column_stack([data.X, ratio, data.y]))
+    columns, w = np.column_stack([data.X, ratio, data.y]), data.split_weights[0]
+    root = triangle(columns if w is None else columns * np.sqrt(w)[:, None])
     unit = np.linalg.norm(root[:, :-1], axis=0)
     unit[unit == 0] = 1
     b = linalg.lstsq(root[:-1, :-1] / unit, root[:-1, -1], cond=1e-9)[0] / unit
-    sigma = math.sqrt(
-        root[-1, -1] ** 2 / len(ratio) + (ratio * (ratio + index)).mean() * b[-1] ** 2
-    )
+    size = len(ratio) if w is None else w.sum()
+    shrink = np.average(ratio * (ratio + index), weights=w)
+    sigma = math.sqrt(root[-1, -1] ** 2 / size + shrink * b[-1] ** 2)
     return TwoStep(np.r_[a, b], sigma, b[-1] / sigma if sigma else 0.0, root)
+
+
+def _two_step_parts(data: SelectionSample, found: TwoStep) -> tuple[np.ndarray, ...]:
+    """Return each step's inverse information, the second's columns, and minus the ratio's slope."""
+    a = found.theta[: data.W.shape[1]]
+    sums: Any = newton.glm_sums(data.columns, data.chosen, a, PROBIT, weights=data.weights)
+    index = data.W @ a
+    ratio = mills_ratio(index)
+    half = linalg.solve_triangular(found.root[:-1, :-1], np.eye(len(found.root) - 1))
+    X = np.column_stack([data.X, ratio])
+    return newton.invert(sums.hessian)[0], half @ half.T, X, ratio * (ratio + index)
+
+
+def two_step_influence(data: SelectionSample, found: TwoStep) -> np.ndarray:
+    """Return each row's share of the error of both steps, taken as one set of equations."""
+    first, inverse, X, shrink = _two_step_parts(data, found)
+    a, b = np.split(found.theta, [data.W.shape[1]])
+    w = 1.0 if data.weights is None else data.weights[: len(X)]
+    residual = w * (data.y - X @ b)
+    slope = b[-1] * _cross(X, w * shrink, data.W)
+    slope[-1] -= (residual * shrink) @ data.W
+    selection = _probit_scores(data, a) @ first
+    outcome = selection @ slope.T
+    outcome[: len(X)] += X * residual[:, None]
+    return np.hstack([selection, outcome @ inverse])
 
 
 def two_step_cov(data: SelectionSample, found: TwoStep) -> np.ndarray:
     """Return Heckman's covariance, which allows for unequal variances and the estimated ratio."""
-    a = found.theta[: data.W.shape[1]]
-    information: Any = newton.glm_sums(data.columns, data.chosen, a, PROBIT).hessian
-    first = newton.invert(information)[0]
-    index = data.W @ a
-    ratio = mills_ratio(index)
-    shrink, X = ratio * (ratio + index), np.column_stack([data.X, ratio])
-    half = linalg.solve_triangular(found.root[:-1, :-1], np.eye(X.shape[1]))
-    inverse = half @ half.T
+    first, inverse, X, shrink = _two_step_parts(data, found)
     drift = found.theta[-1] * inverse @ _cross(X, shrink, data.W)
     own = found.sigma**2 * (inverse - found.rho**2 * inverse @ newton.gram(X, shrink) @ inverse)
     return np.block([[first, first @ drift.T], [drift @ first, own + drift @ first @ drift.T]])
@@ -223,6 +283,23 @@ def maximum_likelihood(
     return newton.minimize(lambda t, h: likelihood(data, family, t, h), start, max_iter=max_iter)
 
 
+def highest_peak(data: SelectionSample, family: str, start: np.ndarray, max_iter: int) -> Optimum:
+    """Climb from `start`, and from it with rho at -0.9 and 0.9. Keep the highest inner peak."""
+    best = maximum_likelihood(data, family, start, max_iter)
+    for rho in (-0.9, 0.9):
+        other = np.r_[start[:-1], math.atanh(rho)]
+        if not np.allclose(other, start):
+            found = maximum_likelihood(data, family, other, max_iter)
+            if is_peak(found) and (not is_peak(best) or found.value < best.value - 1e-6):
+                best = found
+    return best
+
+
+def is_peak(found: Optimum) -> bool:
+    """Tell whether a climb converged with rho short of its limits."""
+    return found.converged and abs(math.tanh(found.beta[-1])) <= EDGE
+
+
 def starting_point(
     data: SelectionSample, a: np.ndarray, steps: TwoStep | None
 ) -> tuple[np.ndarray, bool]:
@@ -231,7 +308,7 @@ def starting_point(
     The flag tells whether the outcome's probit is separated.
     """
     if steps is None:
-        own = newton.fit_glm(data.X, data.y, PROBIT)
+        own = newton.fit_glm(data.X, data.y, PROBIT, weights=data.split_weights[0])
         return np.r_[a, own.beta, 0.0], own.separated
     rho = np.clip(steps.rho, -0.9, 0.9)  # it can lie outside -1 to 1
     return np.r_[steps.theta[:-1], math.log(steps.sigma), np.arctanh(rho)], False

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import keyword
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -10,23 +12,25 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_choice, check_count, check_number
-from hdstat.core.data.columns import is_missing
+from hdstat.core.data.columns import is_missing, read_weights
 from hdstat.core.data.leaks import has_dot, leaking_columns
 from hdstat.core.data.sample import check_enough_rows
-from hdstat.core.data.table import Table, align
+from hdstat.core.data.table import Table, align, one_source
 from hdstat.core.errors import InputError, warn
-from hdstat.core.formula.design import Design, Response, array_design, formula_design
+from hdstat.core.formula.design import GROUPS, Design, Response, array_design, formula_design
 from hdstat.core.formula.parsing import parse
 from hdstat.core.formula.subset import design_on_rows
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.linalg import Aliasing, independent_columns
 from hdstat.core.model import Model
 from hdstat.selection import estimation as numerics
-from hdstat.selection.record import Equation, HeckmanRecord
+from hdstat.selection.estimation import EDGE
+from hdstat.selection.record import SANDWICHES, Equation, HeckmanRecord
+from hdstat.selection.report import dispute_note
 from hdstat.selection.results import HeckmanResults
 
 _RESPONSES: dict[str, Response] = {"gaussian": "numeric", "probit": "binary"}
-_EDGE = 0.9999
+_WEIGHTS = "(weights)"
 _ALIAS_ROWS = 4000
 _UNFINISHED = "Raise max_iter, or simplify the formulas."
 _AT_EDGE = (
@@ -56,6 +60,8 @@ class Heckman(Model):
     selected : vector, optional
         By default the rows in which `endog` is not missing.
     family : {"gaussian", "probit"}
+    weights, groups : vector, optional
+        As in `from_formula`.
 
     Examples
     --------
@@ -77,6 +83,8 @@ class Heckman(Model):
         selected: Any = None,
         *,
         family: str = "gaussian",
+        weights: Any = None,
+        groups: Any = None,
     ) -> None:
         kind = _RESPONSES[check_choice("family", family, _RESPONSES)]
         table = Table.from_matrix(exog, "exog")
@@ -90,15 +98,27 @@ class Heckman(Model):
             raise InputError(f"exog_select has {len(other):,} rows, but exog has {len(table):,}.")
         flags = seen if selected is None else table.array(selected, "selected")
         flags = pd.Series(flags, other.index, name="selected")
+        weights, groups = (
+            None if v is None else pd.Series(table.array(v, name), other.index)
+            for name, v in (("weights", weights), ("groups", groups))
+        )
+        roles = _roles(weights, groups)
         designs = _designs(
             (table, lambda rows: array_design(endog, rows, response=kind)),
-            (other, lambda rows: array_design(flags, rows, response="binary")),
+            (other, lambda rows: array_design(flags, rows, response="binary", **roles)),
         )
         self._setup(*designs, family)
 
     @classmethod
     def from_formula(
-        cls, formula: Any, data: Any, selection: Any, *, family: str = "gaussian"
+        cls,
+        formula: Any,
+        data: Any,
+        selection: Any,
+        *,
+        family: str = "gaussian",
+        weights: Any = None,
+        groups: Any = None,
     ) -> Heckman:
         """Build the model from two formulas.
 
@@ -110,9 +130,14 @@ class Heckman(Model):
         data : DataFrame
         selection : str or formulaic.Formula
             The selection equation, whose response is 1, True or "yes" where the outcome is seen.
-            It should have a variable that the outcome equation lacks.
+            Without a response, as in ``"~ age + kids"``, the rows whose outcome is not missing are
+            selected. It should have a variable that the outcome equation lacks.
         family : {"gaussian", "probit"}
             A continuous outcome, or one with two classes (the bivariate probit).
+        weights : str or vector, optional
+            Sampling weights for all rows, selected or not. Standard errors are then robust.
+        groups : str or vector, optional
+            Labels of clusters, such as households. Standard errors are then clustered.
 
         Returns
         -------
@@ -120,12 +145,17 @@ class Heckman(Model):
         """
         kind = _RESPONSES[check_choice("family", family, _RESPONSES)]
         table, namespace = Table(data), caller_namespace()
-        outcome, flag = (_response_columns(item, table) for item in (formula, selection))
-        leaks = _leaks(selection, table, namespace, [*outcome, *flag])
+        outcome = _response_columns(formula, table)
+        if isinstance(selection, str) and selection.lstrip().startswith("~") and outcome:
+            present = " & ".join(f"!is.na({_quoted(name)})" for name in outcome)
+            selection = f"I({present}) {selection.lstrip()}"
+        flag = _response_columns(selection, table)
+        named = [*one_source(weights, "weights"), *one_source(groups, "groups")]
+        leaks = _leaks(selection, table, namespace, [*outcome, *flag, *named])
 
-        def equation(text: Any, response: Response, exclude: list[str]) -> _Source:
+        def equation(text: Any, response: Response, exclude: list[str], **roles: Any) -> _Source:
             return table, lambda rows: formula_design(
-                text, rows, namespace, response=response, exclude=exclude
+                text, rows, namespace, response=response, exclude=[*exclude, *named], **roles
             )
 
         def check(chosen: np.ndarray, design: Design) -> None:
@@ -139,13 +169,24 @@ class Heckman(Model):
                         f"{design.classes[0]!r}) ~ ..."
                     )
 
-        both = equation(formula, kind, flag), equation(selection, "binary", [*outcome, *leaks])
+        choice = equation(selection, "binary", [*outcome, *leaks], **_roles(weights, groups))
+        both = equation(formula, kind, flag), choice
         return cls._from_design(*_designs(*both, check), family, leaks)
 
     def _setup(self, design: Design, selection: Design, family: str, leaks: Any = ()) -> None:
         self.design, self.selection_design, self.family = design, selection, family
         self._leaks = [name for name in leaks if name not in selection.encoder.term_sources]
-        data = numerics.SelectionSample.of(design.y, design.X, selection.X, selection.y == 1)
+        columns, groups = selection.sample.columns, selection.sample.labels.get(GROUPS)
+        if groups is not None and len(groups.levels) < 2:
+            raise InputError("groups must have at least two labels in the complete rows.")
+        data = numerics.SelectionSample.of(
+            design.y,
+            design.X,
+            selection.X,
+            selection.y == 1,
+            read_weights(columns, _WEIGHTS if _WEIGHTS in columns else None),
+            None if groups is None else groups.codes,
+        )
         outcome, chosen, self._excluded = _independent(data)
         self._outcome = Equation(design, outcome.kept)
         self._selection = Equation(selection, chosen.kept)
@@ -156,9 +197,7 @@ class Heckman(Model):
                 f"Only {len(design.y)} selected rows are complete, too few for an outcome "
                 f"equation of {outcome.kept.sum()} columns with sigma and rho. Simplify it."
             )
-        self._data = numerics.SelectionSample(
-            data.y, outcome.drop(data.X), chosen.drop(data.columns)
-        )
+        self._data = replace(data, X=outcome.drop(data.X), columns=chosen.drop(data.columns))
 
     @property
     def exog(self) -> np.ndarray:
@@ -184,9 +223,9 @@ class Heckman(Model):
 
     def fit(
         self,
-        method: str = "ml",
+        method: str | None = None,
         *,
-        cov_type: str = "hessian",
+        cov_type: str | None = None,
         start_rho: float | None = None,
         max_iter: int = 200,
     ) -> HeckmanResults:
@@ -194,28 +233,25 @@ class Heckman(Model):
 
         Parameters
         ----------
-        method : {"ml", "two-step"}
-            Maximum likelihood, or for a continuous outcome Heckman's regression on the inverse
-            Mills ratio.
-        cov_type : {"hessian", "opg", "robust"}
-            For maximum likelihood: the observed information, the outer product of the scores
-            (BHHH), or the sandwich of the two.
+        method : {"two-step", "ml"}, optional
+            Heckman's regression on the inverse Mills ratio, or maximum likelihood. Two steps are
+            the default for a continuous outcome, since they tolerate skewed errors, unless
+            `start_rho` or "opg" is given. The probit family has only maximum likelihood.
+        cov_type : {"hessian", "opg", "robust", "cluster"}, optional
+            The model's own (the observed information, or for two steps Heckman's formula), the
+            outer product of the scores (BHHH), or a sandwich by row or by group. The default is
+            "cluster" with groups, "robust" with weights, and else "hessian".
         start_rho : float, optional
-            Where maximum likelihood starts, to look for another peak. By default at the two-step
-            estimate, or in the probit family at 0.
+            The only start of maximum likelihood. By default it climbs from the two-step estimate
+            (in the probit family from 0), from -0.9 and from 0.9, and keeps the highest peak.
         max_iter : int
 
         Returns
         -------
         HeckmanResults
         """
-        check_choice("cov_type", cov_type, ("hessian", "opg", "robust"))
-        two_step = check_choice("method", method, ("ml", "two-step")) == "two-step"
-        if two_step and (self.family == "probit" or cov_type != "hessian" or start_rho is not None):
-            raise InputError(
-                "method='two-step' is for family='gaussian', has its own covariance, and needs "
-                "no start. Use method='ml'."
-            )
+        method, cov_type = self._choose(method, cov_type, start_rho is not None)
+        two_step = method == "two-step"
         data, max_iter = self._data, check_count("max_iter", max_iter)
         found = probit = numerics.selection_probit(data, max(max_iter, 100))
         _check_separation(found.separated, self.selection_design.response, "selection")
@@ -223,7 +259,7 @@ class Heckman(Model):
         start, separated = numerics.starting_point(data, found.beta, steps)
         _check_separation(separated, self.design.response, "outcome")
         if start_rho is not None:
-            start[-1] = np.arctanh(check_number("start_rho", start_rho, -_EDGE, _EDGE))
+            start[-1] = np.arctanh(check_number("start_rho", start_rho, -EDGE, EDGE))
         if not self._excluded:
             warn(
                 "Every selection variable is in the outcome equation too, so only the assumption "
@@ -231,9 +267,10 @@ class Heckman(Model):
                 "not affect the outcome."
             )
         if not two_step:
-            found = numerics.maximum_likelihood(data, self.family, start, max_iter)
+            climb = numerics.highest_peak if start_rho is None else numerics.maximum_likelihood
+            found = climb(data, self.family, start, max_iter)
         rho = 0.0 if two_step else np.tanh(found.beta[-1])
-        edge, steps = bool(abs(rho) > _EDGE), steps if two_step else None
+        edge = bool(abs(rho) > EDGE)
         record = HeckmanRecord(
             converged=found.converged and not edge,
             iterations=found.iterations,
@@ -245,7 +282,8 @@ class Heckman(Model):
             data=data,
             family=self.family,
             cov_type=cov_type,
-            theta=steps.theta if steps else found.beta,
+            theta=steps.theta if steps and two_step else found.beta,
+            method=method,
             steps=steps,
             probit_loss=probit.value,
             excluded=self._excluded,
@@ -253,7 +291,30 @@ class Heckman(Model):
             leaks=self._leaks,
         )
         record.warn()
+        if record.disputed:
+            warn(dispute_note(record))
         return HeckmanResults(self, record)
+
+    def _choose(self, method: str | None, cov_type: str | None, started: bool) -> tuple[str, str]:
+        """Fill in the defaults of `fit`, and refuse choices that do not go together."""
+        grouped, weighted = self._data.groups is not None, self._data.weights is not None
+        usual = "cluster" if grouped else "robust" if weighted else "hessian"
+        cov_type = check_choice("cov_type", cov_type or usual, ("hessian", "opg", *SANDWICHES))
+        if cov_type != usual and (grouped or weighted or cov_type == "cluster"):
+            raise InputError(
+                "cov_type must be 'cluster' exactly when the model has groups=, and else 'robust' "
+                "if it has weights=. Leave it out."
+            )
+        needs_ml = self.family == "probit" or cov_type == "opg" or started
+        method = check_choice(
+            "method", method or ("ml" if needs_ml else "two-step"), ("ml", "two-step")
+        )
+        if method == "two-step" and needs_ml:
+            raise InputError(
+                "method='two-step' is for family='gaussian', has no outer-product covariance, and "
+                "needs no start. Use method='ml'."
+            )
+        return method, cov_type
 
     def _two_step(self, a: np.ndarray) -> numerics.TwoStep:
         steps = numerics.two_step(self._data, a)
@@ -302,6 +363,15 @@ def _designs(
     gaps = {"the selection equation": ~first.sample.complete, "the outcome equation": lost}
     check_enough_rows(kept, gaps, len(gaps))
     return second, design_on_rows(build_selection, other, kept)
+
+
+def _roles(weights: Any, groups: Any) -> dict[str, Any]:
+    """Return the arguments by which the selection equation's design reads weights and groups."""
+    return {"columns": {} if weights is None else {_WEIGHTS: weights}, "groups": groups}
+
+
+def _quoted(name: str) -> str:
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"Q({name!r})"
 
 
 def _response_columns(formula: Any, table: Table) -> list[str]:

@@ -13,10 +13,13 @@ import pandas as pd
 from scipy import special
 
 from hdstat.core.formula.design import Design
+from hdstat.core.hypotheses import t_pvalue, t_quantile
 from hdstat.core.results import FitRecord
 from hdstat.selection import estimation as numerics
 from hdstat.solvers import newton
 from hdstat.solvers.families import FAMILIES, mills_ratio
+
+SANDWICHES = ("robust", "cluster")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,16 +54,21 @@ class HeckmanRecord(FitRecord):
     family: str
     cov_type: str
     theta: np.ndarray
-    steps: numerics.TwoStep | None  # for the two-step method
+    method: str
+    steps: numerics.TwoStep | None  # for a continuous outcome, whatever the method
     probit_loss: float  # of the selection equation by itself
     excluded: bool  # whether the outcome equation lacks some selection column
     aliased: list[str]
     leaks: list[str]
 
     @property
-    def method(self) -> str:
-        """Either "ml" or "two-step"."""
-        return "two-step" if self.steps else "ml"
+    def df(self) -> float:
+        """The degrees of freedom of tests: one less than the groups, if there are any."""
+        return math.inf if self.data.groups is None else float(self.data.groups.max())
+
+    @property
+    def _own_steps(self) -> numerics.TwoStep | None:
+        return self.steps if self.method == "two-step" else None
 
     @property
     def span(self) -> slice:
@@ -71,34 +79,61 @@ class HeckmanRecord(FitRecord):
     @property
     def sigma(self) -> float:
         """The standard deviation of the outcome's error."""
-        if self.steps:
-            return self.steps.sigma
+        if self._own_steps:
+            return self._own_steps.sigma
         return math.exp(self.theta[-2]) if self.family == "gaussian" else 1.0
 
     @property
     def rho(self) -> float:
         """The correlation of the two errors."""
-        return float(self.steps.rho) if self.steps else math.tanh(self.theta[-1])
+        steps = self._own_steps
+        return float(steps.rho) if steps else math.tanh(self.theta[-1])
+
+    @cached_property
+    def _inverse_information(self) -> np.ndarray:
+        hessian: Any = numerics.likelihood(self.data, self.family, self.theta).hessian
+        return newton.invert(hessian)[0]
+
+    def _influence(self) -> np.ndarray:
+        if self._own_steps:
+            return numerics.two_step_influence(self.data, self._own_steps)
+        return numerics.scores(self.data, self.family, self.theta) @ self._inverse_information
 
     @cached_property
     def cov(self) -> np.ndarray:
         """The covariance of `theta`."""
-        data, family = self.data, self.family
-        if self.steps:
-            return numerics.two_step_cov(data, self.steps)
+        if self.cov_type in SANDWICHES:
+            return numerics.sandwich(self.data, self._influence())
+        if self._own_steps:
+            return numerics.two_step_cov(self.data, self._own_steps)
         if self.cov_type == "opg":
-            return newton.invert(numerics.score_products(data, family, self.theta))[0]
-        hessian: Any = numerics.likelihood(data, family, self.theta).hessian
-        inverse = newton.invert(hessian)[0]
-        if self.cov_type == "robust":
-            return inverse @ numerics.score_products(data, family, self.theta) @ inverse
-        return inverse
+            scores = numerics.scores(self.data, self.family, self.theta)
+            return newton.invert(scores.T @ scores)[0]
+        return self._inverse_information
+
+    @cached_property
+    def disputed(self) -> list[str]:
+        """The slopes on which maximum likelihood and two steps disagree, at a joint level of 5%."""
+        data, steps, at = self.data, self.steps, self.span
+        slopes = np.ptp(data.X, axis=0) > 0
+        if self.method != "ml" or steps is None or not (self.converged and slopes.any()):
+            return []
+        if data.weights is None and data.groups is None:  # as in Hausman's test
+            wide = numerics.two_step_cov(data, steps).diagonal()[at]
+            variance = wide - self._inverse_information.diagonal()[at]
+        else:  # neither estimator is then efficient
+            other = numerics.two_step_influence(data, steps)[:, at]
+            wide = numerics.sandwich(data, other).diagonal()
+            variance = numerics.sandwich(data, other - self._influence()[:, at]).diagonal()
+        gaps = np.abs(self.theta[at] - steps.theta[at]) / np.sqrt(np.maximum(variance, 0.1 * wide))
+        far = slopes & (gaps > t_quantile(0.05 / slopes.sum(), self.df))
+        return list(compress(self.outcome.names, far))
 
     @cached_property
     def selection_pvalue(self) -> float:
         """The p-value for rho being 0."""
-        if self.method == "two-step" or self.cov_type == "robust":
-            return float(special.chdtrc(1, self.theta[-1] ** 2 / self.cov[-1, -1]))
+        if self.method == "two-step" or self.cov_type in SANDWICHES:
+            return float(t_pvalue(self.theta[-1] / np.sqrt(self.cov[-1, -1]), self.df))
         data, family = self.data, self.family
         own = newton.fit_glm(data.X, data.y, FAMILIES[family])
         loss, n = own.value, len(data.y)
@@ -107,9 +142,16 @@ class HeckmanRecord(FitRecord):
         ratio = 2 * (loss + self.probit_loss - self.objective)
         return float(special.chdtrc(1, max(ratio, 0)))
 
-    def expected(self, m: np.ndarray, s: np.ndarray, sign: int) -> np.ndarray:
-        """Return the mean outcome of selected rows (`sign` 1) or of the others (-1)."""
+    def expected(self, m: np.ndarray, s: np.ndarray, sign: int, rest: Any = None) -> np.ndarray:
+        """Return the mean outcome of selected rows (`sign` 1), of the others (-1) or of all (0).
+
+        `rest` stands in for the parameters that follow the coefficients in `theta`.
+        """
+        rest = self.theta[self.span.stop :] if rest is None else rest
+        if not sign:
+            return m if self.family == "gaussian" else special.ndtr(m)
         if self.family == "gaussian":
-            return m + sign * self.rho * self.sigma * mills_ratio(sign * s)
-        joint = numerics.log_bivariate_normal(sign * s, m, np.full(len(m), sign * self.rho))
-        return np.exp(joint - special.log_ndtr(sign * s))
+            shift = rest[0] if self.method == "two-step" else math.exp(rest[0]) * math.tanh(rest[1])
+            return m + sign * shift * mills_ratio(sign * s)
+        rho = np.full(len(m), sign * math.tanh(rest[0]))
+        return np.exp(numerics.log_bivariate_normal(sign * s, m, rho) - special.log_ndtr(sign * s))

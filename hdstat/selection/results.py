@@ -15,18 +15,25 @@ from hdstat.core.errors import InputError
 from hdstat.core.linalg import independent_columns, triangle
 from hdstat.core.results import LikelihoodCriteria, WaldResults
 from hdstat.core.summary import Summary
-from hdstat.selection import plots, report
+from hdstat.selection import effects, plots, report
 from hdstat.selection.record import HeckmanRecord
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_SIGNS = {"all": 0, "selected": 1, "unselected": -1}
 
-class SelectionResults(WaldResults):
-    """The selection equation of a Heckman fit, with the usual names such as `params` and `bse`."""
 
+class _EquationResults(WaldResults):
     record: HeckmanRecord
+
+    def _df(self, rows: np.ndarray) -> np.ndarray:
+        return np.full(len(rows), self.record.df)
+
+
+class SelectionResults(_EquationResults):
+    """The selection equation of a Heckman fit, with the usual names such as `params` and `bse`."""
 
     def __init__(self, whole: HeckmanResults) -> None:
         super().__init__(whole.model, whole.record)
@@ -54,33 +61,48 @@ class SelectionResults(WaldResults):
         """Return the probability of selection, for `new` data or else for the fitted rows."""
         return special.ndtr(self.record.selection.linear_predictor(self._beta, new))
 
+    def marginal_effects(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return each variable's effect on the probability of selection, averaged over all rows.
+
+        See `HeckmanResults.marginal_effects`.
+        """
+        return effects.on_selection(self.record).summary_frame(alpha)
+
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the whole fit's summary."""
         return self._whole.summary(alpha)
 
 
-class HeckmanResults(WaldResults, LikelihoodCriteria):
+class HeckmanResults(_EquationResults, LikelihoodCriteria):
     """A fitted Heckman model. `params`, `bse` and the tests describe the outcome equation.
 
     Attributes
     ----------
     method : {"ml", "two-step"}
-    cov_type : {"hessian", "opg", "robust"}
+    cov_type : {"hessian", "opg", "robust", "cluster"}
     selection : SelectionResults
         The selection equation.
     sigma, rho : float
         The outcome error's standard deviation (1 in the probit family), and its correlation with
         the selection error.
-    """
 
-    record: HeckmanRecord
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("PSID1976")
+    >>> selection = "participation ~ age + youngkids + education"
+    >>> result = hd.Heckman.from_formula("log(wage) ~ education", data, selection).fit()
+    >>> result.method, result.n_selected
+    ('two-step', 428)
+    """
 
     def __init__(self, model: Any, record: HeckmanRecord) -> None:
         super().__init__(model, record)
         self.method, self.cov_type = record.method, record.cov_type
         self.sigma, self.rho, self._beta = record.sigma, record.rho, record.theta[record.span]
         self._glance = ("n_selected", "sigma", "rho")
-        if self.method == "ml":
+        self._has_likelihood = self.method == "ml" and record.data.weights is None
+        if self._has_likelihood:
             self._glance += ("n_params", "llf", "aic", "bic")
 
     @cached_property
@@ -109,9 +131,11 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
 
     @property
     def llf(self) -> float:
-        """The joint log-likelihood. The two-step method has none."""
+        """The joint log-likelihood. The two-step method has none, nor has a weighted fit."""
         if self.method != "ml":
             raise AttributeError("The two-step method has no likelihood. Use fit(method='ml').")
+        if not self._has_likelihood:
+            raise AttributeError("A fit with sampling weights has no likelihood.")
         return -self.record.objective
 
     @property
@@ -136,7 +160,7 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
 
     @property
     def selection_pvalue(self) -> float:
-        """The p-value for rho being 0: a likelihood ratio's, or Wald's if two-step or robust."""
+        """The p-value for rho = 0: a likelihood ratio's, or Wald's if two-step or a sandwich."""
         return self.record.selection_pvalue
 
     def predict(self, new: Any = None, given: str = "all", *, new_select: Any = None) -> pd.Series:
@@ -155,8 +179,7 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
         -------
         Series
         """
-        sign = {"all": 0, "selected": 1, "unselected": -1}
-        check_choice("given", given, sign)
+        check_choice("given", given, _SIGNS)
         record = self.record
         m = record.outcome.linear_predictor(self._beta, new)
         if given == "all":
@@ -172,7 +195,38 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
             ).to_numpy()
             if len(s) != len(m):
                 raise InputError(f"new_select has {len(s):,} rows, but new has {len(m):,}.")
-        return pd.Series(record.expected(m.to_numpy(), s, sign[given]), m.index)
+        return pd.Series(record.expected(m.to_numpy(), s, _SIGNS[given]), m.index)
+
+    def marginal_effects(self, given: str = "selected", alpha: float = 0.05) -> pd.DataFrame:
+        """Return each variable's effect on the mean outcome, averaged over the selected rows.
+
+        A number's effect is a derivative, through every term of both equations that holds it. A
+        factor's is the change from its first level, and that of a number which enters through a
+        comparison or bins is the change from one more unit.
+
+        Parameters
+        ----------
+        given : {"selected", "all", "unselected"}
+            The mean, as in `predict`. Under "all", selection variables have no effect.
+        alpha : float
+            0.05 gives 95% intervals, by the delta method.
+
+        Returns
+        -------
+        DataFrame
+            A row for each variable or level, with its estimate, test and interval.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("PSID1976")
+        >>> selection = "participation ~ age + youngkids + education"
+        >>> result = hd.Heckman.from_formula("log(wage) ~ education", data, selection).fit()
+        >>> result.marginal_effects().index.tolist()
+        ['education', 'age', 'youngkids']
+        """
+        sign = _SIGNS[check_choice("given", given, _SIGNS)]
+        return effects.on_outcome(self.record, sign).summary_frame(alpha)
 
     @cached_property
     def fittedvalues(self) -> pd.Series:
@@ -196,7 +250,7 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
         -------
         Summary
         """
-        likelihood = self._likelihood_facts() if self.method == "ml" else {}
+        likelihood = self._likelihood_facts() if self._has_likelihood else {}
         return self._summary(*report.contents(self.record, likelihood, alpha))
 
     @classmethod
@@ -207,6 +261,11 @@ class HeckmanResults(WaldResults, LikelihoodCriteria):
                 np.array_equal(getattr(result.record, part).design.y, getattr(first, part).design.y)
                 for part in ("outcome", "selection")
             )
+            if result.record.data.weights is not None or result.record.data.groups is not None:
+                raise InputError(
+                    "Likelihoods cannot compare fits with weights or groups. Use the larger "
+                    "fit's f_test."
+                )
             if result.method != "ml" or result.record.family != first.family or not same:
                 raise InputError(
                     "hd.compare takes Heckman fits by ML to the same rows and outcome."

@@ -33,7 +33,11 @@ def simulated(n, rho, seed=0):
 
 @pytest.mark.parametrize(
     ("case", "options"),
-    [("two_step", {"method": "two-step"}), ("ml", {}), ("binary_ml", {"cov_type": "opg"})],
+    [
+        ("two_step", {"method": "two-step"}),
+        ("ml", {"method": "ml"}),
+        ("binary_ml", {"cov_type": "opg"}),
+    ],
 )
 def test_against_sample_selection(case, options):
     result = mroz(case).fit(**options)
@@ -55,14 +59,14 @@ def test_the_bundled_data_are_those_of_the_reference():
         "log(wage) ~ education + experience + city",
         data.assign(other=(data["fincome"] - data["wage"] * data["hours"]) / 1000),
         selection="participation ~ age + youngkids + education + other + experience",
-    ).fit()
+    ).fit("ml")
     assert result.llf == pytest.approx(R["ml"]["llf"], abs=1e-3)
 
 
 @pytest.mark.parametrize("case", ["ml", "binary_ml"])
 def test_derivatives(case):
     model = mroz(case)
-    theta = model.fit().record.theta * 1.1 + 0.003
+    theta = model.fit("ml").record.theta * 1.1 + 0.003
 
     def sums(at):
         return estimation.likelihood(model._data, model.family, at)
@@ -108,40 +112,42 @@ def test_simulated_truth_and_the_unseen_outcomes(response, family, method):
         assert abs(gap) < 0.06 * rows[response].std()
     assert abs(result.resid.mean()) < 0.01
     if method == "ml":
-        assert_allclose(model.fit(cov_type="robust").bse, result.bse, rtol=0.05)
+        assert_allclose(model.fit("ml", cov_type="robust").bse, result.bse, rtol=0.05)
 
 
 def test_the_likelihood_ratio_is_against_separate_fits():
-    result, seen = mroz().fit(), MROZ.query("lfp == 1")
+    result, seen = mroz().fit("ml"), MROZ.query("lfp == 1")
     apart = sm.Probit.from_formula(R["selection"], MROZ).fit(disp=0).llf
     apart += sm.OLS.from_formula(R["ml"]["outcome"], seen).fit().llf
     assert result.selection_pvalue == pytest.approx(special.chdtrc(1, 2 * (result.llf - apart)))
 
 
 def test_unselected_rows_need_only_the_selection_variables():
-    result = mroz(data=MROZ.assign(city=MROZ["city"].where(MROZ["lfp"] == 1))).fit()
+    result = mroz(data=MROZ.assign(city=MROZ["city"].where(MROZ["lfp"] == 1))).fit("ml")
     assert result.n_dropped == 0 and result.llf == pytest.approx(R["ml"]["llf"])
 
 
 def test_arrays():
     exog = sm.add_constant(MROZ[["educ", "exper", "city"]])
     other = sm.add_constant(MROZ[["age", "kids5", "educ", "nwifeinc", "exper"]])
-    result = hd.Heckman(MROZ["lwage"], exog, other[::-1]).fit()
-    assert_allclose(result.params, mroz().fit().params, atol=1e-7)
-    bare = hd.Heckman(MROZ["lwage"].fillna(0), exog.to_numpy(), other.to_numpy(), MROZ["lfp"]).fit()
+    result = hd.Heckman(MROZ["lwage"], exog, other[::-1]).fit("ml")
+    assert_allclose(result.params, mroz().fit("ml").params, atol=1e-7)
+    bare = hd.Heckman(MROZ["lwage"].fillna(0), exog.to_numpy(), other.to_numpy(), MROZ["lfp"]).fit(
+        "ml"
+    )
     found = bare.predict(exog.to_numpy(), "selected", new_select=other.to_numpy())
-    assert_allclose(found, mroz().fit().predict(MROZ, "selected"), atol=1e-7)
+    assert_allclose(found, mroz().fit("ml").predict(MROZ, "selected"), atol=1e-7)
 
 
 def test_no_excluded_variable_warns():
     with pytest.warns(UserWarning, match="normality"):
-        result = mroz(selection="lfp ~ educ + exper").fit()
+        result = mroz(selection="lfp ~ educ + exper").fit("ml")
     assert "No selection variable is excluded" in str(result.summary())
 
 
 def test_rho_at_its_limit_is_not_called_converged():
     with pytest.warns(hd.ConvergenceWarning, match="rho nears 1") as caught:
-        result = hd.Heckman.from_formula("y ~ x", simulated(150, 1.0), "s ~ x + w").fit()
+        result = hd.Heckman.from_formula("y ~ x", simulated(150, 1.0), "s ~ x + w").fit("ml")
     assert len(caught) == 1 and not result.converged and "NO" in str(result.summary())
 
 
@@ -158,12 +164,15 @@ def test_the_dot_leaves_out_what_records_the_selection():
         (lambda: mroz("binary_ml").fit("two-step"), "method='ml'"),
         (lambda: mroz(family="logit"), "family"),
         (lambda: mroz(selection="I(1 - lfp) ~ age"), "reverse it"),
-        (lambda: mroz(data=MROZ.assign(age=MROZ["age"] + 99 * MROZ["lfp"])).fit(), "separation"),
-        (lambda: mroz(selection="lfp ~ city").fit(), "not identified"),
-        (lambda: mroz(data=MROZ.assign(lwage=1.0)).fit(), "constant"),
+        (
+            lambda: mroz(data=MROZ.assign(age=MROZ["age"] + 99 * MROZ["lfp"])).fit("ml"),
+            "separation",
+        ),
+        (lambda: mroz(selection="lfp ~ city").fit("ml"), "not identified"),
+        (lambda: mroz(data=MROZ.assign(lwage=1.0)).fit("ml"), "constant"),
         (lambda: mroz(data=MROZ[424:]), "too few"),
         (lambda: mroz(data=MROZ[:428]), "one class"),
-        (lambda: hd.compare(mroz().fit(), mroz().fit("two-step")), "by ML"),
+        (lambda: hd.compare(mroz().fit("ml"), mroz().fit("two-step")), "by ML"),
     ],
 )
 def test_refusals(call, message):
@@ -172,21 +181,23 @@ def test_refusals(call, message):
 
 
 def test_compare():
-    table = hd.compare(mroz(selection="lfp ~ age").fit(), mroz().fit())
+    table = hd.compare(mroz(selection="lfp ~ age").fit("ml"), mroz().fit("ml"))
     assert table["n_params"].tolist() == [8, 12] and table["aic"].is_monotonic_decreasing
     ratio = 2 * table["llf"].diff().iloc[1]
     assert_allclose(table.iloc[1][["lr", "df", "pvalue"]], [ratio, 4, special.chdtrc(4, ratio)])
-    other = mroz(selection="lfp ~ I(age^2)").fit()
-    assert hd.compare(other, mroz().fit())["pvalue"].isna().all()
+    other = mroz(selection="lfp ~ I(age^2)").fit("ml")
+    assert hd.compare(other, mroz().fit("ml"))["pvalue"].isna().all()
 
 
-def test_another_start_finds_another_peak():
+def test_a_skewed_wage_has_a_higher_peak_that_two_steps_dispute():
     model = hd.Heckman.from_formula(
         "wage ~ experience + I(experience^2) + education + city",
         hd.datasets.load("PSID1976"),
         "participation ~ age + I(age^2) + fincome + I(youngkids + oldkids > 0) + education",
     )
-    near, far = model.fit(), model.fit(start_rho=0.9)
+    near = model.fit(start_rho=0)
+    with pytest.warns(UserWarning, match="disagree"):
+        far = model.fit("ml")
     assert near.converged and far.converged and far.llf > near.llf + 50
     assert near.rho < 0 and far.rho > 0.98
 

@@ -1,0 +1,134 @@
+"""Average marginal effects of the data's variables, with standard errors by the delta method."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from hdstat.core.data.columns import Column
+from hdstat.core.data.labels import Factor
+from hdstat.core.data.sample import Sample
+from hdstat.core.hypotheses import TTest
+from hdstat.selection.record import Equation, HeckmanRecord
+
+_NUDGE = 1e-5  # of a variable, in standard deviations
+_STEP = 1e-4  # of an index, or of a parameter of the errors
+
+# The mean in each row, from the outcome's index, the selection's, and the errors' parameters.
+_Mean = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Side:
+    """An equation's `columns` in the rows to average over. `names` labels each as a variable."""
+
+    equation: Equation
+    columns: dict[str, Column]
+    names: dict[str, str]
+
+    @classmethod
+    def of(cls, equation: Equation, rows: np.ndarray) -> _Side:
+        design = equation.design
+        place = {name: j for j, name in enumerate(design.names)}
+        columns: dict[str, Column] = {n: design.X[rows, place[n]] for n in design.encoder.plain}
+        columns |= {name: design.sample.columns[name][rows] for name in design.encoder.sources}
+        return cls(equation, columns, {name: name for name in columns})
+
+    def matrix(self, size: int, change: Mapping[str, Column]) -> np.ndarray:
+        columns = {key: change.get(self.names[key], v) for key, v in self.columns.items()}
+        sample = Sample(np.ones(size, dtype=bool), columns)
+        return self.equation.design.encoder.encode(sample)[:, self.equation.kept]
+
+
+def _changes(sides: list[_Side]) -> Iterator[tuple[str, str, Column, Column, float]]:
+    """Yield each effect's label, its variable, the values before and after, and their distance."""
+    encoders = [side.equation.design.encoder for side in sides]
+    variables = [v for encoder in encoders for v in getattr(encoder, "variables", {}).values()]
+    stepped = {name for variable in variables if variable.levels for name in variable.sources}
+    binned = {name for v in variables if v.levels for name in v.sources if name not in v.declared}
+    factors = {name for encoder in encoders for name in encoder.factor_sources} - binned
+    columns: dict[str, Column] = {}
+    for side in sides:
+        columns |= {
+            side.names[k]: v for k, v in side.columns.items() if side.names[k] not in columns
+        }
+    for name, column in columns.items():
+        if isinstance(column, Factor):
+            codes, rows = np.unique(column.codes, return_index=True)
+            levels = [column.levels[code] for code in codes]
+        elif name in factors:
+            values, rows = np.unique(column, return_index=True)
+            levels = [f"{value:g}" if column.dtype.kind == "f" else value for value in values]
+        else:
+            if column.dtype.kind in "Mm":
+                yield name, name, column, column + np.timedelta64(1, "D"), 1.0
+            elif np.ptp(column) > 0:
+                step = 1.0 if name in stepped else _NUDGE * float(np.std(column))
+                yield name, name, column, column + step, step
+            continue
+        first, *others = (column[np.full(len(column), row)] for row in rows)
+        for level, other in zip(levels[1:], others, strict=True):
+            yield f"{name}[T.{level}]", name, first, other, 1.0
+
+
+def _effects(
+    record: HeckmanRecord, outcome: _Side | None, selection: _Side | None, mean: _Mean
+) -> TTest:
+    size = len(record.data.y if outcome else record.data.columns)
+    weights = np.ones(size) if record.data.weights is None else record.data.weights[:size]
+    weights = weights / weights.sum()
+    a, b, rest = np.split(record.theta, [record.span.start, record.span.stop])
+
+    def average(change: Mapping[str, Column]) -> np.ndarray:
+        """Return the average mean, followed by its gradient in the parameters."""
+        X, W = (
+            side.matrix(size, change) if side else np.zeros((size, len(beta)))
+            for side, beta in ((outcome, b), (selection, a))
+        )
+        m, s = X @ b, W @ a
+        # A continuous mean is m plus the rest, and a difference of large means would lose digits.
+        linear = record.family == "gaussian"
+        at = 0 * m if linear else m
+
+        def slope(dm: float, ds: float, other: np.ndarray | float) -> np.ndarray:
+            up, down = (mean(at + h * dm, s + h * ds, rest + h * other) for h in (_STEP, -_STEP))
+            return weights * (up - down) / (2 * _STEP)
+
+        # In two steps the errors' one parameter has the outcome's units.
+        unit = record.sigma if record.method == "two-step" else 1.0
+        errors = [slope(0, 0, unit * one).sum() / unit for one in np.eye(len(rest))]
+        by_m = weights if linear else slope(1, 0, 0)
+        return np.r_[weights @ mean(m, s, rest), slope(0, 1, 0) @ W, by_m @ X, errors]
+
+    found = {
+        label: (average({name: after}) - average({name: before})) / distance
+        for label, name, before, after, distance in _changes([*filter(None, (outcome, selection))])
+    }
+    table = np.reshape([*found.values()], (-1, 1 + len(record.theta)))
+    effect, gradient = table[:, 0], table[:, 1:]
+    se = np.sqrt(((gradient @ record.cov) * gradient).sum(axis=1))
+    return TTest(effect, se, np.full(len(se), record.df), np.zeros(len(se)), pd.Index([*found]))
+
+
+def on_outcome(record: HeckmanRecord, sign: int) -> TTest:
+    """Return the effects on the mean that `HeckmanRecord.expected` gives for this `sign`."""
+    outcome = _Side.of(record.outcome, np.arange(len(record.data.y)))
+    selection = _Side.of(record.selection, np.flatnonzero(record.selection.design.y == 1))
+    if record.outcome.design.formula is None:  # two matrices share a variable by its values
+        for key, values in selection.columns.items():
+            same = (k for k, v in outcome.columns.items() if np.array_equal(v, values))  # type: ignore[arg-type]
+            own = f"{key} (selection)" if key in outcome.columns else key
+            selection.names[key] = next(same, own)
+    return _effects(
+        record, outcome, selection if sign else None, lambda m, s, r: record.expected(m, s, sign, r)
+    )
+
+
+def on_selection(record: HeckmanRecord) -> TTest:
+    """Return the effects on the probability of selection."""
+    rows = np.argsort(record.selection.design.y != 1, kind="stable")
+    return _effects(record, None, _Side.of(record.selection, rows), lambda m, s, _: special.ndtr(s))
