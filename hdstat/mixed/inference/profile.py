@@ -21,6 +21,7 @@ from hdstat.mixed.inference.surface import Height, Surface
 
 _STIFFNESS = 15.0  # the penalty's curvature, as a multiple of the profile's
 _MOST_STEPS = 200
+_PATIENCE = 10  # steps outside the interval
 _VAST = 20.0  # on the log scale: an interval that reaches this far has no end
 
 
@@ -213,8 +214,14 @@ class _Climb:
         """Climb until the deviance has risen by the square of `root`."""
         below, above, wanted = self.origin, math.inf, min(self.origin + root * self.unit, self.top)
         self._aim(wanted, 2 * (wanted - self.origin) / self.unit**2)
-        stalls, stuck = 0, False
+        stalls, stuck, lost, inside = 0, False, 0, self._state()
         for count in range(_MOST_STEPS):
+            lost = lost + 1 if self.rise > 1.1 * root**2 else 0
+            if lost > _PATIENCE:  # a long step has led into another valley: take a shorter one
+                self.point, self.height, self.level, self.normal, self.hessian = inside
+                self.hessian, wanted, lost = self.hessian.copy(), (below + wanted) / 2, 0
+                self._aim(wanted, root / self.unit)
+                stuck = not self._advance(*self._propose()[:2])
             move, promise, travelling = self._propose()
             if self.rise < root**2 and self.top - self.level < 2e-3 * self.unit:
                 break
@@ -230,6 +237,7 @@ class _Climb:
             shift = 2 * z * (root - z) / slope if slope > 0 else math.inf
             if abs(root - z) < 0.01 * root and abs(shift) < 0.05 * (level - self.origin):
                 return End(self.scale.invert(level + shift), root**2)
+            inside = self._state() if z < root else inside
             stalls += z < root and level - below < 1e-3 * (wanted - below)
             below, above = (max(below, level), above) if z < root else (below, min(above, level))
             if stalls > 3 or above - below < 1e-4 * self.unit:
@@ -242,6 +250,9 @@ class _Climb:
         if math.isinf(above):
             return End(self.limit, min(max(self.rise, 0.0), root**2))
         return End(self.scale.invert(above), root**2)
+
+    def _state(self) -> tuple[Point, Height, float, np.ndarray, np.ndarray]:
+        return self.point, self.height, self.level, self.normal, self.hessian.copy()
 
     def _aim(self, level: float, slope: float) -> None:
         """Set the penalty whose minimum is at `level`, if the profile has this slope there."""
