@@ -127,7 +127,7 @@ def test_bootstrap_matches_exact_theory():
     assert boot.n_failed == 0
     assert_allclose(boot.bse[:2], result.bse, rtol=0.06)
     exact = result.scale * stats.chi2.ppf([0.025, 0.975], 161) / 161
-    assert_allclose(boot.conf_int().loc["Residual"], exact, rtol=0.03)
+    assert_allclose(boot.conf_int(method="percentile").loc["Residual"], exact, rtol=0.03)
     assert "Subject: Intercept" in str(boot)
 
 

@@ -113,14 +113,16 @@ class Profile:
     @cached_property
     def jacobian(self) -> np.ndarray:
         """The components' derivatives at the estimate, with a row for each coordinate."""
-        return self.slopes(self.surface.optimum, np.arange(self.space.size))[1]
+        x = self.surface.optimum
+        return self.slopes(x, self.values(x), np.arange(len(x)))
 
     @cached_property
     def support(self) -> np.ndarray:
         """Marks the entries of `jacobian` that are not zero everywhere."""
         x = self.surface.optimum
         nearby = x + 1000 * self._steps(x) * (1.5 + np.cos(np.arange(len(x))))
-        values, slopes = self.slopes(nearby, np.arange(len(x)))
+        values = self.values(nearby)
+        slopes = self.slopes(nearby, values, np.arange(len(x)))
         change = np.abs(slopes * self._steps(x)[:, None])
         return (change > 1e-14 * np.abs(values)) | (change > 1e-4 * change.max(axis=0))
 
@@ -140,15 +142,15 @@ class Profile:
         """Return the components' values."""
         return np.array([c.parameter.value for c in self.surface.components(x)], dtype=float)
 
-    def slopes(self, x: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the components' values, and their derivatives in the coordinates `among`."""
-        values, steps = self.values(x), self._steps(x)
+    def slopes(self, x: np.ndarray, values: np.ndarray, among: np.ndarray) -> np.ndarray:
+        """Return the derivatives of the components' `values` in the coordinates `among`."""
+        steps = self._steps(x)
         found = np.zeros((len(x), len(values)))
         for i in among.tolist():
             moved = x.copy()
             moved[i] += steps[i]
             found[i] = (self.values(moved) - values) / steps[i]
-        return values, found
+        return found
 
 
 @dataclass(frozen=True)
@@ -200,7 +202,8 @@ class _Climb:
         self.point: Point = self.space.point(profile.surface.optimum)
         self.height, self.hessian = profile.base, profile.hessian.copy()
         self.level, slope = scale(profile.components[j].parameter.value)
-        self.normal = slope * profile.jacobian[:, j]
+        self._slopes, self._travelled = profile.jacobian[:, j], 0.0
+        self.normal = slope * self._slopes
         self.origin, self.unit = self.level, min(abs(slope) * se, 1.0)
         self.limit = scale.high if scale.side > 0 else scale.low
         self.top = scale(self.limit)[0] if math.isfinite(self.limit) else self.origin + _VAST
@@ -220,6 +223,7 @@ class _Climb:
             if lost > _PATIENCE:  # a long step has led into another valley: take a shorter one
                 self.point, self.height, self.level, self.normal, self.hessian = inside
                 self.hessian, wanted, lost = self.hessian.copy(), (below + wanted) / 2, 0
+                self._travelled = math.inf
                 self._aim(wanted, root / self.unit)
                 stuck = not self._advance(*self._propose()[:2])
             move, promise, travelling = self._propose()
@@ -283,11 +287,17 @@ class _Climb:
             point = self.space.point(self.point.theta + length * move)
             height = profile.surface.height(point.theta)
             if height is not None:
-                values, slopes = profile.slopes(point.theta, self.among)
+                values = profile.values(point.theta)
                 level, slope = self.scale(values[self.j])
                 after = height.deviance + self.weight * (level - self.target) ** 2
                 if after <= before - 0.05 * length * promise + 1e-7:
-                    self._accept(point, height, level, slope * slopes[:, self.j])
+                    # Over a short step the direction of steepest rise hardly turns.
+                    step = point.theta - self.point.theta
+                    self._travelled += math.sqrt(abs(step @ self.hessian @ step))
+                    if self._travelled > 0.3 or len(self.among) <= 4:
+                        self._slopes = profile.slopes(point.theta, values, self.among)[:, self.j]
+                        self._travelled = 0.0
+                    self._accept(point, height, level, slope * self._slopes)
                     return True
             length *= 0.4
         return False
