@@ -210,6 +210,10 @@ def either_sign(count, data, rng):
     )
 
 
+def misrecorded(data, rng):
+    return data.assign(force=data["force"] * rng.normal(1, 0.04, 16)[data["level"]])
+
+
 def moved(data, rng):
     return data.assign(x=data["x"] + 60)
 
@@ -239,7 +243,7 @@ def study(cases, n_jobs):
         require(rmse <= case.get("rmse", np.inf), f"RMSE in {name}")
         frames[name] = frame
     refused = pd.concat(frames.values())["refused"]
-    REMARKS.append(f"The right beam was refused in {refused.sum():.0f} of {len(refused)} runs.")
+    REMARKS.append(f"A modulus was refused in {refused.sum():.0f} of {len(refused)} runs.")
     require(refused.mean() <= 0.01, "refusals of the right beam")
     return frames
 
@@ -264,6 +268,7 @@ def shifted(n_jobs):
         "5 dents": {"design": {"shifts": 5, "shift_shape": "dent"}, "coverage": 0.87},
         "force errors of 2%, AR(1)": slips[0.02],
         "force errors of 4%, AR(1)": slips[0.04] | {"rmse": 16},
+        "recorded forces off by 4%, AR(1)": {"design": AR1, "spoil": misrecorded, "coverage": 0},
         "8 levels, 1 shift": {"design": {"n_levels": 8, "shifts": 1}},
         "8 levels, 3 shifts": {"design": {"n_levels": 8, "shifts": 3}},
         "30 levels, 8 shifts": {"design": {"n_levels": 30, "shifts": 8}, "runs": 40},

@@ -149,7 +149,7 @@ class ProfileModel(Model):
         fit_edges : bool
             Whether to estimate where a beam's trench starts and how long it is, from the shape.
         despike : bool
-            Whether to leave out single readings that lie five standard deviations from the
+            Whether to leave out single readings that lie 5.5 standard deviations from the
             level's other scans and from their own neighbours.
 
         Returns

@@ -12,7 +12,7 @@ import numpy as np
 
 LONGEST_HOLE = 3  # positions in a row that a whole level may lack
 
-_SPIKE = 5.0  # standard deviations
+_SPIKE = 5.5  # standard deviations
 _MEDIAN_DIFFERENCE = 0.6745 * math.sqrt(2)  # between two standard normal values
 
 
@@ -32,12 +32,24 @@ def _running_median(rows: np.ndarray) -> np.ndarray:
 
 def find_spikes(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Mark the readings that lie far from their level's other scans, and from their neighbours."""
+    spikes = np.zeros(values.shape, dtype=bool)
+    for _ in range(4):  # spikes inflate the estimate of the noise, which then hides smaller ones
+        if not (found := _plain_spikes(np.where(spikes, np.nan, values), counts)).any():
+            break
+        spikes |= found
+    return spikes
+
+
+def _plain_spikes(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     slots = np.arange(counts.max()) < counts[:, None]
     stack = np.full((*slots.shape, values.shape[1]), np.nan)
     stack[slots] = values
     stack -= _median(stack - _median(stack, 1), 2)
-    # The neighbouring positions cast a vote too, which decides between two scans.
-    votes = np.concatenate([stack, _running_median(_median(stack, 1)[:, 0])[:, None]], axis=1)
+    # Among few scans spikes can outvote a reading, so what the neighbours predict has votes too.
+    middle = _median(stack, 1)[:, 0]
+    roughness = _median(middle - _median(middle, 1), 0)
+    predicted = (roughness + _running_median(middle - roughness))[:, None]
+    votes = np.concatenate([stack, predicted, predicted], axis=1)
     resid = (stack - _median(votes, 1))[slots]
     # Scans are paired by their content, so that their labels do not matter.
     order = np.argsort(np.where(slots, np.nansum(stack * np.arange(stack.shape[2]), 2), np.inf), 1)
@@ -46,7 +58,7 @@ def find_spikes(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     by_position = _median(pairs.reshape(-1, values.shape[1]), 0)
     # The noise may vary by level or by position, so a spike must stand out in both.
     sd = np.fmax(np.fmax(by_level, by_position), _median(pairs.ravel(), 0)) / _MEDIAN_DIFFERENCE
-    limit = np.repeat(_SPIKE * sd * np.sqrt(counts / (counts - 1).clip(1))[:, None], counts, axis=0)
+    limit = np.repeat(_SPIKE * sd, counts, axis=0)
     spikes = (np.abs(resid) > limit) & (limit > 0) & np.repeat(counts > 1, counts)[:, None]
     rows = spikes.any(axis=1)
     spikes[rows] &= np.abs(resid[rows] - _running_median(resid[rows])) > 0.8 * limit[rows]

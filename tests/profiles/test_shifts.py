@@ -37,8 +37,12 @@ def dense_average(data, baseline):
     omega = D * nu @ D.T + 4.0 ** np.arange(-2, 6)[:, None, None, None] * own * nu.mean()
     logdet, trace = np.linalg.slogdet(omega)[1], (np.linalg.inv(omega) * A).sum(axis=(2, 3))
     phis = np.maximum(trace / n, 1)
-    phi = phis.flat[(prior - ((N - 2) * logdet + trace / phis + n * np.log(phis)) / 2).argmax()]
+    few = np.where(flags.sum(axis=1) <= (K - 1) // 2, prior, -np.inf)
+    best = (few - ((N - 2) * logdet + trace / phis + n * np.log(phis)) / 2).argmax()
+    phi, clearest = phis.flat[best], sets[best % len(sets)]
     across = special.logsumexp(-((N - 2) * logdet + trace / phi) / 2, axis=0)
+    within = [sets.index(tuple(np.multiply(s, clearest))) for s in sets]
+    across = np.logaddexp(across, across[within] + np.log(0.1 / 2.0 ** flags.sum(axis=1)))
     rough = min(e / c, key=lambda slope: np.abs(e - slope * c).sum())
     bending, parts = rough * force * np.linalg.norm(g), []
     for kappa, share, error in product(4.0 ** np.arange(1, 7), (0, 7 / 8), (0, 1, 2, 4, 8)):
@@ -83,7 +87,7 @@ def test_the_error_follows_the_replicates_depth_of_bending(power, wider):
     if wider:
         assert ours == approx(direct.stderr, rel=0.25) and by_model < ours / 2
     else:  # tilts also make the level means rough, which keeps the error on the safe side
-        assert direct.stderr < ours < 0.8 * by_model
+        assert direct.stderr < ours < by_model
     assert "depth of bending" in str(result.summary())
     assert ("does not allow" in str(build(data).fit([]).summary())) == wider
 
@@ -179,6 +183,16 @@ def test_errors_in_the_forces_are_found_and_allowed_for():
     assert sum(low < 100 < high for low, high in (fit.modulus_conf_int() for fit in fits)) >= 10
     assert np.median([fit.force_error for fit in fits]) == approx(0.04, abs=0.015)
     assert np.median([len(fit.shifts) for fit in fits]) == 0
+
+
+def test_tilted_levels_do_not_hide_the_shifts():
+    errors = []
+    for seed in range(10):
+        data = simulate(shifts=[4, 9], seed=seed)
+        tilts = np.random.default_rng([1, seed]).normal(0, 0.5, 16)[data["level"]]
+        result = build(data.assign(deflection=data["deflection"] + tilts * data["x"] / 625)).fit()
+        errors.append(abs(result.modulus - 100))
+    assert np.median(errors) < 8  # a missed shift costs about 15
 
 
 def literal_gfoba(model, criterion, baseline):

@@ -22,6 +22,8 @@ _SURVIVORS, _STRIDE = 2**13, 2
 _ACROSS, _ALONG = 4.0 ** np.arange(-2, 6), 4.0 ** np.arange(1, 7)
 # Along it, shifts are independent, or else this share of their variance is in a common mean.
 _SHARED = (0.0, 7 / 8)
+# The prior odds that half of the shifts have the theoretical shape exactly, and the rest do not.
+_MIXED_KINDS = 0.1
 # The relative errors that the levels' forces may have, with their prior probabilities.
 _FORCE_ERRORS = {0.0: 0.6, 0.01: 0.1, 0.02: 0.1, 0.04: 0.1, 0.08: 0.1}
 _FLATTENING = 0.7
@@ -134,9 +136,15 @@ def average(
         sizes = sets.sum(axis=1)
         prior = _log_prior(length, n_steps)[sizes]
         volume, squares, df = steps.across(sets)
-        phi, score = _overdispersion(volume, squares, df, prior)
+        # Tiny shifts at nearly every step could stand in for rough levels, so they have no say.
+        few = np.where(sizes <= n_steps // 2, prior, -np.inf)
+        phi, score = _overdispersion(volume, squares, df, few)
         along, slopes, errors, force_errors = steps.along(sets, phi - 1 + depth)
-        logs = prior + _log_sum(volume + squares / phi) + along + log_stands_for
+        across = _log_sum(volume + squares / phi)
+        # A tilt or a dent is large across the shape. It must not rule out shifts that are not.
+        volume, squares, _ = steps.across(sets & sets[score.argmax()])
+        mixed = np.log(_MIXED_KINDS) - np.log(2) * sizes + _log_sum(volume + squares / phi)
+        logs = prior + np.logaddexp(across, mixed) + along + log_stands_for
         if length < n_steps:
             kept, chance = _thin(_merit(logs, score, sizes), rng)
             sets, log_stands_for = sets[kept], log_stands_for[kept] - np.log(chance)

@@ -99,6 +99,8 @@ class _Measurement:
         rough, n_rough = (white - inside @ basis) * root[:, None], n - len(basis)
         self.along, smooth = inside[:, 1], inside[:, 2:] * root[:, None]
 
+        wobble = _wobble(self.along, inside[:, 2:], root)
+        smooth /= wobble
         known = _shifts_across(self.along, smooth, rough, n_rough, root)
         lever = self.along * root - known.T @ (known @ (self.along * root))
         precision, df = max(lever @ lever, 1e-300), len(root) - len(known) - 1
@@ -108,7 +110,8 @@ class _Measurement:
         self.noise_df = n_rough if n_rough > 4 else 1e6
         blur = ((lever @ rough) ** 2).sum() / precision / n_rough if n_rough > 4 else 1.0
         own = (resid**2).sum(axis=0) / df if df > 0 else np.zeros(self.df)
-        self.se = np.sqrt(np.maximum(own, max(blur, 1)) / precision)
+        self.se = np.sqrt(np.maximum(own, max(blur, 1)) / precision) * wobble
+        self.across *= wobble
 
     def coordinates(self, curve: np.ndarray) -> np.ndarray:
         """Return a curve's coordinate along the theory, and then those across it."""
@@ -129,6 +132,15 @@ def _orthonormal(rows: np.ndarray) -> np.ndarray:
         if (length := np.linalg.norm(rest)) > 1e-9 * np.linalg.norm(row):
             basis = np.vstack([basis, rest / length])
     return basis
+
+
+def _wobble(along: np.ndarray, smooth: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """Return by what factor each direction clearly exceeds its noise at most steps, as tilts do."""
+    steps, moves = np.diff(along), np.diff(smooth, axis=0)
+    resid = moves - np.outer(steps, steps @ moves / max(steps @ steps, 1e-300))
+    resid -= np.median(resid, axis=0)  # dents pull that slope
+    factor = np.median(np.abs(resid).T / np.hypot(1 / root[1:], 1 / root[:-1]), axis=1) / 0.6745
+    return np.where(factor > 3, factor, 1.0)
 
 
 def _shifts_across(
