@@ -106,7 +106,6 @@ def test_classes_and_priors_ignore_letter_case():
 @pytest.mark.parametrize(
     "build",
     [
-        hd.POET,
         hd.GraphicalLasso,
         lambda X: hd.PenalizedGLM(Y, X),
         lambda X: hd.FGMM(Y, X),

@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import hdstat as hd
 from hdstat.core import checks
@@ -95,13 +96,52 @@ def test_containers(convert):
     assert_allclose(hd.POET(convert(panel())).fit().covariance, hd.POET(panel()).fit().covariance)
 
 
-def test_constant_columns_and_incomplete_rows_are_named():
+def test_constant_columns_are_named_and_blank_rows_dropped():
     X = panel()
-    untidy = X.assign(flat=0.1, g3=X["g3"].mask(X.index == "s5"))
+    untidy = X.assign(flat=0.1)
+    untidy.loc["s5"] = np.nan
     result, expected = hd.POET(untidy).fit(), hd.POET(X.drop("s5")).fit()
     assert_allclose(result.covariance.loc[X.columns, X.columns], expected.covariance, atol=1e-12)
     assert not result.covariance["flat"].any() and result.residual_covariance.shape == (61, 61)
-    assert result.n_dropped == 1 and all(n in str(result.summary()) for n in ("'flat'", "'g3'"))
+    assert result.n_dropped == 1 and "'flat'" in str(result.summary())
+
+
+def returns(seed, scattered, late):
+    """Simulate a market and two more factors; a share of the assets is listed `late`."""
+    rng, n, p = np.random.default_rng(seed), 250, 100
+    B, noise = rng.normal([1, 0, 0], [0.3, 0.6, 0.6], (p, 3)), rng.uniform(0.7, 1.5, p)
+    X = rng.normal(size=(n, 3)) @ B.T + noise * rng.normal(size=(n, p))
+    listed = np.where(rng.random(p) < late, rng.integers(50, 200, p), 0)
+    gaps = (rng.random((n, p)) < scattered) | (np.arange(n)[:, None] < listed)
+    X = pd.DataFrame(X).add_prefix("a")
+    return X, X.mask(gaps), B @ B.T + np.diag(noise**2)
+
+
+@pytest.mark.parametrize(("scattered", "late"), [(0.1, 0), (0, 0.4), (0.05, 0.3)])
+def test_gaps_cost_no_row_and_beat_the_usual_repairs(scattered, late):
+    whole, holed, true = returns(0, scattered, late)
+    result, ideal = hd.POET(holed).fit(), hd.POET(whole).fit().covariance
+    assert (result.nobs, result.n_factors, result.is_positive_definite) == (250, 3, True)
+    assert "values are missing" in str(result.summary())
+    filled = hd.POET(holed.fillna(holed.mean())).fit().covariance
+    ours, *others = (np.linalg.norm(S - ideal) for S in (result.covariance, filled, holed.cov()))
+    assert ours < min(others)
+    assert np.mean(np.diag(result.covariance) / np.diag(ideal)) == pytest.approx(1, abs=0.03)
+    assert np.linalg.norm(result.covariance - true) < 1.5 * np.linalg.norm(ideal - true)
+    turned = hd.POET(100 * holed.iloc[::-1, ::-1] + 5).fit().covariance.iloc[::-1, ::-1]
+    assert_allclose(turned / 1e4, result.covariance, atol=1e-8)
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
+@pytest.mark.parametrize("scattered", [0, 0.05])
+def test_formula(convert, scattered):
+    X = returns(1, scattered, 0)[1].iloc[:, :30]
+    data = convert(X.assign(date=pd.date_range("2020", periods=250), a0=np.exp(X["a0"])))
+    result = hd.POET.from_formula("~ log(a0) + . - a0 - date", data).fit()
+    assert result.covariance.columns.tolist() == ["log(a0)", *X.columns[1:]]
+    assert_allclose(result.covariance, hd.POET(X).fit().covariance, atol=1e-9)
+    with pytest.raises(hd.InputError, match="- date"):
+        hd.POET.from_formula("~ .", data)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +150,7 @@ def test_constant_columns_and_incomplete_rows_are_named():
         (lambda X: X.assign(g4=X["g4"].mask(X.index == "s1", np.inf)), "'g4'.*infinite"),
         (lambda X: X.assign(g4=X["g4"].where(np.arange(40) < 9)), "9 of 40.*'g4'"),
         (lambda X: X.assign(g4="text"), "'g4' must be numeric"),
+        (sparse.csr_array, "toarray"),
         (lambda X: X.head(2), "three"),
         (lambda X: np.zeros((3, 100_001)), "at most 100,000"),
     ],

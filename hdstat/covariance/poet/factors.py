@@ -46,8 +46,12 @@ def eigenvalue_ratio(values: np.ndarray, most: int) -> int:
     return int(np.argmax(head[:-1] / head[1:])) + 1 if len(head) > 1 else 0
 
 
+def bai_ng_price(n: int, p: int) -> float:
+    """Return what the criterion of `bai_ng` charges for a factor."""
+    return float((n + p) / (n * p) * np.log(min(n, p)))
+
+
 def bai_ng(values: np.ndarray, n: int, p: int, most: int) -> int:
     """Minimise the criterion IC2 of Bai and Ng (2002), from 0 to `most` factors."""
     unexplained = np.cumsum(values[::-1])[::-1][: most + 1]
-    price = (n + p) / (n * p) * np.log(min(n, p))
-    return int(np.argmin(np.log(unexplained) + price * np.arange(len(unexplained))))
+    return int(np.argmin(np.log(unexplained) + bai_ng_price(n, p) * np.arange(len(unexplained))))

@@ -19,7 +19,8 @@ class POETRecord(FitRecord):
 
     design: Design
     labelled: bool  # whether the columns' names are the user's own
-    incomplete: list[str]  # the columns with missing values, the worst first
+    names: list[str]
+    n_missing: np.ndarray  # in each column
     varies: np.ndarray
     eigenvalues: np.ndarray
     factors: np.ndarray

@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import compress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from hdstat.core.errors import listing
@@ -26,10 +27,15 @@ def contents(record: POETRecord) -> tuple[dict[str, Any], list[SummaryTable], li
         "Positive definite": "yes" if record.is_positive_definite else "NOT ASSURED",
     }
     notes = []
-    if constant := list(compress(record.design.names, ~record.varies)):
+    if constant := list(compress(record.names, ~record.varies)):
         notes.append(f"Constant, with covariances of zero: {listing(constant)}.")
-    if record.incomplete:
-        notes.append(f"Values are missing in {listing(record.incomplete)}.")
+    if holed := np.count_nonzero(record.n_missing):
+        worst = [record.names[j] for j in np.argsort(-record.n_missing, kind="stable")[:holed]]
+        missing = record.n_missing.mean() / len(record.factors)
+        notes.append(
+            f"{missing:.1%} of the values are missing, most in {listing(worst)}. The estimate "
+            "uses all the others."
+        )
     if not record.is_positive_definite:
         notes.append("The sparse part is not positive definite. The default threshold's is.")
     formats = dict.fromkeys(["share of variance", "cumulative"], ".1%")

@@ -43,7 +43,7 @@ class POETResults(Results):
         super().__init__(model, record)
         self.n_factors, self.factor_rule = record.factors.shape[1], record.factor_rule
         self.threshold, self.rule = record.threshold, record.rule
-        self._names = pd.Index(record.design.names)
+        self._names = pd.Index(record.names)
         self._numbers = pd.RangeIndex(1, self.n_factors + 1, name="factor")
 
     @property
@@ -53,7 +53,7 @@ class POETResults(Results):
 
     @property
     def eigenvalues(self) -> np.ndarray:
-        """The non-zero eigenvalues of the sample covariance, largest first."""
+        """The sample covariance's non-zero eigenvalues, largest first, with any gaps filled."""
         return self.record.eigenvalues.copy()
 
     @property
