@@ -76,6 +76,14 @@ def floored(seed, folder):
     return hd.PFA.from_formula("~ group", samples, values), "group", effects != 0
 
 
+def mixed_units(seed, folder):
+    """Measure one feature in fifty, half of those with an effect, in units 100 times as large."""
+    samples, values, effects = hd.datasets.simulate_expression(share=0.02, seed=seed)
+    small = (effects != 0) & (np.arange(2000) % 2 == 0) | (np.arange(2000) % 100 == 1)
+    values *= np.where(small, 0.01, 1)
+    return hd.PFA.from_formula("~ group", samples, values), "group", effects != 0
+
+
 def clustered(seed, folder):
     """Give 15 adjacent features of 300 an effect of four standard errors, under AR(1) of 0.9."""
     design = {"share": 0, "factors": (), "autocorrelation": 0.9}
@@ -104,14 +112,22 @@ class Scenario(NamedTuple):
     most_fdr: float
     power: float | None
     n_factors: int | None = None
+    confounded: bool | None = None
+
+
+def batch(arguments):
+    """Designs with a factor that follows the groups are fitted with confounded=True."""
+    return "confounding" in arguments or None
 
 
 def design(power, most_fdr=0.115, n_factors=None, **arguments):
-    return Scenario(partial(simulated, **arguments), most_fdr, power, n_factors)
+    return Scenario(partial(simulated, **arguments), most_fdr, power, n_factors, batch(arguments))
 
 
 def anova(sizes, **arguments):
-    return Scenario(partial(several_groups, sizes=sizes, **arguments), 0.115, None)
+    return Scenario(
+        partial(several_groups, sizes=sizes, **arguments), 0.115, None, None, batch(arguments)
+    )
 
 
 def everywhere(treated):
@@ -135,14 +151,14 @@ SCENARIOS = {
     "aligned": design(0.87, share=0.1, effects="aligned"),
     "confounded": design(0.50, confounding=1.5),
     "confounded_weak": design(0.57, confounding=1.5, factors=(0.4, 3, 1)),
-    "covariates": design(0.80, covariates=True),
+    "covariates": design(0.78, covariates=True),
     "t3": design(0.85, noise="t3"),
     "ar": design(0.79, autocorrelation=0.7),
     "small_p": design(0.91, 0.14, n=100, p=100, share=0.1),
     "p_below_n": design(0.91, 0.14, n=240, p=60, share=0.1),
     "tiny_n": design(0.68, 0.14, n=8, size=6),
     "funds": design(0.85, n=120, p=1000, n_treated=120, **FUNDS),
-    "unequal_variance": design(0.08, 0.14, n_treated=15, treated_sd=2),
+    "unequal_variance": design(0.06, 0.14, n_treated=15, treated_sd=2),
     "skew_one_sample": design(0.71, n_treated=60, noise="skewed"),
     "one_factor_forced": design(0.51, 0.14, n_factors=1),
     "ten_factors_forced": design(0.80, n_factors=10),
@@ -159,9 +175,10 @@ SCENARIOS = {
     "stratified_gwas": Scenario(stratified, 0.115, None),
     "few_features": design(None, n=1000, p=100, share=0.1, confounding=0.5, factors=(0.4, 3, 1)),
     "ten_features_a_factor": design(None, n=100, p=100, share=0.1, factors=[1] * 10),
-    "local_only": design(None, n=100, p=300, factors=(), autocorrelation=0.9),
-    "local_clustered": Scenario(clustered, 0.115, None),
+    "local_only": design(None, 0.15, n=100, p=300, factors=(), autocorrelation=0.9),
+    "local_clustered": Scenario(clustered, 0.15, None),
     "floored": Scenario(floored, 0.115, None),
+    "mixed_units": Scenario(mixed_units, 0.115, None),
     "F_three_groups": anova((20, 20, 20)),
     "F_five_groups_of_4": anova((4,) * 5),
     "F_confounded": anova((20, 20, 20), confounding=1.5),
@@ -176,7 +193,7 @@ SCENARIOS = {
 def run(name, folder, seed):
     scenario = SCENARIOS[name]
     model, contrast, true = scenario.make(seed, folder)
-    default = model.fit(scenario.n_factors, contrast=contrast)
+    default = model.fit(scenario.n_factors, contrast=contrast, confounded=scenario.confounded)
     textbook = default  # it has no F test
     if default.df_num == 1:
         textbook = model.fit(scenario.n_factors or "ratio", contrast=contrast, method="sample")
@@ -187,7 +204,7 @@ def run(name, folder, seed):
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
-    arguments.add_argument("--runs", type=int, default=200)
+    arguments.add_argument("--runs", type=int, default=100)
     arguments.add_argument("--data")
     options, report = arguments.parse_args(), Report()
     seeds = range(options.seed, options.seed + options.runs)

@@ -1,11 +1,16 @@
 """What the multiple-testing scripts share: arguments, Markdown rows and the count of misses."""
 
 import argparse
+import runpy
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+
+TESTS = Path(__file__).parents[1] / "tests" / "multitest"
+spike_ins = SimpleNamespace(**runpy.run_path(str(TESTS / "spike_ins.py")))
 
 
 def parser(description):

@@ -7,11 +7,10 @@ RE is the relative error of the estimated FDP, over the runs that made a false d
 
 import runpy
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from multitest_common import Report, errors_and_power, parser
+from multitest_common import TESTS, Report, errors_and_power, parser
 from scipy import optimize
 
 import hdstat as hd
@@ -154,14 +153,14 @@ def invariance_gap(seed):
     changed = (Y + nuisance.to_numpy()) * rng.lognormal(0, 3, 2000)
     changed = changed.iloc[rng.permutation(60), rng.permutation(2000)]
     first, second = (
-        hd.PFA.from_formula("~ .", rows, values).fit(contrast="group").tvalues
+        hd.PFA.from_formula("~ .", rows, values).fit(contrast="group", moderate=False).tvalues
         for rows, values in ((samples, Y), (samples.iloc[::-1], changed))
     )
     return (first - second).abs().max()
 
 
 def exactness(report, repeat):
-    cases = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "multitest" / "cases.py"))
+    cases = runpy.run_path(str(TESTS / "cases.py"))
     gaps = {name: cases["gap"](name) for name in cases["CASES"]}
     report.table("Check", "Largest gap", "Limit")
     for name, gap, limit in [

@@ -69,6 +69,39 @@ def anova(frame):
     return tested(hd.PFA.from_formula("~ C(group) + age", *split(frame)).fit(contrast="group"))
 
 
+def reads(p):
+    """Turn the simulated features into counts, at unequal depths."""
+    frame, rng = expression(p), np.random.default_rng(p)
+    values = split(frame)[1]
+    logs = (0.3 * values / values.std()).clip(-3, 3) + rng.normal(4, 1.5, p)
+    counts = rng.poisson(np.exp(logs + rng.normal(0, 0.3, (N, 1))))
+    return pd.concat([split(frame)[0], pd.DataFrame(counts, columns=values.columns)], axis=1)
+
+
+def counted(frame):
+    import hdstat as hd
+
+    model = hd.PFA.from_formula("~ group + age", *split(frame), counts=True)
+    return tested(model.fit(contrast="group"))
+
+
+def sized(shape):
+    """Simulate n samples of p features as one block, which a genome's size needs."""
+    (n, p), rng = shape, np.random.default_rng(0)
+    values = rng.standard_normal((n, 4)) @ rng.uniform(-1, 1, (4, p))
+    for row in values:
+        row += rng.standard_normal(p)
+    values[1::2, : p // 20] += 10 / np.sqrt(n)
+    return pd.DataFrame(values, copy=False)
+
+
+def alternating(frame):
+    import hdstat as hd
+
+    sheet = pd.DataFrame({"group": np.arange(len(frame)) % 2})
+    return tested(hd.PFA.from_formula("~ group", sheet, frame.to_numpy()).fit())
+
+
 def marginal(frame):
     import hdstat as hd
 
@@ -213,6 +246,15 @@ JOBS = [
         power,
         response_arrays,
     ),
+    Job("PFA, counts", FEATURES, reads, counted, power),
+    Job(
+        "PFA, large",
+        {f"{n:,} x {p:,}": (n, p) for n, p in ((2000, 1000), (2000, 5000), (100, 500_000))},
+        sized,
+        alternating,
+        lambda result, frame: [result.pi0],
+        linear=False,
+    ),
     Job("PFA, marginal", FEATURES, expression, marginal, power, marginal_arrays),
     Job("PFA, known covariance", FEATURES, statistics, known, lambda result, frame: [result.pi0]),
     Job(
@@ -241,6 +283,14 @@ JOBS = [
         residual_sum,
         poet_arrays,
         peer=Peer("poet-estimator", their_poet, within(1e-6)),
+        linear=False,
+    ),
+    Job(
+        "POET, 4% missing",
+        COLUMNS,
+        lambda p: expression(p, 0.04),
+        default_poet,
+        residual_sum,
         linear=False,
     ),
     Job(

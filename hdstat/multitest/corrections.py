@@ -1,90 +1,30 @@
-"""Factor-adjusted tests that allow for the factors having been estimated from few samples."""
+"""The default tests of raw data: one with the factors removed, one without, and the choice."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from hdstat.core.results import FitRecord
-from hdstat.multitest.factors.crowding import UNUSUAL, are_local, crowded
 from hdstat.multitest.factors.decomposition import LEAST_UNIQUENESS, Decomposition
+from hdstat.multitest.factors.imbalance import imbalance_inflation
+from hdstat.multitest.factors.moderation import VariancePrior, mean_trend
 from hdstat.multitest.factors.realized import leverages, realized_factors
-from hdstat.multitest.factors.sandwich import sandwich_inflation
-from hdstat.multitest.inference.adjustment import Adjustment, Tests
+from hdstat.multitest.factors.regression import Fits, column_blocks
+from hdstat.multitest.factors.shift import WIDE, Mixture, Shift
+from hdstat.multitest.inference.adjustment import Adjustment, Choice
+from hdstat.multitest.inference.false_discovery import qvalues
 from hdstat.multitest.inference.joint import JointNullLaw, JointStatistics, symmetric_root
 from hdstat.multitest.inference.statistics import NullLaw, TStatistics
 from hdstat.multitest.options import PFAOptions
 
-_MODERATE_BELOW_DF = 20
-_MODERATE_FROM_FEATURES = 30  # fewer cannot show how variances are spread
-_BISECTIONS = 50
-_LOCAL = 1 / 8  # narrower than with a known covariance, since here factors may be confounded
-_BROAD_SHIFT = 0.2  # a shift of more of the features than this is a batch effect, not a cluster
-_ALLOWED_EXCESS = 0.04  # of variance, which the other corrections leave room for
-_MOST_DEPENDENCE = 4  # beyond it, the measure mostly reflects weak factors and noisy samples
-
-
-def moderated(variances: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, float]:
-    """Shrink variances to a fitted prior (Smyth, 2004); also return its degrees of freedom."""
-    distinct, where = np.unique(df / 2, return_inverse=True)
-    logs = np.log(variances) - (special.digamma(distinct) - np.log(distinct))[where]
-    excess = max(logs.var(ddof=1) - special.polygamma(1, distinct)[where].mean(), 1e-4)
-    half = 0.5 + 1 / excess
-    for _ in range(_BISECTIONS):  # Newton's method on 1 / trigamma, which is nearly linear
-        value = special.polygamma(1, half)
-        step = value * (1 - value / excess) / special.polygamma(2, half)
-        half += step
-        if abs(step) < 1e-12 * half:
-            break
-    prior = np.exp(logs.mean() + special.digamma(half) - np.log(half))
-    return (2 * half * prior + df * variances) / (2 * half + df), float(2 * half)
-
-
-def loading_inflation(scaled: np.ndarray, realized: np.ndarray, df: int) -> np.ndarray:
-    """Return the factor on standard errors for noise in the loadings, given in units of noise.
-
-    It is a matrix, with a row and a column for each column of `realized`.
-    """
-    strengths, axes = np.linalg.eigh(df / len(scaled) * scaled.T @ scaled)
-    # Noise in a weak factor's loadings shrinks its realised value; the divisor undoes that.
-    reliability = np.maximum(1 - 1 / np.maximum(strengths, 1), 0.1)
-    along = realized.T @ axes
-    return symmetric_root(np.eye(len(along)) + (along / reliability) @ along.T / df)
-
-
-def leverage_inflation(basis: np.ndarray, dependence: float) -> np.ndarray:
-    """Return the factors on standard errors for having few features to each factor.
-
-    A feature of leverage h lends that share of its noise to the components, which understates
-    its variance. Once in the tail it has little weight in the robust fit, whose error then adds
-    as much again. Neighbours go into the tail together, so their `dependence` raises h.
-    """
-    h = np.clip(dependence, 1, _MOST_DEPENDENCE) ** (2 / 3) * leverages(basis)
-    excess = 1 / (1 - np.minimum(h, 0.9)) ** 2 - 1
-    return np.sqrt(1 + excess * (1 - _ALLOWED_EXCESS / max(excess.mean(), _ALLOWED_EXCESS)))
-
-
-def cluster_inflation(
-    basis: np.ndarray, z: np.ndarray, common: np.ndarray, scaled: np.ndarray
-) -> np.ndarray:
-    """Return the factors on standard errors where effects may have captured a local factor.
-
-    `z` has a row of statistics for each feature, `common` their fitted part and `scaled` the
-    loadings, all in units of noise. A doubtful common part counts as error, but never makes a test
-    weaker than it was unadjusted.
-    """
-    if not basis.shape[1] or not are_local(basis, _LOCAL):
-        return np.ones(len(z))
-    limit = special.chdtri(z.shape[1], 2 * special.ndtr(-UNUSUAL))
-    after, shift, variance = leverages(z - common), leverages(common), leverages(scaled)
-    unusual = shift > limit * variance
-    if unusual.mean() > _BROAD_SHIFT:
-        unusual[:] = False
-    gain = after * (1 + variance) / (leverages(z) + 1e-300)
-    return np.sqrt(np.where(unusual | crowded(basis, after > limit), gain.clip(1, 1 + shift), 1))
+_BISECTIONS = 30
+_MOST_FITTED = 20_000  # features; the shift's error then adds about 0.1% to a variance
+_CHANCE = 0.01
+_LEVEL, _CLEAR_GAIN = 0.10, 0.02  # an FDR, and a share of the features
 
 
 def overfit_inflation(eigenvalues: np.ndarray, k: int, df: int) -> float:
@@ -110,176 +50,212 @@ def overfit_inflation(eigenvalues: np.ndarray, k: int, df: int) -> float:
     return float(np.sqrt(max(held_out / in_sample, 1)))
 
 
-def _bias(found: Decomposition, rows: np.ndarray) -> np.ndarray:
-    """Return how far skewed noise biases the t statistic of the samples' weights `rows`."""
-    return found.skewness * (found.residual_share @ rows) / (2 * found.residual_share.sum())
+def loading_inflation(w: np.ndarray) -> np.ndarray:
+    """Return the factor on standard errors, a matrix, for the noise in the loadings."""
+    return symmetric_root(np.eye(w.shape[1]) + w.T @ w)
 
 
-class _Noise:
-    """What the factors leave of the `tested` features, whatever the contrast.
+def unshrunk(w: np.ndarray, mixture: Mixture) -> np.ndarray:
+    """Undo the shrinkage of a weak factor's shift, which the noise in its loadings causes."""
+    strengths, axes = np.linalg.eigh(mixture.b @ mixture.b.T / mixture.b.shape[1])
+    return axes.T @ w / np.sqrt(np.maximum(1 - 1 / np.maximum(strengths, 1), 0.1))[:, None]
 
-    Attributes
-    ----------
-    sd : ndarray
-        Each feature's residual standard deviation.
-    own, used : ndarray
-        The share of it that is noise: by the feature alone, and after any moderation.
-    dependence : float
-        The mean sum of a feature's squared noise correlations, less what sampling alone gives.
+
+def leverage_inflation(leverage: np.ndarray) -> np.ndarray:
+    """Return the factors on standard errors for having few features to each factor.
+
+    The error of the shift adds the share `leverage` to a feature's variance. The feature has also
+    lent that share of its noise to the components, which understates the variance as much again.
     """
-
-    def __init__(self, found: Decomposition, tested: np.ndarray, moderate: bool | None) -> None:
-        self.d, k = found.regression.df, found.scores.shape[1]
-        self.loadings = np.asfortranarray(found.loadings[tested])
-        self.uniqueness = np.maximum(1 - leverages(self.loadings), LEAST_UNIQUENESS)
-        self.sd = found.fits.length[tested] / np.sqrt(self.d)
-        self.own_df = self.d - k - found.fits.lost_df[tested]
-        self.own = self.used = np.sqrt(self.uniqueness * self.d / self.own_df)
-        self.prior_df, self.overfit = 0.0, overfit_inflation(found.spectrum.values, k, self.d)
-        rest = found.spectrum.values[k:]
-        squares = rest @ rest - rest.sum() ** 2 / (self.d - k)
-        self.dependence = float(squares / (self.uniqueness @ self.uniqueness))
-        if moderate is None:
-            moderate = self.d - k < _MODERATE_BELOW_DF and len(tested) >= _MODERATE_FROM_FEATURES
-        if moderate and len(tested) > 1:
-            variances, self.prior_df = moderated((self.own * self.sd) ** 2, self.own_df)
-            self.used = np.sqrt(variances) / self.sd
-
-    def final(self, sandwich: np.ndarray) -> np.ndarray:
-        """Return the share of `sd` that the tests take for noise, given `sandwich_inflation`."""
-        noise = np.where(sandwich > 1, np.maximum(self.used, self.own * sandwich), self.used)
-        return noise * self.overfit
+    return 1 + leverage
 
 
-class _Realized(NamedTuple):
-    """The realised factors, a column for each contrast, and what their error does to the tests."""
+@dataclass(frozen=True)
+class _Noise:
+    """The features' noise: its moderated variance, that with the guard, and the prior's weight."""
 
-    factors: np.ndarray
-    record: FitRecord
-    loading_inflation: np.ndarray
-    leverage_inflation: np.ndarray
-    cluster_inflation: np.ndarray
-
-    @property
-    def own_inflation(self) -> np.ndarray:
-        """The part that differs from feature to feature."""
-        return self.leverage_inflation * self.cluster_inflation
+    variance: np.ndarray
+    guarded: np.ndarray
+    df: np.ndarray
+    prior_df: float
 
 
-def _realize(noise: _Noise, t: np.ndarray, gaps: np.ndarray, options: PFAOptions) -> _Realized:
-    """Regress statistics on the loadings. `gaps` is what missing values do to their variance."""
-    spread = noise.used * np.sqrt(gaps)
-    scaled, z = noise.loadings / spread[:, None], (t.T / spread).T
-    factors, record = realized_factors(scaled, z, options.factor_fit or "scad", options.max_iter)
-    columns = factors[:, None] if t.ndim == 1 else factors
-    values, axes = np.linalg.eigh(scaled.T @ scaled)
-    basis = scaled @ (axes / np.sqrt(np.maximum(values, 1e-12)))
-    return _Realized(
-        factors,
-        record,
-        loading_inflation(scaled, columns, noise.d),
-        leverage_inflation(basis, noise.dependence),
-        cluster_inflation(basis, z.reshape(len(z), -1), scaled @ columns, scaled),
-    )
+class _Tester:
+    """Builds tests of one contrast in the `tested` features."""
+
+    def __init__(
+        self,
+        found: Decomposition,
+        contrasts: np.ndarray,
+        tested: np.ndarray,
+        null: np.ndarray,
+        moderate: bool,
+    ) -> None:
+        self.found, self.tested, self.null, self.moderate = found, tested, null, moderate
+        self.regression = regression = found.regression
+        self.units, self.root = regression.axes(contrasts)
+        self.rows = regression.basis @ self.units
+        self.incomplete, self.trend = regression.features.n_missing[tested] > 0, None
+        if moderate and len(self.units) > len(contrasts):  # else the mean is what is tested
+            means = (regression.basis.T @ (1 / regression.weights) @ found.fits.coef)[tested]
+            variances = self.lengths(found.fits) ** 2 / regression.df
+            self.trend = mean_trend(means / len(self.rows), variances)
+
+    def lengths(self, fits: Fits) -> np.ndarray:
+        """Return the lengths of the residuals, which are zero where the design fits exactly."""
+        return np.where(fits.usable, fits.length, 0)[self.tested]
+
+    def effects(self, fits: Fits) -> np.ndarray:
+        """Return the estimates, with a row for each feature."""
+        return (fits.coef.T @ (self.units @ self.root))[self.tested]
+
+    def noise(self, squares: np.ndarray, df: np.ndarray, guard: np.ndarray) -> _Noise:
+        """Moderate residual sums of squares. The `guard` leaves the prior as it is."""
+        own = squares / df
+        prior = VariancePrior.of(own, df, self.trend) if self.moderate else VariancePrior()
+        variance = prior.posterior(own, df)
+        guarded = variance + (guard - 1) * squares / (df + prior.df)
+        return _Noise(variance, guarded, df + prior.df, prior.df)
+
+    def gaps(self, w: np.ndarray) -> np.ndarray:
+        """Return what missing values do to the covariance of estimates that are adjusted by `w`."""
+        regression, q = self.regression, len(self.root)
+        if not self.incomplete.any():
+            return np.empty((0, q, q))
+        both = np.vstack([self.units, -w])
+        both = both @ np.linalg.inv(symmetric_root(both.T @ both))
+        found = regression.gap_covariances(self.found.scores[:, : len(w)], both)
+        return found[np.isin(regression.features.incomplete, self.tested)]
+
+    def statistics(
+        self, effect: np.ndarray, sd: np.ndarray, df: np.ndarray, root: np.ndarray, gaps: np.ndarray
+    ) -> Any:
+        """Return t or F statistics, freed of the skewness that the noise gives them."""
+        skewness, share, rows = self.found.skewness, self.found.residual_share, self.rows
+        bias = skewness * (share @ rows) / (2 * share.sum())
+        if len(root) > 1:
+            skewed = np.cbrt(skewness) * rows
+            return JointStatistics(
+                effect, self.null, root, sd, df, self.incomplete, gaps, skewed, bias
+            )
+        se, shift = sd * root[0, 0], float(skewness * np.sum(rows**3) / 6)
+        se[self.incomplete] *= np.sqrt(gaps[:, 0, 0])
+        return TStatistics(effect[:, 0], se, df, float(self.null[0]), shift, bias[0] - shift)
 
 
-def _adjustment(
-    found: Decomposition,
-    tested: np.ndarray,
-    noise: _Noise,
-    realized: _Realized,
-    tests: tuple[Tests, Tests, NullLaw],
-) -> Adjustment[Tests]:
-    sizes = {
-        "loadings": float(np.sqrt(np.mean(leverages(realized.loading_inflation)))),
-        "overfit": noise.overfit,
-        "leverage": float(realized.leverage_inflation.mean()),
-        "prior_df": noise.prior_df,
-        "skewness": found.skewness,
-    }
-    factors = noise.loadings, noise.uniqueness, found.spectrum.values, realized.factors
-    return Adjustment(tested, *tests, *factors, realized.record, sizes)
+def _fit_shift(mixture: Mixture, options: PFAOptions) -> tuple[Shift, FitRecord]:
+    if options.factor_fit is None:
+        shift = mixture.fit()
+        return shift, FitRecord(iterations=shift.rounds)
+    y = mixture.y.T if len(mixture.y) > 1 else mixture.y[0]
+    w, record = realized_factors(mixture.b.T, y, options.factor_fit, options.max_iter)
+    return mixture.refine(w.reshape(len(mixture.b), len(mixture.y)), hold=True), record
+
+
+def in_doubt(shift: Shift, d: int) -> bool:
+    """Tell whether the fit leaves too wide a null, or finds a shift beyond chance."""
+    k, q = shift.w.shape
+    size = np.sum(shift.w**2) * (d - k + 1) / (q * k)
+    return bool(shift.spread > WIDE or special.fdtrc(q * k, d - k + 1, size) < _CHANCE)
+
+
+def _discoveries(tests: TStatistics | JointStatistics) -> int:
+    # A p-value under the level needs an F above 1, whatever the degrees of freedom.
+    pvalues = tests.take(np.flatnonzero(tests.f > 1)).pvalues("two-sided")
+    return int(np.sum(qvalues(pvalues, n_tests=len(tests.df)) <= _LEVEL))
 
 
 def adjust(
     found: Decomposition,
-    contrast: np.ndarray,
-    tested: np.ndarray,
-    unadjusted: TStatistics,
-    options: PFAOptions,
-) -> Adjustment[TStatistics]:
-    """Test a contrast in the `tested` features, given their ordinary tests in `unadjusted`."""
-    regression, noise = found.regression, _Noise(found, tested, options.moderate)
-    direction = regression.direction(contrast)
-    size = np.linalg.norm(direction)
-    effect, unit = (direction @ found.fits.coef)[tested], size * noise.sd
-
-    def combination(realized: np.ndarray) -> np.ndarray:
-        return np.concatenate([direction / size, -realized / np.sqrt(noise.d)])
-
-    def gaps(realized: np.ndarray) -> np.ndarray:
-        return regression.gap_inflation(found.scores, combination(realized))[tested]
-
-    no_factors = np.zeros(found.scores.shape[1])
-    realized = _realize(noise, (effect - unadjusted.null) / unit, gaps(no_factors), options)
-    effect = effect - unit * (noise.loadings @ realized.factors)
-    unit_se = unit * realized.loading_inflation[0, 0] * np.sqrt(gaps(realized.factors))
-    sandwich = sandwich_inflation(found, combination(realized.factors)[:, None])[tested]
-    se = unit_se * noise.final(sandwich) * realized.own_inflation
-    rows = regression.basis @ direction / size
-    shift = float(found.skewness * np.sum(rows**3) / 6)
-    df, bend = noise.own_df + noise.prior_df, float(_bias(found, rows)) - shift
-    adjusted = TStatistics(effect, se, df, unadjusted.null, shift, bend)
-    # What the adjustment takes from an ordinary estimate is the centre of its null law.
-    law = NullLaw(
-        (unadjusted.effect - effect) / unadjusted.se,
-        unit_se * noise.own / unadjusted.se,
-        noise.own_df,
-    )
-    return _adjustment(found, tested, noise, realized, (unadjusted, adjusted, law))
-
-
-def adjust_jointly(
-    found: Decomposition,
+    plain_fits: Fits,
     contrasts: np.ndarray,
     tested: np.ndarray,
-    unadjusted: JointStatistics,
+    unadjusted: TStatistics | JointStatistics,
     options: PFAOptions,
-) -> Adjustment[JointStatistics]:
-    """Test several contrasts together, by the steps of `adjust` with matrices for numbers."""
-    regression, noise = found.regression, _Noise(found, tested, options.moderate)
-    directions, q = regression.direction(contrasts), len(contrasts)
-    units, root = np.linalg.qr(directions)
-    effect = (found.fits.coef.T @ directions)[tested]
-    among_incomplete = np.isin(regression.features.incomplete, tested)
+) -> Adjustment[Any]:
+    """Test `contrasts` in the `tested` features, whose ordinary tests are `unadjusted`.
 
-    def combinations(realized: np.ndarray) -> np.ndarray:
-        both = np.vstack([units, -realized / np.sqrt(noise.d)])
-        return both @ np.linalg.inv(symmetric_root(both.T @ both))
-
-    def gaps(realized: np.ndarray) -> np.ndarray:
-        return regression.gap_covariances(found.scores, combinations(realized))[among_incomplete]
-
-    mean_gaps = np.ones(len(tested))
-    mean_gaps[unadjusted.incomplete] = (
-        np.einsum("jqq->j", gaps(np.zeros((found.scores.shape[1], q)))) / q
+    `plain_fits` is the regression of `found`, with gaps that the factors have not filled.
+    """
+    null = np.atleast_1d(unadjusted.null)
+    tester = _Tester(found, contrasts, tested, null, options.moderate is not False)
+    d, k, q, p = found.regression.df, found.scores.shape[1], len(contrasts), len(tested)
+    guards, root = imbalance_inflation(found, tester.rows, tested), tester.root
+    plain = tester.noise(tester.lengths(plain_fits) ** 2, d - plain_fits.lost_df[tested], guards[0])
+    moderated = tester.statistics(
+        tester.effects(plain_fits),
+        np.sqrt(plain.guarded),
+        plain.df,
+        root,
+        tester.gaps(np.zeros((0, q))),
     )
-    t = (effect - unadjusted.null) @ np.linalg.inv(root) / noise.sd[:, None]
-    realized = _realize(noise, t, mean_gaps, options)
-    effect = effect - noise.sd[:, None] * (noise.loadings @ realized.factors @ root)
-    rows = regression.basis @ units
-    sandwich = sandwich_inflation(found, combinations(realized.factors))[tested]
-    adjusted = replace(
+
+    loadings = found.loadings if p == len(found.loadings) else found.loadings[tested]
+    uniqueness = np.maximum(1 - leverages(loadings), LEAST_UNIQUENESS)
+    length, effect = tester.lengths(found.fits), tester.effects(found.fits)
+    own_df = d - k - found.fits.lost_df[tested]
+    noise = tester.noise(uniqueness * length**2, own_df, guards[1]) if k else plain
+    overfit = overfit_inflation(found.spectrum.values, k, d)
+    unit = overfit * np.sqrt(noise.variance)
+    unit[tester.incomplete] *= np.sqrt(np.einsum("jqq->j", tester.gaps(np.zeros((k, q)))) / q)
+    some = np.argsort(uniqueness)[:: p // _MOST_FITTED + 1] if p > _MOST_FITTED else slice(None)
+    y = np.linalg.solve(root.T, (effect[some] - null).T) / unit[some]
+    b = np.ascontiguousarray(loadings[some].T * (length / unit)[some])
+    mixture = Mixture(y, b, noise.df[some], d)
+    shift, record = _fit_shift(mixture, options)
+
+    whitener, leverage = np.linalg.inv(np.linalg.cholesky(shift.information)).T, np.zeros(p)
+    for where in column_blocks(k, p) if k else ():
+        leverage[where] = leverages(loadings[where] @ whitener)
+    crowding = leverage_inflation(leverage * (length / unit) ** 2)
+    effect = effect - length[:, None] * (loadings @ (shift.w @ root))
+    sd, gaps = overfit * np.sqrt(noise.guarded) * crowding, tester.gaps(shift.w)
+
+    doubt, removed = bool(k) and in_doubt(shift, d), bool(k)
+    inflation = loading_inflation(shift.w)
+    adjusted = tester.statistics(effect, sd, noise.df, inflation @ root, gaps)
+    if doubt and not options.confounded:
+        removed = _discoveries(adjusted) > _discoveries(moderated) + _CLEAR_GAIN * p
+    if k and (options.confounded or not removed):  # a fit that falls back shows this as its rival
+        inflation = loading_inflation(unshrunk(shift.w, mixture))
+        adjusted = tester.statistics(effect, sd, noise.df, inflation @ root, gaps)
+    sizes = {
+        "loadings": float(np.sqrt(np.mean(leverages(inflation)))) if removed else 1.0,
+        "overfit": overfit if removed else 1.0,
+        "leverage": float(crowding.mean()) if removed else 1.0,
+        "prior_df": (noise if removed else plain).prior_df,
+        "skewness": found.skewness,
+    }
+    unadjusted = _with_prior_noise(unadjusted, moderated, length == 0)
+    realized = np.sqrt(d) * (shift.w if q > 1 else shift.w[:, 0])
+    return Adjustment(
+        tested,
         unadjusted,
-        effect=effect,
-        root=realized.loading_inflation @ root,
-        scale=noise.sd * noise.final(sandwich) * realized.own_inflation,
-        df=noise.own_df + noise.prior_df,
-        gaps=gaps(realized.factors),
-        rows=np.cbrt(found.skewness) * rows,
-        bias=_bias(found, rows),
+        adjusted if removed else moderated,
+        _null_law(unadjusted, adjusted, noise.variance / noise.guarded / crowding**2),
+        loadings,
+        uniqueness,
+        found.spectrum.values,
+        realized,
+        record,
+        sizes,
+        n_removed=k * removed,
+        choice=Choice(adjusted, moderated, doubt, bool(options.confounded), shift.spread),
     )
-    relative = np.linalg.norm(adjusted.root @ np.linalg.inv(unadjusted.root)) / np.sqrt(q)
-    scale = relative * noise.sd * noise.own / unadjusted.scale
-    law = JointNullLaw(unadjusted.lengths(unadjusted.effect - effect), scale, noise.own_df, q)
-    return _adjustment(found, tested, noise, realized, (unadjusted, adjusted, law))
+
+
+def _null_law(ordinary: Any, adjusted: Any, share: np.ndarray) -> NullLaw:
+    """Return the law of null ordinary statistics, which have that `share` of the variance."""
+    moved, q = ordinary.effect - adjusted.effect, ordinary.df_num
+    if q == 1:
+        return NullLaw(moved / ordinary.se, np.sqrt(share) * adjusted.se / ordinary.se, adjusted.df)
+    relative = np.linalg.norm(adjusted.root @ np.linalg.inv(ordinary.root)) / np.sqrt(q)
+    scale = relative * np.sqrt(share) * adjusted.scale / ordinary.scale
+    return JointNullLaw(ordinary.lengths(moved), scale, adjusted.df, q)
+
+
+def _with_prior_noise(ordinary: Any, moderated: Any, exact: np.ndarray) -> Any:
+    """Lend the moderated noise to the ordinary tests of features that have no residuals."""
+    name = "se" if ordinary.df_num == 1 else "scale"
+    noise = np.where(exact, getattr(moderated, name), getattr(ordinary, name))
+    return replace(ordinary, **{name: noise})

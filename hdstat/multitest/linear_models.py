@@ -41,6 +41,21 @@ def _count_factors(spectrum: Spectrum, rule: str, options: PFAOptions) -> int:
     return min(options.tail_rule(p).count(values, values @ values, p) or 0, most)
 
 
+def can_estimate(aliasing: Aliasing, weights: np.ndarray) -> bool:
+    """Tell whether a contrast's `weights` are free of a design's `aliasing`."""
+    r, kept = aliasing.r, aliasing.kept
+    if kept.all() or not kept.any():
+        return bool(kept.all())
+    lengths = np.linalg.norm(r, axis=0)
+    if weights[:, lengths == 0].any():
+        return False
+    lengths[lengths == 0] = 1
+    unit, scaled = r / lengths, weights / lengths
+    implied = scaled[:, kept] @ np.linalg.lstsq(unit[:, kept], unit[:, ~kept])[0]
+    misfit = np.abs(implied - scaled[:, ~kept]).max(axis=1)
+    return not (misfit > 10 * ALIAS_TOLERANCE * np.abs(scaled).max(axis=1)).any()
+
+
 class ManyResponses:
     """Features that are each regressed on one design.
 
@@ -63,8 +78,8 @@ class ManyResponses:
         names: pd.Index,
     ) -> None:
         self.design, self.features, self.names = design, features, names
-        self._aliasing = Aliasing.of(X)
-        self.aliased, self.X = self._aliasing.dropped(columns), X[:, self._aliasing.kept]
+        self.aliasing = Aliasing.of(X)
+        self.aliased, self.X = self.aliasing.dropped(columns), X[:, self.aliasing.kept]
         if not 0 < self.X.shape[1] < len(X):
             raise InputError(
                 f"The design has {self.X.shape[1]:,} independent columns for {len(X):,} samples. "
@@ -72,15 +87,16 @@ class ManyResponses:
             )
         self.regression = Regression(features, self.X, np.ones(len(X)))
         sparse = 2 * features.n_missing > len(X)
-        self.fits = self.regression.fits(~sparse)
+        scarce = np.zeros_like(sparse) if features.scarce is None else features.scarce
+        self.fits = self.regression.fits(~(sparse | scarce))
         if not self.fits.usable.any():
             raise InputError(
                 "No feature can be tested: each is constant given the design, or has too few "
                 "values. Check the matrix of features."
             )
         few = self.fits.lost_df >= self.regression.df
-        self._reasons = {"over half missing": sparse, "too few values": few & ~sparse}
-        self._reasons["constant"] = ~(self.fits.usable | sparse | few)
+        self._reasons = {"too few counts": scarce, "over half missing": sparse}
+        self._exact = ~(self.fits.usable | scarce | sparse | few)
 
     @cached_property
     def spectrum(self) -> Spectrum:
@@ -95,29 +111,34 @@ class ManyResponses:
 
     def _estimable(self, contrast: Contrast) -> np.ndarray:
         """Return a contrast's weights on the independent columns, or refuse it."""
-        r, kept, weights = self._aliasing.r, self._aliasing.kept, contrast.weights
-        if not kept.all():
-            lengths = np.maximum(np.linalg.norm(r, axis=0), 1e-300)
-            unit, scaled = r / lengths, weights / lengths
-            implied = scaled[:, kept] @ np.linalg.lstsq(unit[:, kept], unit[:, ~kept])[0]
-            misfit = np.abs(implied - scaled[:, ~kept]).max(axis=1)
-            if (misfit > 10 * ALIAS_TOLERANCE * np.abs(scaled).max(axis=1)).any():
-                raise InputError(
-                    f"The contrast {contrast.label!r} cannot be estimated: it is confounded with "
-                    f"other terms, through {listing(self.aliased)}. Drop a term, or test another."
-                )
-        return weights[:, kept]
+        if not can_estimate(self.aliasing, contrast.weights):
+            raise InputError(
+                f"The contrast {contrast.label!r} cannot be estimated: it is confounded with "
+                f"other terms, through {listing(self.aliased)}. Drop a term, or test another."
+            )
+        return contrast.weights[:, self.aliasing.kept]
+
+    def _separated(self, weights: np.ndarray) -> np.ndarray:
+        """Mark the features that have no residuals but do differ along the contrast."""
+        marked = self._exact.copy()
+        if marked.any():
+            coef, values = self.fits.coef[:, marked], self.features.values[:, marked]
+            along = np.linalg.norm(self.regression.axes(weights)[0].T @ coef, axis=0)
+            varies = np.fmin.reduce(values) < np.fmax.reduce(values)
+            marked[self._exact] = varies & (along > 1e-8 * np.linalg.norm(coef, axis=0))
+        return marked
 
     def _ordinary(self, weights: np.ndarray, null: np.ndarray) -> TStatistics | JointStatistics:
         """Return every feature's least-squares test, on its own observed samples."""
         regression, fits = self.regression, self.fits
         directions, df = regression.direction(weights), np.maximum(regression.df - fits.lost_df, 1)
         effect, sd = directions.T @ fits.coef, fits.length / np.sqrt(df)
+        sd[self._exact] = 1  # a placeholder, until moderation gives them a variance
         if len(weights) == 1:
             inflation = regression.gap_inflation(regression.no_scores, directions[:, 0])
             se = np.linalg.norm(directions) * sd * np.sqrt(inflation)
             return TStatistics(effect[0], se, df, float(null[0]))
-        units, root = np.linalg.qr(directions)
+        units, root = regression.axes(weights)
         gaps = regression.gap_covariances(regression.no_scores, units)
         return JointStatistics(effect.T, null, root, sd, df, self.features.n_missing > 0, gaps)
 
@@ -137,7 +158,16 @@ class ManyResponses:
 
     def fit(self, options: PFAOptions, earlier: Outcome | None = None) -> Outcome:
         """Test a contrast, reusing the factors of an `earlier` fit of another one."""
-        contrast, groups = self._hypothesis(options)
+        return self.test(*self._hypothesis(options), options, earlier)
+
+    def test(
+        self,
+        contrast: Contrast,
+        groups: np.ndarray | None,
+        options: PFAOptions,
+        earlier: Outcome | None,
+    ) -> Outcome:
+        """Test a contrast that has been read, and that compares the samples' `groups`."""
         method, rule = self._settle(options)
         weights = self._estimable(contrast)
         unadjusted = self._ordinary(weights, contrast.null)
@@ -158,24 +188,35 @@ class ManyResponses:
             found = balance(plain, groups, count)
 
         k = found.scores.shape[1]
-        able = estimable & found.fits.usable & (found.fits.lost_df < found.regression.df - k)
+        able = found.fits.usable
+        if method == "corrected" and options.moderate is not False and able.sum() > 1:
+            able = able | self._separated(weights)
+        constant = self._exact & ~able
+        able = able & estimable & (found.fits.lost_df < found.regression.df - k)
         tested = np.flatnonzero(able)
-        if len(tested) <= k:
+        if np.count_nonzero(found.fits.usable[tested]) <= k:
             raise InputError(f"Too few features have the values to test {contrast.label!r}.")
-        adjustment = _adjust(found, weights, tested, unadjusted.take(tested), method, options)
-        reasons = dict(self._reasons)
-        reasons["too few values"] = ~(able | reasons["constant"] | reasons["over half missing"])
+        unadjusted = unadjusted.take(tested)
+        if isinstance(unadjusted, TStatistics) and method != "corrected":
+            adjustment = _plug_in(found, tested, unadjusted, options)
+        else:
+            fits = self.fits if found is plain else found.fits
+            if found is not plain and len(self.features.incomplete):
+                fits = found.regression.fits(self.fits.usable)
+            adjustment = corrections.adjust(found, fits, weights, tested, unadjusted, options)
+        reasons = self._reasons | {"constant": constant, "too few values": ~able}
         return Outcome(
             adjustment,
             METHODS[method],
             FACTOR_RULES[rule],
-            options.factor_fit or ("scad" if method == "corrected" else "lad"),
+            options.factor_fit or ("mixture" if method == "corrected" else "lad"),
             reasons,
             contrast,
             rule == "noise" and 0 < k == found.spectrum.most_factors,
             plain,
             found,
             groups,
+            self.design.index,
         )
 
     def _settle(self, options: PFAOptions) -> tuple[str, str]:
@@ -183,6 +224,7 @@ class ManyResponses:
         method, rule = self._method(options), options.n_factors
         if method != "corrected":
             options.refuse("moderate equal_variance", f"to method={method!r}")
+            options.always_adjusts(f"to method={method!r}")
         if method == "poet":
             check_width(len(self.names), "Use the default method.")
         else:
@@ -205,18 +247,9 @@ def _check_joint(contrast: Contrast, method: str, options: PFAOptions) -> None:
         )
 
 
-def _adjust(
-    found: Decomposition,
-    weights: np.ndarray,
-    tested: np.ndarray,
-    unadjusted: TStatistics | JointStatistics,
-    method: str,
-    options: PFAOptions,
+def _plug_in(
+    found: Decomposition, tested: np.ndarray, unadjusted: TStatistics, options: PFAOptions
 ) -> Adjustment[Any]:
-    if isinstance(unadjusted, JointStatistics):
-        return corrections.adjust_jointly(found, weights, tested, unadjusted, options)
-    if method == "corrected":
-        return corrections.adjust(found, weights[0], tested, unadjusted, options)
     loadings, values = np.asfortranarray(found.loadings[tested]), found.spectrum.values
     if options.method == "poet":
         regression = found.regression
@@ -244,7 +277,7 @@ class ManyPredictors(ManyResponses):
         X = np.column_stack([np.ones((len(design.X), int(intercept))), design.X, design.y])
         columns = ["Intercept"] * intercept + [*design.names, design.response]
         super().__init__(design, X, columns, features, names)
-        if not self._aliasing.kept[-1]:
+        if not self.aliasing.kept[-1]:
             raise InputError(
                 f"The response {design.response!r} is constant, or the covariates explain it "
                 "exactly. Nothing is left to test."
@@ -253,7 +286,7 @@ class ManyPredictors(ManyResponses):
     def _hypothesis(self, options: PFAOptions) -> tuple[Contrast, np.ndarray | None]:
         options.refuse("contrast", "to marginal regressions, which test each predictor's slope")
         label = f"slope of {self.design.response} on each predictor"
-        slope = Contrast.zero(np.eye(len(self._aliasing.kept))[-1:], [label], label)
+        slope = Contrast.zero(np.eye(len(self.aliasing.kept))[-1:], [label], label)
         return slope, few_values(self.design.y)
 
     def _method(self, options: PFAOptions) -> str:
@@ -281,13 +314,15 @@ class ManyPredictors(ManyResponses):
 
     def fit(self, options: PFAOptions, earlier: Outcome | None = None) -> Outcome:
         """Test each predictor's slope."""
+        if options.confounded is None:  # what predictors share, such as ancestry, is no effect
+            options = replace(options, confounded=True)
         outcome = super().fit(options, earlier)
         if self._method(options) != "corrected":
             return outcome
         found = outcome.adjustment
         unadjusted, adjusted = (
             _turned(found.unadjusted, found.unadjusted.df),
-            _turned(found.adjusted, found.null_law.df),
+            _turned(found.adjusted, found.adjusted.df - found.corrections["prior_df"]),
         )
         return replace(outcome, adjustment=replace(found, unadjusted=unadjusted, adjusted=adjusted))
 

@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hdstat.core.checks import check_flag
 from hdstat.core.data.features import PairedFeatures, as_features, pair_features
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design, Response, array_design, formula_design
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.model import Model
+from hdstat.multitest.counts import log_counts, refuse_raw_counts
 from hdstat.multitest.factors.regression import FeatureMatrix
 from hdstat.multitest.linear_models import ManyPredictors, ManyResponses
 from hdstat.multitest.options import PFAOptions
 from hdstat.multitest.record import PFARecord
+from hdstat.multitest.replicates import ReplicatedResponses
 from hdstat.multitest.results import PFAResults
 from hdstat.multitest.z_statistics import ZStatistics
 
@@ -57,17 +60,35 @@ class PFA(Model):
     def __init__(self, z: Any, cov: Any) -> None:
         self._source = ZStatistics(z, cov)
 
-    def _setup(self, design: Design, matched: PairedFeatures, intercept: bool = False) -> None:
+    def _setup(
+        self,
+        design: Design,
+        matched: PairedFeatures,
+        intercept: bool = False,
+        counts: bool | None = None,
+    ) -> None:
         self.design = design
-        features = FeatureMatrix(*matched.copy(design.sample.complete), matched.id_columns)
+        values, n_missing = matched.copy(design.sample.complete)
+        features = FeatureMatrix(values, n_missing, matched.id_columns, matched.annotations)
         if len(design.y):
             self._source = ManyPredictors(design, intercept, features, matched.names)
-        else:
-            self._source = ManyResponses(design, design.X, design.names, features, matched.names)
+            return
+        if counts is None:
+            refuse_raw_counts(values)
+        elif check_flag("counts", counts):
+            features = log_counts(features, design.X, design.index, matched.names)
+        kind = ReplicatedResponses if design.random else ManyResponses
+        self._source = kind(design, design.X, design.names, features, matched.names)
 
     @classmethod
     def from_formula(
-        cls, formula: Any, data: Any, responses: Any = None, *, predictors: Any = None
+        cls,
+        formula: Any,
+        data: Any,
+        responses: Any = None,
+        *,
+        predictors: Any = None,
+        counts: bool | None = None,
     ) -> PFA:
         """Build one linear model for each of many features.
 
@@ -75,6 +96,7 @@ class PFA(Model):
         ----------
         formula : str or formulaic.Formula
             With `responses`, the design alone: ``"~ group + age"``, or ``"~ 1"`` for one sample.
+            Add ``(1 | patient)`` if a patient has several samples.
             With `predictors`, the one response and its covariates: ``"y ~ age"`` or ``"y ~ 1"``.
         data : DataFrame
             One row for each sample. Rows with a missing value in a used column are dropped.
@@ -86,6 +108,9 @@ class PFA(Model):
             A feature with missing values is tested on the samples that it has.
         predictors : as `responses`
             Features on which the response is regressed one at a time, as in a GWAS.
+        counts : bool, optional
+            True takes `responses` for RNA-seq counts, which are filtered, normalised and logged.
+            False tests them as they are. By default, values that look like counts are refused.
 
         Returns
         -------
@@ -101,6 +126,8 @@ class PFA(Model):
                 "Give the features as responses=, with a formula such as '~ group', or as "
                 "predictors=, with a formula such as 'y ~ age'."
             )
+        if counts and responses is None:
+            raise InputError("counts=True applies to responses=, not to predictors=.")
         table, namespace = Table(data), caller_namespace()
         features = predictors if responses is None else responses
         matched = pair_features(features, table, "predictors" if responses is None else "responses")
@@ -111,11 +138,12 @@ class PFA(Model):
             response=_response_kind(formula, table) if responses is None else "none",
             columns=matched.empty_samples(),
             exclude=matched.sheet_columns,
+            random=responses is not None,
         )
-        return cls._from_design(design, matched)
+        return cls._from_design(design, matched, counts=counts)
 
     @classmethod
-    def from_arrays(cls, responses: Any, exog: Any = None) -> PFA:
+    def from_arrays(cls, responses: Any, exog: Any = None, *, counts: bool | None = None) -> PFA:
         """Regress each of many features on the columns of a matrix.
 
         Parameters
@@ -124,6 +152,8 @@ class PFA(Model):
             As in `from_formula`.
         exog : matrix or DataFrame, optional
             The design. No intercept is added. Without it, each column's mean is tested.
+        counts : bool, optional
+            As in `from_formula`.
 
         Returns
         -------
@@ -134,7 +164,7 @@ class PFA(Model):
         table = _ones(responses, "responses") if exog is None else Table.from_matrix(exog, "exog")
         matched = pair_features(responses, table, "responses", id_columns=False)
         design = array_design(None, table, response="none", columns=matched.empty_samples())
-        return cls._from_design(design, matched)
+        return cls._from_design(design, matched, counts=counts)
 
     @classmethod
     def from_marginal(cls, endog: Any, predictors: Any, covariates: Any = None) -> PFA:
@@ -181,6 +211,7 @@ class PFA(Model):
         factor_fit: str | None = None,
         *,
         contrast: Any = None,
+        confounded: bool | None = None,
         alternative: str = "two-sided",
         fdr_method: str = "bh",
         method: str | None = None,
@@ -193,6 +224,9 @@ class PFA(Model):
     ) -> PFAResults:
         """Find the factors, and test every feature with and without them.
 
+        For raw data, the default tests whether each feature's mean changed. It removes the factors
+        unless their fit is in doubt and gains little, and then reports a moderated t or F test.
+
         Parameters
         ----------
         n_factors : int or {"noise", "ratio", "tail"}, optional
@@ -201,14 +235,18 @@ class PFA(Model):
             the eigenvalues. "tail", the rule for a known covariance, is set by `epsilon`. Too
             few factors can cause false discoveries; a few too many cost little.
         factor_fit : {"lad", "ls", "trimmed", "huber", "scad"}, optional
-            How the statistics are regressed on their loadings. The default is "scad" for the
-            corrected method and "lad" otherwise. "trimmed" drops the largest 5% of them.
+            How the statistics are regressed on their loadings. By default the corrected method
+            fits a mixture of changed and unchanged features, and the others use "lad". "trimmed"
+            drops the largest 5% of the statistics.
         contrast : str, tuple or vector, optional
             What to test: a term (``"age"``, ``"group"``), two levels
             (``("group", "treated", "control")``), expressions in the coefficients
             (``"dose[T.high] - dose[T.low]"``), or weights on them, in order or by name.
             A term of several columns, or several expressions, get an F test. A lone term
             needs no naming.
+        confounded : bool, optional
+            True always removes the factors, and so takes a shift that many features share for a
+            batch effect. That is the default for marginal regressions only.
         alternative : {"two-sided", "greater", "less"}
         fdr_method : {"bh", "by", "storey"}
             How q-values are computed; see `hdstat.multitest.qvalues`.
@@ -220,7 +258,7 @@ class PFA(Model):
             are R's; add "corrected" to keep the default's safeguards.
         moderate : bool, optional
             Whether to shrink the features' variances together, as limma does. By default this
-            is done below 20 degrees of freedom.
+            is done.
         equal_variance : bool, optional
             True skips the weighting of compared groups whose noise differs.
         epsilon : float, optional
@@ -257,6 +295,7 @@ class PFA(Model):
             threshold,
             noise_sd,
             max_iter,
+            confounded,
         )
         return PFAResults(self, PFARecord.of(self._source, options))
 

@@ -42,6 +42,7 @@ class PFAOptions:
     threshold: float | None
     noise_sd: float | None
     max_iter: int
+    confounded: bool | None
 
     def __post_init__(self) -> None:
         if isinstance(self.n_factors, str):
@@ -53,7 +54,7 @@ class PFAOptions:
         check_choice("fdr_method", self.fdr_method, FDR_METHODS)
         check_choice("method", self.method, (*METHODS, None))
         check_count("max_iter", self.max_iter)
-        for name in ("moderate", "equal_variance"):
+        for name in ("moderate", "equal_variance", "confounded"):
             if getattr(self, name) is not None:
                 check_flag(name, getattr(self, name))
         for name in ("epsilon", "noise_sd"):
@@ -67,6 +68,11 @@ class PFAOptions:
         for name in names.split():
             if getattr(self, name) is not None:
                 raise InputError(f"{name} does not apply {reason}. Leave it out.")
+
+    def always_adjusts(self, reason: str) -> None:
+        """Refuse ``confounded=False`` for a method that removes the factors in any case."""
+        if self.confounded is not None and not self.confounded:
+            self.refuse("confounded", f"{reason}, whose factors are always removed")
 
     def tail_rule(self, p: int) -> TailRule:
         """Return the tail rule for `p` statistics: as published if `epsilon` was given."""

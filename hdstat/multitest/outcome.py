@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hdstat.multitest.contrasts import Contrast
 from hdstat.multitest.factors.decomposition import Decomposition
@@ -28,6 +29,10 @@ class Outcome:
         The factors of raw data, before and after weighting its `groups`.
     groups : ndarray of int, optional
         Each sample's group, if groups were weighted.
+    samples : Index, optional
+        The labels of the rows that were fitted, which may be means of replicates.
+    replicates : str
+        How replicates were treated, if the formula names any.
     """
 
     adjustment: Adjustment[Any]
@@ -40,3 +45,5 @@ class Outcome:
     plain: Decomposition | None = None
     balanced: Decomposition | None = None
     groups: np.ndarray | None = None
+    samples: pd.Index | None = None
+    replicates: str = ""

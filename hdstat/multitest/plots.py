@@ -35,8 +35,8 @@ def pvalues(record: PFARecord, ax: Axes | None) -> Axes:
     (adjusted, edges), (unadjusted, _) = (
         np.histogram(p, _BINS, (0, 1)) for p in (record.pvalues, record.unadjusted_pvalues)
     )
-    ax.stairs(adjusted, edges, fill=True, color=DATA, alpha=0.7, label="Factor-adjusted")
-    ax.stairs(unadjusted, edges, color=FIT, lw=1.5, label="Unadjusted")
+    ax.stairs(adjusted, edges, fill=True, color=DATA, alpha=0.7, label=record.test.capitalize())
+    ax.stairs(unadjusted, edges, color=FIT, lw=1.5, label="Ordinary")
     ax.axhline(len(record.pvalues) / _BINS, color=GUIDE, lw=1, ls="--", label="If all were null")
     ax.legend(loc="upper right")
     return ax
@@ -50,7 +50,7 @@ def volcano(record: PFARecord, ax: Axes | None, level: float) -> Axes:
     if record.tests.adjusted.df_num > 1:
         xlabel = f"Largest effect{tested}"
         effect = effect[np.arange(len(effect)), np.abs(effect).argmax(axis=1)]
-    ax = plotting.axes(ax, "Volcano plot, factor-adjusted", xlabel, "-log10 p-value")
+    ax = plotting.axes(ax, f"Volcano plot, {record.test}", xlabel, "-log10 p-value")
     found, rest = record.qvalues <= level, record.qvalues > level
     plotting.scatter(ax, effect[rest], height[rest], color=GUIDE)
     label = f"q ≤ {level:g}: {found.sum():,}"
@@ -66,7 +66,7 @@ def volcano(record: PFARecord, ax: Axes | None, level: float) -> Axes:
 
 def fdp(record: PFARecord, ax: Axes | None) -> Axes:
     """Draw `PFAResults.plot_fdp`."""
-    ax = plotting.axes(ax, "False discoveries, unadjusted tests", "Rejections", "Estimated FDP")
+    ax = plotting.axes(ax, "False discoveries, ordinary tests", "Rejections", "Estimated FDP")
     ordered = np.sort(record.unadjusted_pvalues)
     most = min(max(int(np.sum(ordered <= 0.1)), 20), len(ordered))
     ranks = np.unique((np.linspace(0, 1, _CURVE_POINTS) ** 2 * (most - 1)).astype(int))

@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from hdstat.core.results import FitRecord
+from hdstat.multitest.factors.regression import FeatureMatrix
 from hdstat.multitest.inference import tables
 from hdstat.multitest.inference.adjustment import Adjustment
 from hdstat.multitest.inference.false_discovery import null_proportion, qvalues
-from hdstat.multitest.inference.proportion import false_discoveries
+from hdstat.multitest.inference.proportion import false_discoveries, local_fdr
+from hdstat.multitest.inference.statistics import ALTERNATIVES
 from hdstat.multitest.linear_models import ManyResponses
 from hdstat.multitest.options import PFAOptions
 from hdstat.multitest.outcome import Outcome
@@ -47,9 +50,16 @@ class PFARecord(FitRecord):
         return self.outcome.adjustment
 
     @property
-    def samples(self) -> pd.Index | None:
-        """The samples' labels, if there are raw data."""
-        return self.source.design.index if isinstance(self.source, ManyResponses) else None
+    def features(self) -> FeatureMatrix | None:
+        """The raw data, if there are any."""
+        return self.source.features if isinstance(self.source, ManyResponses) else None
+
+    @property
+    def test(self) -> str:
+        """The name of the test that is reported."""
+        if self.tests.choice is None or self.n_removed:
+            return "factor-adjusted"
+        return "moderated" if self.tests.corrections["prior_df"] else "unmoderated"
 
     @property
     def hypotheses(self) -> list[str]:
@@ -64,7 +74,7 @@ class PFARecord(FitRecord):
 
     @cached_property
     def pvalues(self) -> np.ndarray:
-        """The factor-adjusted p-values."""
+        """The p-values of the test that is reported."""
         return self.tests.adjusted.pvalues(self.options.alternative)
 
     @cached_property
@@ -84,8 +94,25 @@ class PFARecord(FitRecord):
 
     @property
     def null_spread(self) -> float:
-        """The median size of the adjusted statistics, over what null ones would have."""
-        return float(pd.Series(self.tests.adjusted.sizes()).dropna().median())
+        """The spread of the factor-adjusted statistics, over what null ones would have."""
+        if self.tests.choice:
+            return float(np.sqrt(self.tests.choice.spread))
+        return float(pd.Series(self.tests.adjusted.values).abs().median() / special.ndtri(0.75))
+
+    @cached_property
+    def rival_qvalues(self) -> np.ndarray:
+        """The q-values of the test that the default for raw data did not choose."""
+        choice = self.tests.choice
+        if choice is None:
+            return self.unadjusted_qvalues
+        rival = choice.moderated if self.n_removed else choice.factor_adjusted
+        return qvalues(rival.pvalues(self.options.alternative), self.options.fdr_method)
+
+    @cached_property
+    def _chances_of_null(self) -> np.ndarray:
+        two_sided = self.options.alternative == "two-sided"
+        p = self.pvalues if two_sided else 2 * np.minimum(self.pvalues, 1 - self.pvalues)
+        return local_fdr(p, null_proportion(p))
 
     @property
     def left_out(self) -> pd.Series:
@@ -111,8 +138,16 @@ class PFARecord(FitRecord):
     def ranked(self, among: np.ndarray, count: int | None = None) -> pd.DataFrame:
         """Tabulate the strongest `count` of the features at the positions `among`."""
         which = self.order(among)[:count]
-        names = self.source.names[self.tests.tested[which]]
-        return pd.DataFrame(self.columns(which, 0.05), names, copy=False)
+        return self.table(self.columns(which, 0.05), self.tests.tested[which])
+
+    def table(self, columns: dict[str, np.ndarray], at: np.ndarray | slice) -> pd.DataFrame:
+        """Label columns that describe the user's features `at`, and put their annotations first."""
+        own = {}
+        if self.features is not None and self.features.annotations is not None:
+            for name, column in self.features.annotations.items():
+                taken = name in columns or name in ("term", "statistic", "unadjusted_statistic")
+                own[f"annotation_{name}" if taken else name] = column.array[at].copy()
+        return pd.DataFrame(own | columns, self.source.names[at], copy=False)
 
     def top(self, n: int) -> pd.DataFrame:
         """Tabulate the `n` strongest features."""
@@ -123,5 +158,17 @@ class PFARecord(FitRecord):
         """Tabulate `false_discoveries` at thresholds on the ordinary p-values."""
         p = self.unadjusted_pvalues
         pi0 = null_proportion(p) if pi0 is None else pi0
-        columns = false_discoveries(self.tests, p, levels, self.options.alternative, pi0, step)
+        side, tests = self.options.alternative, self.tests
+        expected = len(p) * pi0 * levels
+        if self.n_removed or not tests.choice:
+            null = self._chances_of_null if tests.choice else np.ones(len(p))
+            tails, df = levels / len(ALTERNATIVES[side]), tests.unadjusted.df
+            expected = tests.null_law.expected_rejections(tails, df, side, null, step)
+            if tests.choice:
+                # The first estimate ignores which features were rejected, and is noisy when few
+                # are. This one does not, but is low when the effects follow the loadings.
+                seen = np.array([null @ (p <= level) for level in levels])
+                most = np.searchsorted(np.sort(p), levels, side="right")
+                expected = (np.minimum(expected, most) + seen) / 2
+        columns = false_discoveries(expected, p, levels, side, pi0)
         return pd.DataFrame(columns, pd.Index(levels, name="threshold"))

@@ -20,6 +20,7 @@ from hdstat.multitest.record import PFARecord
 _LEVELS = (0.01, 0.05, 0.10)
 _WIDE = 1.25
 _ROOM = 26  # characters for the estimates of an F test
+_ANNOTATION = 14  # characters
 _BEYOND_CHANCE = 1e-3
 
 
@@ -41,6 +42,8 @@ def contents(record: PFARecord) -> tuple[dict[str, Any], list[SummaryTable], lis
 def _facts(record: PFARecord) -> dict[str, Any]:
     outcome, sizes = record.outcome, record.tests.corrections
     facts: dict[str, Any] = {"Contrast": outcome.contrast.label} if outcome.contrast else {}
+    if record.tests.choice:
+        facts["Test"] = f"{record.test} {'t' if record.tests.adjusted.df_num == 1 else 'F'}"
     facts |= {
         "Covariance": outcome.covariance,
         "Features": len(record.pvalues),
@@ -49,7 +52,7 @@ def _facts(record: PFARecord) -> dict[str, Any]:
         if record.tests.adjusted.df_num == 1
         else "any (F test)",
         "Factors": f"{record.tests.n_factors} ({outcome.factor_rule})",
-        "Factor fit": FACTOR_FITS[outcome.factor_fit],
+        "Factor fit": FACTOR_FITS.get(outcome.factor_fit, outcome.factor_fit),
         "Variance in factors": f"{1 - record.tests.uniqueness.mean():.1%}",
     }
     if record.tests.n_removed is not None:
@@ -67,13 +70,13 @@ def _facts(record: PFARecord) -> dict[str, Any]:
 
 
 def _discoveries(record: PFARecord) -> SummaryTable:
-    counts = {
-        name: [int(np.sum(q <= level)) for level in _LEVELS]
-        for name, q in (
-            ("factor-adjusted", record.qvalues),
-            ("unadjusted", record.unadjusted_qvalues),
-        )
-    }
+    tests = {record.test: record.qvalues}
+    if record.tests.choice and record.tests.n_factors:
+        plain = "moderated" if record.tests.corrections["prior_df"] else "unmoderated"
+        rival = plain if record.n_removed else "factor-adjusted"
+        tests = {f"{record.test} (reported)": record.qvalues, rival: record.rival_qvalues}
+    tests["unadjusted"] = record.unadjusted_qvalues
+    counts = {name: [int(np.sum(q <= level)) for level in _LEVELS] for name, q in tests.items()}
     frame = pd.DataFrame(counts, pd.Index([f"{level:.2f}" for level in _LEVELS], name="FDR"))
     return SummaryTable(f"Discoveries ({FDR_METHODS[record.options.fdr_method]})", frame)
 
@@ -94,18 +97,28 @@ def _top(record: PFARecord) -> SummaryTable:
     two_sided = record.options.alternative == "two-sided" and "t" in names
     p = f"P>|{names['t']}|" if two_sided else "p"
     names |= {"pvalue": p, "qvalue": "q", "unadjusted_pvalue": "unadjusted p"}
-    frame = record.top(10)[list(names)].rename(columns=names)
+    top = record.top(10)
+    frame = top[list(names)].rename(columns=names)
+    if texts := [name for name in top if top[name].dtype.kind not in "fiub"]:
+        frame = frame.drop(columns="unadjusted p")  # to make room for the first annotation
+        text = top[texts[0]].astype("string").fillna("").str[:_ANNOTATION].to_numpy(object)
+        frame.insert(0, texts[0], text, allow_duplicates=True)
     formats = dict.fromkeys("tzF", ".2f") | dict.fromkeys([p, "q", "unadjusted p"], "p")
-    return SummaryTable("Top features, factor-adjusted", frame, formats)
+    return SummaryTable(f"Top features, {record.test}", frame, formats)
 
 
 def _notes(record: PFARecord) -> list[str]:
     outcome, left_out = record.outcome, record.left_out
-    notes = []
+    notes = [_choice_note(record), outcome.replicates]
     if isinstance(source := record.source, ManyResponses):
         notes.append(aliased_note(source.aliased))
         if ids := source.features.id_columns:
             notes.append(f"Read as labels, and not tested: {listing(ids)}.")
+        if (sizes := source.features.sizes) is not None:
+            notes.append(
+                f"Counts were divided by size factors from {sizes.min():.2f} to "
+                f"{sizes.max():.2f}, and logged. Estimates are log2 fold changes."
+            )
     for reason in left_out.unique():
         notes.append(f"Left out, {reason}: {listing(left_out.index[left_out == reason].tolist())}.")
     if explained := np.count_nonzero(np.isnan(record.pvalues)):
@@ -119,7 +132,7 @@ def _notes(record: PFARecord) -> list[str]:
         if regression.weighted:
             notes.append(
                 f"The groups' noise variances differ by a factor of "
-                f"{(regression.weights.max() / regression.weights.min()) ** 2:.2f}. The adjusted "
+                f"{(regression.weights.max() / regression.weights.min()) ** 2:.2f}. The reported "
                 "tests weight the samples for that; the unadjusted tests do not."
             )
         if not record.tests.corrections:
@@ -130,6 +143,30 @@ def _notes(record: PFARecord) -> list[str]:
     else:
         notes += _safeguard_notes(record)
     return notes + _factor_notes(record)
+
+
+def _choice_note(record: PFARecord) -> str:
+    choice = record.tests.choice
+    if choice is None or not choice.in_doubt:
+        return ""
+    shown, other = (int(np.sum(q <= 0.1)) for q in (record.qvalues, record.rival_qvalues))
+    doubt = (
+        "The contrast moves with patterns that many features share. This is either a broad "
+        "response or an unrecorded batch, and the data cannot tell which. The tests shown "
+    )
+    count = f"({shown:,} discoveries at an FDR of 0.10)"
+    if choice.confounded:
+        return (
+            f"{doubt}count it as a batch and remove it {count}, as confounded=True asks. Counted "
+            f"as a response, it gives {other:,}."
+        )
+    remedy = "If samples were processed by group, add the batch to the formula, or use "
+    if record.n_removed:
+        return (
+            f"{doubt}remove the factors {count}, since that finds clearly more than leaving them "
+            f"in ({other:,}). {remedy}fit(confounded=True)."
+        )
+    return f"{doubt}count it as a response {count}. {remedy}fit(confounded=True) ({other:,})."
 
 
 def _safeguard_notes(record: PFARecord) -> list[str]:
@@ -155,8 +192,10 @@ def _safeguard_notes(record: PFARecord) -> list[str]:
 
 def _factor_notes(record: PFARecord) -> list[str]:
     notes = []
-    if record.outcome.at_limit:
+    if record.outcome.at_limit and record.n_removed:
         notes.append("The rule took as many factors as it may. See discoveries_by_factors().")
+    if record.tests.choice:
+        return notes
     squares = (
         record.tests.realized.reshape(record.tests.n_factors, record.tests.adjusted.df_num) ** 2
     )

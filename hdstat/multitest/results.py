@@ -39,16 +39,23 @@ class PFAResults(Results):
     """Tests of every feature, with and without adjustment for the factors.
 
     Each Series has the features in their own order, with NaN for those that were `left_out`.
-    `params`, `bse`, `tvalues`, `pvalues` and `qvalues` are adjusted for the factors; the same
-    names after ``unadjusted_`` are the ordinary tests, whose false discoveries `fdp` estimates.
+    `params`, `bse`, `tvalues`, `pvalues` and `qvalues` belong to the `test` that the fit chose.
+    The same names after ``unadjusted_`` are the ordinary least-squares tests, whose false
+    discoveries `fdp` estimates.
     If the contrast holds several hypotheses, the tests are F tests, in `fvalues`, and `params`,
     `bse` and `tvalues` are frames with a column for each hypothesis.
 
     Attributes
     ----------
+    test : str
+        "factor-adjusted", or "moderated" if no factor was removed ("unmoderated" if the fit
+        had ``moderate=False``).
+    in_doubt : bool
+        Whether the default for raw data found that the contrast moves with the factors. A broad
+        response and an unrecorded batch both do that, and the data cannot tell which it is.
     n_factors : int
     n_factors_removed : int
-        How many of them the adjusted tests are free of. With a known covariance it may be fewer.
+        How many of them the reported tests are free of.
     factor_rule : str
         How `n_factors` was chosen.
     contrast : str or None
@@ -57,6 +64,14 @@ class PFAResults(Results):
         The number of hypotheses in it.
     n_tests : int
         The number of features that were tested.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> samples, expression, _ = hd.datasets.simulate_expression(n=40, p=500)
+    >>> result = hd.PFA.from_formula("~ group", samples, responses=expression).fit()
+    >>> result.test, result.n_factors_removed
+    ('factor-adjusted', 3)
     """
 
     record: PFARecord
@@ -67,6 +82,8 @@ class PFAResults(Results):
         self._found, self.factor_rule = record.tests, record.outcome.factor_rule
         self.n_tests, self.n_factors = record.tests.loadings.shape
         self.n_factors_removed, self.df_num = record.n_removed, record.tests.unadjusted.df_num
+        self.test = record.test
+        self.in_doubt = bool(record.tests.choice and record.tests.choice.in_doubt)
         self.contrast = record.outcome.contrast.label if record.outcome.contrast else None
 
     def __repr__(self) -> str:
@@ -96,12 +113,12 @@ class PFAResults(Results):
             return pd.DataFrame(self._spread(values), names, self.record.hypotheses, copy=False)
         return pd.Series(self._spread(values), names, name=name, copy=False)
 
-    params = _per_feature("_found.adjusted.effect", "estimate", "The effects, less the factors.")
+    params = _per_feature("_found.adjusted.effect", "estimate", "The estimated effects.")
     bse = _per_feature("_found.adjusted.se", "se", "The standard errors of `params`.")
-    tvalues = _per_feature("_found.adjusted.t", "t", "The factor-adjusted statistics.")
+    tvalues = _per_feature("_found.adjusted.t", "t", "The statistics.")
     fvalues = _per_feature("_found.adjusted.f", "F", "Those of all hypotheses together.")
     df = _per_feature("_found.adjusted.df", "df", "Their degrees of freedom; infinite if normal.")
-    pvalues = _per_feature("record.pvalues", "pvalue", "The factor-adjusted p-values.")
+    pvalues = _per_feature("record.pvalues", "pvalue", "The p-values.")
     qvalues = _per_feature("record.qvalues", "qvalue", "The q-values of `pvalues`.")
     unadjusted_params = _per_feature(
         "_found.unadjusted.effect", "estimate", "The ordinary estimates."
@@ -166,13 +183,21 @@ class PFAResults(Results):
         """Each sample's factors, of unit variance, to compare with what is known about it."""
         found = self._decomposition("factor_scores")
         scores = found.scores * np.sqrt(found.regression.df) / found.regression.weights[:, None]
-        return pd.DataFrame(scores, self.record.samples, self._factor_numbers)
+        return pd.DataFrame(scores, self.record.outcome.samples, self._factor_numbers)
 
     @property
     def sample_weights(self) -> pd.Series:
         """The weight that each sample was given: the inverse of its group's noise variance."""
         weights = self._decomposition("sample_weights").regression.weights ** 2
-        return pd.Series(weights / weights.mean(), self.record.samples, name="weight")
+        return pd.Series(weights / weights.mean(), self.record.outcome.samples, name="weight")
+
+    @property
+    def size_factors(self) -> pd.Series:
+        """What each sample's counts were divided by, if the model has ``counts=True``."""
+        features = self.record.features
+        if features is None or features.sizes is None:
+            raise InputError("size_factors needs a model that was built with counts=True.")
+        return pd.Series(features.sizes, self.model.design.index, name="size_factor", copy=True)
 
     @property
     def left_out(self) -> pd.Series:
@@ -181,12 +206,12 @@ class PFAResults(Results):
 
     @property
     def pi0(self) -> float:
-        """Storey's estimate of the share of null features, from the adjusted p-values."""
+        """Storey's estimate of the share of null features, from `pvalues`."""
         return null_proportion(self.record.pvalues)
 
     @property
     def null_spread(self) -> float:
-        """The median size of the adjusted statistics, over what null ones would have.
+        """The spread of the bulk of the factor-adjusted statistics, over that of null ones.
 
         Values well above 1 mean many true effects, or dependence that the factors missed.
         """
@@ -214,7 +239,7 @@ class PFAResults(Results):
         return pd.DataFrame(self._spread(limits), self.record.source.names)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Tabulate every feature: the adjusted test and its interval, then the ordinary test.
+        """Tabulate every feature: its annotations, its test and interval, and the ordinary test.
 
         An F test has an estimate for each hypothesis, and F in place of se, t and the interval.
 
@@ -229,7 +254,7 @@ class PFAResults(Results):
         """
         columns = self.record.columns(np.arange(self.n_tests), alpha)
         spread = {name: self._spread(values) for name, values in columns.items()}
-        return pd.DataFrame(spread, self.record.source.names, copy=False)
+        return self.record.table(spread, slice(None))
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return `summary_frame` as a plain table, with the features in the column term."""
@@ -239,7 +264,7 @@ class PFAResults(Results):
         return table.set_axis(table.index.to_flat_index()).reset_index(names="term")
 
     def top(self, n: int = 10) -> pd.DataFrame:
-        """Return the rows of `summary_frame` with the `n` smallest adjusted p-values."""
+        """Return the rows of `summary_frame` with the `n` smallest `pvalues`."""
         return self.record.top(check_count("n", n))
 
     def discoveries(self, level: float = 0.05, *, adjusted: bool = True) -> pd.DataFrame:
@@ -266,6 +291,9 @@ class PFAResults(Results):
         self, thresholds: Any = None, *, critical: Any = None, pi0: float | None = None
     ) -> pd.DataFrame:
         """Estimate how many of the ordinary tests' discoveries are false, in this sample.
+
+        The estimate follows the `test`. If that is factor-adjusted, a feature that only moved
+        with the factors is a false discovery. Otherwise the estimate is Storey's.
 
         Parameters
         ----------
@@ -329,7 +357,7 @@ class PFAResults(Results):
         )
         level = check_number("level", level, 0, 1)
         options = self.record.options
-        if self._found.n_removed is not None:  # a number of factors alone asks for no safeguards
+        if self._found.n_removed is not None:  # a number of factors alone may drop the safeguards
             options = replace(options, method="corrected")
         task = partial(_refit, self.record, options, level)
         rows = run_tasks(task, counts, n_jobs=n_jobs, label="Refitting")
@@ -358,7 +386,7 @@ class PFAResults(Results):
         return plots.pvalues(self.record, ax)
 
     def plot_volcano(self, ax: Axes | None = None, *, level: float = 0.05) -> Axes:
-        """Plot adjusted evidence against effect, marking the discoveries at `level`."""
+        """Plot evidence against effect, marking the discoveries at `level`."""
         return plots.volcano(self.record, ax, check_number("level", level, 0, 1))
 
     def plot_fdp(self, ax: Axes | None = None) -> Axes:

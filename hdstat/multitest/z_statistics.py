@@ -94,6 +94,7 @@ class ZStatistics:
         unused = "contrast moderate equal_variance threshold noise_sd"
         unused += " method" * (options.method != "corrected")
         options.refuse(unused, "to statistics with a known covariance")
+        options.always_adjusts("to a known covariance")
         if options.n_factors in (None, "tail"):
             values, vectors, k = self.correlation.until_weak(options.tail_rule(len(self.tested)))
             rule = "tail"

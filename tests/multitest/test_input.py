@@ -76,11 +76,10 @@ def test_refused_features(responses, data, message):
 
 
 def test_untestable_features_are_named_and_change_nothing():
-    control = SAMPLES["group"] == "control"
     extra = {
         "zero": (0.0, "constant"),
         "flat": (0.1, "constant"),
-        "split": (control * 1.0, "constant"),
+        "by batch": (1.0 * (SAMPLES["batch"] == "b"), "constant"),
         "empty": (np.nan, "over half missing"),
         "sparse": (Y["g1"].where(np.arange(30) % 3 == 0), "over half missing"),
     }
@@ -88,7 +87,7 @@ def test_untestable_features_are_named_and_change_nothing():
     assert result.left_out.to_dict() == {k: v[1] for k, v in extra.items()}
     assert result.summary_frame().loc[list(extra)].isna().all(axis=None)
     assert_allclose(result.qvalues[Y.columns], CLEAN.qvalues, atol=1e-7)
-    assert "'zero', 'flat', 'split'" in str(result.summary())
+    assert "'zero', 'flat', 'by batch'" in str(result.summary())
 
 
 @pytest.mark.parametrize("method", ["corrected", "sample", "poet"])
@@ -175,6 +174,8 @@ def test_contrast_confounded_with_a_batch():
         ({"threshold": 1}, "threshold does not apply"),
         ({"noise_sd": 1}, "noise_sd does not apply"),
         ({"method": "poet", "moderate": True}, "moderate does not apply"),
+        ({"method": "sample", "confounded": False}, "always removed"),
+        ({"confounded": "yes"}, "confounded"),
         ({"factor_fit": "L1"}, "factor_fit"),
     ],
 )

@@ -41,7 +41,7 @@ def test_unadjusted_tests_are_the_analysis_of_variance():
 
 def test_adjusted_tests_are_close_to_a_regression_on_the_completed_factors():
     samples, values, _ = experiment(gaps=0.02, p=1000)
-    result = hd.PFA.from_formula("~ g", samples, values).fit()
+    result = hd.PFA.from_formula("~ g", samples, values).fit(moderate=False)
     coded, n = result.model.exog[:, 1:], samples["g"].value_counts()
     size = np.sqrt(1 / n["a"] + 1 / n[["b", "c"]].to_numpy())
     factors = result.factor_scores + coded @ (result.realized_factors.to_numpy() * size).T
@@ -77,19 +77,19 @@ def test_error_rate_and_power(design):
     found = []
     for seed in range(15):
         samples, values, true = experiment(p=1000, seed=seed, **design)
-        marked = hd.PFA.from_formula("~ g", samples, values).fit().qvalues <= 0.1
+        marked = hd.PFA.from_formula("~ g", samples, values).fit(confounded=True).qvalues <= 0.1
         found.append([marked[~true].sum() / max(marked.sum(), 1), marked[true].mean()])
     fdr, power = np.mean(found, axis=0)
-    assert fdr < 0.13 and power > 0.7
+    assert fdr < 0.13 and power > 0.7, (fdr, power)
 
 
 def test_false_discoveries_follow_a_confounded_factor():
     samples, values, true = experiment(p=2000, confounding=1.5)
-    result = hd.PFA.from_formula("~ g", samples, values).fit()
+    result = hd.PFA.from_formula("~ g", samples, values).fit(confounded=True)
     actual = np.mean(~true[result.unadjusted_pvalues <= 0.01])
     assert actual > 0.5 and result.fdp(0.01)["fdp"].iloc[0] == pytest.approx(actual, abs=0.1)
     assert stats.kstest(result.pvalues[~true], "uniform").statistic < 0.06
-    assert_allclose(result.fdp([0, 1])["false_discoveries"], [0, 2000])
+    assert_allclose(result.fdp([0, 1])["false_discoveries"], [0, np.sum(~true)], rtol=0.06)
 
 
 def test_a_feature_that_lacks_a_group_is_left_out():

@@ -15,19 +15,21 @@ import hdstat as hd
 from hdstat.datasets import simulate_expression
 from tests.multitest import dense
 
+PLAINEST = {"equal_variance": True, "moderate": False, "confounded": True}
+
 
 def fit(samples, expression, **options):
     return hd.PFA.from_formula("~ .", samples, expression).fit(contrast="group", **options)
 
 
-def rates(runs, gaps=0.0, **design):
+def rates(runs, gaps=0.0, confounded=False, **design):
     """Return the FDR and power of the default at 0.10."""
     found = []
     for seed in range(runs):
         samples, Y, effects = simulate_expression(seed=seed, **design)
         Y = Y.mask(np.random.default_rng(seed).random(Y.shape) < gaps)
         result = hd.PFA.from_formula("~ ." if samples["group"].nunique() > 1 else "~ 1", samples, Y)
-        marked, true = result.fit().qvalues <= 0.1, effects != 0
+        marked, true = result.fit(confounded=confounded).qvalues <= 0.1, effects != 0
         found.append([marked[~true].sum() / max(marked.sum(), 1), marked[true].mean()])
     return np.mean(found, axis=0)
 
@@ -35,7 +37,7 @@ def rates(runs, gaps=0.0, **design):
 @pytest.mark.parametrize(("n", "p", "k"), [(40, 300, 3), (16, 300, 2), (90, 50, 3), (50, 200, 7)])
 def test_against_dense_algebra(n, p, k):
     samples, Y, _ = simulate_expression(n, p, noise="skewed", n_treated=n // 3, covariates=True)
-    result = fit(samples, Y, n_factors=k, equal_variance=True, moderate=False)
+    result = fit(samples, Y, n_factors=k, factor_fit="scad", **PLAINEST)
     X = result.model.exog
     contrast = np.array(result.model.exog_names) == "group[T.treated]"
     effect, se, B, values = dense.factor_model(Y.to_numpy(), X, 1.0 * contrast, k)
@@ -58,7 +60,7 @@ def test_null_features_keep_the_level_and_their_false_discoveries_are_estimated(
     samples, shares, counts = pd.DataFrame({"group": np.arange(n) % 2}), [], []
     for _ in range(runs):
         Y = rng.normal(size=(n, k)) @ rng.normal(size=(k, p)) + rng.normal(size=(n, p))
-        result = fit(samples, Y, n_factors=k)
+        result = fit(samples, Y, n_factors=k, confounded=True)
         shares.append(np.mean(result.pvalues.to_numpy()[:, None] <= levels, axis=0))
         counts.append(result.fdp(0.05).iloc[0])
     share, error = np.mean(shares, axis=0), stats.sem(shares)
@@ -96,7 +98,7 @@ def test_unadjusted_tests_are_least_squares_on_the_observed_samples():
 def test_incomplete_feature_is_regressed_on_the_completed_factors():
     samples, Y, _ = simulate_expression(50, 400)
     Y.iloc[[1, 2, 3, 40], 0] = np.nan
-    result = fit(samples, Y, n_factors=3)
+    result = fit(samples, Y, n_factors=3, moderate=False)
     group = result.model.exog[:, 1]
     # The scores lack the factors' difference between the groups, which is what W estimates.
     size = np.sqrt(4 / 50)
@@ -115,7 +117,7 @@ def test_order_units_and_nuisance_do_not_matter(seed, treated_sd, gaps):
     Y = Y.mask(rng.random(Y.shape) < gaps)
     changed = (Y + 1e3 + np.outer(samples["age"], rng.normal(size=300))) * rng.lognormal(0, 5, 300)
     changed = changed.iloc[rng.permutation(50), rng.permutation(300)]
-    first, second = fit(samples, Y), fit(samples.iloc[::-1], changed)
+    first, second = fit(samples, Y, moderate=False), fit(samples[::-1], changed, moderate=False)
     assert_allclose(second.tvalues[Y.columns], first.tvalues, atol=1e-6)
 
 
@@ -147,7 +149,7 @@ def test_number_of_factors_is_capped():
     [
         ({}, 0.75),
         ({"n": 15, "size": 5}, 0.7),
-        ({"confounding": 1.5}, 0.4),
+        ({"confounding": 1.5, "confounded": True}, 0.4),
         ({"n_treated": 15, "treated_sd": 2, "size": 7}, 0.6),
         ({"n_treated": 6, "treated_sd": 1.12}, 0.6),
         ({"n_treated": 60, "noise": "skewed"}, 0.6),
@@ -239,7 +241,7 @@ def test_marginal_plug_in_fills_missing_genotypes_with_their_mean():
 
 def test_marginal_regression_of_two_classes():
     samples, Y, _ = simulate_expression(40, 200)
-    expected = fit(samples, Y).tvalues
+    expected = fit(samples, Y, confounded=True).tvalues
     by_formula = hd.PFA.from_formula("group ~ 1", samples, predictors=Y)
     for model in (by_formula, hd.PFA.from_marginal(samples["group"].iloc[::-1], Y)):
         assert_allclose(model.fit().tvalues, expected, atol=1e-8)

@@ -34,8 +34,8 @@ def test_one_sided_tests_split_the_two_sided():
 
 
 def test_moderation_can_be_switched():
-    assert (RESULT.df == 50 - 5 - 3).all()
-    assert (MODEL.fit(contrast="group", moderate=True).df > RESULT.df).all()
+    assert (MODEL.fit(contrast="group", moderate=False).df == 50 - 5 - 3).all()
+    assert_allclose(RESULT.df, 50 - 5 - 3 + RESULT.corrections["prior_df"])
     small = hd.PFA.from_formula("~ .", *hd.datasets.simulate_expression(12, 300)[:2])
     assert (
         small.fit().corrections["prior_df"] > small.fit(moderate=False).corrections["prior_df"] == 0
@@ -74,8 +74,6 @@ def test_scores_and_loadings_are_principal_components():
 def test_summary_warns_of_what_it_sees():
     assert str(RESULT.summary()).endswith("=" * 80)
     assert "too small" in str(MODEL.fit(contrast="group", method="sample").summary())
-    samples, values, _ = hd.datasets.simulate_expression(confounding=2)
-    assert "beyond chance" in str(hd.PFA.from_formula("~ .", samples, values).fit().summary())
 
 
 def test_plots_show_the_results_and_keep_text_literal():

@@ -32,7 +32,8 @@ class Spectrum:
     @property
     def most_factors(self) -> int:
         """The most factors that a rule may choose."""
-        by_shape = min(self.regression.df // 3, self.size // 10, MOST_FACTORS)
+        by_width = max(self.size // 20, min(self.size // 10, 10))
+        by_shape = min(self.regression.df // 3, by_width, MOST_FACTORS)
         return min(by_shape, len(self.values) - 1)
 
     def _passes(self, k: int, uniqueness: np.ndarray | None) -> bool:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import linalg
 
 from hdstat.core.progress import progress
@@ -35,11 +36,19 @@ class FeatureMatrix:
         For each feature.
     id_columns : tuple
         The headings of the user's columns that were read as labels.
+    annotations : DataFrame, optional
+        What else the user's table says of each feature.
+    sizes, scarce : ndarray, optional
+        If the values are logarithms of counts: each sample's relative depth, and which features
+        have too few counts to test.
     """
 
     values: np.ndarray
     n_missing: np.ndarray
     id_columns: tuple[str, ...] = ()
+    annotations: pd.DataFrame | None = None
+    sizes: np.ndarray | None = None
+    scarce: np.ndarray | None = None
 
     @cached_property
     def incomplete(self) -> np.ndarray:
@@ -112,6 +121,12 @@ class Regression:
         Several contrasts, in rows, give a column each.
         """
         return linalg.solve_triangular(self.triangle, contrast.T, trans="T")
+
+    def axes(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the QR decomposition of the contrasts' directions, with a positive diagonal."""
+        units, root = np.linalg.qr(self.direction(contrasts))
+        signs = np.sign(root.diagonal())
+        return units * signs, root * signs[:, None]
 
     def blocks(self, scores: np.ndarray, usable: np.ndarray) -> Iterator[Block]:
         """Yield the fits. Missing values are predicted from the design and the factor `scores`.

@@ -15,6 +15,27 @@ Tests = TypeVar("Tests", TStatistics, JointStatistics)
 
 
 @dataclass(frozen=True)
+class Choice(Generic[Tests]):
+    """The two tests between which the default for raw data chooses.
+
+    Attributes
+    ----------
+    in_doubt : bool
+        Whether the contrast moves with the factors, as a broad response and a batch both do.
+    confounded : bool
+        Whether the factors were to be removed in any case.
+    spread : float
+        The variance of the adjusted statistics that look null.
+    """
+
+    factor_adjusted: Tests
+    moderated: Tests
+    in_doubt: bool
+    confounded: bool
+    spread: float
+
+
+@dataclass(frozen=True)
 class Adjustment(Generic[Tests]):
     """All that a fit finds about the features that could be tested.
 
@@ -22,10 +43,12 @@ class Adjustment(Generic[Tests]):
     ----------
     tested : ndarray of int
         Their positions among the user's features.
+    adjusted : TStatistics or JointStatistics
+        The tests that are reported.
     corrections : dict
         The sizes of the corrections for an estimated covariance, by name.
     n_removed : int, optional
-        How many leading factors the `adjusted` tests are free of, if safeguards chose that.
+        How many leading factors the `adjusted` tests are free of, if the fit chose that.
     n_unadjusted : int
         How many statistics the safeguards left as they were.
     """
@@ -42,6 +65,7 @@ class Adjustment(Generic[Tests]):
     corrections: dict[str, float] = field(default_factory=dict)
     n_removed: int | None = None
     n_unadjusted: int = 0
+    choice: Choice[Tests] | None = None
 
     @property
     def n_factors(self) -> int:

@@ -106,10 +106,6 @@ class JointStatistics:
         """Return the p-values, which have no side."""
         return special.fdtrc(self.df_num, self.df, self.values)
 
-    def sizes(self) -> np.ndarray:
-        """Return the statistics' roots, over the median that null ones have."""
-        return np.sqrt(self.values / _upper_quantile(0.5, self.df_num, self.df))
-
 
 def _upper_quantile(tail: float, df_num: int, df: np.ndarray) -> np.ndarray:
     share = per_distinct(lambda each: special.betaincinv(each / 2, df_num / 2, tail), df)

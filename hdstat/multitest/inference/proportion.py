@@ -9,7 +9,6 @@ from scipy import special
 
 from hdstat.core.checks import check_number
 from hdstat.core.errors import InputError
-from hdstat.multitest.inference.adjustment import Adjustment
 from hdstat.multitest.inference.statistics import ALTERNATIVES
 
 _USUAL_THRESHOLDS = (0.0001, 0.001, 0.01, 0.05)
@@ -27,18 +26,21 @@ def read_thresholds(thresholds: Any, critical: Any, alternative: str) -> np.ndar
     return len(ALTERNATIVES[alternative]) * special.ndtr(-np.array(values))
 
 
+def local_fdr(pvalues: np.ndarray, pi0: float) -> np.ndarray:
+    """Return each test's chance of being null, from Grenander's density of the p-values."""
+    from scipy.optimize import isotonic_regression
+
+    order, chances = np.argsort(pvalues), np.empty(len(pvalues))
+    spacings = isotonic_regression(np.diff(pvalues[order], prepend=0)).x
+    chances[order] = np.minimum(pi0 * len(pvalues) * spacings, 1)
+    return chances
+
+
 def false_discoveries(
-    found: Adjustment,
-    pvalues: np.ndarray,
-    thresholds: np.ndarray,
-    alternative: str,
-    pi0: float,
-    step: int,
+    expected: np.ndarray, pvalues: np.ndarray, thresholds: np.ndarray, alternative: str, pi0: float
 ) -> dict[str, np.ndarray]:
-    """Return the columns of `PFAResults.fdp`. `step` is that of `NullLaw.expected_rejections`."""
+    """Return the columns of `PFAResults.fdp`, given the `expected` false discoveries."""
     rejections = np.searchsorted(np.sort(pvalues), thresholds, side="right")
-    tails = thresholds / len(ALTERNATIVES[alternative])
-    expected = found.null_law.expected_rejections(tails, found.unadjusted.df, alternative, step)
     others = len(pvalues) * pi0 * thresholds, _efron(pvalues, thresholds, alternative)
     false = np.minimum([expected, *others], rejections)
     fdp, storey, efron = false / np.maximum(rejections, 1)

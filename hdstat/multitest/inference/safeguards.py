@@ -85,6 +85,6 @@ def _untrusted(basis: np.ndarray, found: Adjustment) -> np.ndarray:
     if not are_local(basis, _LOCAL):
         return np.zeros(len(basis), dtype=bool)
     sizes = np.abs(found.adjusted.values)
-    common = np.abs(found.null_law.centre) / np.sqrt(1 - found.uniqueness + 1e-12)
+    common = np.abs(found.loadings @ found.realized) / np.sqrt(1 - found.uniqueness + 1e-12)
     suspect = (common > UNUSUAL) & (sizes > np.abs(found.unadjusted.values))
     return crowded(basis, sizes > UNUSUAL) | (common > _IMPLAUSIBLE) | suspect

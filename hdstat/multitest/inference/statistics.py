@@ -75,10 +75,6 @@ class TStatistics:
         """Their squares."""
         return self.values**2
 
-    def sizes(self) -> np.ndarray:
-        """Return the statistics' sizes, over the median that null ones have."""
-        return np.abs(self.values) / upper_quantile(0.25, self.df)
-
     def pvalues(self, alternative: str) -> np.ndarray:
         """Return the p-values."""
         if alternative == "two-sided":
@@ -100,16 +96,18 @@ class NullLaw:
     df: np.ndarray
 
     def expected_rejections(
-        self, tails: np.ndarray, df: np.ndarray, alternative: str, step: int = 1
+        self, tails: np.ndarray, df: np.ndarray, alternative: str, null: np.ndarray, step: int
     ) -> np.ndarray:
         """Sum the chances of passing the upper `tails` quantiles of Student's t on `df`.
 
-        A `step` above 1 estimates the sums from an even sample of the centres.
+        Each is weighted by the statistic's chance of being `null`. A `step` above 1 estimates the
+        sums from an even sample of the centres.
         """
         some = np.argsort(self.centre)[step // 2 :: step] if step > 1 else slice(None)
         scale = np.maximum(self.scale[some], 1e-100)  # a scale of zero gives a chance of 0 or 1
         law = replace(self, centre=self.centre[some], scale=scale, df=self.df[some])
-        return len(df) * np.array([law.chances(t, df[some], alternative).mean() for t in tails])
+        weights = null[some] * (len(df) / len(scale))
+        return np.array([weights @ law.chances(t, df[some], alternative) for t in tails])
 
     def chances(self, tail: float, df: np.ndarray, alternative: str) -> np.ndarray:
         """Return each statistic's chance of passing one quantile."""

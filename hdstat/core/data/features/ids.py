@@ -99,7 +99,11 @@ def find_id_columns(
     at = sorted({*range(min(p, _EDGE)), *shared, *range(max(p - _EDGE, 0), p)})
     ids, dropped = [], []
     edge = take_columns(frame, at)
+    polars = not isinstance(edge, pd.DataFrame)
+    numeric = [kind.is_numeric() if polars else kind.kind in "fiu" for kind in edge.dtypes]
     for k, j in enumerate(at if p > 1 and len(frame) else ()):
+        if j and numeric[k] and j not in shared and not leftovers.unnamed([str(header[j])], polars):
+            continue
         table = Table(take_columns(edge, [k]))
         name, fillers = table.names[0], table.unnamed()[0]
         typed = table.array(name).dtype.kind in "fiu"
@@ -118,7 +122,8 @@ def find_id_columns(
 
 def _leads_with_ids(edge: Any, keys: list[pd.Index]) -> bool:
     """Tell whether the first column holds distinct whole numbers that are no measurements."""
-    first, *others = (Table(take_columns(edge, [k])) for k in range(min(edge.shape[1], _EDGE)))
+    others = (Table(take_columns(edge, [k])) for k in range(min(edge.shape[1], _EDGE)))
+    first = next(others)
     name = first.names[0]
     if len(first) < 4 or not holds_ids(first, name, 1):
         return False
@@ -129,5 +134,5 @@ def _leads_with_ids(edge: Any, keys: list[pd.Index]) -> bool:
         listed = np.count_nonzero(match_labels(key.tolist(), labels.tolist()) >= 0)
         if not are_row_numbers(key, len(first)) and 2 * listed > max(len(key), len(first) / 2):
             return True
-    telling = labels.dtype.kind in "iu" and len(first) >= 8 and len(others) == _EDGE - 1
+    telling = labels.dtype.kind in "iu" and len(first) >= 8 and edge.shape[1] >= _EDGE
     return telling and not any(holds_ids(t, t.names[0], 0) for t in others)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from hdstat.core.data.features.ids import (
     take_columns,
 )
 from hdstat.core.data.table import Table
+
+_MOST_ANNOTATIONS = 12  # columns that are examined at either end
 
 
 def as_features(features: Any, name: str) -> Any:
@@ -70,31 +72,67 @@ class LabelledMatrix:
     labels: tuple[list[pd.Index], list[pd.Index]] = field(default_factory=lambda: ([], []))
     index: pd.Index | None = None
     header: pd.Index | None = None
-    row_names: pd.Index | None = None
+    row_names: list[pd.Index] = field(default_factory=list)
     axes: tuple[int, ...] = (0, 1)
     id_columns: tuple[str, ...] = ()
+    about_columns: pd.DataFrame | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of rows and of columns."""
         return self.data.shape
 
-    def oriented(self, axis: int, rows: np.ndarray, name: str) -> tuple[Any, np.ndarray, pd.Index]:
-        """Return the values with samples in rows, the sheet's rows there, and features' names."""
-        data, names = self.data, self.row_names if axis else self.header
+    def describe(self, axis: int, rows: np.ndarray) -> tuple[pd.Index, pd.DataFrame | None]:
+        """Return the features' names and annotations, if the samples are `rows` along `axis`."""
+        numbered = pd.RangeIndex(self.shape[1 - axis])
+        if not (axis and is_frame(self.data)):
+            return numbered if self.header is None else self.header, self.about_columns
+        labels = [own for own in self.row_names if not counts_rows(own)]
+        spare = self._spare_labels(rows)
+        if 0 in spare and spare[0].is_unique:
+            labels.append(spare.pop(0))
+        distinct = [
+            own for own in labels if own.is_unique and not own.to_frame().isna().any(axis=None)
+        ]
+        names = [*distinct, *labels, *self.row_names, self.index, numbered]
+        chosen = next(own for own in names if own is not None)
+        others = [own for own in (*labels, *spare.values()) if own is not chosen]
+        about = {own.name or "label": own.array for own in others if own.nlevels == 1}
+        return chosen, pd.DataFrame(about) if about else None
+
+    def _spare_labels(self, rows: np.ndarray) -> dict[int, pd.Index]:
+        """Tell annotations from unlisted samples, among the columns that are no listed sample.
+
+        Text is an annotation. So are numbers ahead of it and of the samples, distinct whole
+        numbers in the first column, and whole numbers beside samples of fractions.
+        """
+        spare = np.delete(np.arange(self.shape[1]), rows).tolist()
+        at = sorted({*spare[:_MOST_ANNOTATIONS], *spare[-_MOST_ANNOTATIONS:]})
+        tables = {j: Table(take_columns(self.data, [j])) for j in at}
+        found = {j: column_labels(table, table.names[0]) for j, table in tables.items()}
+        text = [j for j in at if found[j].dtype.kind not in "fiu"]
+        sample = Table(take_columns(self.data, rows[:1]))
+        fractions = bool(at) and not holds_ids(sample, sample.names[0], 0)
+        return {
+            j: found[j]
+            for j, table in tables.items()
+            if j in text
+            or any(j < other < rows.min() for other in text)
+            or (j == 0 and holds_ids(table, table.names[0], 1))
+            or (fractions and holds_ids(table, table.names[0], 0))
+        }
+
+    def oriented(self, axis: int, rows: np.ndarray, name: str) -> tuple[Any, np.ndarray]:
+        """Return the values with samples in rows, and the sheet's rows there."""
+        data = self.data
         if axis and is_frame(data) and len(rows) < self.shape[1]:
-            # The columns that the sheet leaves out may be annotations, such as a gene's number.
-            first = Table(take_columns(data, [0]))
-            if 0 not in rows and not self.labels[0] and holds_ids(first, first.names[0], 1):
-                names = column_labels(first, first.names[0])
             kept, rows = np.unique(rows, return_inverse=True)
             data = take_columns(data, kept)
         values = numbers(data, name)
         if is_frame(data) and (axis or len(values) - 1 in rows):
             leftovers.check_no_totals(values.T, np.ones(len(values), dtype=bool))
         values = values.T if axis else values
-        values = values.tocsc() if sparse.issparse(values) else values
-        return values, rows, pd.RangeIndex(values.shape[1]) if names is None else names
+        return values.tocsc() if sparse.issparse(values) else values, rows
 
 
 def read_matrix(features: Any, sheet: Table, keys: list[pd.Index]) -> LabelledMatrix:
@@ -104,9 +142,9 @@ def read_matrix(features: Any, sheet: Table, keys: list[pd.Index]) -> LabelledMa
         values = values.to_memory() if hasattr(values, "to_memory") else values
         labels = [column_labels(obs, key.name) for key in keys if key.name in obs.names]
         labels = [obs.index, *(own for own in labels if own.is_unique)]
-        return LabelledMatrix(
-            numbers(values, "X"), (labels, []), obs.index, features.var_names, axes=(0,)
-        )
+        matrix = LabelledMatrix(numbers(values, "X"), (labels, []), obs.index, features.var_names)
+        about = getattr(features, "var", pd.DataFrame()).select_dtypes(exclude=["floating", "bool"])
+        return replace(matrix, axes=(0,), about_columns=about.copy() if about.shape[1] else None)
     if not is_frame(features):
         return LabelledMatrix(features)
     index = features.index if isinstance(features, pd.DataFrame) else None
@@ -117,8 +155,7 @@ def read_matrix(features: Any, sheet: Table, keys: list[pd.Index]) -> LabelledMa
         features, header = take_columns(features, kept), header[kept]
     own = [] if index is None or are_row_numbers(index, len(index)) else index_labels(index)
     headings = tuple(labels.name for labels in ids if not counts_rows(labels))
-    named = [labels for labels in ids if labels.dtype.kind not in "fiu"]
-    names = [*named, *own, *ids, index][0]
+    names = own[:1] + ids
     ids = [labels for labels in ids if not counts_rows(labels) or labels.name in sheet]
     across = [] if are_row_numbers(header, len(header)) else index_labels(header)
     return LabelledMatrix(features, (own + ids, across), index, header, names, id_columns=headings)

@@ -37,6 +37,8 @@ class PairedFeatures:
         The sheet's columns that name the samples or hold the features, and so are no covariates.
     id_columns : tuple of str
         The columns of the features' table that were read as labels.
+    annotations : DataFrame, optional
+        What else the table says of each feature, such as a gene's symbol, in the order of `names`.
     """
 
     values: Any
@@ -44,6 +46,7 @@ class PairedFeatures:
     names: pd.Index
     sheet_columns: tuple[str, ...] = ()
     id_columns: tuple[str, ...] = ()
+    annotations: pd.DataFrame | None = None
 
     def empty_samples(self) -> dict[str, np.ndarray]:
         """Return an extra input of the design that drops samples without any value."""
@@ -106,9 +109,10 @@ def pair_features(
         axis, rows = without_match(matrix, sheet, keys, name)
     else:
         axis, rows = found.axis, every_sample(found, name)
-    values, rows, names = matrix.oriented(axis, rows, name)
+    names, annotations = matrix.describe(axis, rows)
+    values, rows = matrix.oriented(axis, rows, name)
     used = (found.key.name,) if found and found.key.name in sheet.names else ()
-    return PairedFeatures(values, rows, names, used, matrix.id_columns)
+    return PairedFeatures(values, rows, names, used, matrix.id_columns, annotations)
 
 
 def _dense(values: Any) -> np.ndarray:
