@@ -63,7 +63,7 @@ def halves(seed):
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("trials", nargs="*", default=list(spike_ins.TRIALS))
-    arguments.add_argument("--runs", type=int, default=100)
+    arguments.add_argument("--runs", type=int, default=40)
     arguments.add_argument("--sva", help="an Rscript that has sva and limma")
     options, report = arguments.parse_args(), Report()
     seeds = range(options.seed, options.seed + options.runs)

@@ -24,6 +24,7 @@ from hdstat.multitest.options import PFAOptions
 _BISECTIONS = 30
 _MOST_FITTED = 20_000  # features; the shift's error then adds about 0.1% to a variance
 _CHANCE = 0.01
+_SLIGHTLY_WIDE = 2  # standard errors of the spread
 _LEVEL, _CLEAR_GAIN = 0.10, 0.02  # an FDR, and a share of the features
 
 
@@ -214,8 +215,11 @@ def adjust(
     doubt, removed = bool(k) and in_doubt(shift, d), bool(k)
     inflation = loading_inflation(shift.w)
     adjusted = tester.statistics(effect, sd, noise.df, inflation @ root, gaps)
-    if doubt and not options.confounded:
-        removed = _discoveries(adjusted) > _discoveries(moderated) + _CLEAR_GAIN * p
+    # A null that is only a little too wide raises doubt if adjusting also costs many discoveries.
+    if doubt or (k and shift.spread > 1 + _SLIGHTLY_WIDE * np.sqrt(2 / mixture.y.size)):
+        gain = (_discoveries(adjusted) - _discoveries(moderated)) / p
+        doubt = doubt or gain < -_CLEAR_GAIN
+        removed = bool(options.confounded) or not doubt or gain > _CLEAR_GAIN
     if k and (options.confounded or not removed):  # a fit that falls back shows this as its rival
         inflation = loading_inflation(unshrunk(shift.w, mixture))
         adjusted = tester.statistics(effect, sd, noise.df, inflation @ root, gaps)

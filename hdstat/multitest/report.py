@@ -147,9 +147,14 @@ def _notes(record: PFARecord) -> list[str]:
 
 def _choice_note(record: PFARecord) -> str:
     choice = record.tests.choice
-    if choice is None or not choice.in_doubt:
+    if choice is None or not record.tests.n_factors:
         return ""
     shown, other = (int(np.sum(q <= 0.1)) for q in (record.qvalues, record.rival_qvalues))
+    if not choice.in_doubt:
+        return (
+            f"The moderated test finds more ({other:,} discoveries at an FDR of 0.10, against "
+            f"{shown:,}), but chance variation along the factors can explain the difference."
+        ) * (other > 2 * shown + 10)
     doubt = (
         "The contrast moves with patterns that many features share. This is either a broad "
         "response or an unrecorded batch, and the data cannot tell which. The tests shown "

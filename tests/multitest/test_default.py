@@ -35,6 +35,13 @@ def test_a_broad_response_is_kept_and_the_summary_gives_both_readings():
     assert_allclose(2 * np.minimum(up, down), result.pvalues)
 
 
+@pytest.mark.parametrize("covariates", ["sex", "age", "sex + age"])
+def test_covariates_do_not_lose_the_response(covariates):
+    model = hd.PFA.from_formula(f"~ mol_biol + {covariates}", ALL.iloc[:, :4], ALL.iloc[:, 4:])
+    result = model.fit(contrast="mol_biol")
+    assert len(result.discoveries(0.1)) >= 0.75 * len(result.discoveries(0.1, adjusted=False))
+
+
 def test_the_moderated_test_with_gaps_is_that_without_factors():
     genes = ALL.iloc[:, 4:].mask(np.random.default_rng(0).random((len(ALL), 2000)) < 0.03)
     result = hd.PFA.from_formula("~ mol_biol", ALL.iloc[:, :4], genes).fit(equal_variance=True)

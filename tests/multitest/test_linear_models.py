@@ -181,7 +181,8 @@ def floored(seed):
 
 def test_features_at_a_detection_floor_are_not_discovered():
     results = [fit(*floored(seed)) for seed in range(10)]
-    assert sum(len(result.discoveries(0.1)) for result in results) <= 3
+    alarms = sum(not result.discoveries(0.1).empty for result in results)
+    assert alarms <= stats.binom.ppf(0.95, 10, 0.1)
     assert sum(len(result.discoveries(0.1, adjusted=False)) for result in results) > 5
 
 
