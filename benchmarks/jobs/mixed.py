@@ -122,6 +122,68 @@ def standard(name, make, formula, peer, correlation=(), **options):
     return Job(f"MixedModel, standard {name}", sizes, lambda _: make(), fit, answer, peer=peer)
 
 
+def assay():
+    """Simulate 2,400 readings in unequal groups, whose error grows with the dose and the mean."""
+    frame, rng = visits(2400), np.random.default_rng(1)
+    dose, level = np.exp(frame["x"]), rng.standard_normal(300)[frame["g"]]
+    noise = 0.3 * (0.5 + dose**0.7) * rng.standard_normal(len(frame))
+    return frame.assign(dose=dose, y=10 + 2 * dose + level + noise)
+
+
+def diaries():
+    """Simulate 80 ARMA(1, 1) series of 33 days, with a tenth of the days missing."""
+    from scipy.signal import lfilter
+
+    rng, (g, t) = np.random.default_rng(2), np.indices((80, 33)).reshape(2, -1)
+    noise = lfilter([1, 0.3], [1, -0.6], rng.standard_normal((80, 83)))[:, 50:].ravel()
+    x = rng.standard_normal(len(g))
+    frame = pd.DataFrame({"y": x + rng.standard_normal(80)[g] + noise, "x": x, "t": t, "g": g})
+    return frame.sample(frac=0.9, random_state=0).sort_index()
+
+
+def fields():
+    """Simulate 20 fields of 100 scattered plots, with a spherical correlation and a nugget."""
+    rng = np.random.default_rng(3)
+    places = rng.uniform(0, 10, (20, 100, 2))
+    u = np.minimum(np.linalg.norm(places[:, None] - places[:, :, None], axis=3) / 3, 1)
+    root = np.linalg.cholesky(0.7 * (1 - 1.5 * u + 0.5 * u**3) + 0.3 * np.eye(100))
+    x, noise = rng.standard_normal(2000), (root @ rng.standard_normal((20, 100, 1))).ravel()
+    east, north = places.reshape(-1, 2).T
+    g = np.arange(2000) // 100
+    return pd.DataFrame({"y": x + noise, "x": x, "east": east, "north": north, "g": g})
+
+
+def residual_model(name, make, formula, peer, argument, kind, *given, **options):
+    """Describe a workload for one correlation structure or variance function."""
+
+    def fit(frame):
+        import hdstat as hd
+
+        model = {argument: getattr(hd, kind)(*given, **options)}
+        return hd.MixedModel.from_formula(formula, frame, **model).fit()
+
+    sizes, answer = {name: None}, lambda result, frame: [result.llf]
+    return Job(f"MixedModel, structure {name}", sizes, lambda _: make(), fit, answer, peer=peer)
+
+
+def variance_job(name, kind, call, *covariate):
+    llf = f"as.numeric(logLik(lme(y ~ dose, d, ~ 1 | g, weights = {call})))"
+    peer = Peer("nlme", llf, at_least(1e-5 if covariate else 1e-2))  # nlme stops short of the mean
+    return residual_model(name, assay, "y ~ dose + (1 | g)", peer, "variance", kind, *covariate)
+
+
+def spatial_job(kind, call):
+    peer = call and in_r("nlme", f"gls(y ~ x, d, {call}(c(3, 0.3), ~ east + north | g, TRUE))")
+    options = {"coords": ["east", "north"], "nugget": True}
+    return residual_model(kind, fields, "y ~ x", peer, "correlation", kind, "g", **options)
+
+
+def trial_job(name, kind, term, **options):
+    formula = "y ~ base + arm * visit"
+    peer, make = in_r("mmrm", f"mmrm({formula} + {term}, d)"), lambda: data.trial(4)
+    return residual_model(name, make, formula, peer, "correlation", kind, "id", "t", **options)
+
+
 def to_polars(frame):
     import polars
 
@@ -229,6 +291,27 @@ JOBS = [
         in_r("mmrm", "mmrm(y ~ base + arm * visit + us(visit | id), d)"),
         ("Unstructured", "id", "t"),
     ),
+    variance_job("power", "PowerVariance", "varPower(form = ~ dose)", "dose"),
+    variance_job("power of the mean", "PowerVariance", "varPower()"),
+    variance_job("exponential variance", "ExpVariance", "varExp(form = ~ dose)", "dose"),
+    variance_job(
+        "constant plus power", "ConstPowerVariance", "varConstPower(form = ~ dose)", "dose"
+    ),
+    residual_model(
+        "ARMA(1, 1)",
+        diaries,
+        "y ~ x + (1 | g)",
+        in_r("nlme", "lme(y ~ x, d, ~ 1 | g, corARMA(form = ~ t | g, p = 1, q = 1))"),
+        *("correlation", "ARMA", "g", "t", 1, 1),
+    ),
+    trial_job("antedependence", "Antedependence", "ad(visit | id)"),
+    trial_job("unstructured by arm", "Unstructured", "us(visit | arm / id)", by="arm"),
+    spatial_job("Exponential", "corExp"),
+    spatial_job("Gaussian", "corGaus"),
+    spatial_job("Spherical", "corSpher"),
+    spatial_job("Linear", "corLin"),
+    spatial_job("RationalQuadratic", "corRatio"),
+    spatial_job("Matern", None),
     standard(
         "million rows",
         lambda: data.untidy(data.growth(8, 125_000, 0.0), 0.4),
