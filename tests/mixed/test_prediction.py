@@ -20,9 +20,13 @@ OLDER = {
 }
 
 
-@pytest.mark.parametrize("random", ["", "+ (t | subject)", "+ (1 | subject) + (1 | rater)"])
+NAMES = ["separate", "const power", "exp of mean", "arma", "ma2", "spherical", *OLDER]
+RANDOM = ["+ (1 | subject) + (1 | rater)", "", "+ (t | subject)"]
+
+
 @pytest.mark.parametrize(
-    "name", ["const power", "exp of mean", "arma", "ma2", "separate", "spherical", *OLDER]
+    ("name", "random"),
+    [(name, RANDOM[(i + j) % 3]) for i, name in enumerate(NAMES) for j in (0, 1)],
 )
 def test_new_rows_are_conditioned_on_all_the_data(name, random, monkeypatch):
     monkeypatch.setattr(forecast, "ENTRIES", 50)

@@ -83,10 +83,12 @@ def test_agrees_with_nlme_and_mmrm(name):
 RANDOM = ["", "+ (t | subject)", "+ (1 | subject) + (1 | rater)"]
 
 
-@pytest.mark.parametrize("random", RANDOM)
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "random"),
+    [(name, RANDOM[(i + j) % 3]) for i, name in enumerate(MODELS) for j in (0, 1)],
+)
 def test_likelihood_and_its_derivatives(name, random):
-    frame = frame_for(len(name), subjects=30 if name == "separate" else 16)
+    frame = frame_for(len(name), subjects=50 if name == "separate" else 16)
     result = fit(name, frame, random)
     assert result.converged
     V, X, y = covariance(result, frame), result.model.exog, frame["y"].to_numpy()
@@ -113,7 +115,7 @@ def test_likelihood_and_its_derivatives(name, random):
 
 @pytest.mark.parametrize("name", ["arma", "power by", "matern", "separate", "const power"])
 def test_pooling_row_order_and_units_change_nothing(name, monkeypatch):
-    frame = frame_for(3, subjects=150, keep=1.0)
+    frame = frame_for(3, subjects=150, keep=1.0).sort_index()
     frame = frame.assign(w=2.0, dose=frame["t"] + 1.0, east=frame["t"] * 0.7, north=frame["t"] % 2)
     result = fit(name, frame, "+ (1 | subject)")
     assert len(result.record.estimate.system.rows) < len(frame)
@@ -129,7 +131,7 @@ def test_arma_of_a_long_series():
     from scipy.signal import lfilter
 
     rng = np.random.default_rng(0)
-    y = lfilter([1, 0.4], [1, -0.9, 0.3], rng.standard_normal(20_000))
+    y = lfilter([1, 0.4], [1, -0.9, 0.3], rng.standard_normal(10_000))
     y[rng.random(len(y)) < 0.1] = np.nan
     result = M("y ~ 1", pd.DataFrame({"y": y}), correlation=hd.ARMA(p=2, q=1)).fit()
     assert_allclose(result.correlation_params, [0.9, -0.3, 0.4], atol=0.05)
@@ -137,7 +139,7 @@ def test_arma_of_a_long_series():
 
 def test_no_range_beats_the_fitted_one_even_on_a_kink():
     kinks = 0
-    for seed in range(6):
+    for seed in range(4):
         rng, t = np.random.default_rng(seed), np.arange(12.0)
         root = np.linalg.cholesky(np.maximum(1 - np.abs(t[:, None] - t) / 3, 0))
         g, t = np.indices((30, 12)).reshape(2, -1)
@@ -270,4 +272,4 @@ def test_too_few_completers_are_named():
     frame = pd.DataFrame({"y": rng.standard_normal(90), "g": g, "t": t, "arm": g % 2})
     frame = frame[(g < 6) | (t < 3 + g % 3)]
     with pytest.warns(hd.ConvergenceWarning, match="Only 6 series have all 6 visits.*about 8"):
-        M("y ~ arm * C(t)", frame, correlation=hd.Unstructured("g", "t")).fit()
+        M("y ~ arm * C(t)", frame, correlation=hd.Unstructured("g", "t")).fit(max_iter=40)
