@@ -1,4 +1,4 @@
-"""Compare BRCA1 with BRCA2 tumours (Hedenfalk et al., 2001), as Fan and Han's talk does.
+"""Compare BRCA1 with BRCA2 tumours (Hedenfalk et al., 2001), as Fan and Han (2014) do.
 
 Usage: python validation/multitest_hedenfalk.py FOLDER [--plot FILE] [--n-jobs N]
 
@@ -18,10 +18,10 @@ from hdstat.core.resampling import run_tasks
 SHUFFLES, MOST_ALARMS = 300, 0.18
 FITS = {
     "Default": {},
-    "Default, one factor": {"n_factors": 1},
+    "`confounded=True`": {"confounded": True},
     "Default, no factor": {"n_factors": 0},
     "Textbook, sample covariance": {"method": "sample"},
-    "Textbook, POET (the talk's)": {"method": "poet"},
+    "Textbook, POET": {"method": "poet"},
 }
 
 
@@ -43,22 +43,22 @@ def counts(qvalues):
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("folder")
-    arguments.add_argument("--plot", help="a file for the talk's curves of FDP against R")
+    arguments.add_argument("--plot", help="a file for the published curves of FDP against R")
     options, report = arguments.parse_args(), Report()
     genes = hedenfalk(options.folder)
     mutation = genes.columns.str[:5].to_numpy()
     results = {name: model(genes, mutation).fit(**fit) for name, fit in FITS.items()}
-    default, talk = results["Default"], results["Textbook, POET (the talk's)"]
+    default, published = results["Default"], results["Textbook, POET"]
 
     report.table("Test", "Factors", "Genes at FDR 0.05", "At 0.10")
     report.row("Plain BH", "", *counts(default.unadjusted_qvalues))
     for name, result in results.items():
         report.row(name, result.n_factors, *counts(result.qvalues))
 
-    report.table("Rejections R", "V, the talk's method", "Its FDP", "V, default", "Its FDP")
+    report.table("Rejections R", "V, textbook POET", "Its FDP", "V, default", "Its FDP")
     for rank in (25, 50, 100, 200, 400):
         cells = []
-        for result in (talk, default):
+        for result in (published, default):
             row = result.fdp(result.unadjusted_pvalues.nsmallest(rank).max()).iloc[0]
             cells += [f"{row['false_discoveries']:.1f}", f"{row['fdp']:.3f}"]
         report.row(str(rank), *cells)
@@ -69,7 +69,7 @@ def main():
     for name, share in zip(("Plain BH", "Textbook", "Default"), alarms, strict=True):
         report.row(name, f"{share:.0%}", met=share <= MOST_ALARMS if name == "Default" else None)
     if options.plot:
-        talk.plot_fdp().figure.savefig(options.plot)
+        published.plot_fdp().figure.savefig(options.plot)
     report.finish()
 
 
