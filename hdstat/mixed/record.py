@@ -393,6 +393,6 @@ class MixedRecord(GroupedRecord):
         """Fixed, random and residual variance, each averaged over the rows, as shares."""
         fit, rows = self.estimate, prediction.own_targets(self.layout, False)
         random = fit.sigma2 * np.vdot(rows.Z @ rows.Z.T, self.layout.space.matrix(fit.theta))
-        residual = prediction.residual_variance(fit, None).mean()
+        residual = prediction.residual_variance(fit).mean()
         parts = np.array([np.var(rows.X @ fit.beta, ddof=1), random / len(rows.X), residual])
         return parts / parts.sum()

@@ -171,7 +171,7 @@ def _follow_mean(found: MixedEstimate, max_iter: int, identified: bool) -> Mixed
             found = _maximise(layout.with_mean(held), system.reml, max_iter, identified)
             continue
         change = fitted - held
-        scaled = change / layout.restore(at.residual.sd * math.sqrt(found.sigma2))
+        scaled = change / layout.restore(np.sqrt(found.sigma2) * at.residual.sd)
         if np.abs(scaled).max() < _SETTLED:
             return found
         held = fitted

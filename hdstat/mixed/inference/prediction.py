@@ -221,6 +221,6 @@ def new_targets(
     return Targets(X, Z, groups, 0.0 if rows.offset is None else rows.offset), rows
 
 
-def residual_variance(estimate: MixedEstimate, rows: None = None) -> np.ndarray:
+def residual_variance(estimate: MixedEstimate) -> np.ndarray:
     """Return the residual variance of each fitted row."""
     return own_spread(estimate.layout).variance(estimate)

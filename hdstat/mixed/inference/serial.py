@@ -80,7 +80,8 @@ def series_of(layout: Layout, group: Any, time: Any, in_steps: bool) -> Timeline
     elif layout.structure and layout.series and layout.structure.clock != "unused":
         name = "visits" if layout.structure.clock == "labels" else layout.roles.time
         values = layout.unsort(layout.series.time * layout.series.timing.unit)
-        unit = layout.series.unit
+        dated = layout.series.origin is not None and layout.series.origin.dtype.kind in "Mm"
+        unit = layout.series.unit if dated else ""
     order, first, values = sort_series(codes, values)
     if values.dtype.kind in "Mm":
         values, unit, _ = count_dates(values, first, clocks.get(key), in_steps)
@@ -141,7 +142,7 @@ def serial_profile(
         edges = np.quantile(distance, np.linspace(0, 1, _BINS + 1)[1:-1])
         bins = np.unique(np.searchsorted(edges * (1 + 1e-6), distance), return_inverse=True)[1]
     counts = np.bincount(bins)
-    sd = np.sqrt(residual_variance(predictor.estimate, None))
+    sd = np.sqrt(residual_variance(predictor.estimate))
     sd[sd == 0] = np.inf
 
     def statistic(resid: np.ndarray) -> np.ndarray:
