@@ -88,7 +88,7 @@ class RayleighProblem:
         inverse = 1 / weights[:, first:]
         pairs, beta = np.empty((2, 0), np.intp), np.empty(0)
         pull = np.abs(self.gap[:, first:]) * inverse
-        top, converged = float(pull.max()), True
+        top, converged, ceiling = float(pull.max()), True, np.inf
         for share in shares:
             s, solved = share * top, False
             tol = _TOLERANCE * s
@@ -105,12 +105,16 @@ class RayleighProblem:
                 at, gram = tuple(pairs), self.gram(pairs, self.shares)
                 slope, penalty = self.gap[at] - gram @ beta, s * weights[at]
                 converged = quadratic_lasso(gram, len(beta), slope, beta, penalty, tol, 5000)
+                gap = float(self.gap[at] @ beta)
                 pairs, beta, solved = pairs.compress(beta != 0, axis=1), beta[beta != 0], True
-                if len(beta) > max_terms:
+                if len(beta) > max_terms or gap > ceiling:
                     return
                 pull = np.abs(self.slope(pairs, beta, squares))
                 pull *= inverse
             yield Score(pairs, beta, s, converged)
+            # Such a leap in D means that the score has come to be constant within each class's
+            # rows. Only the ridge bounds it then, and solving for it is slow.
+            ceiling = max(1e4, 100 * gap)
 
     def moments(self, score: Score) -> tuple[np.ndarray, np.ndarray]:
         """Return a score's mean and its variance in each class."""
