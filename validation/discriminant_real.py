@@ -47,8 +47,10 @@ def mistakes(train, test, genes, n_jobs=1):
     """Count each classifier's errors among the test rows."""
     (y, X), (labels, new) = train, test
     fits = [kind(y, X, screen=genes).fit(**more, n_jobs=n_jobs) for kind, more in LINEAR.values()]
-    kept = fits[1].screened
-    calls = [*(fit.predict(new) for fit in fits), shrinkage_lda(y, X[kept]).predict(new[kept])]
+    kept = fits[0].screened
+    # As in the dissertation, the sign of the score decides, with no calibration.
+    signs = [np.take(fit.classes, 1 * (fit.decision_function(new) > 0)) for fit in fits]
+    calls = [*signs, shrinkage_lda(y, X[kept]).predict(new[kept])]
     return [int(np.sum(called != labels)) for called in calls]
 
 
@@ -56,7 +58,7 @@ def table(folder, study, n_jobs):
     train, test = read(folder, study)
     row(f"{study.title()}, errors in {len(test[0])}", *COLUMNS, header=True)
     for genes in (200, 500):
-        row(f"{genes} genes, printed", "", *PRINTED[study, genes], "", "")
+        row(f"{genes} genes, printed", *PRINTED[study, genes], "", "")
         row(f"{genes} genes", *mistakes(train, test, genes, n_jobs))
     row("200 genes, arrays standardised", *mistakes(by_row(train), by_row(test), 200, n_jobs))
     if study != "leukemia":
@@ -81,8 +83,8 @@ def splits(folder, count, n_jobs):
     means, se = errors.mean(axis=0), errors.std(axis=0, ddof=1) / np.sqrt(count)
     row("Leukemia, % (s.e.)", *COLUMNS, header=True)
     row(f"{count} half splits", *(f"{m:.1f} ({s:.1f})" for m, s in zip(means, se, strict=True)))
-    print(f"\nThe limit for both forms of SparseLDA is {SPLIT_LIMIT}.")
-    return means[:2].max() <= SPLIT_LIMIT
+    print(f"\nThe limit for the alternation is {SPLIT_LIMIT}.")
+    return means[0] <= SPLIT_LIMIT
 
 
 def main():

@@ -2,9 +2,10 @@
 
 Usage: python validation/discriminant_simulation.py [STUDY ...] [--replicates N] [--n-jobs N]
 
-Studies: lda, quadro (each design can be named too), population, and on request probabilities and
-estimate, which sets the reported error beside that on new rows. It needs scikit-learn, whose
-shrinkage LDA is the outside comparator, and exits with 1 if a limit is missed.
+Studies: default (SparseLDA's), lda (the dissertation's rules), quadro (designs of those two can be
+named too), population, and on request probabilities and estimate, which sets the reported error
+beside that on new rows. It needs scikit-learn, whose shrinkage LDA is the outside comparator, and
+exits with 1 if a limit is missed.
 """
 
 import argparse
@@ -24,13 +25,14 @@ from hdstat.discriminant.methods.quadro import rule_of
 from hdstat.discriminant.methods.rayleigh import RayleighProblem
 
 FIRST_SEED = 70_000
-# Design: p, share of zeros, signal, printed errors (CV, EBIC), and the default's limit, in %.
+# Design: p, share of zeros, signal, printed errors (CV, EBIC), and the alternation's limit, in %.
 LDA = {
-    "independent": (25, 0.25, 7.46, "11.7 / 10.6", 11.4),
+    "independent": (25, 0.25, 7.46, "11.7 / 10.6", 11.2),
     "ar1": (50, 0.25, 33.71, "3.3 / 2.8", 3.4),
-    "ar2": (50, 0.75, 8.07, "21.6 / 25.3", 26.0),
-    "ar1-wide": (100, 0.75, 14.41, "12.0 / 12.9", 13.0),
+    "ar2": (50, 0.75, 8.07, "21.6 / 25.3", 24.5),
+    "ar1-wide": (100, 0.75, 14.41, "12.0 / 12.9", 15.1),
 }
+DEFAULT_LIMITS = {"independent": 11.4, "ar1": 3.4, "ar2": 26.0, "ar1-wide": 13.0}
 # Design: printed error, the limit, and the error of the best quadratic rule, all in %.
 QUADRO = {
     "variance": (17.9, 24.5, 14.2),
@@ -41,7 +43,6 @@ QUADRO = {
     "t-ar1": (13.0, 17.5, 9.8),
 }
 LINEAR = {
-    "SparseLDA": (hd.SparseLDA, {}),
     "Alternating": (hd.SparseLDA, {"method": "alternating"}),
     "EBIC": (hd.SparseLDA, {"tune": "ebic"}),
     "Scout": (Scout, {}),
@@ -80,10 +81,11 @@ def exact_error(truth, intercept, beta):
     return 50 * (special.ndtr(first) + special.ndtr(-second))
 
 
-def linear_error(truth, result):
+def linear_error(truth, result, cut=0.0):
+    """Return the error of a fit's score, which the dissertation cuts at zero."""
     params = result.params
     beta = params.reindex(result.model.exog_names, fill_value=0).to_numpy()
-    return exact_error(truth, params["Intercept"] - result.cut, beta)
+    return exact_error(truth, params["Intercept"] - cut, beta)
 
 
 def lda_replicate(design, seed):
@@ -96,6 +98,12 @@ def lda_replicate(design, seed):
         exact_error(truth, shrunk.intercept_[0], shrunk.coef_[0]),
         exact_error(truth, -best @ truth.means[1] / 2, best),
     ]
+
+
+def default_replicate(design, seed):
+    truth = population(design.removesuffix("-wide"), *LDA[design][:3], design_seed=seed)
+    result = hd.SparseLDA(*draw(truth, 50, seed)).fit()
+    return linear_error(truth, result, result.cut), len(result.selected)
 
 
 def quadro_replicate(design, seed):
@@ -203,8 +211,8 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    studies = ["lda", "quadro", "population", "estimate", "probabilities"]
-    parser.add_argument("studies", nargs="*", default=studies[:3])
+    studies = ["default", "lda", "quadro", "population", "estimate", "probabilities"]
+    parser.add_argument("studies", nargs="*", default=studies[:4])
     parser.add_argument("--replicates", type=int, default=50)
     parser.add_argument("--n-jobs", type=int, default=1)
     options = parser.parse_args()
@@ -218,6 +226,9 @@ def main():
         return np.array(run_tasks(replicate, seeds, n_jobs=options.n_jobs))
 
     passed = []
+    if "default" in chosen:
+        targets = {k: (LDA[k][3], limit) for k, limit in DEFAULT_LIMITS.items()}
+        passed.append(error_study(default_replicate, targets, ["SparseLDA", "Columns"], LDA, run))
     if chosen & set(LDA):
         targets, columns = {k: v[3:] for k, v in LDA.items()}, [*LINEAR, "Shrinkage LDA", "Bayes"]
         passed.append(error_study(lda_replicate, targets, columns, chosen, run))
