@@ -86,7 +86,7 @@ def theirs(rscript, X, y, splits):
         return np.loadtxt(subprocess.check_output(command, text=True).splitlines())
 
 
-def study(title, sets, options):
+def study(title, sets, options, quadratic):
     columns = ["SparseLDA", "glmnet", "sda", "Quadro", "Seconds, SparseLDA", "Seconds, glmnet"]
     row(title, "Rows x columns", "Classes", *columns, header=True)
     means = []
@@ -97,7 +97,7 @@ def study(title, sets, options):
             splits += [place % FOLDS == fold for fold in range(FOLDS)]
         fits = [ours(hd.SparseLDA, X, y, splits), peers := theirs(options.rscript, X, y, splits)]
         fits.append(np.c_[peers[:, 3], np.full(len(splits), min(200, X.shape[1]))])
-        fits += [ours(hd.Quadro, X, y, splits)] if len(set(y)) == 2 else []
+        fits += [ours(hd.Quadro, X, y, splits)] if quadratic and len(set(y)) == 2 else []
         cells = [(100 * f[:, 0].sum() / np.sum(splits), np.median(f[:, 1])) for f in fits]
         means.append(cells[:3])
         scores = [f"{error:.1f} ({size:.0f})" for error, size in cells] + [""] * (4 - len(cells))
@@ -117,8 +117,10 @@ def main():
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--rscript", default="Rscript")
     options = parser.parse_args()
-    sets = {"Design sets": design_sets(options.folders), "Fresh sets": fresh_sets()}
-    passed = [study(title, chosen, options) for title, chosen in sets.items()]
+    passed = [
+        study("Design sets", design_sets(options.folders), options, quadratic=True),
+        study("Fresh sets", fresh_sets(), options, quadratic=False),
+    ]
     sys.exit(not all(passed))
 
 

@@ -3,9 +3,9 @@
 Usage: python validation/discriminant_simulation.py [STUDY ...] [--replicates N] [--n-jobs N]
 
 Studies: default (SparseLDA's), lda (the dissertation's rules), quadro (designs of those two can be
-named too), population, and on request probabilities and estimate, which sets the reported error
-beside that on new rows. It needs scikit-learn, whose shrinkage LDA is the outside comparator, and
-exits with 1 if a limit is missed.
+named too) and population. On request: probabilities; cut, which sets Quadro's predictions beside
+its score's sign; and estimate, which sets the reported error beside that on new rows. It needs
+scikit-learn, whose shrinkage LDA is the outside comparator, and exits with 1 if a limit is missed.
 """
 
 import argparse
@@ -110,7 +110,18 @@ def quadro_replicate(design, seed):
     truth = population(design, 40)
     (y, X), (labels, new) = draw(truth, 50, seed), draw(truth, 1000, seed + 10**6)
     fits = [kind(y, X).fit(**options) for kind, options in QUADRATIC.values()]
-    return [100 * np.mean(fit.predict(new) != labels) for fit in [*fits, shrinkage_lda(y, X)]]
+    return [sign_error(fit, labels, new) for fit in [*fits, shrinkage_lda(y, X)]]
+
+
+def sign_error(fit, labels, new):
+    """Return the error in % of cutting the score at zero, as the papers do."""
+    return 100 * np.mean((fit.decision_function(new) > 0) != (labels == "B"))
+
+
+def cut_replicate(design, seed):
+    truth = population(design, 40)
+    fit, (labels, new) = hd.Quadro(*draw(truth, 50, seed)).fit(), draw(truth, 1000, seed + 10**6)
+    return 100 * np.mean(fit.predict(new) != labels), sign_error(fit, labels, new)
 
 
 def error_study(replicate, printed_and_limits, columns, chosen, run):
@@ -211,7 +222,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    studies = ["default", "lda", "quadro", "population", "estimate", "probabilities"]
+    studies = ["default", "lda", "quadro", "population", "estimate", "probabilities", "cut"]
     parser.add_argument("studies", nargs="*", default=studies[:4])
     parser.add_argument("--replicates", type=int, default=50)
     parser.add_argument("--n-jobs", type=int, default=1)
@@ -235,6 +246,9 @@ def main():
     if chosen & set(QUADRO):
         targets, columns = {k: v[:2] for k, v in QUADRO.items()}, [*QUADRATIC, "Shrinkage LDA"]
         passed.append(error_study(quadro_replicate, targets, columns, chosen, run))
+    if "cut" in chosen:
+        targets = {k: v[:2] for k, v in QUADRO.items()}
+        passed.append(error_study(cut_replicate, targets, ["predict", "Sign"], QUADRO, run))
     if "population" in chosen:
         passed.append(population_study())
     if "estimate" in chosen:
