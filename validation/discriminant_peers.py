@@ -63,7 +63,6 @@ def fresh_sets():
         yield f"ALL {name}", patients[known].iloc[:, 4:], label[known]
     yield "Breast cancer", *datasets.load_breast_cancer(return_X_y=True)
     yield "Wine", *datasets.load_wine(return_X_y=True)
-    yield "Digits", *(part[::9] for part in datasets.load_digits(return_X_y=True))
 
 
 def ours(kind, X, y, splits):

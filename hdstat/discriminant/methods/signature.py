@@ -49,9 +49,10 @@ def default_shrinkages(n: int, width: int) -> list[float]:
 def default_graph_alphas(n: int, width: int, p: int) -> list[float]:
     """Return the graph's penalties worth trying, when screening keeps `width` of `p` columns.
 
-    Hard screening removes a column's neighbours, and with ample rows no graph is needed.
+    Hard screening removes a column's neighbours. Few rows cannot find them, and ample rows need
+    no graph.
     """
-    if p > min(5 * width, _MOST_FOR_GRAPH) or n > 20 * width or width < 3:
+    if p > min(5 * width, 2 * n, _MOST_FOR_GRAPH) or n > 20 * width or width < 3:
         return []
     return [rho for rho in (0.2, 0.1, 0.05, 0.025) if rho >= min(0.2, 0.018 * width / n)]
 
