@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from jobs import Job, Peer, at_least
+from jobs import Job, Peer, at_least, within
 from jobs import _mixed_data as data
 
 
@@ -323,5 +323,52 @@ JOBS = [
         data.insteval,
         "y ~ service + (1 | s) + (1 | d) + (1 | dept)",
         compiled("y ~ service", "(1 | s)", "(1 | d)", "(1 | dept)")[0],
+    ),
+]
+
+
+def profiled(frame):
+    import hdstat as hd
+
+    result = hd.MixedModel.from_formula("y ~ x + t + (t | g)", frame).fit(reml=False)
+    result.variance_components  # noqa: B018  (computed when first asked for)
+    return result
+
+
+def sandwiched(frame):
+    import hdstat as hd
+
+    series = hd.Unstructured("id", "t")
+    model = hd.MixedModel.from_formula("y ~ base + arm * visit", frame, correlation=series)
+    result = model.fit(cov_type="cr2")
+    result.df  # noqa: B018
+    return result
+
+
+JOBS += [
+    Job(
+        "MixedModel, profile intervals",
+        {"400 rows": 400},
+        visits,
+        profiled,
+        lambda result, frame: result.variance_components.iloc[-1, -2:].tolist(),
+        peer=Peer(
+            "lme4",
+            'confint(lmer(y ~ x + t + (t | g), d, REML = FALSE), "theta_", quiet = TRUE)[4, ]',
+            within(1e-3),
+        ),
+    ),
+    Job(
+        "MixedModel, empirical errors",
+        {"200 subjects": 200},
+        lambda people: data.trial(4, people, 6),
+        sandwiched,
+        lambda result, frame: sorted(result.df),
+        peer=Peer(
+            "mmrm",
+            "sort(unname(coef(summary(mmrm(y ~ base + arm * visit + us(visit | id), d, "
+            'vcov = "Empirical-Bias-Reduced")))[, 3]))',
+            within(0.05),
+        ),
     ),
 ]

@@ -53,7 +53,8 @@ def updated_formula(old: str, change: str) -> str:
             apart[_bare(piece)] = piece
         elif piece:
             fixed.append(f"{sign} {piece}")
-    before, pieces, kept = " ".join(fixed).removeprefix("+ ") or "1", [], False
+    before, kept = " ".join(fixed).removeprefix("+ ") or "1", False
+    pieces: list[str] = []
     for sign, piece in _split(sides[1][1], "+-"):
         if sign == "-" and _stands_apart(piece):
             if apart.pop(_bare(piece), None) is None:

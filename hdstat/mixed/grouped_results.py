@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from inspect import signature
 from typing import TYPE_CHECKING, Any, Self
@@ -17,21 +17,21 @@ from hdstat.core.errors import InputError, suggestion
 from hdstat.core.formula.variables import caller_namespace
 from hdstat.core.hypotheses import FTest
 from hdstat.core.resampling import generator
-from hdstat.core.results import LikelihoodCriteria, WaldResults
+from hdstat.core.results import LikelihoodCriteria
 from hdstat.core.summary import Summary
-from hdstat.mixed import call, deletion, effect_plots, plots, report
+from hdstat.mixed import call, deletion, plots, report
 from hdstat.mixed.bootstrap import Bootstrap, bootstrap
 from hdstat.mixed.comparison import Comparison
 from hdstat.mixed.inference import anova
 from hdstat.mixed.inference.intervals import profile_curve
-from hdstat.mixed.inference.marginal import Coefficients, MarginalMeans, MeansRequest
+from hdstat.mixed.means_results import MeansResults
 from hdstat.mixed.record import GroupedRecord
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class GroupedResults(LikelihoodCriteria, WaldResults):
+class GroupedResults(LikelihoodCriteria, MeansResults):
     """The inference that `MixedResults` and `MixedGLMResults` share."""
 
     record: GroupedRecord
@@ -158,7 +158,7 @@ class GroupedResults(LikelihoodCriteria, WaldResults):
         if model.call is None or design.formula is None:
             raise InputError("update needs a model that was built by from_formula.")
         if data is None and (data := model.call.data) is None:
-            raise InputError("A saved fit does not hold its data frame. Pass it as data=.")
+            raise InputError("A saved fit, or a bootstrap's refit, holds no frame. Pass data=.")
         fitting = list(signature(model.fit).parameters)
         for name in changes.keys() - {*fitting, *model.call.options}:
             hint = suggestion(name, [*fitting, *model.call.options])
@@ -193,149 +193,6 @@ class GroupedResults(LikelihoodCriteria, WaldResults):
         {309: 0.15}
         """
         return deletion.drop_groups(self.record, self.record.grouping(group))
-
-    # Marginal means
-
-    def emmeans(
-        self,
-        spec: str | Sequence[str],
-        *,
-        pairwise: bool = False,
-        reference: Any = None,
-        contrasts: Any = None,
-        interaction: bool = False,
-        slope: str | None = None,
-        weights: str = "equal",
-        at: Mapping[str, Any] | None = None,
-        scale: str = "link",
-        adjust: str | None = None,
-        alternative: str = "two-sided",
-        null: float | None = None,
-        alpha: float = 0.05,
-    ) -> pd.DataFrame:
-        """Estimate marginal means, or slopes, or their contrasts, as R's emmeans does.
-
-        Parameters
-        ----------
-        spec : str or list of str
-            The columns to give means for: ``"arm"``, ``"arm * sex"``, or ``"arm | visit"`` to
-            compare arms within each visit. Other factors are averaged over. Missing values that a
-            term fills in count as one more level of a factor, labelled NaN.
-        pairwise : bool
-            Whether to return the differences between the means.
-        reference : label, optional
-            A level, such as the control, to subtract from each of the others.
-        contrasts : {"consecutive", "polynomial"}, dict or DataFrame, optional
-            Each mean less the one before; orthonormal trends; or named weights of your own, as
-            ``{"active": {"low": 0.5, "high": 0.5, "placebo": -1}}``. A list of weights follows
-            the order of the means. A DataFrame has a row for each contrast.
-        interaction : bool
-            Whether to return differences of differences, for a `spec` such as ``"arm * visit"``.
-            A `reference` then has a label for each factor.
-        slope : str, optional
-            A covariate whose slope takes the place of the mean, as in R's ``emtrends``.
-        weights : {"equal", "proportional"}
-            Whether the levels that are averaged over count equally, or by their numbers of rows.
-        at : mapping, optional
-            Values for some predictors. By default a covariate stands at its mean, unless it
-            has only two values, which then count as levels.
-        scale : {"link", "response", "regrid"}
-            "response" undoes the link, or a response's transform such as ``log(y)``, after
-            testing: differences of logs become ratios, and those of logits odds ratios. "regrid"
-            undoes it first, so that contrasts are differences on the response's scale, as they
-            also are under "response" for any other transform.
-        adjust : {"tukey", "dunnett", "holm", "sidak", "bonferroni", "none"}, optional
-            How p-values and intervals allow for their number, within each level after the bar.
-            By default Tukey's method for all pairs, Šidák's for other plain differences, and
-            otherwise none. "dunnett" uses the multivariate t distribution, for any contrasts.
-            Holm's p-values come with Bonferroni's intervals.
-        alternative : {"two-sided", "greater", "less"}
-            A one-sided test comes with a one-sided interval.
-        null : float, optional
-            The value to test against, on the scale that is reported, such as a margin of
-            non-inferiority. By default no difference.
-        alpha : float
-            0.05 gives 95% intervals.
-
-        Returns
-        -------
-        DataFrame
-            The columns estimate, se, df, lower and upper, and where there is a test t and pvalue.
-            They are NaN where an empty cell leaves a mean undetermined.
-
-        Examples
-        --------
-        >>> import hdstat as hd
-        >>> data = hd.datasets.load("Orthodont")
-        >>> result = hd.MixedModel.from_formula("distance ~ age * Sex + (1 | Subject)", data).fit()
-        >>> result.emmeans("Sex", reference="Female")["estimate"].round(2).to_dict()
-        {'Male - Female': 2.32}
-        """
-        return self._means(
-            spec,
-            pairwise=pairwise,
-            reference=reference,
-            contrasts=contrasts,
-            interaction=interaction,
-            slope=slope,
-            weights=weights,
-            at=at,
-            scale=scale,
-            adjust=adjust,
-            alternative=alternative,
-            null=null,
-            alpha=alpha,
-        ).table()
-
-    def _means(self, spec: str | Sequence[str], **options: Any) -> MarginalMeans:
-        record = self.record
-        fit = Coefficients(record.design, record.kept, record.link, self._beta, self._cov, self._df)
-        return MarginalMeans(fit, MeansRequest(spec, **options))
-
-    def emmeans_cov(self, spec: str | Sequence[str], **options: Any) -> pd.DataFrame:
-        """Return the covariance matrix of the estimates of `emmeans`, given the same arguments."""
-        return self._means(spec, **options).covariance()
-
-    def emmeans_table(
-        self, spec: str | Sequence[str], *, reference: Any = None, **options: Any
-    ) -> Summary:
-        """Tabulate marginal means for a report, with their counts and their differences.
-
-        Parameters
-        ----------
-        spec : str or list of str
-            As in `emmeans`, such as ``"arm | visit"``.
-        reference : label, optional
-            The level that each other mean is compared with. Without one, the intervals are
-            those of the means.
-        **options
-            `weights`, `at`, `scale`, `adjust`, `alternative`, `null` and `alpha`, as in `emmeans`.
-
-        Returns
-        -------
-        Summary
-            It prints as text, and has `as_html` and `as_latex`. ``.tables[0].frame`` holds the
-            numbers; n counts the fitted rows in each cell.
-
-        Examples
-        --------
-        >>> import hdstat as hd
-        >>> data = hd.datasets.load("Orthodont")
-        >>> result = hd.MixedModel.from_formula("distance ~ age * Sex + (1 | Subject)", data).fit()
-        >>> result.emmeans_table("Sex", reference="Female").tables[0].frame["n"].to_dict()
-        {'Female': 44, 'Male': 64}
-        """
-        for name in options.keys() & {"pairwise", "contrasts", "interaction", "slope"}:
-            raise InputError(
-                f"emmeans_table compares means with a reference; emmeans takes {name}=."
-            )
-        if reference is None:
-            for name in options.keys() & {"alternative", "null"}:
-                raise InputError(f"{name}= needs a reference= to test against.")
-            return report.means_table(self._means(spec, **options), None)
-        shared = {k: v for k, v in options.items() if k not in ("adjust", "alternative", "null")}
-        differences = self._means(spec, reference=reference, **options)
-        return report.means_table(self._means(spec, **shared), differences)
 
     # Covariance parameters
 
@@ -394,7 +251,7 @@ class GroupedResults(LikelihoodCriteria, WaldResults):
     def cov_re(self) -> dict[str, pd.DataFrame]:
         """The random effects' covariance matrix, for each grouping."""
         matrices, found = self.record.covariances, {}
-        for name, (chosen, names) in self.record.by_grouping().items():
+        for name, (chosen, names) in self.record.layout.by_grouping().items():
             found[name] = pd.DataFrame(block_diag(*(matrices[t] for t in chosen)), names, names)
         return found
 
@@ -431,7 +288,7 @@ class GroupedResults(LikelihoodCriteria, WaldResults):
                 terms[chosen[0]].grouping.labels,
                 names,
             )
-            for name, (chosen, names) in self.record.by_grouping().items()
+            for name, (chosen, names) in self.record.layout.by_grouping().items()
         }
 
     @property
@@ -448,7 +305,7 @@ class GroupedResults(LikelihoodCriteria, WaldResults):
     def random_effects_cov(self) -> dict[str, pd.DataFrame]:
         """The effects' conditional covariances, as lme4's condVar: ``[group].loc[level]``."""
         found = {}
-        for name, (chosen, names) in self.record.by_grouping().items():
+        for name, (chosen, names) in self.record.layout.by_grouping().items():
             index = pd.MultiIndex.from_product(
                 [self.record.terms[chosen[0]].grouping.labels, names]
             )
@@ -513,9 +370,9 @@ class GroupedResults(LikelihoodCriteria, WaldResults):
     def _apply(self, statistic: Callable[[Any], Any], record: GroupedRecord) -> Any:
         """Evaluate a statistic on a refit, whose model holds the simulated response."""
         model = copy.copy(self.model)
-        model.design = record.design
-        if hasattr(record, "layout"):
-            model.layout = record.layout
+        model.design, model.layout = record.design, record.layout
+        if model.call:  # whose frame has the real response
+            model.call = call.Call(None, model.call.options)
         return statistic(type(self)(model, record))
 
     @classmethod
@@ -534,53 +391,6 @@ class GroupedResults(LikelihoodCriteria, WaldResults):
         return [type(fit)(fit.model, record) for fit, record in zip(results, records, strict=True)]
 
     # Plots
-
-    def plot_emmeans(
-        self, spec: str | Sequence[str], ax: Axes | None = None, **options: Any
-    ) -> Axes:
-        """Plot marginal means, or their contrasts, with intervals.
-
-        Parameters
-        ----------
-        spec : str or list of str
-            As in `emmeans`. ``"arm | visit"`` draws a line for each arm across the visits.
-        ax : Axes, optional
-        **options
-            As in `emmeans`.
-
-        Returns
-        -------
-        Axes
-        """
-        return effect_plots.means(self._means(spec, **options), ax)
-
-    def plot_effects(
-        self, predictor: str, ax: Axes | None = None, *, by: str | None = None, **options: Any
-    ) -> Axes:
-        """Plot the marginal mean over a predictor's range, with a confidence band.
-
-        Parameters
-        ----------
-        predictor : str
-        ax : Axes, optional
-        by : str, optional
-            A second predictor, with a curve for each of its levels, or of its values in `at`.
-        **options
-            `at`, `weights`, `scale` and `alpha`, as in `emmeans`.
-
-        Returns
-        -------
-        Axes
-        """
-        at = dict(options.pop("at", None) or {})
-        grid = self._means([predictor], at=at).grid
-        curve = not grid.is_factor(predictor) and predictor not in at
-        if curve:
-            at[predictor] = grid.span(predictor, 60)
-        if by is not None and not grid.is_factor(by):
-            at.setdefault(by, grid.span(by, 5)[1:-1])
-        spec = [predictor] if by is None else [predictor, by]
-        return effect_plots.means(self._means(spec, at=at, **options), ax, curve)
 
     def plot_profile(
         self, parameter: str | None = None, ax: Axes | None = None, *, alpha: float = 0.05

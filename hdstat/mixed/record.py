@@ -41,22 +41,23 @@ class GroupedRecord(FitRecord):
     `objective` is minus twice the log-likelihood.
     """
 
+    layout: Layout
     reml: bool = False
 
     @property
     def design(self) -> Design:
         """The data."""
-        raise NotImplementedError
+        return self.layout.design
 
     @property
     def kept(self) -> np.ndarray:
         """Marks the design's columns that are not aliased."""
-        raise NotImplementedError
+        return self.layout.kept
 
     @property
     def terms(self) -> list[Term]:
         """The random terms."""
-        raise NotImplementedError
+        return self.layout.terms
 
     @property
     def family(self) -> str:
@@ -148,15 +149,6 @@ class GroupedRecord(FitRecord):
         """The model's groups, by name."""
         return {term.grouping.name: term.grouping for term in self.terms}
 
-    def by_grouping(self) -> dict[str, tuple[list[int], list[str]]]:
-        """Return, for each grouping, the positions of its terms and the names of their columns."""
-        found: dict[str, tuple[list[int], list[str]]] = {}
-        for t, term in enumerate(self.terms):
-            chosen, names = found.setdefault(term.grouping.name, ([], []))
-            chosen.append(t)
-            names.extend(term.names)
-        return found
-
     def grouping(self, name: str | None) -> Grouping:
         """Return one of the `groupings`; by default that with the fewest groups."""
         if not self.groupings:
@@ -214,7 +206,6 @@ class GroupedRecord(FitRecord):
 class MixedRecord(GroupedRecord):
     """A finished fit. What is costly is computed when it is first asked for."""
 
-    layout: Layout
     estimate: MixedEstimate
     df_method: str
     cov_type: str = "model"
@@ -261,21 +252,6 @@ class MixedRecord(GroupedRecord):
     def n_params(self) -> int:
         """The number of coefficients and covariance parameters."""
         return len(self.estimate.beta) + self.layout.space.size + 1
-
-    @property
-    def design(self) -> Design:
-        """The data."""
-        return self.layout.design
-
-    @property
-    def kept(self) -> np.ndarray:
-        """Marks the design's columns that are not aliased."""
-        return self.layout.kept
-
-    @property
-    def terms(self) -> list[Term]:
-        """The random terms."""
-        return self.layout.terms
 
     @property
     def plain(self) -> bool:

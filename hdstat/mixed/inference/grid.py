@@ -132,7 +132,7 @@ class Grid:
 
     def span(self, name: str, count: int) -> list[Any]:
         """Return evenly spaced values over a covariate's range."""
-        values = self._shown(name, self.predictors[name]).dropna()
+        values = self._shown(name, np.asarray(self.predictors[name])).dropna()
         low, high = values.min(), values.max()
         return [low + (high - low) * share for share in np.arange(count - 1) / (count - 1)] + [high]
 
