@@ -41,8 +41,10 @@ def fit(name, data):
     roles = "fraud", "rejected", "amount", "account", "time"
     group_b = {"control": "in_group_b", "would_reject": "would_reject"}
     ledger = hd.Ledger(data, *roles, retry_window=1 / 24, **group_b)
-    result = MODELS[name].from_formula("fraud ~ .", ledger, margin=0.3, min_amount=5).fit()
-    return np.r_[result.params, result.bse, result.cutoffs, result.evaluation.npv]
+    result = (
+        MODELS[name].from_formula("fraud ~ .", ledger, margin=0.3, min_amount=5, binned=False).fit()
+    )
+    return np.r_[result.params, result.bse, result.cutoffs, result.in_sample.npv]
 
 
 def run(name, data, limit, kill_after=None):

@@ -91,12 +91,12 @@ def profit_run(task):
         found[name] = world.ranked(model.fit(method, max_iter=30).predict(world.test))
     two_stage = world.model(hd.TwoStageReject)
     tuned, free = two_stage.fit(), world.model(hd.ExpectedLossReject, reject_rate=None).fit()
-    presumed = world.model(hd.ExpectedLossReject, calibration=None).fit()
+    assumed = world.model(hd.ExpectedLossReject, calibration=world.ledger.calibrate(0.5)).fit()
     return found | {
         "published": world.earns(two_stage.fit(14, 0.4, 0.55)),
         "two-stage": world.earns(tuned),
         "exp. loss": world.earns(free),
-        "no control": world.earns(presumed),
+        "γ = 0.5": world.earns(assumed),
         "free rate": world.points(free.decide(world.test)),
         "incumbent": world.points(world.test["would_reject"]),
         "one stage": tuned.p1 == 1,

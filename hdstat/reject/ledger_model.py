@@ -266,5 +266,7 @@ def _ledger_of_vectors(endog: Any, exog: Any, amount: Any) -> Ledger:
     columns = {name: table.array(endog, "endog")}
     if amount is not None:
         columns["amount"] = table.array(amount, "amount")
-    frame = pd.DataFrame(columns, table.index)
+    # The valuation learns each reject's risk from the ledger's columns.
+    columns |= {f"exog[{column}]": table.array(column) for column in table.names}
+    frame = pd.DataFrame(columns, table.index, copy=False)
     return Ledger(frame, outcome=name, amount=None if amount is None else "amount")

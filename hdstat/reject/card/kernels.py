@@ -38,7 +38,15 @@ def add_crossings(
         w = weights[first : first + _BLOCK]
         for j in range(len(cells)):
             down = cells[j][first:]
-            for k in range(j):
-                across, block = cells[k][first:], out[starts[j] :, starts[k] :]
+            # Two blocks at a time overlap the waits for a cell that successive rows share.
+            for k in range(0, j - 1, 2):
+                left, one = cells[k][first:], out[starts[j] :, starts[k] :]
+                right, other = cells[k + 1][first:], out[starts[j] :, starts[k + 1] :]
                 for i in range(len(w)):
-                    block[down[i], across[i]] += w[i]
+                    cell, weight = down[i], w[i]
+                    one[cell, left[i]] += weight
+                    other[cell, right[i]] += weight
+            if j % 2:
+                left, one = cells[j - 1][first:], out[starts[j] :, starts[j - 1] :]
+                for i in range(len(w)):
+                    one[down[i], left[i]] += w[i]

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hdstat.core.data.columns import as_numbers
 from hdstat.core.data.leaks import leaking_columns
 from hdstat.core.data.table import Table
+from hdstat.core.errors import InputError
 from hdstat.reject.card.binning import MOST_FEATURES, find_cells
 from hdstat.reject.card.matrix import CellCodes
 from hdstat.reject.card.prior import Layout
@@ -30,6 +32,7 @@ from hdstat.reject.ledger.evidence import EncodedRows, Labels
 from hdstat.reject.ledger.reading import LedgerRoles, complete_frames, frames, read_entries
 from hdstat.reject.partitions.parts import Parts, example_rows, is_dask
 
+DECISIONS = "__hdstat_decisions"  # the column that carries a Dask Series of decisions
 JUDGE_ROWS = 100_000
 PILOT_ROWS = 50_000
 
@@ -47,6 +50,23 @@ class Decisions:
 
 
 Decide = Callable[[Any, Entries], Decisions]
+
+
+def given_decisions(frame: Any, entries: Entries, decisions: Any) -> Decisions:
+    """Read a user's vector of decisions, or the column that holds them."""
+    name = decisions if isinstance(decisions, str) and decisions != DECISIONS else "decisions"
+    values = as_numbers(Table(frame).column(decisions, name), name)[entries.row]
+    if np.isnan(values).any():
+        raise InputError(
+            f"{name!r} is missing in {np.isnan(values).sum():,} rows. Say what becomes of rows "
+            "that cannot be scored, for example with .fillna(False)."
+        )
+    if not np.isin(values, (0, 1)).all():
+        raise InputError(
+            f"{name!r} must be True or 1 to reject and False or 0 to accept. For scores, compare "
+            "them with a cut-off first."
+        )
+    return Decisions(values[None] == 1, np.ones(len(values), bool), np.zeros(len(values), np.intp))
 
 
 @dataclass(frozen=True)

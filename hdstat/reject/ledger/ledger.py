@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_flag, check_number
-from hdstat.core.data.columns import as_numbers
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, warn
 from hdstat.core.summary import Summary, SummaryTable
@@ -20,13 +19,12 @@ from hdstat.reject.ledger import calibration as counts
 from hdstat.reject.ledger.calibration import Calibration, census, ratio, solve
 from hdstat.reject.ledger.entries import AB, AG, MIXED, PENDING, RB, RG, RU, SEGMENTS, Entries
 from hdstat.reject.ledger.evaluation import Evaluation, tallies
-from hdstat.reject.ledger.evidence import presume
 from hdstat.reject.ledger.guards import check_amounts_not_totalled, check_losses
 from hdstat.reject.ledger.judge import (
+    DECISIONS,
     Decide,
-    Decisions,
     Judge,
-    JudgedRows,
+    given_decisions,
     judge_cells,
     judge_sample,
     judged_rows,
@@ -44,10 +42,8 @@ from hdstat.reject.ledger.reading import (
     select,
     two_labels,
 )
-from hdstat.reject.ledger.valuation import Assumption, value
+from hdstat.reject.ledger.valuation import assume, value
 from hdstat.reject.partitions.parts import Parts, example_rows, is_dask, no_rows
-
-_DECISIONS = "__hdstat_decisions"
 
 
 class Ledger:
@@ -371,14 +367,14 @@ class Ledger:
         data = self.data
         if is_dask(data):
             if is_dask(decisions):
-                data, decisions = data.assign(**{_DECISIONS: decisions}), _DECISIONS
+                data, decisions = data.assign(**{DECISIONS: decisions}), DECISIONS
             elif not isinstance(decisions, str):
                 raise InputError(
                     "On a Dask ledger, decisions must be a column's name or a Dask Series."
                 )
             Table(no_rows(data)).position(decisions)
         columns = [decisions] if isinstance(decisions, str) else []
-        decide = partial(_given, decisions=decisions)
+        decide = partial(given_decisions, decisions=decisions)
         return ledger.judged(decide, columns, prices, calibration, data=data)[0]
 
     def judged(
@@ -413,27 +409,11 @@ class Ledger:
         sample = judge_sample(parts, len(self))
         if "judge" not in cache:
             cache["judge"] = Judge.of(sample, cells)
-        assumption = self._assumption(sample, prices, calibration, bad_rate)
+        census = self._census.sum(axis=0)
+        assumption = assume(sample, cache["judge"], census, self.totals, prices, bad_rate)
         *found, old = value(parts, sample, cache["judge"], assumption, prices, n_folds)
         pairs = zip(totals, found, strict=True)
         return [Evaluation(own, prices, calibration, (risk, old)) for own, risk in pairs]
-
-    def _assumption(
-        self, sample: JudgedRows, prices: Prices, calibration: Calibration, stated: float | None
-    ) -> Assumption:
-        if stated is not None:
-            return Assumption((stated,), f"The rejects' bad rate is taken as stated, {stated:.1%}.")
-        if self.has_control:
-            rejected, flagged = self._census[:, counts.INTENTS, :MIXED, :, 1].sum(axis=(0, 1))
-            rate, rows = 1 - calibration.gamma, self.totals[counts.ROWS, :MIXED, 1, 1].sum()
-            note = (
-                f"The control group's {rows:,.0f} flagged rows put the rejects' bad rate at "
-                f"{rate:.1%}, and correct each reject's value."
-            )
-            return Assumption((rate,), note, rejected / flagged)
-        judge = self._judging["judge"]
-        found = presume(Parts([sample]), (judge.old, judge.known.beta), prices.break_even)
-        return Assumption((found.rate, found.extrapolated, found.highest), found.note())
 
     def segment_summary(self) -> SummaryTable:
         """Return `segment_table` as part of a summary."""
@@ -537,19 +517,3 @@ def _intents(frame: Any, roles: LedgerRoles, entries: Entries | None = None) -> 
 def _first_attempts(frame: Any, roles: LedgerRoles, entries: Entries | None = None) -> pd.Series:
     entries = read_entries(frame, roles) if entries is None else entries
     return _spread(frame, entries, entries.first, "first_attempt", False)
-
-
-def _given(frame: Any, entries: Entries, decisions: Any) -> Decisions:
-    name = decisions if isinstance(decisions, str) and decisions != _DECISIONS else "decisions"
-    values = as_numbers(Table(frame).column(decisions, name), name)[entries.row]
-    if np.isnan(values).any():
-        raise InputError(
-            f"{name!r} is missing in {np.isnan(values).sum():,} rows. Say what becomes of rows "
-            "that cannot be scored, for example with .fillna(False)."
-        )
-    if not np.isin(values, (0, 1)).all():
-        raise InputError(
-            f"{name!r} must be True or 1 to reject and False or 0 to accept. For scores, compare "
-            "them with a cut-off first."
-        )
-    return Decisions(values[None] == 1, np.ones(len(values), bool), np.zeros(len(values), np.intp))

@@ -11,7 +11,8 @@ from scipy import special
 from hdstat.core.data.labels import dense_codes
 from hdstat.reject.card.smoothing import Smooth
 from hdstat.reject.ledger import evidence
-from hdstat.reject.ledger.entries import BUCKETS, RU, draw
+from hdstat.reject.ledger.calibration import INTENTS, ROWS, solve
+from hdstat.reject.ledger.entries import BUCKETS, MIXED, RU, draw
 from hdstat.reject.ledger.judge import Decisions, Judge, JudgedRows, in_thirds
 from hdstat.reject.ledger.prices import Prices
 from hdstat.reject.partitions.parts import Parts
@@ -34,6 +35,29 @@ class Assumption:
     rates: tuple[float, ...]
     note: str
     control: float = 0.0
+
+
+def assume(
+    sample: JudgedRows,
+    judge: Judge,
+    census: np.ndarray,
+    counts: np.ndarray,
+    prices: Prices,
+    stated: float | None,
+) -> Assumption:
+    """Take the `stated` rate, the control group's or the evidence's. `counts` are unweighted."""
+    if stated is not None:
+        return Assumption((stated,), f"The rejects' bad rate is taken as stated, {stated:.1%}.")
+    if rows := counts[ROWS, :MIXED, 1, 1].sum():
+        rejected, flagged = census[INTENTS, :MIXED, :, 1].sum(axis=0)
+        good, bad, *_ = solve(census, None)[0]
+        note = (
+            f"The control group's {rows:,.0f} flagged rows put the rejects' bad rate at "
+            f"{bad / (good + bad):.1%}, and correct each reject's value."
+        )
+        return Assumption((bad / (good + bad),), note, rejected / flagged)
+    found = evidence.presume(Parts([sample]), (judge.old, judge.known.beta), prices.break_even)
+    return Assumption((found.rate, found.extrapolated, found.highest), found.note())
 
 
 @dataclass(frozen=True, eq=False)
