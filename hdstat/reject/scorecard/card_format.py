@@ -1,4 +1,4 @@
-"""Read and check a scorecard's JSON. docs/reject-scorecard.md describes the format."""
+"""Read and check a scorecard's JSON. docs/scorecard-format.md describes the format."""
 
 from __future__ import annotations
 
