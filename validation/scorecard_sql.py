@@ -77,7 +77,9 @@ def cards(data):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         written = hd.ExpectedLossReject.from_formula(WRITTEN, ledger, margin=0.2).fit()
-        binned = hd.ExpectedLossReject.from_formula("fraud ~ . - device - branch", ledger, margin=0.2).fit()
+        binned = hd.ExpectedLossReject.from_formula(
+            "fraud ~ . - device - branch", ledger, margin=0.2
+        ).fit()
         options = {"margin": 0.2, "min_amount": float(data["amount"].quantile(0.05))}
         formula = "fraud ~ x1 + x4 + log(amount) + woe(shop)"
         stages = hd.TwoStageReject.from_formula(formula, ledger, **options).fit(4, 0.4, 0.2)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,7 @@ _LOG_ROOT_TAU = math.log(2 * math.pi) / 2
 _OWEN_FLOOR = 1e-7
 _NODES, _WEIGHTS = special.roots_laguerre(40)
 _MOST_ATANH = 12.0
+_SAME_PEAK = 0.1  # in atanh rho
 
 # Log-likelihoods by row, their derivatives in each index, and the upper triangle of the second.
 _Rows = tuple[np.ndarray, list[np.ndarray], dict[tuple[int, int], np.ndarray]]
@@ -283,13 +285,23 @@ def maximum_likelihood(
     return newton.minimize(lambda t, h: likelihood(data, family, t, h), start, max_iter=max_iter)
 
 
+class _KnownPeakError(Exception):
+    """A climb has come back to a peak that is known."""
+
+
 def highest_peak(data: SelectionSample, family: str, start: np.ndarray, max_iter: int) -> Optimum:
     """Climb from `start`, and from it with rho at -0.9 and 0.9. Keep the highest inner peak."""
     best = maximum_likelihood(data, family, start, max_iter)
+
+    def evaluate(theta: np.ndarray, hessian: bool) -> Sums:
+        # Peaks differ in rho, so a climb that returns to this one's would find nothing new.
+        if is_peak(best) and abs(theta[-1] - best.beta[-1]) < _SAME_PEAK:
+            raise _KnownPeakError
+        return likelihood(data, family, theta, hessian)
+
     for rho in (-0.9, 0.9):
-        other = np.r_[start[:-1], math.atanh(rho)]
-        if not np.allclose(other, start):
-            found = maximum_likelihood(data, family, other, max_iter)
+        with suppress(_KnownPeakError):
+            found = newton.minimize(evaluate, np.r_[start[:-1], math.atanh(rho)], max_iter=max_iter)
             if is_peak(found) and (not is_peak(best) or found.value < best.value - 1e-6):
                 best = found
     return best

@@ -267,3 +267,19 @@ def test_drift_needs_no_time_and_sees_missing_values():
     from_arrays = hd.ExpectedLossReject(ledger, frame[["x1", "x4"]], margin=0.3).fit()
     assert from_arrays.stability(new=frame)["psi score"].item() == 0
     assert from_arrays.stability(new=frame.assign(x4=frame["x4"] + 1))["psi x4"].item() > 0.25
+
+
+def test_a_binned_fit_of_real_loans_goes_to_json_sql_and_drift():
+    loans = hd.datasets.load("credit_data")
+    loans["declined"] = (loans["Seniority"] < 1) & (loans.index % 5 > 0)
+    ledger = hd.Ledger(loans.assign(bad=loans["bad"].mask(loans["declined"])), "bad", "declined")
+    result = hd.ExpectedLossReject.from_formula("bad ~ .", ledger, margin=0.3).fit()
+    card, fitted = hd.Scorecard(result.scorecard().to_json()), result.predict()
+    assert len(fitted) == len(loans)
+    assert_allclose(card.predict(loans)[fitted.index], fitted)
+    scored = card.score(loans)
+    assert scored["reject"].equals(scored["points"] < card.cutoff)
+    assert_sql_agrees(card, loans.assign(id=loans.index)[:300])
+    later = loans.assign(Income=loans["Income"].mask(loans.index % 2 == 0))
+    drift = result.stability(new=later).filter(like="psi").iloc[0]
+    assert drift["psi Income"] > 0.25 and set(drift.index[drift > 0]) == {"psi score", "psi Income"}
