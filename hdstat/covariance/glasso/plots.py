@@ -78,7 +78,14 @@ def network(ax: Axes | None, edges: pd.DataFrame, p: int, max_edges: int, n_labe
         lines = LineCollection(list(places[ends[rows]]), lw=widths[rows], color=color, alpha=0.7)
         ax.add_collection(lines)
         ax.plot([], [], color=color, label=sign)
-    ax.scatter(*places.T, s=unit**2 * (14 + 4 * neighbours), color="#333333", lw=0, zorder=3)
+    ax.scatter(
+        places[:, 0],
+        places[:, 1],
+        s=unit**2 * (14 + 4 * neighbours),
+        color="#333333",
+        lw=0,
+        zorder=3,
+    )
     ax.margins(0.07)
     ax.legend(frameon=False, fontsize="x-small", ncols=2, loc="lower right", borderaxespad=0)
     hubs = np.argsort(-neighbours, kind="stable")
