@@ -10,17 +10,19 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.covariance import EmpiricalCovariance
+from sklearn.model_selection import check_cv
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import hdstat as hd
+from hdstat.core.checks import check_memory
 from hdstat.core.data.labels import match_labels
 from hdstat.core.data.leftovers import unnamed
 from hdstat.discriminant.methods.quadro import RATIOS
-from hdstat.solvers.families import BINOMIAL
 
 __all__ = [
     "FGMMRegressor",
@@ -35,15 +37,21 @@ __all__ = [
 _INTERCEPT = "Intercept"
 
 
-def _named(estimator: BaseEstimator, X: np.ndarray) -> pd.DataFrame:
-    """Label the features so that the model takes each of them, as scikit-learn expects."""
-    names = list(getattr(estimator, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])]))
+def _names(estimator: Any) -> list[str]:
+    """Name the features so that the model takes each of them, as scikit-learn expects."""
+    if not hasattr(estimator, "feature_names_in_"):
+        return [f"x{j}" for j in range(estimator.n_features_in_)]
+    names = list(estimator.feature_names_in_)
     reserved, taken = {_INTERCEPT, *unnamed(names)}, set(names)
     for j in (j for j, name in enumerate(names) if name in reserved):
         names[j] = f"x{j}"
         while names[j] in taken:
             names[j] += "_"
-    return pd.DataFrame(X, columns=pd.Index(names, dtype=object))
+    return names
+
+
+def _named(estimator: BaseEstimator, X: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame(X, columns=pd.Index(_names(estimator), dtype=object))
 
 
 def _grouped(groups: Any) -> dict[str, np.ndarray]:
@@ -53,6 +61,12 @@ def _grouped(groups: Any) -> dict[str, np.ndarray]:
 
 class _Supervised(BaseEstimator):
     results_: Any
+    _sparse: Any = False  # the sparse formats to accept
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = bool(self._sparse)
+        return tags
 
     def _exog(self, X: np.ndarray) -> pd.DataFrame:
         frame = _named(self, X)
@@ -61,16 +75,26 @@ class _Supervised(BaseEstimator):
 
     def _new(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
-        return self._exog(validate_data(self, X, dtype=float, reset=False))
+        return self._exog(
+            validate_data(self, X, dtype=float, reset=False, accept_sparse=self._sparse)
+        )
 
-    def _coefficients(self) -> tuple[np.ndarray, float]:
+    def _coefficients(self) -> tuple[np.ndarray, Any]:
         values = self.results_.params.reindex(self.results_.model.design.names, fill_value=0.0)
-        return values.to_numpy()[1:], float(values.iloc[0])
+        return values.to_numpy()[1:].T, values.to_numpy()[0]
 
 
 class _Regressor(RegressorMixin, _Supervised):
     def _read(self, X: Any, y: Any) -> tuple[np.ndarray, pd.DataFrame]:
-        X, y = validate_data(self, X, y, dtype=float, y_numeric=True, ensure_min_samples=3)
+        X, y = validate_data(
+            self,
+            X,
+            y,
+            dtype=float,
+            y_numeric=True,
+            ensure_min_samples=3,
+            accept_sparse=self._sparse,
+        )
         return y, self._exog(X)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -89,7 +113,13 @@ class _Classifier(ClassifierMixin, _Supervised):
 
     def _read(self, X: Any, y: Any) -> tuple[np.ndarray, pd.DataFrame]:
         X, y = validate_data(
-            self, X, y, dtype=float, ensure_min_samples=2, ensure_min_features=self._fewest_features
+            self,
+            X,
+            y,
+            dtype=float,
+            ensure_min_samples=2,
+            ensure_min_features=self._fewest_features,
+            accept_sparse=self._sparse,
         )
         check_classification_targets(y)
         kind = type_of_target(y, input_name="y")
@@ -109,8 +139,17 @@ class _Classifier(ClassifierMixin, _Supervised):
         return self.classes_[self.results_.predict(new).to_numpy(dtype=int)]
 
 
+class _SelectingPenalty(str):
+    """A penalty's name that also equals "l1", by which `SelectFromModel` knows a sparse fit."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return other in (str(self), "l1")
+
+
 class _Penalized(_Supervised):
-    _family: str
+    _sparse = "csc"
 
     def __init__(
         self,
@@ -119,24 +158,68 @@ class _Penalized(_Supervised):
         *,
         l1_ratio: float | None = None,
         gamma: float | None = None,
+        penalty_weights: Any = None,
+        column_groups: Any = None,
         rule: str = "min",
         n_folds: int = 10,
+        cv: Any = None,
         seed: int = 0,
         n_jobs: int = 1,
     ) -> None:
         self.penalty, self.alpha, self.l1_ratio, self.gamma = penalty, alpha, l1_ratio, gamma
+        self.penalty_weights, self.column_groups, self.cv = penalty_weights, column_groups, cv
         self.rule, self.n_folds, self.seed, self.n_jobs = rule, n_folds, seed, n_jobs
 
-    def _fit(self, y: np.ndarray, X: pd.DataFrame, groups: Any) -> Any:
-        shape: dict[str, Any] = {"l1_ratio": self.l1_ratio, "gamma": self.gamma}
-        model = hd.PenalizedGLM(y, X, self.penalty, self._family, **shape)
-        options = {name: getattr(self, name) for name in ("rule", "n_folds", "seed", "n_jobs")}
-        options |= _grouped(groups)
-        return model.fit(self.alpha, **options)
+    @property
+    def penalty(self) -> Any:
+        """The penalty that was asked for."""
+        given = vars(self)["penalty"]
+        selects = hasattr(self, "results_") and self.results_.model.penalty.selects
+        return _SelectingPenalty(given) if selects and isinstance(given, str) else given
+
+    @penalty.setter
+    def penalty(self, value: Any) -> None:
+        vars(self)["penalty"] = value
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the arguments, as they were given."""
+        return super().get_params(deep) | {"penalty": vars(self)["penalty"]}
+
+    def _exog(self, X: Any) -> Any:
+        if not sparse.issparse(X):
+            return super()._exog(X)
+        return sparse.hstack([sparse.csc_array(np.ones((X.shape[0], 1))), X], format="csc")
+
+    def _folds(self, y: np.ndarray, X: Any, groups: Any) -> dict[str, Any]:
+        if self.cv is None or self.alpha != "cv":
+            return _grouped(groups)
+        splitter, folds = check_cv(self.cv, y, classifier=is_classifier(self)), np.full(len(y), -1)
+        tests = [test for _, test in splitter.split(X, y, groups)]
+        for fold, test in enumerate(tests):
+            folds[test] = fold
+        if folds.min() < 0 or sum(map(len, tests)) > len(y):
+            raise hd.InputError("cv must hold out each row exactly once, as KFold does.")
+        return {"folds": folds}
+
+    def _fit(self, y: np.ndarray, X: Any, family: str, groups: Any, weights: Any) -> Any:
+        given = self.get_params(deep=False)
+        shape = ("penalty", "l1_ratio", "gamma", "penalty_weights", "column_groups")
+        model = hd.PenalizedGLM(
+            y,
+            X,
+            family=family,
+            weights=None if weights is None else np.asarray(weights, dtype=float),
+            names=[_INTERCEPT, *_names(self)] if sparse.issparse(X) else None,
+            **{name: given[name] for name in shape},
+        )
+        options = {name: given[name] for name in ("rule", "n_folds", "seed", "n_jobs")}
+        return model.fit(self.alpha, **options, **self._folds(y, X, groups))
 
 
 class PenalizedRegressor(_Regressor, _Penalized):
     """`hdstat.PenalizedGLM` for a numeric response.
+
+    X may be sparse. `cv`, a scikit-learn splitter, replaces the `n_folds` random folds.
 
     Examples
     --------
@@ -148,43 +231,54 @@ class PenalizedRegressor(_Regressor, _Penalized):
     ['x1', 'x2', 'x3', 'x4', 'x5']
     """
 
-    _family = "gaussian"
-
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Set ``results_``, ``coef_`` and ``intercept_``. Each of the `groups` has one fold."""
-        self.results_ = self._fit(*self._read(X, y), groups)
+        self.results_ = self._fit(*self._read(X, y), "gaussian", groups, sample_weight)
         self.coef_, self.intercept_ = self._coefficients()
         return self
 
 
 class PenalizedClassifier(_Classifier, _Penalized):
-    """`hdstat.PenalizedGLM` for two classes. It also sets ``coef_`` and ``intercept_``."""
+    """`hdstat.PenalizedGLM` for two classes or more, with `PenalizedRegressor`'s arguments."""
 
-    _family = "binomial"
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = True
+        return tags
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Set ``results_``, ``classes_`` and the coefficients. Each of `groups` has one fold."""
-        self.results_ = self._fit(*self._read(X, y), groups)
-        self.coef_, self.intercept_ = (np.array([part]) for part in self._coefficients())
+        y, X = self._read(X, y)
+        family = "multinomial" if len(self.classes_) > 2 else "binomial"
+        self.results_ = self._fit(y, X, family, groups, sample_weight)
+        coef, intercept = self._coefficients()
+        self.coef_, self.intercept_ = np.atleast_2d(coef), np.atleast_1d(intercept)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Return the log odds of the second of ``classes_``."""
+        """Return the log odds of the second of two ``classes_``, or else each class's score."""
         new = self._new(X)
         return self.results_.predict(new, which="linear").to_numpy(copy=True)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Return the probability of each of ``classes_``."""
-        return BINOMIAL.mean(self.decision_function(X)[:, None] * [-1, 1])
-
     def predict(self, X: Any) -> np.ndarray:
-        """Predict the likelier class."""
-        positive = self.decision_function(X) > 0
-        return self.classes_[positive.astype(int)]
+        """Predict the likeliest class."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
 
 
 class FGMMRegressor(_Regressor):
-    """`hdstat.FGMM`'s default search, with the columns as their own instruments."""
+    """`hdstat.FGMM`'s default search, with the columns as their own instruments.
+
+    Its checks need dense columns, so a sparse X is filled in.
+    """
+
+    _sparse = "csc"
+
+    def _exog(self, X: Any) -> pd.DataFrame:
+        if sparse.issparse(X):
+            check_memory(4 * X.shape[0] * X.shape[1], "FGMM on a sparse X", "Use the lasso.")
+            X = X.toarray()
+        return super()._exog(X)
 
     def __init__(self, instrument_function: Any = None) -> None:
         self.instrument_function = instrument_function

@@ -28,7 +28,8 @@ LABELS = np.where(Y > 3, "high", "low")
 
 @pytest.mark.parametrize("name", adapters.__all__)
 def test_scikit_learns_own_checks(name):
-    check_estimator(getattr(adapters, name)(), on_skip=None)
+    quick = {"alpha": 0.1} if name == "PenalizedClassifier" else {}  # most checks have 3 classes
+    check_estimator(getattr(adapters, name)(**quick), on_skip=None)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """Simulate FGMM's recovery of the support, and the size and power of the exogeneity tests.
 
-Usage: python validation/regression.py [PART ...] [--n-jobs N] [--seed FIRST]
+Usage: python validation/regression.py [PART ...] [--runs N] [--n-jobs N] [--seed FIRST]
 
-The parts are recovery, invariance, tests, split, rivals and blind. The last two have no limits:
+The parts are recovery, invariance, tests, rivals and blind. The last two have no limits:
 they describe the other methods, and designs on which FGMM is known to fail. The exit status is 1
 if a limit is missed.
 """
@@ -22,7 +22,7 @@ STRONG, WEAK = (5, -4, 7, -1, 1.5), (1, -0.8, 1.4, -0.5, 0.6)
 EXOGENOUS = {"n_endogenous": 0}
 # The design, its replicates, and limits as pandas expressions.
 RECOVERY = [
-    ({}, 300, "exact >= 0.95 and FP < 0.3 and l2 <= 0.23 and 0.92 <= coverage <= 0.97"),
+    ({}, 300, "exact >= 0.95 and FP < 0.3 and l2 <= 0.23 and coverage >= 0.95"),
     ({"p": 50, "n_endogenous": 45}, 100, "exact >= 0.93"),
     ({"p": 1000, "n_endogenous": 900}, 100, "exact >= 0.93"),
     ({"strength": 0.5}, 100, "exact >= 0.93"),
@@ -53,7 +53,11 @@ TESTS = [
     (EXOGENOUS | {"beta": WEAK}, 300, SIZE),
     (EXOGENOUS | {"columns": "lognormal", "errors": "skewed"}, 300, SIZE),
     ({}, 300, "moment >= 0.95 and max >= 0.95"),
-    ({"n_endogenous": 10}, 100, ""),
+    ({"n_endogenous": 10}, 100, "moment >= 0.95"),
+    ({"form": "additive"}, 100, "moment >= 0.85"),
+    ({"strength": 0.2}, 100, "moment >= 0.85"),
+    ({"form": "additive", "n_endogenous": 50}, 100, ""),
+    ({"n_endogenous": 1}, 100, ""),
 ]
 RIVALS = {
     "lasso, CV": ("lasso", {}),
@@ -91,9 +95,9 @@ def recover(design, seed):
     return accuracy(fgmm(hd.datasets.simulate_endogenous(**design, seed=seed)).fit(), design)
 
 
-def reject(design, seed, split=False):
-    result = fgmm(hd.datasets.simulate_endogenous(**design, seed=seed)).fit()
-    pvalues = result.test_exogeneity(n_boot=199, split=split, seed=seed).pvalues
+def reject(design, seed):
+    result = fgmm(hd.datasets.simulate_endogenous(**design, seed=seed)).fit(fallback=False)
+    pvalues = result.test_exogeneity(n_boot=199, seed=seed).pvalues
     return dict(pvalues <= 0.05) | {"J": result.overidentification.pvalue <= 0.05}
 
 
@@ -122,7 +126,6 @@ PARTS = {
     "recovery": (recover, RECOVERY),
     "invariance": (invariant, [({}, 20, "same == 1")]),
     "tests": (reject, TESTS),
-    "split": (partial(reject, split=True), [TESTS[2], TESTS[6]]),
     "rivals": (rival, [(name, 50, "") for name in RIVALS]),
     "blind": (blind, [(design, 100, "") for design in BLIND]),
 }
@@ -141,6 +144,7 @@ def run(part, options):
     print(f"\n### {part}\n")
     passed = True
     for i, (design, count, limits) in enumerate(rows):
+        count = options.runs or count
         seeds = range(options.seed, options.seed + count)
         runs = pd.DataFrame(run_tasks(partial(function, design), seeds, n_jobs=options.n_jobs))
         means = runs.astype(float).mean().to_dict()
@@ -161,6 +165,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("parts", nargs="*", default=list(PARTS))
+    parser.add_argument("--runs", type=int)
     parser.add_argument("--n-jobs", type=int, default=1)
     parser.add_argument("--seed", type=int, default=50_000)
     options = parser.parse_args()

@@ -1,4 +1,4 @@
-"""The debiased lasso (Zhang and Zhang 2014; van de Geer et al. 2014), for every family.
+"""The debiased lasso (see Dezeure et al. 2015), for every family.
 
 Its own first fit is a lasso at a fixed level, so nothing here depends on the user's penalty.
 """

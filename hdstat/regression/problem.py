@@ -60,7 +60,8 @@ class SparseProblem:
         n, mean = X.shape[0], X.mean(axis=0)
         spread = X.multiply(X).sum(axis=0) - n * mean**2
         unit = np.zeros(len(mean))
-        unit[self.roles.usable] = 1 / np.maximum(spread[self.roles.usable], 1e-300)
+        varying = np.append(self.roles.usable, self.roles.aliased)
+        unit[varying] = 1 / np.maximum(spread[varying], 1e-300)
         distance = X.multiply(X) @ unit - 2 * X @ (mean * unit) + mean**2 @ unit
         return np.lexsort((distance.astype(np.float32), self.design.y))
 

@@ -14,9 +14,11 @@ from scipy import sparse
 
 from hdstat.core.progress import progress
 from hdstat.solvers.path import coordinate_descent as cd
+from hdstat.solvers.path.gram import quadratic
 from hdstat.solvers.path.problem import PathProblem, Steps
 
 _MEMORY = 5  # sweeps between extrapolations
+_FEW, _SMALL = 100, 2**15  # the most columns, and entries in them, for a multinomial Hessian
 _FORCING = 100  # what a Newton step's sweeps divide the violation by
 
 
@@ -120,8 +122,10 @@ class BlockSolver:
         tol: float,
         budget: int,
     ) -> tuple[np.ndarray, float, int]:
-        """Minimise the quadratic model; return the point, the first violation and the sweeps."""
+        """Minimise the quadratic model; return the point, a measure of the violation, and the sweeps."""
         task, m, w = self.task, len(start), damping * self.task.weights
+        if self.several and len(at.alphas) == m <= min(_FEW, _SMALL // len(w)):
+            return self._descend_exactly(at, start, e, w, tol, budget)
         second = np.maximum(second, 1e-12)
         variance, shares = np.ascontiguousarray(w * second), None
         self._measure(at, variance, damping * second.max(axis=1))
@@ -146,6 +150,31 @@ class BlockSolver:
         if task.intercept and not self.several:  # The sweeps moved centred columns.
             point[0] -= at.center @ (beta - start)
         return point, first, count + 1
+
+    def _descend_exactly(
+        self,
+        at: cd.Coordinates,
+        start: np.ndarray,
+        e: np.ndarray,
+        w: np.ndarray,
+        tol: float,
+        budget: int,
+    ) -> tuple[np.ndarray, float, int]:
+        """Do the same through the Hessian of a few coefficients, however correlated they are."""
+        Z, shares = self.Z[at.column], (self.y - e)[at.response]
+        Z = Z.toarray() if sparse.issparse(Z) else Z
+        weighted = Z * shares * w
+        hessian = (weighted @ Z.T) * (at.response[:, None] == at.response) - weighted @ (
+            Z * shares
+        ).T
+        hessian.flat[:: len(Z) + 1] *= 1 + 1e-9  # Moving all classes together changes nothing.
+        model = quadratic(
+            hessian, (Z * e[at.response]) @ self.task.weights, start.copy(), at.alphas
+        )
+        sweeps = cd.descend(model, 1.0, self.task.pieces, self.task.ridge, 1.0, tol, budget)
+        # Newton's method converges quadratically, so what is left is about this move's square.
+        moved = np.abs(hessian @ (model.beta - start)).max(initial=0)
+        return model.beta, moved * moved, sweeps
 
     def _split(self, state: np.ndarray, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         end = m + self.y.size
@@ -186,7 +215,7 @@ class BlockSolver:
     def _solve(self, alpha: float, tol: float, budget: int, floor: float) -> tuple[float, ...]:
         """Solve at one alpha, and return its row of the record."""
         task, sweeps = self.task, 0
-        # The strong rule of Tibshirani et al. (2012) proposes columns; the check below decides.
+        # The strong rule proposes columns; the check below decides.
         bar = max(2 * alpha - self.alpha, 0.8 * alpha) * task.pieces[0, 1]
         active = (self._lengths(self.beta, self.firsts) > 0) | (self.pull >= bar * self.factors)
         active[:, 0], self.alpha = task.intercept, alpha

@@ -502,7 +502,7 @@ def _warm_start(work: Working, betas: np.ndarray, k: int, reach: float) -> None:
 @lean_kernel
 def follow(
     work: Working,
-    screen: Screen,
+    screen: Any,
     problem: Problem,
     fused: Any,
     plan: np.ndarray,
@@ -517,18 +517,20 @@ def follow(
 
     A row of `plan` holds alpha, the tolerance and the warm start's reach. A step may take
     `budget` sweeps, and is saturated if a GLM's loss falls below `floor`. A row of `record`
-    gets the status, the sweeps, the loss and the penalty.
+    gets the status, the sweeps, the loss and the penalty. `screen` is None if every column is a
+    member. numba then compiles nothing that only it needs, and likewise for `fused`.
     """
     quad = work.quadratic
     pieces, ridge, glm = problem.pieces, problem.ridge, fused is not None
     for k in range(first, stop):
         alpha, tol, sweeps, steps, looks = plan[k, 0], plan[k, 1], 0, 0, 0
         _warm_start(work, betas, k, plan[k, 2])
-        loss = _evaluate(work, problem, fused) if glm else math.inf
+        loss = _evaluate(work, problem, fused) if fused is not None else math.inf
         while loss >= floor:
             worst, penalty = _assess(quad, alpha, pieces, ridge)
             # One early look outside saves polishing a solution that lacks a column.
-            if (worst <= tol or steps == 1) and quad.size[0] < problem.n_members:
+            due = (worst <= tol or steps == 1) and quad.size[0] < problem.n_members
+            if screen is not None and due:
                 if not glm:
                     _evaluate(work, problem, fused)
                 if not _check_outside(work, screen, problem, alpha * pieces[0, 1], tol, not looks):

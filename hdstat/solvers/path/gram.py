@@ -147,7 +147,7 @@ class GramSolver:
         """Solve at each alpha, until the loss falls below `floor`."""
         task = self.task
         plan = np.column_stack([alphas, task.tolerances(alphas, tol), task.reaches(alphas)])
-        fixed = self.screen, self.problem, self.fused, plan, max_iter, floor
+        fixed = None if self.whole else self.screen, self.problem, self.fused, plan, max_iter, floor
         betas, record = np.zeros((len(plan), len(self.work.members))), np.zeros((len(plan), 4))
         stride = max(1, int(_WORK_PER_CALL / max(self.problem.columns.size, 1)))
         starts = range(0, len(plan), stride)
