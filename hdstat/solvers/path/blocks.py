@@ -122,7 +122,7 @@ class BlockSolver:
         tol: float,
         budget: int,
     ) -> tuple[np.ndarray, float, int]:
-        """Minimise the quadratic model; return the point, a measure of the violation, and the sweeps."""
+        """Minimise the quadratic model; return the point, a gauge of optimality, and the sweeps."""
         task, m, w = self.task, len(start), damping * self.task.weights
         if self.several and len(at.alphas) == m <= min(_FEW, _SMALL // len(w)):
             return self._descend_exactly(at, start, e, w, tol, budget)
