@@ -153,7 +153,7 @@ def run(task):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hmeq", help="your own copy of the HMEQ home equity loans, as CSV")
-    parser.add_argument("--splits", type=int, default=2)
+    parser.add_argument("--splits", type=int, default=1)
     parser.add_argument("--n-jobs", type=int, default=1)
     options = parser.parse_args()
     books = BOOKS | ({"HMEQ": (options.hmeq, *HMEQ)} if options.hmeq else {})

@@ -199,14 +199,16 @@ class RejectModel(Model):
         self, fit: PolicyFit, title: str, learner: Learner, groups: Any = None, **tuning: Any
     ) -> RejectRecord:
         training = self.training
-        own = {"training": training, "bad_rate": fit.bad_rate}
+        own: dict[str, Any] = {"training": training, "bad_rate": fit.bad_rate}
         own["imputer"] = None if fit.policy.rule.margin is None else fit.steps[0]
         stages = [StageRecord(**vars(stage.record), **own, stage=stage) for stage in fit.stages]
         n_folds = 5 if training.n_rows <= _FEW_ROWS else 3
         splitter = Splitter(
             training, n_folds, MAX_ROWS, 0, self._groups if groups is None else groups
         )
-        fields = vars(fit.record) | tuning | {"splitter": splitter, "learner": learner}
+        fields: dict[str, Any] = (
+            vars(fit.record) | tuning | {"splitter": splitter, "learner": learner}
+        )
         return RejectRecord(**fields, training=training, fit=fit, stages=stages, title=title)
 
     def leaderboard(

@@ -33,6 +33,7 @@ def _counts(entries: Entries) -> dict[str, np.ndarray]:
 
 def scored_rows(record: RejectRecord, ledger: Any) -> pd.DataFrame:
     """Return the counts, score and decision of another ledger's rows, or else of held-out rows."""
+    found: list[tuple[Any, ...]]
     if ledger is None:
         found = [
             (batch.scored, batch.score(policy.beta[:, 0]), policy.reject(batch)[: len(batch.X)])

@@ -66,7 +66,8 @@ def dot_columns(formula: Any, table: Table, exclude: Sequence[str]) -> list[str]
 
 def is_quantity(table: Table, name: str, entries: Entries) -> bool:
     """Tell a measurement from numeric codes, whose neighbours differ in risk beyond chance."""
-    if not is_numeric(column := table.column(name)):
+    column: Any = table.column(name)
+    if not is_numeric(column):
         return False
     values = np.sort(column[np.isfinite(column)])
     if len(np.unique(values)) <= FEW_LEVELS or (values % 1).any():

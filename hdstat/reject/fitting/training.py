@@ -155,8 +155,8 @@ class TrainingSet:
     @cached_property
     def calibration(self) -> Calibration:
         """The flat value of an RU row, by which the two-stage model is tuned."""
-        presumed = self.bad_rate
-        return self.given_calibration or self.ledger.calibrate(presumed and 1 - presumed.rate)
+        gamma = 1 - self.bad_rate.rate if self.bad_rate else None
+        return self.given_calibration or self.ledger.calibrate(gamma)
 
     @property
     def columns(self) -> list[str]:

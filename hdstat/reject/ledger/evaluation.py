@@ -393,8 +393,8 @@ def _check_comparable(evaluations: Sequence[Any]) -> None:
         rows = [e.totals[:, _ROWS].sum(axis=-1) for e in (first, item)]
         rates = [e.risks[0].assumption.rates if e.risks else () for e in (first, item)]
         same = item.prices == first.prices and item.calibration == first.calibration
-        same = same and len(rates[0]) == len(rates[1]) and np.allclose(*rates)
-        if not (same and np.allclose(*rows, rtol=1e-12)):
+        same = same and len(rates[0]) == len(rates[1]) and np.allclose(rates[0], rates[1])
+        if not (same and np.allclose(rows[0], rows[1], rtol=1e-12)):
             raise InputError(
                 "Decisions can be compared only on the same rows of one ledger, with one margin "
                 "and one calibration. Drop the rows that either model cannot score."

@@ -359,7 +359,7 @@ class Ledger:
         """
         ledger, prices = self.priced(margin, loss)
         check_calibration(calibration)
-        record = getattr(decisions, "record", None)
+        record: Any = getattr(decisions, "record", None)
         if hasattr(record, "evaluate_on") and record.training.ledger.data is self.data:
             return record.evaluate_on(ledger, prices, calibration)
         if hasattr(decisions, "decide"):
