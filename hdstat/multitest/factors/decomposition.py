@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count
 
 import numpy as np
@@ -79,10 +79,15 @@ def _noise_edge(uniqueness: np.ndarray, df: int, free: float) -> float:
     if top < LEAST_UNIQUENESS:
         return 0.0
     counts = np.bincount((np.maximum(uniqueness, 0) * (_LEVELS / top) + 0.5).astype(np.intp))
-    levels = np.arange(len(counts)) / _LEVELS
-    m = 1 / (1 + np.geomspace(1e-3, 1e4, 400))
-    transform = 1 / m + free / df * (levels / (1 - np.outer(m, levels))) @ counts
-    return float(transform.min() * top / free)
+    m, terms = _stieltjes_terms()
+    return float((1 / m + free / df * (terms @ counts)).min() * top / free)
+
+
+@cache
+def _stieltjes_terms() -> tuple[np.ndarray, np.ndarray]:
+    """Return a grid of arguments, and what each level of variance adds to the transform there."""
+    levels, m = np.arange(_LEVELS + 1) / _LEVELS, 1 / (1 + np.geomspace(1e-3, 1e4, 400))
+    return m, levels / (1 - np.outer(m, levels))
 
 
 @dataclass(frozen=True)
