@@ -291,7 +291,7 @@ def _response(
         raise InputError(
             f"The response {name!r} must be numeric, but it holds the two labels "
             f"{listing(labels)}. Convert it to numbers, or use a model for two classes, "
-            "such as PenalizedGLM with family='binomial'."
+            "such as MixedGLM or PenalizedGLM with family='binomial'."
         )
     if kind == "classes":
         factor = as_classes(column, name)

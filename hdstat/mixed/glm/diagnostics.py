@@ -179,4 +179,6 @@ def quantile_residuals(
     for batch in _draws(record, rng, n_sim, not conditional):
         below += np.count_nonzero(batch < y, axis=0)
         tied += np.count_nonzero(batch == y, axis=0)
-    return special.ndtri((below + tied * rng.uniform(1e-9, 1 - 1e-9, len(y))) / (n_sim + 1))
+    least = 0.5 / max(len(y), n_sim + 1)  # or a response beyond all draws would land anywhere
+    rank = (below + tied * rng.random(len(y))) / (n_sim + 1)
+    return special.ndtri(rank.clip(least, 1 - least))

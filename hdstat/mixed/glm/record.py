@@ -74,6 +74,8 @@ class GLMRecord(GroupedRecord):
     def fit(cls, layout: GLMLayout, n_nodes: int | str, max_iter: int) -> GLMRecord:
         """Maximise the likelihood."""
         count = None if isinstance(n_nodes, str) else n_nodes
+        if layout.separated:  # only a simulated response gets here, and it has no maximum to seek
+            count, max_iter = 1, 0
         found = search.maximise(
             layout.data, layout.start, count if layout.integrable else 1, max_iter
         )

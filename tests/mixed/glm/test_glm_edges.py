@@ -127,3 +127,11 @@ def test_options_are_checked():
         fit("yes ~ x + (1 | g) + (1 | h)", DATA, n_nodes=5)
     with pytest.warns(hd.ConvergenceWarning):
         hd.MixedGLM.from_formula("yes ~ x + (t | g)", DATA).fit(1, max_iter=1)
+
+
+def test_a_bootstrap_counts_separated_responses_as_failures():
+    data = DATA.assign(rare=DATA.index < 4, y=np.r_[0, 0, 0, 1, DATA["yes"][4:]])
+    with pytest.warns(hd.ConvergenceWarning, match="left out"):
+        draws = fit("y ~ rare + (1 | g)", data, n_nodes=1).bootstrap(20)
+    assert draws.n_failed > 0
+    assert draws.draws["rare[T.True]"].abs().max() < 10
