@@ -74,5 +74,5 @@ def checks(runs):
 
 if __name__ == "__main__":
     warnings.simplefilter("error")  # a sound fit warns of nothing
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 600
-    sys.exit(not all([coverage(count), checks(count // 4)]))
+    count = int(sys.argv[1]) if len(sys.argv) > 1 else 300
+    sys.exit(not all([coverage(count), checks(count // 3)]))

@@ -8,8 +8,13 @@ import pandas as pd
 from jobs import Job, Peer, at_least
 
 STORED = Path(__file__).parents[2] / "tests" / "mixed" / "glm" / "reference"
-# glmm takes expected second derivatives for the negative binomial, and lme4 stops a little early.
-AGREE = at_least(1e-3)
+AGREE = at_least(1e-5)
+
+
+def stored(name):
+    """Read one of the tests' data sets. glmm's cbind takes no arithmetic, so add the failures."""
+    frame = pd.read_csv(STORED / f"{name}.csv.gz")
+    return frame.assign(rest=frame["size"] - frame["incidence"]) if name == "cbpp" else frame
 
 
 def slopes(rows):
@@ -69,7 +74,7 @@ def job(name, data, formula, family, n_nodes, peers, make=None, linear=True):
     return Job(
         f"MixedGLM, {name}",
         data if make else {name: data},
-        make or (lambda file: pd.read_csv(STORED / f"{file}.csv.gz")),
+        make or (stored),
         fit,
         answer=lambda result, frame: [result.llf],
         predict=lambda result, frame: result.predict(frame, interval="confidence"),
@@ -88,12 +93,12 @@ NAILS = "severe ~ treatment * time + (1 | patient)"
 ANGER = ["anger", "gender", "btype", "situ"]
 VERBAL = f"yes ~ {' + '.join(ANGER)} + (1 | id) + (1 | item)"
 SLOPES, CROSSED = "y ~ t + x + (1 + t | id)", "y ~ x + (1 | user) + (1 | item)"
-ROWS = {"2,000 rows": 2000, "20,000 rows": 20_000, "200,000 rows": 200_000}
+ROWS = {"20,000 rows": 20_000, "200,000 rows": 200_000}
 JOBS = [
     small(
         "cbpp",
         "cbpp",
-        "cbind(incidence, size - incidence) ~ period + (1 | herd)",
+        "cbind(incidence, rest) ~ period + (1 | herd)",
         "binomial",
         "binomial",
     ),
@@ -115,10 +120,10 @@ JOBS = [
         [glmm(VERBAL, "binomial"), gpboost("yes", ANGER, ["id", "item"], "bernoulli_logit")],
     ),
     job("slopes, Laplace", ROWS, SLOPES, "binomial", 1, glmm(SLOPES, "binomial"), slopes),
-    job("slopes, default", dict(list(ROWS.items())[:2]), SLOPES, "binomial", "auto", None, slopes),
+    job("slopes, default", {"20,000 rows": 20_000}, SLOPES, "binomial", "auto", None, slopes),
     job(
         "crossed",
-        {"10,000 rows": 10_000, "100,000 rows": 100_000},
+        {"100,000 rows": 100_000},
         CROSSED,
         "poisson",
         1,

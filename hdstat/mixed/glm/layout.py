@@ -20,6 +20,7 @@ from hdstat.mixed.engine.rows import is_nested, stable_order
 from hdstat.mixed.fitting.layout import Layout, MixedRoles, Response
 from hdstat.mixed.glm.densities import Density, density_of
 from hdstat.mixed.glm.modes import Counts
+from hdstat.mixed.glm.starting import starting_point
 from hdstat.solvers.families import BINOMIAL, POISSON
 from hdstat.solvers.newton import Optimum, fit_glm
 
@@ -115,17 +116,16 @@ class GLMLayout(Layout):
             if self.link in ("probit", "cloglog"):
                 chance = special.expit(beta @ X + data.offset).clip(1e-4, 1 - 1e-4)
                 beta = X @ (density.predictor(chance) - data.offset) / len(y)
-        eta = beta @ X + data.offset
         with np.errstate(all="ignore"):  # the search reports an overflow
-            phi = density.start(data.y, density.mean(eta)) if density.bounds else []
-            self.start = np.concatenate([_moment_start(data, eta, sum(phi)), phi, beta])
+            self.start = starting_point(data, beta)
 
     def _plain_fit(self, X: np.ndarray) -> Optimum:
         data, family = self.data, BINOMIAL if self.family == "binomial" else POISSON
         offset = None if self.design.offset is None else np.asarray(data.offset)
-        start = None
-        if family is POISSON:  # least squares puts even huge counts on the right scale
-            start = np.linalg.solve(X.T @ X, X.T @ (np.log(data.y + 0.5) - data.offset))
+        # Least squares on the link's scale starts close, even if the counts are huge.
+        n = self.sort(np.broadcast_to(self.trials, len(X))) if family is BINOMIAL else None
+        rough = data.y + 0.5 if n is None else (data.y * n + 0.25) / (n + 0.5)
+        start = np.linalg.solve(X.T @ X, X.T @ (family.link(rough) - data.offset))
         return fit_glm(X, data.y, family, weights=data.weights, offset=offset, start=start)
 
     def _separation(self) -> str:
@@ -191,18 +191,3 @@ def _check_response(design: Design, family: str) -> None:
         raise InputError(
             f"The response {name!r} is constant, at {y[0]:g}: there is nothing to model."
         )
-
-
-def _moment_start(data: Counts, eta: np.ndarray, phi: float) -> np.ndarray:
-    """Estimate a diagonal G from how much the groups' scores exceed their information."""
-    Z, variances = data.system.rows.Z, np.zeros(data.space.width)
-    _, slope, w = data.density.derivatives(eta, data.y, phi)
-    scores, information = (
-        data.totals(Z, data.weigh(slope)[None]),
-        data.totals(Z**2, data.weigh(w)[None]),
-    )
-    for span, place, q in data.blocks:
-        score, own = scores[0, place].reshape(-1, q), information[0, place].reshape(-1, q)
-        excess = (score**2 - own).sum(axis=0) / (own**2).sum(axis=0)
-        variances[span] = np.minimum(np.maximum(excess, 0.1 / own.mean(axis=0)), 2)
-    return data.space.entries(np.diag(variances))

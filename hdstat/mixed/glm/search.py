@@ -108,7 +108,7 @@ def _climb(at: Laplace, hessian: np.ndarray | None, tolerance: float, max_iter: 
             at = _polished(at)
             hessian = _positive_hessian(at)
             continue
-        if promise > 20:  # so far from the optimum, old secants describe another surface
+        if promise > 2:  # so far from the optimum, old secants describe another surface
             hessian = at.information.copy()
         secant = [at.point.theta - before.point.theta, at.gradient - before.gradient]
         correct(hessian, np.array([secant]), work[0])
