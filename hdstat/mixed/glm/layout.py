@@ -22,7 +22,7 @@ from hdstat.mixed.glm.densities import Density, density_of
 from hdstat.mixed.glm.modes import Counts
 from hdstat.mixed.glm.starting import starting_point
 from hdstat.solvers.families import BINOMIAL, POISSON
-from hdstat.solvers.newton import Optimum, fit_glm
+from hdstat.solvers.newton import TOLERANCE, Optimum, fit_glm, gram
 
 
 class GLMLayout(Layout):
@@ -126,7 +126,20 @@ class GLMLayout(Layout):
         n = self.sort(np.broadcast_to(self.trials, len(X))) if family is BINOMIAL else None
         rough = data.y + 0.5 if n is None else (data.y * n + 0.25) / (n + 0.5)
         start = np.linalg.solve(X.T @ X, X.T @ (family.link(rough) - data.offset))
-        return fit_glm(X, data.y, family, weights=data.weights, offset=offset, start=start)
+        # If the rows off the response's bounds fix every coefficient, none can run off to
+        # infinity, and a rough fit will do.
+        inside = gram(X, 1.0 * ((data.y > 0) & (data.y < family.bounds[1])))
+        safe = np.linalg.eigvalsh(inside)[0] > 1e-8 * inside.trace()
+        found = fit_glm(
+            X,
+            data.y,
+            family,
+            weights=data.weights,
+            offset=offset,
+            start=start,
+            tol=10 if safe else TOLERANCE,
+        )
+        return replace(found, separated=False) if safe else found
 
     def _separation(self) -> str:
         """Name a smallest set of columns that separates the response."""
