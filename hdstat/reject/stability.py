@@ -111,7 +111,7 @@ def stability_table(record: RejectRecord, periods: Any, new: Any) -> pd.DataFram
         period, labels = np.zeros(live.sum(), dtype=np.intp), pd.Index(["new"], name="period")
     rows = np.bincount(period, minlength=len(labels))
     marks = {"rejected": scored["reject"].fillna(False), "unscored": scored["stage"].isna()}
-    found = {"rows": rows}
+    found: dict[str, np.ndarray] = {"rows": rows}
     for name, mark in marks.items():
         total = np.bincount(period, mark.to_numpy(dtype=float)[live], len(labels))
         found[name] = total / np.maximum(rows, 1)

@@ -158,7 +158,7 @@ class Scorer:
                 for name in reads:  # these count even in a branch that is not taken
                     odd |= ~np.isfinite(leaves[name]) if name in needs else np.isinf(leaves[name])
                 out[:, odd] = np.nan
-        return Encoded(features.T, codes, np.isfinite(features).all(axis=0))
+        return Encoded(features.T, codes, np.asarray(np.isfinite(features).all(axis=0)))
 
     def _contributions(self, features: np.ndarray, score: Any) -> np.ndarray:
         """Return what each term adds to each row's `score`."""

@@ -59,7 +59,9 @@ class SqlInputs:
 
     def clean(self) -> list[str]:
         """Return the second step's columns."""
-        found = [f"NULLIF(s{j}, '') AS l{j}" for j in sorted({*map(self.place.get, self.labels)})]
+        found = [
+            f"NULLIF(s{j}, '') AS l{j}" for j in sorted({self.place[name] for name in self.labels})
+        ]
         for name in self.numeric:
             j = self.place[name]
             cases = [
