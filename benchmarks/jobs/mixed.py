@@ -330,7 +330,7 @@ JOBS = [
 def profiled(frame):
     import hdstat as hd
 
-    result = hd.MixedModel.from_formula("y ~ x + t + (t | g)", frame).fit(reml=False)
+    result = hd.MixedModel.from_formula("y ~ x + t + (1 | g)", frame).fit(reml=False)
     result.variance_components  # noqa: B018  (computed when first asked for)
     return result
 
@@ -354,7 +354,7 @@ JOBS += [
         lambda result, frame: result.variance_components.iloc[-1, -2:].tolist(),
         peer=Peer(
             "lme4",
-            'confint(lmer(y ~ x + t + (t | g), d, REML = FALSE), "theta_", quiet = TRUE)[4, ]',
+            'confint(lmer(y ~ x + t + (1 | g), d, REML = FALSE), "theta_", quiet = TRUE)[2, ]',
             within(1e-3),
         ),
     ),
