@@ -360,8 +360,8 @@ JOBS += [
     ),
     Job(
         "MixedModel, empirical errors",
-        {"200 subjects": 200},
-        lambda people: data.trial(4, people, 6),
+        {"100 subjects": 100},
+        lambda people: data.trial(4, people, 4),
         sandwiched,
         lambda result, frame: sorted(result.df),
         peer=Peer(
