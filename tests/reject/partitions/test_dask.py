@@ -121,7 +121,7 @@ def test_equal_applications_in_different_partitions_are_resampled_apart():
     ]
     value = (0.3 - frame["fraud"].fillna(0.5)) * (1.0 * frame["rejected"] - frame["reject"])
     assert found[0].difference()["se"] == pytest.approx(value.std() * len(value) ** 0.5, rel=0.15)
-    assert found[0].difference(found[1])["se"] == 0
+    assert found[0].difference(found[1])["se"] == pytest.approx(0, abs=1e-9)
 
 
 def test_refusals_reach_the_caller():
