@@ -179,7 +179,7 @@ class _Penalized(_Supervised):
 
     @penalty.setter
     def penalty(self, value: Any) -> None:
-        vars(self)["penalty"] = value
+        self.__dict__["penalty"] = value
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the arguments, as they were given."""

@@ -54,7 +54,7 @@ class SparseProblem:
     @cached_property
     def order(self) -> np.ndarray:
         """The rows' `content_order`."""
-        X = self.design.X
+        X: Any = self.design.X
         if not sparse.issparse(X):
             return content_order(self.design.y, X)
         n, mean = X.shape[0], X.mean(axis=0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -60,7 +61,7 @@ class SparseRecord(FitRecord):
     @cached_property
     def sizes(self) -> np.ndarray:
         """The selected columns' largest coefficients, times their standard deviations."""
-        X = self.problem.design.X[:, self.support]
+        X: Any = self.problem.design.X[:, self.support]
         squares = (
             X.multiply(X).mean(axis=0) - X.mean(axis=0) ** 2
             if sparse.issparse(X)

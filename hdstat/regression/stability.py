@@ -73,7 +73,7 @@ def stability(
     task, hits = partial(_entrants, problem, units, count), np.zeros((n_units, count))
     for entered in run_tasks(task, halves, n_jobs=n_jobs, label="Halves", threads=True):
         hits[entered, np.arange(len(entered))] += 1
-    ever = candidates[hits.any(axis=1)[units[candidates]]]
+    ever = candidates[hits[units[candidates]].any(axis=1)]
     shares = hits[units[ever]].cumsum(axis=1) / len(halves)
     order = np.argsort(-shares[:, -1], kind="stable")
     return Stability(ever[order], shares[order], threshold, len(halves), n_units)

@@ -98,10 +98,11 @@ def test_sparse_columns_give_the_dense_results(family):
     full = np.column_stack([X, 2 * X[:, 1], 0 * X[:, 1]])
     full[3, 2] = np.nan
     fits = [
-        hd.PenalizedGLM(Y[family], M, family=family).fit(n_folds=3)
+        hd.PenalizedGLM(Y[family], M, family=family).fit(n_folds=3, alphas=[0.3, 0.1, 0.03])
         for M in (full, sparse.coo_array(full))
     ]
     assert fits[1].model.aliased == ["x10", "x11"] and sparse.issparse(fits[1].model.exog)
+    assert_allclose(fits[1].tuning, fits[0].tuning, rtol=1e-5)
     pd.testing.assert_frame_equal(fits[1].tidy(), fits[0].tidy(), atol=1e-4)
     assert_allclose(fits[1].predict(sparse.csr_array(full)), fits[0].predict(full), atol=1e-4)
 

@@ -43,9 +43,10 @@ class BlockSolver:
         self.task, self.kept = task, np.flatnonzero(task.usable)
         self.Z, self.left = _standardized(task, self.kept)
         (p, n), self.several = self.Z.shape, task.y.ndim == 2
+        self.columns: tuple[np.ndarray, Any, np.ndarray]
         if sparse.issparse(self.Z):
             rows = self.Z.indices.astype(np.uint32)
-            self.columns: Any = self.Z.data, rows, self.Z.indptr.astype(np.int64)
+            self.columns = self.Z.data, rows, self.Z.indptr.astype(np.int64)
         else:
             self.columns = self.Z.ravel(), None, n * np.arange(p + 1, dtype=np.int64)
         labels = self.kept if task.blocks is None else task.blocks[self.kept]
@@ -61,7 +62,8 @@ class BlockSolver:
         self._moments: Any = None
         if task.linear:  # its Hessian never changes
             everything = self._coordinates(np.ones(self.pull.shape, dtype=bool), 0.0)
-            cd.measure(*self.columns, everything, task.weights[None])
+            values, indices, starts = self.columns
+            cd.measure(values, indices, starts, everything, task.weights[None])
             self._moments = everything.total, everything.curvature
 
     def _lengths(self, values: np.ndarray, firsts: np.ndarray) -> np.ndarray:
@@ -136,10 +138,10 @@ class BlockSolver:
         state = np.zeros(history.shape[1])
         beta, residual, shift = self._split(state, m)
         beta[:], residual[:], first = start, task.weights * e, 0.0
-        fixed = *self.columns, at, beta, residual, shift, variance, shares, task.pieces, task.ridge
+        fixed = *self.columns, at, beta, residual, shift, variance, shares
         for count in range(budget):
             history[count % _MEMORY] = state
-            violation = cd.sweep(*fixed)
+            violation = cd.sweep(*fixed, task.pieces, task.ridge)
             first = first or violation
             if violation <= max(tol, 0.0 if task.linear else first / _FORCING):
                 break
