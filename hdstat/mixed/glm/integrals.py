@@ -154,12 +154,14 @@ class Quadrature(Laplace):
         u = mode.u[cols]
         A = np.add.reduceat(z[:, None] * (z * mode.w), starts, axis=2).T + np.eye(q)
         C = _inverse_root(A)
-        spread = np.einsum("ai,iab->ib", z, C.take(group, axis=0))
         centre = np.concatenate([u[:, :, None], C], axis=2)  # takes (1, z) to a node
-        slopes, moments, in_phi = self._sum_nodes(np.column_stack([mode.eta, spread]), centre)
+        line = np.column_stack([mode.eta, np.einsum("ai,iab->ib", z, C.take(group, axis=0))])
+        slopes, moments, in_phi = self._sum_nodes(line, centre)
+        del line  # lowers the peak of memory
 
         # The posterior means of the integrand's gradient in u, alone and times each z.
-        pulls = np.add.reduceat(z.T[:, :, None] * slopes[:, None], starts) + centre @ moments
+        pulls = np.stack([np.add.reduceat(v[:, None] * slopes, starts) for v in z], axis=1)
+        pulls += centre @ moments
         inner = C.transpose(0, 2, 1) @ pulls[:, :, 1:]
         inner[:, -1, 0] = inner[:, 0, -1]
         B = C @ (np.eye(q) - inner) @ C.transpose(0, 2, 1)
@@ -169,11 +171,13 @@ class Quadrature(Laplace):
         s, v = self._follow_mode(leverage, drift, slopes[:, 0], in_phi)
         self.deviance += float(np.dot(v, mode.pull))
 
-        by_node = np.einsum("iab,ib->ai", centre.take(group, axis=0), slopes)
-        own = data.system.cols
-        each = s * mode.u[own] - mode.slope * v[own] + 2 * (mode.w * leverage + by_node)
+        in_root = np.empty((q, q))
+        for a, own in enumerate(data.system.cols):
+            each = np.einsum("ib,ib->i", centre[:, a].take(group, axis=0), slopes)
+            each += mode.w * leverage[a]
+            in_root[:, a] = np.dot(rows.Z, 2 * each + s * mode.u[own] - mode.slope * v[own])
         # From the derivative in Cholesky's factor to that in G.
-        lower = np.tril(mode.root.T @ np.tril(np.dot(rows.Z, each.T)))
+        lower = np.tril(mode.root.T @ np.tril(in_root))
         back = np.linalg.inv(mode.root)
         slope = back.T @ (lower + np.tril(lower, -1).T) @ back
         self.gradient[: space.n_random] = space.gradient(slope) / 2

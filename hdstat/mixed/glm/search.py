@@ -50,20 +50,23 @@ class Summit(NamedTuple):
 def maximise(data: Counts, start: np.ndarray, n_nodes: int | None, max_iter: int) -> Summit:
     """Fit with this many nodes, or else with as many as the log-likelihood needs."""
     ladder = LADDERS[data.space.width] if n_nodes is None else (n_nodes,)
-    at = _required(integrate(data, start, ladder[0], None, 1e-2))
-    if n_nodes is not None:
-        return _climb(at, None, _TOLERANCE, max_iter)
-    found = _climb(at, None, _DRAFT, max_iter)
-    steps = found.iterations
+    # No name holds a finished evaluation, since each has several arrays as long as the data.
+    tolerance = _DRAFT if n_nodes is None else _TOLERANCE
+    found = _climb(
+        _required(integrate(data, start, ladder[0], None, 1e-2)), None, tolerance, max_iter
+    )
+    steps, moved = found.iterations, 0.0
     for count in ladder[1:]:
-        coarse = _polished(found.at)
-        at = _required(integrate(data, coarse.point.theta, count, coarse.mode))
-        moved = abs(at.deviance - coarse.deviance) / 2
+        found = found._replace(at=_polished(found.at))
+        coarse, x = found.at.deviance, found.at.point.theta
+        found = found._replace(at=_required(integrate(data, x, count, found.at.mode)))
+        fine = found.at.deviance
+        moved = abs(fine - coarse) / 2
         last = moved < SETTLED or count == ladder[-1]
-        found = _climb(at, found.hessian, _TOLERANCE if last else _DRAFT, max_iter)
+        found = _climb(found.at, found.hessian, _TOLERANCE if last else _DRAFT, max_iter)
         steps += found.iterations
         # Two rules can agree by chance, but then their optima differ.
-        if count == ladder[-1] or (last and at.deviance - found.at.deviance < 2 * _DRAFT):
+        if last and fine - found.at.deviance < 2 * _DRAFT:
             break
     return found._replace(iterations=steps, unsettled=moved if moved >= SETTLED else 0.0)
 
@@ -103,14 +106,14 @@ def _climb(at: Laplace, hessian: np.ndarray | None, tolerance: float, max_iter: 
             converged = promise < max(_ROUGH, tolerance)
             break
         exact = after is None or (iteration % _PATIENCE == _PATIENCE - 1 and promise < 10)
-        before, at = at, after or at
+        theta, slope, at = at.point.theta, at.gradient, after or at
         if exact:
             at = _polished(at)
             hessian = _positive_hessian(at)
             continue
         if promise > 2:  # so far from the optimum, old secants describe another surface
             hessian = at.information.copy()
-        secant = [at.point.theta - before.point.theta, at.gradient - before.gradient]
+        secant = [at.point.theta - theta, at.gradient - slope]
         correct(hessian, np.array([secant]), work[0])
     if tolerance <= _TOLERANCE:
         at = _polished(at)
