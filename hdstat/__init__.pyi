@@ -14,6 +14,7 @@ from .covariance import POET as POET
 from .covariance import GraphicalLasso as GraphicalLasso
 from .discriminant import Quadro as Quadro
 from .discriminant import SparseLDA as SparseLDA
+from .marginal_effects import to_marginaleffects as to_marginaleffects
 from .mixed import AR1 as AR1
 from .mixed import ARMA as ARMA
 from .mixed import Antedependence as Antedependence
