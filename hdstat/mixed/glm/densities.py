@@ -40,6 +40,10 @@ class Density:
         """Return the loss and its first two derivatives in the predictor."""
         return POISSON.derivatives(eta, y)
 
+    def at_nodes(self, eta: np.ndarray, y: np.ndarray, phi: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the loss and its slope alone, to absolute rather than relative precision."""
+        return self.derivatives(eta, y, phi)[:2]
+
     def third(self, eta: np.ndarray, y: np.ndarray, phi: float, found: Derivatives) -> np.ndarray:
         """Return the third derivative, given the `derivatives`."""
         return found[2]
@@ -85,23 +89,11 @@ class Density:
         return rng.poisson(np.minimum(mean, 1e18))  # numpy's limit
 
 
-class Logit(Density):
-    """The binomial distribution with the logit link, and the base of its other links."""
+class Binomial(Density):
+    """What the binomial distribution's links share."""
 
-    family, link = "binomial", "logit"
-    _latent = math.pi**2 / 3
-
-    def derivatives(self, eta: np.ndarray, y: np.ndarray, phi: float) -> Derivatives:
-        return BINOMIAL.derivatives(eta, y)
-
-    def third(self, eta: np.ndarray, y: np.ndarray, phi: float, found: Derivatives) -> np.ndarray:
-        return found[2] * (1 - 2 * (found[1] + y))
-
-    def mean(self, eta: np.ndarray) -> np.ndarray:
-        return BINOMIAL.mean(eta)
-
-    def predictor(self, mean: np.ndarray) -> np.ndarray:
-        return BINOMIAL.link(mean)
+    family = "binomial"
+    _latent: float
 
     def average(self, eta: np.ndarray, variance: np.ndarray) -> np.ndarray:
         # The trapezoid rule converges geometrically once its step resolves the link's own scale.
@@ -123,7 +115,31 @@ class Logit(Density):
         return rng.binomial(np.asarray(trials, dtype=np.int64), mean)
 
 
-class Probit(Logit):
+class Logit(Binomial):
+    """The binomial distribution with the logit link."""
+
+    link, _latent = "logit", math.pi**2 / 3
+
+    def derivatives(self, eta: np.ndarray, y: np.ndarray, phi: float) -> Derivatives:
+        return BINOMIAL.derivatives(eta, y)
+
+    def at_nodes(self, eta: np.ndarray, y: np.ndarray, phi: float) -> tuple[np.ndarray, np.ndarray]:
+        if eta.max() > 700:  # the exponential would overflow
+            return super().at_nodes(eta, y, phi)
+        inverse = 1 + np.exp(eta)  # of the chance of a failure
+        return np.log(inverse) - y * eta, (1 - y) - 1 / inverse
+
+    def third(self, eta: np.ndarray, y: np.ndarray, phi: float, found: Derivatives) -> np.ndarray:
+        return found[2] * (1 - 2 * (found[1] + y))
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return BINOMIAL.mean(eta)
+
+    def predictor(self, mean: np.ndarray) -> np.ndarray:
+        return BINOMIAL.link(mean)
+
+
+class Probit(Binomial):
     """The binomial distribution with the probit link."""
 
     link, _latent = "probit", 1.0
@@ -149,7 +165,7 @@ class Probit(Logit):
         return PROBIT.link(mean)
 
 
-class Cloglog(Logit):
+class Cloglog(Binomial):
     """The binomial distribution with the complementary log-log link."""
 
     link, _latent = "cloglog", math.pi**2 / 6
@@ -289,7 +305,7 @@ class Gamma(Density):
 def density_of(family: str, link: str, y: np.ndarray) -> Density:
     """Return the distribution of a response."""
     if family == "binomial":
-        return {"logit": Logit, "probit": Probit, "cloglog": Cloglog}[link]()
+        return {"logit": Logit(), "probit": Probit(), "cloglog": Cloglog()}[link]
     if family == "negative_binomial":
         return NegativeBinomial(max(float(y.mean()), 1e-3))
     return Gamma() if family == "gamma" else Density()

@@ -18,7 +18,7 @@ from hdstat.mixed.glm.modes import Counts, Mode
 
 EXACT = 1e-18  # the tolerance of a mode whose error must not show in differences of gradients
 
-_BLOCK = 2**14  # rows times nodes, so that the temporary arrays stay in the cache
+_BLOCK = 2**15  # rows times nodes, so that the temporary arrays stay in the cache
 
 
 class Laplace:
@@ -199,9 +199,11 @@ class Quadrature(Laplace):
         cuts = np.flatnonzero(np.diff(data.starts // max(_BLOCK // len(logs), 1), prepend=-1))
         for first, last in pairwise([*cuts.tolist(), count]):
             own, groups = slice(edges[first], edges[last]), slice(first, last)
-            eta, y = np.minimum(np.dot(line[own], nodes), data.ceiling), data.y[own, None]
+            eta, y = line[own] @ nodes, data.y[own, None]
+            if data.density.link == "log":
+                np.minimum(eta, data.ceiling, out=eta)
             weights = None if data.weights is None else data.weights[own, None]
-            loss, slope, _ = data.density.derivatives(eta, y, phi)
+            loss, slope = data.density.at_nodes(eta, y, phi)
             loss = loss if weights is None else loss * weights
             height = logs - np.dot(prior[groups], pairs)
             height -= np.add.reduceat(loss, edges[groups] - edges[first])

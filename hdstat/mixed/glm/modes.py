@@ -75,8 +75,8 @@ class Counts:
 
     @cached_property
     def ceiling(self) -> float:
-        """A predictor so high that it has no posterior mass, yet whose exponential is finite."""
-        return math.inf if self.density.link != "log" else math.log1p(self.y.max()) + 100
+        """A log mean so high that it has no posterior mass, yet whose exponential is finite."""
+        return math.log1p(self.y.max()) + 100
 
     def weigh(self, values: np.ndarray) -> np.ndarray:
         """Multiply each row by its weight."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ SETTLED = 1e-3  # in the log-likelihood
 _TOLERANCE = 1e-9  # on the fall in deviance that a step promises: 2e-5 of a standard error
 _ROUGH = 1e-5  # the same, where rounding stops further progress
 _DRAFT = 1e-2  # the same, for a rule that a finer one will replace
+_EACH = 1e-5  # an error in each group's log-likelihood that does not show in standard errors
 _PATIENCE = 15  # steps, after which exact second derivatives replace the secants
 
 
@@ -36,6 +38,8 @@ class Summit(NamedTuple):
         The search's approximation to the second derivatives.
     unsettled : float
         How far the log-likelihood still moved with the last nodes that "auto" could add, or 0.
+    enough : int or None
+        A smaller number of nodes that will do for the second derivatives.
     """
 
     at: Laplace
@@ -45,6 +49,7 @@ class Summit(NamedTuple):
     converged: bool
     iterations: int
     unsettled: float = 0.0
+    enough: int | None = None
 
 
 def maximise(data: Counts, start: np.ndarray, n_nodes: int | None, max_iter: int) -> Summit:
@@ -55,20 +60,29 @@ def maximise(data: Counts, start: np.ndarray, n_nodes: int | None, max_iter: int
     found = _climb(
         _required(integrate(data, start, ladder[0], None, 1e-2)), None, tolerance, max_iter
     )
-    steps, moved = found.iterations, 0.0
-    for count in ladder[1:]:
+    steps, moved, tight = found.iterations, 0.0, False
+    errors: dict[int, float] = {}  # how far the log-likelihood has moved since each rule
+    allowed = _EACH * data.size / max(data.space.width, 1)
+    for before, count in pairwise(ladder):
         found = found._replace(at=_polished(found.at))
         coarse, x = found.at.deviance, found.at.point.theta
         found = found._replace(at=_required(integrate(data, x, count, found.at.mode)))
         fine = found.at.deviance
         moved = abs(fine - coarse) / 2
         last = moved < SETTLED or count == ladder[-1]
-        found = _climb(found.at, found.hessian, _TOLERANCE if last else _DRAFT, max_iter)
+        errors = {rule: error + moved for rule, error in (errors | {before: 0.0}).items()}
+        # Many groups need a fine rule only because their errors add up. A coarse one then has
+        # almost the same optimum, and takes the steps to it far more cheaply.
+        close = not tight and moved < 10 * allowed and allowed > 10 * SETTLED
+        tight |= close
+        found = _climb(found.at, found.hessian, _TOLERANCE if last or close else _DRAFT, max_iter)
         steps += found.iterations
         # Two rules can agree by chance, but then their optima differ.
         if last and fine - found.at.deviance < 2 * _DRAFT:
             break
-    return found._replace(iterations=steps, unsettled=moved if moved >= SETTLED else 0.0)
+    enough = next((rule for rule, error in errors.items() if error < allowed), None)
+    unsettled = moved if moved >= SETTLED else 0.0
+    return found._replace(iterations=steps, unsettled=unsettled, enough=enough)
 
 
 def _required(at: Laplace | None) -> Laplace:
@@ -167,8 +181,10 @@ def covariance(found: Summit) -> tuple[np.ndarray, bool]:
 
     Also tells whether the information is singular.
     """
-    free, anchor = ~found.held, found.at.data.space.anchor
+    free, at = ~found.held, found.at
+    if found.enough:
+        at = _required(integrate(at.data, at.point.theta, found.enough, at.mode))
     basis = found.chart.basis[:, free]
-    bend = (found.chart.limits[2] * found.held[anchor])[free]  # of the singular matrices' cone
-    inverse, singular = invert(_curvature(found.at, basis, found.hessian) + np.diag(bend))
+    bend = (found.chart.limits[2] * found.held[at.data.space.anchor])[free]  # of the singular matrices' cone
+    inverse, singular = invert(_curvature(at, basis, found.hessian) + np.diag(bend))
     return 2 * basis @ inverse @ basis.T, singular
