@@ -52,7 +52,7 @@ def drop_groups(record: GroupedRecord, grouping: Grouping) -> pd.DataFrame:
     p = len(record.beta)
     for code in progress(range(grouping.size), "Leaving out groups", grouping.size):
         try:
-            refit = record.with_design(_subset(record.design, grouping.codes != code))
+            refit = record.with_design(take_rows(record.design, grouping.codes != code))
         except InputError:  # the other groups do not identify the model
             refit = None
         if refit and refit.converged and len(refit.beta) == p:
@@ -75,10 +75,10 @@ def drop_groups(record: GroupedRecord, grouping: Grouping) -> pd.DataFrame:
     return pd.concat([head, pd.DataFrame(found, grouping.labels, whole.index)], axis=1)
 
 
-def _subset(design: Design, rows: np.ndarray) -> Design:
-    """Keep some rows. Splines and other transforms stay as they were learnt from all of them."""
-    sample, complete = design.sample, design.sample.complete.copy()
-    complete[complete] = rows
+def take_rows(design: Design, rows: np.ndarray) -> Design:
+    """Take rows, by mask or position. Transforms such as splines stay as they were learnt."""
+    sample, index = design.sample, design.index[rows]
+    complete = np.ones(len(index), dtype=bool)
     columns = {name: column[rows] for name, column in sample.columns.items()}
     labels = {name: factor[rows].compact() for name, factor in sample.labels.items()}
     random = []
@@ -93,6 +93,7 @@ def _subset(design: Design, rows: np.ndarray) -> Design:
         y=design.y[rows],
         X=np.asfortranarray(design.X[rows]),
         sample=replace(sample, complete=complete, columns=columns, labels=labels),
+        source_index=index,
         random=random,
         offsets=[Variable(offset.label, offset.value[rows]) for offset in design.offsets],
     )

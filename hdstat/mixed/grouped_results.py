@@ -365,7 +365,7 @@ class GroupedResults(LikelihoodCriteria, MeansResults):
         if statistic is not None and not callable(statistic):
             raise InputError("statistic must be a function of the results, as lambda r: r.icc.")
         of_record = statistic and partial(self._apply, statistic)
-        return bootstrap(self.record, n_boot, of_record, seed, n_jobs)
+        return bootstrap(self.record.itemised, n_boot, of_record, seed, n_jobs)
 
     def _apply(self, statistic: Callable[[Any], Any], record: GroupedRecord) -> Any:
         """Evaluate a statistic on a refit, whose model holds the simulated response."""

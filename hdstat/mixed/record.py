@@ -130,6 +130,11 @@ class GroupedRecord(FitRecord):
         """Draw responses as rows, with new random effects or with the predicted ones."""
         raise NotImplementedError
 
+    @property
+    def itemised(self) -> Self:
+        """The fit with one row for each observation, which is what a simulation must redraw."""
+        return self
+
     def refit(self, y: np.ndarray) -> Self:
         """Fit the same model to another response."""
         raise NotImplementedError

@@ -30,12 +30,12 @@ from hdstat.core.formula.program import Program
 from hdstat.core.formula.syntax import Expression
 from hdstat.core.formula.variables import Variable, resolve_names
 
-Response = Literal["numeric", "binary", "classes", "counts", "unread", "none"]
+Response = Literal["numeric", "binary", "classes", "counts", "shares", "unread", "none"]
 
 GROUPS = "(groups)"  # the key of a design's `groups` among its labels
 TRIALS = "(trials)"  # the key of a design's `trials` among its columns
 
-_UNREAD, _LABELLED = ("unread", "none"), ("binary", "classes", "counts")
+_UNREAD, _LABELLED = ("unread", "none"), ("binary", "classes", "counts", "shares")
 _NO_RESPONSE: tuple[np.ndarray, list[Any]] = (np.empty(0), [])
 
 
@@ -277,10 +277,18 @@ def _successes(column: Column, name: str, sample: Sample) -> tuple[np.ndarray, l
     return _response(column, name, "binary", sample)
 
 
+def _are_proportions(column: Column) -> bool:
+    if isinstance(column, Factor) or not is_numeric(column) or column.size != len(column):
+        return False
+    return bool((column % 1).any() and column.min() >= 0 and column.max() <= 1)
+
+
 def _response(
     column: Column, name: str, kind: Response, sample: Sample
 ) -> tuple[np.ndarray, list[Any]]:
-    if kind == "counts":
+    if kind == "shares" and _are_proportions(column):
+        return np.ravel(as_numbers(column, name)), []
+    if kind in ("counts", "shares"):
         return _successes(column, name, sample)
     if not isinstance(column, Factor) and column.ndim > 1:
         if column.shape[1] > 1:
@@ -348,9 +356,10 @@ def formula_design(
     data : DataFrame or Table
     namespace : mapping
         The caller's names, from `caller_namespace`.
-    response : {"numeric", "binary", "classes", "counts", "unread", "none"}
+    response : {"numeric", "binary", "classes", "counts", "shares", "unread", "none"}
         What the left side must be. An "unread" one is named, and may have missing values.
         "counts" takes two classes, or ``cbind(successes, failures)``; see `Design.trials`.
+        "shares" also takes proportions, which then have neither classes nor trials.
     columns, labels : mapping, optional
         Further inputs for each row, such as weights and groups, to read as their values
         suggest or as labels. Each maps a key to a column's name or to a vector.
@@ -470,7 +479,7 @@ def array_design(
     labels = dict(labels or {}) | ({} if groups is None else {GROUPS: groups})
     names = [n for n in table.names if n != groups] if isinstance(groups, str) else table.names
     read = response not in _UNREAD
-    paired = response == "counts" and np.shape(endog)[1:] == (2,)
+    paired = response in ("counts", "shares") and np.shape(endog)[1:] == (2,)
     if paired:  # the failures wait under the key that their sum with the successes then takes
         halves = endog.iloc if isinstance(endog, pd.DataFrame) else np.asarray(endog)
         endog, columns = halves[:, 0], {**(columns or {}), TRIALS: halves[:, 1]}

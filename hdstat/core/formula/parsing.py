@@ -141,6 +141,9 @@ class _Walker:
         if "\0" in code:
             raise SyntaxError("it holds a null character")
         *left, right = _patsy_tree(code, _BARS).args
+        if left and left[0].type == "/":  # a ratio such as k / n, since a response cannot be nested
+            side, rest = code.split("~", 1)
+            *left, right = _patsy_tree(f"I({side.strip()}) ~{rest}", _BARS).args
         response = self._terms(self._sum(left[0]) if left else _Sum(), intercept=False)
         if left and (len(response.terms) != 1 or len(response.terms[0]) != 1):
             raise InputError("A formula has one response. Wrap arithmetic in I(), as I(a - b).")

@@ -20,6 +20,7 @@ from hdstat.mixed.glm.layout import GLMLayout
 from hdstat.mixed.glm.record import GLMRecord
 from hdstat.mixed.glm.results import MixedGLMResults
 from hdstat.mixed.glm.search import LADDERS
+from hdstat.mixed.glm.weights import with_trials
 
 
 class MixedGLM(Model):
@@ -68,7 +69,7 @@ class MixedGLM(Model):
         random = RandomArrays(groups, exog_re)
         columns = prior | random.columns
         design = array_design(
-            endog, exog, response=_response(family), columns=columns, labels=random.labels
+            endog, exog, response=_response(family, prior), columns=columns, labels=random.labels
         )
         design = replace(design, random=random.terms(design))
         self._setup(design, family, link, next(iter(prior), None))
@@ -90,7 +91,7 @@ class MixedGLM(Model):
         formula : str or formulaic.Formula
             As for `MixedModel`, such as ``"y ~ x + offset(log(days)) + (1 + x | g)"``. A binomial
             response has two classes, of which the second is modelled, or is written
-            ``cbind(successes, failures)``.
+            ``cbind(successes, failures)``, or is a proportion whose trials are the `weights`.
         data : DataFrame
             From pandas or polars. Rows with a missing value in a used column are dropped.
         family : {"binomial", "poisson", "negative_binomial", "gamma"}
@@ -117,7 +118,7 @@ class MixedGLM(Model):
             formula,
             Table(data),
             caller_namespace(),
-            response=_response(family),
+            response=_response(family, prior),
             columns=prior,
             exclude=list(prior),
             random=True,
@@ -128,6 +129,8 @@ class MixedGLM(Model):
         return model
 
     def _setup(self, design: Design, family: str, link: str, weights: str | None) -> None:
+        if weights and family == "binomial" and design.trials is None and not design.classes:
+            design, weights = with_trials(design, weights), None
         self.design, self.family, self.link = design, family, link
         self.layout = GLMLayout(design, family, link, weights)
 
@@ -186,5 +189,7 @@ def _link(family: str, link: str | None) -> str:
     return links[0] if link is None else check_choice(f"The {family} family's link", link, links)
 
 
-def _response(family: str) -> Response:
-    return "counts" if family == "binomial" else "numeric"
+def _response(family: str, weights: dict[str, Any]) -> Response:
+    if family != "binomial":
+        return "numeric"
+    return "shares" if weights else "counts"

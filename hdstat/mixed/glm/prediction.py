@@ -27,9 +27,10 @@ def _known(record: GLMRecord, targets: Targets) -> np.ndarray:
 
 
 def predictor_variance(record: GLMRecord, targets: Targets) -> np.ndarray:
-    """Return the variance of the error of `predictor`, through the coefficients and the effects."""
-    layout, mode, own = record.layout, record.mode, record.layout.data.coefficients
-    loads, through_effects = layout.basis.T @ targets.X.T, 0.0
+    """Return the variance of the error of `predictor`, through all parameters and the effects."""
+    layout, mode, data = record.layout, record.mode, record.layout.data
+    loads, through_effects = np.zeros((data.space.size, len(targets.X))), 0.0
+    loads[data.coefficients] = layout.basis.T @ targets.X.T
     if len(targets.X) and (targets.groups >= 0).any():
         groups, z = np.maximum(targets.groups, 0), _known(record, targets)
         system, factor, rows = layout.system, mode.factor, layout.system.rows
@@ -37,10 +38,18 @@ def predictor_variance(record: GLMRecord, targets: Targets) -> np.ndarray:
             system = System(rows, layout.space, None, len(rows), False, groups)
             factor = Cholesky(system.pattern, mode.z, mode.z * mode.w)
         cols, product = system.columns(groups), np.zeros(z.shape)
-        kernels.subtract(cols, z, mode.absorb(rows.W)[0], loads)
+        # A change in G scales the effects directly. The modes then offset part of any change.
+        k, known = data.space.n_random, (targets.groups >= 0)[layout.space.term]
+        units = np.eye(data.space.size)[:k]
+        grown = np.array([data.turn(data.space.matrix(unit), mode.scores) for unit in units])
+        slopes = [data.less(np.zeros((k, len(rows))), rows.Z, -grown) * mode.w]
+        slopes += [mode.in_phi[1]] if data.density.bounds else []
+        offset = mode.solve(data.totals(mode.z, np.vstack([*slopes, rows.W * mode.w])))
+        kernels.subtract(cols, targets.Z * known, -grown, loads[:k])
+        kernels.subtract(cols, z, offset, loads)
         kernels.spread(system.pattern.locate(cols, cols), z, factor.inverse(), product)
         through_effects = (product * z).sum(axis=0)
-    return np.einsum("ai,ai->i", record.full_cov[0][own, own] @ loads, loads) + through_effects
+    return np.einsum("ai,ai->i", record.full_cov[0] @ loads, loads) + through_effects
 
 
 def _spread(record: GLMRecord, targets: Targets) -> np.ndarray:

@@ -3,32 +3,33 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design
 from hdstat.mixed.correlation import Parameter
-from hdstat.mixed.fitting.layout import Term
+from hdstat.mixed.deletion import take_rows
 from hdstat.mixed.glm import search
 from hdstat.mixed.glm.densities import Density
 from hdstat.mixed.glm.integrals import integrate
 from hdstat.mixed.glm.layout import GLMLayout
 from hdstat.mixed.glm.modes import Mode
+from hdstat.mixed.glm.weights import repeated_rows
 from hdstat.mixed.inference.components import RESIDUAL, Component, random_components
-from hdstat.mixed.inference.surface import Height, Surface
+from hdstat.mixed.inference.surface import Height
 from hdstat.mixed.record import GroupedRecord
 
 
 class GLMSurface:
     """The `Surface` of a generalised model, over G, any dispersion and the coefficients."""
 
-    def __init__(self, layout: GLMLayout, summit: search.Summit) -> None:
-        self.layout, self.at = layout, summit.at
+    def __init__(self, record: GLMRecord) -> None:
+        layout, summit = record.layout, record.summit
+        self.record, self.layout, self.at = record, layout, summit.at
         self.widths = [len(term.names) for term in layout.terms]
         self.bounds = [*layout.data.density.bounds, *[(-math.inf, math.inf)] * len(layout.basis)]
         self.optimum = summit.at.point.theta
@@ -51,8 +52,13 @@ class GLMSurface:
     def height(self, x: np.ndarray) -> Height | None:
         """Evaluate a feasible vector; None if the likelihood overflows there."""
         at = self.at
+        if x is self.optimum and not self.record.boundary and not self.record.full_cov[1]:
+            return Height(at.deviance, at.gradient, self._curvature)
         found = integrate(at.data, x, at.n_nodes, at.mode)
         return None if found is None else Height(found.deviance, found.gradient)
+
+    def _curvature(self) -> np.ndarray:
+        return 2 * np.linalg.inv(self.record.full_cov[0])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -112,19 +118,20 @@ class GLMRecord(GroupedRecord):
         return self.fit(layout, self.n_nodes, self.max_iter)
 
     @property
-    def design(self) -> Design:
-        """The data."""
-        return self.layout.design
+    def itemised(self) -> GLMRecord:
+        """The fit with one row for each observation: weighted rows are repeated."""
+        return self if self.layout.prior is None else self._repeated
 
-    @property
-    def kept(self) -> np.ndarray:
-        """Marks the design's columns that are not aliased."""
-        return self.layout.kept
-
-    @property
-    def terms(self) -> list[Term]:
-        """The random terms."""
-        return self.layout.terms
+    @cached_property
+    def _repeated(self) -> GLMRecord:
+        assert self.layout.prior is not None
+        rows = repeated_rows(self.design, self.layout.prior, self.layout.weights_key)
+        design = take_rows(self.design, rows)
+        layout = GLMLayout(design, self.family, self.link, None)
+        # A bootstrap's statistic may predict new rows, which only the formula's encoders can read.
+        pairs = zip(design.random, self.design.random, strict=True)
+        layout.design = replace(design, random=[replace(a, encoder=b.encoder) for a, b in pairs])
+        return self.fit(layout, self.n_nodes, self.max_iter)
 
     @property
     def family(self) -> str:
@@ -185,9 +192,9 @@ class GLMRecord(GroupedRecord):
         return basis @ self.full_cov[0][own, own] @ basis.T
 
     @cached_property
-    def surface(self) -> Surface:
+    def surface(self) -> GLMSurface:
         """The deviance as a function of all parameters."""
-        return GLMSurface(self.layout, self.summit)
+        return GLMSurface(self)
 
     @property
     def G(self) -> np.ndarray:
@@ -197,7 +204,7 @@ class GLMRecord(GroupedRecord):
     @property
     def covariances(self) -> list[np.ndarray]:
         """Each term's covariance matrix, in the user's units."""
-        return GLMSurface(self.layout, self.summit).covariances(self.mode.x)
+        return self.surface.covariances(self.mode.x)
 
     @cached_property
     def root(self) -> np.ndarray:
@@ -241,12 +248,6 @@ class GLMRecord(GroupedRecord):
     def simulate(self, rng: np.random.Generator, count: int, new_effects: bool) -> np.ndarray:
         """Draw responses as rows, with new random effects or with the predicted ones."""
         layout, data, mode = self.layout, self.layout.data, self.mode
-        if layout.prior is not None and (layout.prior != 1).any():
-            raise InputError(
-                f"A row with the weight {layout.weights_key!r} stands for several observations, "
-                "so no single response can be simulated for it. Repeat the rows instead, or use "
-                "cbind(successes, failures) or an offset."
-            )
         eta = np.tile(mode.eta, (count, 1))
         if new_effects:
             eta = data.less(eta, mode.z, mode.u - rng.standard_normal((count, data.size)))

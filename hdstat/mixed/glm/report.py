@@ -60,10 +60,12 @@ def notes(record: GLMRecord) -> list[str]:
     """Return the remarks on dropped columns, on estimates at a boundary, and on accuracy."""
     layout, summit = record.layout, record.summit
     found = [aliased_note(layout.aliased), *boundary_notes(layout, summit.at.point.values)]
-    if record.family == "negative_binomial" and not record.dispersion:
+    if record.family == "negative_binomial":
         found.append(
-            "theta is estimated as infinite: the counts are not overdispersed, and this is the "
-            "Poisson fit."
+            "A count's variance is mean + mean^2/theta, so 1/theta is 0 for Poisson counts."
+            if record.dispersion
+            else "theta is estimated as infinite: the counts are not overdispersed, and this is "
+            "the Poisson fit."
         )
     if record.full_cov[1]:
         found.append(

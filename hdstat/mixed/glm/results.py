@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_N_SIM = 250  # the simulated responses behind a plot of quantile residuals
+
 
 class MixedGLMResults(GroupedResults):
     """A fitted `MixedGLM`.
@@ -153,7 +155,7 @@ class MixedGLMResults(GroupedResults):
         True
         """
         n_sim = check_count("n_sim", n_sim)
-        return diagnostics.check_dispersion(self.record, generator(seed), n_sim)
+        return diagnostics.check_dispersion(self.record.itemised, generator(seed), n_sim)
 
     def check_zeros(self, n_sim: int = 250, *, seed: int = 0) -> FitCheck:
         """Test whether the counts hold more zeros than the model expects.
@@ -167,7 +169,8 @@ class MixedGLMResults(GroupedResults):
         -------
         FitCheck
         """
-        return diagnostics.check_zeros(self.record, generator(seed), check_count("n_sim", n_sim))
+        n_sim = check_count("n_sim", n_sim)
+        return diagnostics.check_zeros(self.record.itemised, generator(seed), n_sim)
 
     def predict(
         self,
@@ -287,7 +290,9 @@ class MixedGLMResults(GroupedResults):
         -------
         Axes
         """
-        return plots.residuals(self.record, self.quantile_residuals(seed=seed).to_numpy(), ax)
+        record = self.record.itemised
+        values = diagnostics.quantile_residuals(record, generator(seed), _N_SIM, False)
+        return plots.residuals(record, values, ax)
 
     def plot_qq(self, ax: Axes | None = None, *, seed: int = 0) -> Axes:
         """Plot the `quantile_residuals`, given the groups' effects, against normal quantiles.
@@ -303,7 +308,7 @@ class MixedGLMResults(GroupedResults):
         -------
         Axes
         """
-        values = self.quantile_residuals(conditional=True, seed=seed).to_numpy()
+        values = diagnostics.quantile_residuals(self.record.itemised, generator(seed), _N_SIM, True)
         return plotting.qq(ax, values, "Quantile residual, given the groups")
 
     def plot_frequencies(self, ax: Axes | None = None, *, seed: int = 0) -> Axes:
@@ -318,7 +323,7 @@ class MixedGLMResults(GroupedResults):
         -------
         Axes
         """
-        return plots.frequencies(self.record, generator(seed), ax)
+        return plots.frequencies(self.record.itemised, generator(seed), ax)
 
     def plot_diagnostics(self, *, seed: int = 0) -> Figure:
         """Draw the residuals, their Q-Q plot, the frequencies and any random effects.

@@ -62,7 +62,7 @@ def maximise(data: Counts, start: np.ndarray, n_nodes: int | None, max_iter: int
     )
     steps, moved, tight = found.iterations, 0.0, False
     errors: dict[int, float] = {}  # how far the log-likelihood has moved since each rule
-    allowed = _EACH * data.size / max(data.space.width, 1)
+    allowed = _EACH * data.size / max(data.space.width, 1)  # in all groups together
     for before, count in pairwise(ladder):
         found = found._replace(at=_polished(found.at))
         coarse, x = found.at.deviance, found.at.point.theta
@@ -185,6 +185,8 @@ def covariance(found: Summit) -> tuple[np.ndarray, bool]:
     if found.enough:
         at = _required(integrate(at.data, at.point.theta, found.enough, at.mode))
     basis = found.chart.basis[:, free]
-    bend = (found.chart.limits[2] * found.held[at.data.space.anchor])[free]  # of the singular matrices' cone
+    bend = (found.chart.limits[2] * found.held[at.data.space.anchor])[
+        free
+    ]  # of the singular matrices' cone
     inverse, singular = invert(_curvature(at, basis, found.hessian) + np.diag(bend))
     return 2 * basis @ inverse @ basis.T, singular

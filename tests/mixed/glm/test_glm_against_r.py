@@ -2,7 +2,6 @@
 
 import re
 
-import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -46,9 +45,7 @@ def test_modes_and_residuals():
 def test_predictions_for_groups():
     table = fitted("cbpp").predict(scale="link", interval="confidence")
     assert_allclose(table["prediction"], R["link"], atol=1e-4)
-    # As in a linear model, the error of the estimated variance is left out; glmmTMB adds it.
-    assert np.all(table["se"] < 1.01 * np.array(R["link_se"]))
-    assert_allclose(table["se"], R["link_se"], rtol=0.15)
+    assert_allclose(table["se"], R["link_se"], rtol=1e-3)
 
 
 def test_marginal_means_on_the_responses_scale():

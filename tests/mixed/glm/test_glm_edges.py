@@ -9,6 +9,7 @@ import hdstat as hd
 from tests.mixed.glm.cases import fit, simulated
 
 DATA = simulated()
+PAIR = "cbind(k, n - k) ~ x + (1 | g)"
 
 
 def assert_same(one, other, llf=0.0):
@@ -34,10 +35,43 @@ def test_the_units_of_a_gamma_response_do_not_matter():
 @pytest.mark.parametrize("family", ["negative_binomial", "gamma"])
 def test_weights_repeat_rows(family):
     formula, repeated = f"{family} ~ x + (1 | g)", DATA.loc[DATA.index.repeat(DATA["n"])]
-    weighted = fit(formula, DATA, family, weights="n")
-    assert_same(weighted, fit(formula, repeated, family))
-    with pytest.raises(hd.InputError, match="weight 'n'"):
-        weighted.simulate()
+    weighted, long = fit(formula, DATA, family, weights="n"), fit(formula, repeated, family)
+    assert_same(weighted, long)
+    assert_allclose(weighted.bootstrap(3).draws, long.bootstrap(3).draws, atol=1e-6)
+    assert weighted.check_dispersion(9) == long.check_dispersion(9)
+    assert_allclose(weighted.simulate(2000, conditional=True).mean(axis=1), weighted.predict(), 0.2)
+
+
+def test_a_weighted_bootstrap_can_predict():
+    result = fit("yes ~ x + (I(2 * t) || g)", DATA, n_nodes=1, weights="n")
+    draws = result.bootstrap(2, lambda r: r.predict(DATA.head(3)))
+    assert_allclose(draws.estimate, result.fittedvalues[:3], rtol=1e-3)
+
+
+def test_fractional_weights_have_no_bootstrap():
+    with pytest.raises(hd.InputError, match="'gamma' are not whole"):
+        fit("poisson ~ x + (1 | g)", DATA, "poisson", weights="gamma").bootstrap(2)
+
+
+@pytest.mark.parametrize("response", ["k / n", "I(k / n)", "rounded"])
+def test_the_weights_of_a_proportion_are_its_trials(response):
+    data = DATA.assign(rounded=(DATA["k"] / DATA["n"]).round(3))
+    a, b = fit(f"{response} ~ x + (1 | g)", data, weights="n"), fit(PAIR, data)
+    assert_same(a, b)
+    assert a.simulate().equals(b.simulate())
+    assert_allclose(a.drop1()["lr"], b.drop1()["lr"])
+    assert hd.compare(a.update(". ~ . - x"), b)["lr"].iloc[1] == pytest.approx(b.drop1()["lr"]["x"])
+    arrays = hd.MixedGLM(data["rounded"], a.model.exog, data["g"], weights=data["n"])
+    assert_same(arrays.fit(), b)
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [("gamma", "trials of the proportion"), (DATA["n"] + 1, "whole successes"), (None, "cbind")],
+)
+def test_a_proportion_needs_its_own_trials(weights, message):
+    with pytest.raises(hd.InputError, match=message):
+        fit("I(k / n) ~ x + (1 | g)", DATA, weights=weights)
 
 
 def test_counts_of_successes_are_rows_of_two_classes():

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from hdstat.mixed.glm.integrals import integrate
+from hdstat.mixed.glm.search import covariance
 from tests.mixed.glm.cases import fit, model, simulated
 
 PAIR = "cbind(k, n - k)"
@@ -82,3 +83,12 @@ def test_the_gradient_is_exact(response, family, link, terms, n_nodes):
 
     slopes = [(deviance(x + e) - deviance(x - e)) / 2e-5 for e in 1e-5 * np.eye(len(x))]
     assert_allclose(integrate(found.data, x, n_nodes, None).gradient, slopes, rtol=1e-5, atol=1e-5)
+
+
+def test_many_groups_take_their_standard_errors_from_a_coarser_rule():
+    result = fit("yes ~ x + (t | g)", simulated(groups=1500, size=5))
+    summit = result.record.summit
+    assert summit.enough < result.n_nodes
+    exact = covariance(summit._replace(enough=None))[0]
+    assert_allclose(result.record.full_cov[0].diagonal(), exact.diagonal(), rtol=2e-3)
+    assert summit.at.gradient @ exact @ summit.at.gradient < 1e-7

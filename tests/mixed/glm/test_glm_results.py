@@ -33,22 +33,30 @@ def test_three_kinds_of_prediction():
 
 
 def test_a_groups_error_against_dense_algebra():
-    data = DATA[(DATA["g"] != 0) | (DATA["h"] != 0)]
-    result, new = (
-        fit("poisson ~ x + (1 | g) + (1 | h)", data, "poisson"),
-        DATA.head(9).assign(g=0, h=0),
-    )
-    both = pd.concat([data, new], ignore_index=True)
-    Z = np.hstack([pd.get_dummies(both[n]) * result.cov_re[n].iloc[0, 0] ** 0.5 for n in "gh"])
-    X, n, w = (
-        np.column_stack([np.ones(len(both)), both["x"]]),
-        len(data),
-        result.predict().to_numpy(),
-    )
-    inverse = np.linalg.inv(np.eye(Z.shape[1]) + Z[:n].T * w @ Z[:n])
-    loads = X[n:] - Z[n:] @ inverse @ (Z[:n].T * w) @ X[:n]
-    variance = np.diag(loads @ result.cov_params().to_numpy() @ loads.T + Z[n:] @ inverse @ Z[n:].T)
-    assert_allclose(result.predict(new, scale="link", interval="confidence")["se"] ** 2, variance)
+    data, new = DATA[(DATA["g"] != 0) | (DATA["h"] != 0)], DATA.head(9).assign(g=0, h=0)
+    data = data.assign(y=data["negative_binomial"] * (1 + data["h"] % 3))
+    result = fit("y ~ x + (1 | g) + (1 | h)", data, "negative_binomial")
+    record, both, n = result.record, pd.concat([data, new], ignore_index=True), len(data)
+    X, y = np.column_stack([np.ones(len(both)), both["x"]]), data["y"].to_numpy()
+
+    def dense(x):
+        *variances, alpha = (c.parameter.value for c in record.surface.components(x))
+        Z = np.hstack(
+            [pd.get_dummies(both[k]) * v**0.5 for k, v in zip("gh", variances, strict=True)]
+        )
+        fixed, u = X @ record.layout.basis @ x[3:], np.zeros(Z.shape[1])
+        for _ in range(30):
+            mean = np.exp(fixed + Z @ u)[:n]
+            w = mean * (1 + alpha * y) / (1 + alpha * mean) ** 2
+            inverse = np.linalg.inv(np.eye(len(u)) + Z[:n].T * w @ Z[:n])
+            u += inverse @ ((y - mean) / (1 + alpha * mean) @ Z[:n] - u)
+        return (fixed + Z @ u)[n:], np.diag(Z[n:] @ inverse @ Z[n:].T)
+
+    x = record.surface.optimum
+    loads = np.array([dense(x + e)[0] - dense(x - e)[0] for e in 1e-6 * np.eye(5)]) / 2e-6
+    variance = np.diag(loads.T @ record.full_cov[0] @ loads) + dense(x)[1]
+    table = result.predict(new, scale="link", interval="confidence")
+    assert_allclose(table["se"] ** 2, variance, rtol=1e-5)
 
 
 def test_the_averages_error_includes_the_variances():
