@@ -69,7 +69,9 @@ class PFA(Model):
     ) -> None:
         self.design = design
         values, n_missing = matched.copy(design.sample.complete)
-        features = FeatureMatrix(values, n_missing, matched.id_columns, matched.annotations)
+        features = FeatureMatrix(
+            values, n_missing, matched.id_columns, matched.annotations, matched.paired_by
+        )
         if len(design.y):
             self._source = ManyPredictors(design, intercept, features, matched.names)
             return

@@ -114,6 +114,8 @@ def _notes(record: PFARecord) -> list[str]:
         notes.append(aliased_note(source.aliased))
         if ids := source.features.id_columns:
             notes.append(f"Read as labels, and not tested: {listing(ids)}.")
+        if column := source.features.paired_by:
+            notes.append(f"The numbers in {column!r} were taken for the samples' ids.")
         if (sizes := source.features.sizes) is not None:
             notes.append(
                 f"Counts were divided by size factors from {sizes.min():.2f} to "

@@ -153,3 +153,57 @@ def test_contrast_takes_any_spelling_and_the_pickle_no_unused_column():
     result = model.fit(contrast=("arm", "A", "B "))
     assert_allclose(result.params, -model.fit().params)
     assert b"example.org" not in pickle.dumps(result)
+
+
+def saved(frame):
+    """Return what comes back from a CSV file that was written with the index."""
+    return frame.reset_index(names="Unnamed: 0")
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("values", [VALUES, COUNTS])
+def test_numeric_ids_under_another_heading_need_not_come_first(library, values):
+    convert, sheet = LIBRARIES[library], sheet_of(IDS["numbers"])
+    matrix = matrix_of(IDS["numbers"], values=values, heading="sample")
+    for table, data in [(matrix[[*GENES, "sample"]], sheet), (saved(matrix), saved(sheet))]:
+        found, names = paired(convert(table), convert(data))
+        assert_array_equal(found, values)
+        assert names == GENES
+
+
+def test_ids_outrank_the_row_numbers_that_a_filter_left():
+    kept, stale = np.sort(SOME), pd.Index(np.sort(SOME) + N)
+    sheet = sheet_of(IDS["numbers"]).iloc[kept].set_axis(stale)
+    matrix = matrix_of(IDS["numbers"], heading="sample")[np.isin(ORDER, kept)].set_axis(stale)
+    assert_array_equal(paired(matrix, sheet)[0], VALUES[kept])
+    others = matrix.rename(columns={"sample": "id"}).assign(id=IDS["text"][kept])
+    with pytest.raises(hd.InputError, match="has no sample"):
+        paired(others, sheet)
+
+
+def test_saved_row_numbers_that_may_be_ids_are_refused():
+    matrix = saved(pd.DataFrame(VALUES, IDS["from one"], GENES))
+    assert_array_equal(paired(matrix, sheet_of(IDS["from one"]))[0], VALUES)
+    with pytest.raises(hd.InputError, match="may number its rows, or hold the ids in 'id'"):
+        paired(matrix, sheet_of(1 + ORDER))
+
+
+def test_summary_names_the_numbers_that_were_taken_for_ids():
+    matrix, sheet = pd.DataFrame(VALUES, IDS["from one"], GENES), SHEET.assign(run=1 + ORDER)
+    summary = hd.PFA.from_formula("~ arm", sheet, matrix).fit().summary()
+    assert "numbers in 'run' were taken" in str(summary)
+
+
+def test_polars_sheet_with_ids_is_never_paired_by_position():
+    ids, wide = IDS["text"], pl.from_pandas(matrix_of(IDS["text"], wide=True))
+    long_sheet = pd.DataFrame(np.ones((N, 70))).add_prefix("c").assign(id=ids)
+    assert_array_equal(paired(wide, pl.from_pandas(long_sheet))[0], VALUES)
+    with pytest.raises(hd.InputError, match="cannot be matched by label"):
+        paired(wide, pl.from_pandas(sheet_of(np.char.add(["s1", *ids[1:]], ".bam"))))
+
+
+@pytest.mark.parametrize("unit", [" mg", "%"])
+def test_a_measurement_with_its_unit_is_not_read_as_labels(unit):
+    matrix = matrix_of(IDS["text"]).assign(g1=[f"{value:.3f}{unit}" for value in VALUES[:, 1]])
+    with pytest.raises(hd.InputError, match="'g1'"):
+        paired(matrix, sheet_of(IDS["text"]))

@@ -38,6 +38,8 @@ class FeatureMatrix:
         The headings of the user's columns that were read as labels.
     annotations : DataFrame, optional
         What else the user's table says of each feature.
+    paired_by : str, optional
+        The sheet's column of numbers that was taken for the samples' ids.
     sizes, scarce : ndarray, optional
         If the values are logarithms of counts: each sample's relative depth, and which features
         have too few counts to test.
@@ -47,6 +49,7 @@ class FeatureMatrix:
     n_missing: np.ndarray
     id_columns: tuple[str, ...] = ()
     annotations: pd.DataFrame | None = None
+    paired_by: str | None = None
     sizes: np.ndarray | None = None
     scarce: np.ndarray | None = None
 

@@ -21,6 +21,8 @@ from hdstat.core.data.table import Table
 _MOST_SEARCHED = 64  # columns of a sheet in which to look for the samples' names
 _EDGE = 12  # columns at the start of a matrix that are examined, beside the last few
 _MOST_ROWS = 10_000  # that are examined to tell what a column holds
+_TELLING = 10  # with fewer samples, a gene's counts may equal their ids by chance
+_WITH_UNIT = r"[-+]?(\d+\.\d+ ?[^\d.]{1,8}|\d+ ?%)"
 
 
 def take_columns(frame: Any, at: Any) -> Any:
@@ -47,6 +49,12 @@ def are_row_numbers(labels: pd.Index, size: int) -> bool:
     return not len(labels) or (labels.min() >= 0 and labels.max() < size)
 
 
+def are_bare_numbers(labels: pd.Index) -> bool:
+    """Tell whether labels are whole numbers without a heading, as old row numbers are."""
+    unnamed = labels.name is None or leftovers.unnamed([str(labels.name)], polars=True)
+    return bool(unnamed) and labels.dtype.kind in "iu"
+
+
 def holds_ids(table: Table, name: str, share: float = 0.51) -> bool:
     """Tell whether a column holds labels or whole numbers, of which that `share` is distinct."""
     column = table.column(name)
@@ -63,7 +71,8 @@ def _holds_names(table: Table, name: str) -> bool:
     if not isinstance(column, Factor) or not holds_ids(table, name):
         return False
     text = pd.Series(column.levels[:: len(column) // 100 + 1], dtype=str).str.replace(",", ".")
-    return pd.to_numeric(text, errors="coerce").isna().mean() > 0.5
+    measured = pd.to_numeric(text, errors="coerce").notna() | text.str.fullmatch(_WITH_UNIT)
+    return measured.mean() < 0.5
 
 
 def sheet_labels(sheet: Table, features: Any, id_columns: bool) -> list[pd.Index]:
@@ -74,6 +83,8 @@ def sheet_labels(sheet: Table, features: Any, id_columns: bool) -> list[pd.Index
     if is_frame(features) and _is_cut_from(features, sheet):
         shared = set(features.columns[: 2 * _MOST_SEARCHED])
         names = [name for name in names if name not in shared or _holds_names(sheet, name)]
+    last = sheet.names[len(searched) :][-_EDGE:] if id_columns else ()
+    names += [name for name in last if sheet.names.count(name) == 1 and _holds_names(sheet, name)]
     return keys + [column_labels(sheet, name) for name in names]
 
 
@@ -85,7 +96,7 @@ def _is_cut_from(frame: Any, sheet: Table) -> bool:
 
 def counts_rows(labels: pd.Index) -> bool:
     """Tell whether a column without a header just counts the rows, as write.csv makes it."""
-    if labels.dtype.kind not in "iu" or not leftovers.unnamed([str(labels.name)], polars=True):
+    if labels.name is None or not are_bare_numbers(labels):
         return False
     return bool(labels[0] in (0, 1) and (np.diff(labels) == 1).all())
 
@@ -101,8 +112,10 @@ def find_id_columns(
     edge = take_columns(frame, at)
     polars = not isinstance(edge, pd.DataFrame)
     numeric = [kind.is_numeric() if polars else kind.kind in "fiu" for kind in edge.dtypes]
+    listed = _listed_by_sheet(edge, keys)
     for k, j in enumerate(at if p > 1 and len(frame) else ()):
-        if j and numeric[k] and j not in shared and not leftovers.unnamed([str(header[j])], polars):
+        suspect = not j or not numeric[k] or j in shared or k in listed
+        if not suspect and not leftovers.unnamed([str(header[j])], polars):
             continue
         table = Table(take_columns(edge, [k]))
         name, fillers = table.names[0], table.unnamed()[0]
@@ -111,6 +124,7 @@ def find_id_columns(
             dropped.append(j)
         elif (
             fillers
+            or k in listed
             or (j in shared and holds_ids(table, name))
             or (not typed and _holds_names(Table(table.data.head(_MOST_ROWS)), name))
             or (j == 0 and _leads_with_ids(edge, keys))
@@ -118,6 +132,29 @@ def find_id_columns(
             ids.append(column_labels(table, name))
             dropped.append(j)
     return ids, dropped
+
+
+def _listed_by_sheet(edge: Any, keys: list[pd.Index]) -> set[int]:
+    """Return the positions of the columns of distinct integers that repeat a sheet's numeric ids.
+
+    Among counts, which may agree by chance, every id must be there. Among fractions, most will do.
+    """
+    n, polars = len(edge), not isinstance(edge, pd.DataFrame)
+    ids = [key for key in keys if key.dtype.kind in "iu" and 4 * len(key) > n >= 4]
+    ids = [key for key in ids if not (are_row_numbers(key, n) or counts_rows(key))]
+    integer = [kind.is_integer() if polars else kind.kind in "iu" for kind in edge.dtypes]
+    among_counts = 2 * sum(integer) > len(integer)
+    if not ids or not any(integer) or (among_counts and n < _TELLING):
+        return set()
+    at = np.flatnonzero(integer)
+    columns = take_columns(edge, at).to_numpy().T
+    return {
+        int(k)
+        for k, column in zip(at, columns, strict=True)
+        if len(values := set(column.tolist())) == n
+        for key in ids
+        if len(values.intersection(key)) >= (len(key) if among_counts else 0.75 * len(key))
+    }
 
 
 def _leads_with_ids(edge: Any, keys: list[pd.Index]) -> bool:

@@ -7,14 +7,13 @@ numbers are not labels: they never pick a subset, and count only where the matri
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from hdstat.core.data.features.ids import (
-    are_row_numbers,
-)
+from hdstat.core.data.features.ids import are_bare_numbers, are_row_numbers, counts_rows
 from hdstat.core.data.features.matrix import LabelledMatrix
 from hdstat.core.data.labels import match_labels
 from hdstat.core.data.table import Table, align
@@ -30,12 +29,14 @@ class LabelMatch(NamedTuple):
     rows: np.ndarray
 
     @property
-    def rank(self) -> tuple[bool, bool, float]:
-        """Names outrank numbers, a shared heading comes next, and then the share that agrees."""
+    def rank(self) -> tuple[bool, bool, bool, float]:
+        """Prefer names, then columns of ids, then a shared heading, then the share that agrees."""
         hits = len(np.unique(self.rows[self.rows >= 0]))
+        share = hits / (len(self.key) + len(self.labels) - hits)
         names = self.key.dtype.kind not in "fiu" and 2 * hits > len(self.key)
         heading = self.key.name is not None and self.key.name == self.labels.name
-        return names, heading, hits / (len(self.key) + len(self.labels) - hits)
+        headed = not (are_bare_numbers(self.key) or are_bare_numbers(self.labels))
+        return names, headed and (heading or (share > 0.5 and self.axis == 0)), heading, share
 
 
 def _agrees_by_chance(key: pd.Index, labels: pd.Index, other_side: int) -> bool:
@@ -72,6 +73,12 @@ def best_match(matrix: LabelledMatrix, keys: list[pd.Index], n: int) -> LabelMat
     if not found:
         return None
     best = max(found, key=lambda match: match.rank)
+    if are_bare_numbers(best.labels):  # row numbers may agree where the ids do not
+        own = [labels for labels in matrix.labels[best.axis] if not are_bare_numbers(labels)]
+        for key, labels in product(keys, own):
+            if key.name == labels.name and labels.name in matrix.id_columns:
+                rows = match_labels(key.tolist(), labels.tolist())
+                return LabelMatch(best.axis, key, labels, rows)
     for rival in found if best.key is not keys[0] or best.key.name is not None else ():
         tied = rival.rank == best.rank and rival.axis == best.axis
         if tied and (best.rows >= 0).all() and not np.array_equal(rival.rows, best.rows):
@@ -114,7 +121,14 @@ def without_match(
             "or give both the samples' ids in a column or a named index."
         )
     labels, index = matrix.labels[axis], matrix.header if axis else matrix.index
-    columns = [key for key in keys if key.name in sheet.names and key.is_unique]
+    columns = [key for key in keys if key.name in sheet.names]
+    columns = [key for key in columns if key.is_unique or key.dtype.kind == "O"]
+    for own, key in product(filter(counts_rows, matrix.row_names if axis == 0 else ()), columns):
+        if key.dtype.kind in "iu" and not key.equals(own) and key.sort_values().equals(own):
+            raise InputError(
+                f"The column of {name} without a header may number its rows, or hold the ids in "
+                f"{key.name!r}, which has them in another order. Name it {key.name!r}, or drop it."
+            )
     if labels and (columns or (sheet.labelled and labels[0] is not index)):
         key = (columns or keys)[0]
         same_index = labels[0] is index and sheet.labelled and sheet.index.equals(index)

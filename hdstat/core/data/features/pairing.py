@@ -10,9 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from hdstat.core.checks import check_memory
-from hdstat.core.data.features.ids import (
-    sheet_labels,
-)
+from hdstat.core.data.features.ids import sheet_labels
 from hdstat.core.data.features.matching import best_match, every_sample, without_match
 from hdstat.core.data.features.matrix import as_features, read_matrix
 from hdstat.core.data.table import Table
@@ -39,6 +37,8 @@ class PairedFeatures:
         The columns of the features' table that were read as labels.
     annotations : DataFrame, optional
         What else the table says of each feature, such as a gene's symbol, in the order of `names`.
+    paired_by : str, optional
+        The sheet's column of numbers that was taken for ids by its values, with no shared heading.
     """
 
     values: Any
@@ -47,6 +47,7 @@ class PairedFeatures:
     sheet_columns: tuple[str, ...] = ()
     id_columns: tuple[str, ...] = ()
     annotations: pd.DataFrame | None = None
+    paired_by: str | None = None
 
     def empty_samples(self) -> dict[str, np.ndarray]:
         """Return an extra input of the design that drops samples without any value."""
@@ -112,7 +113,9 @@ def pair_features(
     names, annotations = matrix.describe(axis, rows)
     values, rows = matrix.oriented(axis, rows, name)
     used = (found.key.name,) if found and found.key.name in sheet.names else ()
-    return PairedFeatures(values, rows, names, used, matrix.id_columns, annotations)
+    guessed = found and found.key.dtype.kind in "fiu" and found.key.name != found.labels.name
+    paired_by = used[0] if used and guessed else None
+    return PairedFeatures(values, rows, names, used, matrix.id_columns, annotations, paired_by)
 
 
 def _dense(values: Any) -> np.ndarray:
