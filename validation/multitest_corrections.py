@@ -22,6 +22,7 @@ def replaced(module, name, value):
 # The design, and the replacement or the options of `fit` that switch the correction off.
 SWITCHES = {
     "Choice of test": ("Axis 40%, 1 SD", {"confounded": True}),
+    "Few discoveries": ("Batch 85:15", replaced(corrections, "_FEW", np.inf)),
     "Restarts": ("Axis 20%, 1 SD", replaced(shift, "_RESTARTS", ())),
     "Heavy-tailed prior": (
         "few_features",

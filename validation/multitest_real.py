@@ -3,7 +3,8 @@
 Usage: python validation/multitest_real.py [TRIAL ...] [--runs N] [--sva RSCRIPT] [--n-jobs N]
 
 Entries are FDR / power at a nominal 0.10. With --sva, R's sva and limma run on the same draws,
-which takes about a second each. The trials are defined in tests/multitest/spike_ins.py.
+which takes about a second each; counts and replicates are left out. The trials are defined in
+tests/multitest/spike_ins.py.
 """
 
 import subprocess
@@ -72,7 +73,8 @@ def main():
     for name in options.trials:
         runs = run_tasks(partial(run, name), seeds, n_jobs=options.n_jobs, label=name)
         plain, default, confounded, error = np.mean(runs, axis=0)
-        peer = [sva(name, seeds, options.sva)] if options.sva else []
+        suits_sva = not name.startswith(("Counts", "Replicates"))
+        peer = [sva(name, seeds, options.sva)] if options.sva and suits_sva else []
         null = "no effect" in name.lower()
         fdr, power = confounded if name.startswith("Batch") else default
         # Where the baseline ignores a batch or replicates, its power is that of a broken test.
@@ -80,6 +82,7 @@ def main():
         met = fdr <= (MOST_ALARMS if null else MOST_FDR) and power >= least
         pairs = plain, default, confounded, *peer
         cells = [f"{a:.2f}" if null else f"{a:.2f} / {b:.2f}" for a, b in pairs]
+        cells += [""] * bool(options.sva and not suits_sva)
         report.row(name, *cells, f"{error[0]:+.2f} / {error[1]:.2f}", met=met)
     report.table("BCR/ABL in half of the patients", "Discoveries", "Sign repeated in the rest")
     (plain, same), (ours, agree) = np.mean(run_tasks(halves, seeds, n_jobs=options.n_jobs), axis=0)

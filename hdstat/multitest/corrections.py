@@ -26,6 +26,7 @@ _MOST_FITTED = 20_000  # features; the shift's error then adds about 0.1% to a v
 _CHANCE = 0.01
 _SLIGHTLY_WIDE = 2  # standard errors of the spread
 _LEVEL, _CLEAR_GAIN = 0.10, 0.02  # an FDR, and a share of the features
+_FEW = 0.01  # likewise
 
 
 def overfit_inflation(eigenvalues: np.ndarray, k: int, df: int) -> float:
@@ -166,6 +167,22 @@ def _discoveries(tests: TStatistics | JointStatistics) -> int:
     return int(np.sum(qvalues(pvalues, n_tests=len(tests.df)) <= _LEVEL))
 
 
+def choose(shift: Shift, d: int, adjusted: Any, moderated: Any, size: int) -> tuple[bool, bool]:
+    """Return whether a fit to `size` statistics is in doubt, and whether to remove the factors.
+
+    A null that is only a little too wide raises doubt if adjusting also costs many discoveries.
+    A batch does that too, so the adjusted test then gives way only if it finds next to nothing.
+    """
+    doubt = in_doubt(shift, d)
+    if not doubt and shift.spread <= 1 + _SLIGHTLY_WIDE * np.sqrt(2 / size):
+        return False, True
+    kept, plain = (_discoveries(tests) / len(tests.df) for tests in (adjusted, moderated))
+    if doubt:
+        return True, kept - plain > _CLEAR_GAIN
+    costly = plain - kept > _CLEAR_GAIN
+    return costly, not costly or kept >= _FEW
+
+
 def adjust(
     found: Decomposition,
     plain_fits: Fits,
@@ -212,14 +229,10 @@ def adjust(
     effect = effect - length[:, None] * (loadings @ (shift.w @ root))
     sd, gaps = overfit * np.sqrt(noise.guarded) * crowding, tester.gaps(shift.w)
 
-    doubt, removed = bool(k) and in_doubt(shift, d), bool(k)
     inflation = loading_inflation(shift.w)
     adjusted = tester.statistics(effect, sd, noise.df, inflation @ root, gaps)
-    # A null that is only a little too wide raises doubt if adjusting also costs many discoveries.
-    if doubt or (k and shift.spread > 1 + _SLIGHTLY_WIDE * np.sqrt(2 / mixture.y.size)):
-        gain = (_discoveries(adjusted) - _discoveries(moderated)) / p
-        doubt = doubt or gain < -_CLEAR_GAIN
-        removed = bool(options.confounded) or not doubt or gain > _CLEAR_GAIN
+    doubt, removed = choose(shift, d, adjusted, moderated, mixture.y.size) if k else (False, False)
+    removed = removed or bool(k and options.confounded)
     if k and (options.confounded or not removed):  # a fit that falls back shows this as its rival
         inflation = loading_inflation(unshrunk(shift.w, mixture))
         adjusted = tester.statistics(effect, sd, noise.df, inflation @ root, gaps)

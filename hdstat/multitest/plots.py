@@ -60,7 +60,7 @@ def volcano(record: PFARecord, ax: Axes | None, level: float) -> Axes:
     place = effect[best], height[best]
     name = literal(record.source.names[record.tests.tested[best]], 20)
     ax.annotate(name, place, (0, 4), textcoords="offset points", ha="center", fontsize="small")
-    ax.legend(loc="best" if len(effect) < 5000 else "upper center")
+    ax.legend(loc="best" if len(effect) < 5000 else "lower left")
     return ax
 
 

@@ -168,6 +168,11 @@ def _choice_note(record: PFARecord) -> str:
             f"as a response, it gives {other:,}."
         )
     remedy = "If samples were processed by group, add the batch to the formula, or use "
+    if record.n_removed and shown <= other:
+        return (
+            f"{doubt}count it as a batch and remove it {count}, since many features stand out "
+            f"even so. Counted as a response, it gives {other:,}; fit(n_factors=0) lists them."
+        )
     if record.n_removed:
         return (
             f"{doubt}remove the factors {count}, since that finds clearly more than leaving them "

@@ -115,7 +115,7 @@ class PFAResults(Results):
 
     params = _per_feature("_found.adjusted.effect", "estimate", "The estimated effects.")
     bse = _per_feature("_found.adjusted.se", "se", "The standard errors of `params`.")
-    tvalues = _per_feature("_found.adjusted.t", "t", "The statistics.")
+    tvalues = _per_feature("_found.adjusted.t", "t", "The statistics, corrected for skewed noise.")
     fvalues = _per_feature("_found.adjusted.f", "F", "Those of all hypotheses together.")
     df = _per_feature("_found.adjusted.df", "df", "Their degrees of freedom; infinite if normal.")
     pvalues = _per_feature("record.pvalues", "pvalue", "The p-values.")

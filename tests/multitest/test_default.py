@@ -10,6 +10,8 @@ from scipy import sparse, stats
 import hdstat as hd
 from hdstat.datasets import simulate_expression
 from hdstat.multitest import corrections
+from hdstat.multitest.factors.shift import Shift
+from hdstat.multitest.inference.statistics import TStatistics
 
 ALL = hd.datasets.load("ALL").query("cell == 'B' and mol_biol in ['BCR/ABL', 'NEG']")
 ARMS = pd.DataFrame({"arm": list("aaabbb")}, [f"s{i}" for i in range(6)])
@@ -40,6 +42,26 @@ def test_covariates_do_not_lose_the_response(covariates):
     model = hd.PFA.from_formula(f"~ mol_biol + {covariates}", ALL.iloc[:, :4], ALL.iloc[:, 4:])
     result = model.fit(contrast="mol_biol")
     assert len(result.discoveries(0.1)) >= 0.75 * len(result.discoveries(0.1, adjusted=False))
+
+
+@pytest.mark.parametrize(
+    ("spread", "kept", "plain", "expected"),
+    [
+        (1.0, 0, 300, (False, True)),
+        (1.15, 50, 60, (False, True)),
+        (1.15, 3, 300, (True, False)),
+        (1.15, 50, 300, (True, True)),
+        (1.5, 50, 300, (True, False)),
+        (1.5, 300, 50, (True, True)),
+    ],
+)
+def test_mild_doubt_drops_only_an_adjustment_that_finds_little(spread, kept, plain, expected):
+    tests = (
+        TStatistics(10.0 * (np.arange(1000) < found), np.ones(1000), np.full(1000, 30.0))
+        for found in (kept, plain)
+    )
+    shift = Shift(np.zeros((2, 1)), np.eye(2), spread, 1.0, 1)
+    assert corrections.choose(shift, 30, *tests, 1000) == expected
 
 
 def test_the_moderated_test_with_gaps_is_that_without_factors():

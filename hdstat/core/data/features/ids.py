@@ -111,8 +111,10 @@ def find_id_columns(
     ids, dropped = [], []
     edge = take_columns(frame, at)
     polars = not isinstance(edge, pd.DataFrame)
-    numeric = [kind.is_numeric() if polars else kind.kind in "fiu" for kind in edge.dtypes]
-    listed = _listed_by_sheet(edge, keys)
+    kinds = list(edge.dtypes)
+    numeric = [kind.is_numeric() if polars else kind.kind in "fiu" for kind in kinds]
+    integer = [kind.is_integer() if polars else kind.kind in "iu" for kind in kinds]
+    listed = _listed_by_sheet(edge, integer, keys) if any(integer) else set()
     for k, j in enumerate(at if p > 1 and len(frame) else ()):
         suspect = not j or not numeric[k] or j in shared or k in listed
         if not suspect and not leftovers.unnamed([str(header[j])], polars):
@@ -127,24 +129,22 @@ def find_id_columns(
             or k in listed
             or (j in shared and holds_ids(table, name))
             or (not typed and _holds_names(Table(table.data.head(_MOST_ROWS)), name))
-            or (j == 0 and _leads_with_ids(edge, keys))
+            or (j == 0 and _leads_with_ids(table, edge, keys))
         ):
             ids.append(column_labels(table, name))
             dropped.append(j)
     return ids, dropped
 
 
-def _listed_by_sheet(edge: Any, keys: list[pd.Index]) -> set[int]:
+def _listed_by_sheet(edge: Any, integer: list[bool], keys: list[pd.Index]) -> set[int]:
     """Return the positions of the columns of distinct integers that repeat a sheet's numeric ids.
 
     Among counts, which may agree by chance, every id must be there. Among fractions, most will do.
     """
-    n, polars = len(edge), not isinstance(edge, pd.DataFrame)
+    n, among_counts = len(edge), 2 * sum(integer) > len(integer)
     ids = [key for key in keys if key.dtype.kind in "iu" and 4 * len(key) > n >= 4]
     ids = [key for key in ids if not (are_row_numbers(key, n) or counts_rows(key))]
-    integer = [kind.is_integer() if polars else kind.kind in "iu" for kind in edge.dtypes]
-    among_counts = 2 * sum(integer) > len(integer)
-    if not ids or not any(integer) or (among_counts and n < _TELLING):
+    if not ids or (among_counts and n < _TELLING):
         return set()
     at = np.flatnonzero(integer)
     columns = take_columns(edge, at).to_numpy().T
@@ -157,10 +157,8 @@ def _listed_by_sheet(edge: Any, keys: list[pd.Index]) -> set[int]:
     }
 
 
-def _leads_with_ids(edge: Any, keys: list[pd.Index]) -> bool:
+def _leads_with_ids(first: Table, edge: Any, keys: list[pd.Index]) -> bool:
     """Tell whether the first column holds distinct whole numbers that are no measurements."""
-    others = (Table(take_columns(edge, [k])) for k in range(min(edge.shape[1], _EDGE)))
-    first = next(others)
     name = first.names[0]
     if len(first) < 4 or not holds_ids(first, name, 1):
         return False
@@ -172,4 +170,5 @@ def _leads_with_ids(edge: Any, keys: list[pd.Index]) -> bool:
         if not are_row_numbers(key, len(first)) and 2 * listed > max(len(key), len(first) / 2):
             return True
     telling = labels.dtype.kind in "iu" and len(first) >= 8 and edge.shape[1] >= _EDGE
+    others = (Table(take_columns(edge, [k])) for k in range(1, min(edge.shape[1], _EDGE)))
     return telling and not any(holds_ids(t, t.names[0], 0) for t in others)

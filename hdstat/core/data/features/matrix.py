@@ -98,6 +98,8 @@ class LabelledMatrix:
         chosen = next(own for own in names if own is not None)
         others = [own for own in (*labels, *spare.values()) if own is not chosen]
         about = {own.name or "label": own.array for own in others if own.nlevels == 1}
+        if leftovers.unnamed([str(chosen.name)], polars=True):
+            chosen = chosen.rename(None)
         return chosen, pd.DataFrame(about) if about else None
 
     def _spare_labels(self, rows: np.ndarray) -> dict[int, pd.Index]:
