@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -87,12 +88,12 @@ class LinearSurface:
         chain[: self._k, : self._k] *= math.exp(-x[-1])
         chain[: self._k, -1] = -theta[: self._k]
         deviance = at.deviance - best.deviance + dof * (ratio - 1 - excess)
-        return Height(deviance, slope @ chain, lambda: ratio * chain.T @ _information(at) @ chain)
+        return Height(deviance, slope @ chain, partial(_information, at, ratio, chain))
 
 
-def _information(at: Deviance) -> np.ndarray:
-    """Return the average information with log sigma2 as a last parameter."""
+def _information(at: Deviance, ratio: float, chain: np.ndarray) -> np.ndarray:
+    """Return the average information in the surface's vector, which ends in log sigma2."""
     edge = np.append(at.rss_slope, -1.0)
     matrix = at.system.dof * np.outer(edge, edge)
     matrix[:-1, :-1] += at.information
-    return matrix
+    return ratio * chain.T @ matrix @ chain
