@@ -273,3 +273,16 @@ def test_too_few_completers_are_named():
     frame = frame[(g < 6) | (t < 3 + g % 3)]
     with pytest.warns(hd.ConvergenceWarning, match="Only 6 series have all 6 visits.*about 8"):
         M("y ~ arm * C(t)", frame, correlation=hd.Unstructured("g", "t")).fit(max_iter=40)
+
+
+def test_simulated_variance_follows_the_simulated_mean():
+    rng, g = np.random.default_rng(0), np.repeat(range(30), 8)
+    data = pd.DataFrame({"g": g, "w": 1.0 + np.arange(240) % 2, "z": 20.0})
+    data["y"] = rng.normal(50, 12, 30)[g] * (1 + 0.05 * rng.normal(size=240) / data["w"] ** 0.5)
+    options = {"variance": hd.PowerVariance(), "weights": "w"}
+    result = hd.MixedModel.from_formula("y ~ offset(z) + (1 | g)", data, **options).fit()
+    draws = result.simulate(200).to_numpy().reshape(30, 8, 200)[:, ::2]  # the rows of weight 1
+    means, variances = draws.mean(axis=1), draws.var(axis=1, ddof=1)
+    ratio = variances / result.scale / np.abs(means) ** (2 * result.variance_params["power"])
+    assert_allclose([ratio[means < 45].mean(), ratio[means > 55].mean()], 1, atol=0.06)
+    assert_allclose(means.var(), result.cov_re["g"].iloc[0, 0], rtol=0.06)

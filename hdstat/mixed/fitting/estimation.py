@@ -57,7 +57,7 @@ class MixedEstimate:
         """The likely cause, if the search did not converge."""
         if self.optimum.converged:
             return ""
-        if self.layout.roles.function and not self.layout.roles.covariate:
+        if self.layout.roles.follows_mean:
             return (
                 "The variance function and the fitted mean did not settle, as can happen where "
                 "the mean nears zero. Give the function a covariate."
@@ -152,7 +152,7 @@ def estimate(layout: Layout, reml: bool, max_iter: int, identified: bool = False
     if not identified:
         check_strata_vary(layout)
     found = _maximise(layout, reml, max_iter, identified)
-    if layout.roles.function and not layout.roles.covariate:
+    if layout.roles.follows_mean:
         found = _follow_mean(found, max_iter, identified)
     if not identified:
         found.check_bounded()

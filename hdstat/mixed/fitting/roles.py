@@ -47,6 +47,11 @@ class MixedRoles:
     schedule: tuple[Any, ...] = ()
 
     @property
+    def follows_mean(self) -> bool:
+        """Whether the residual variance is a function of the fitted mean."""
+        return self.function is not None and not self.covariate
+
+    @property
     def covariate_name(self) -> str:
         """The variance function's argument, as messages name it."""
         return repr(self.covariate) if self.covariate else "the fitted mean"

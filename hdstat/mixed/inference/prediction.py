@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -160,19 +160,33 @@ class Predictor:
 
     def noise(self, rng: np.random.Generator, count: int, new_effects: bool) -> np.ndarray:
         """Draw residuals, plus random effects if asked, in the engine's rows."""
-        system = self.at.system
-        draws = self.at.residual.colour(rng.standard_normal((count, len(system.rows))))
-        if new_effects and system.space.spans:
-            effects = rng.standard_normal((count, system.pattern.size))
-            kernels.subtract(system.cols, self.root.T @ system.rows.Z, effects, draws)
+        draws = self.at.residual.colour(rng.standard_normal((count, len(self.at.system.rows))))
+        if new_effects and self.layout.terms:
+            self._add_effects(rng, draws)
         return draws * np.sqrt(self.estimate.sigma2)
+
+    def _add_effects(self, rng: np.random.Generator, draws: np.ndarray) -> None:
+        """Add new random effects, over sigma, to each of the `draws`."""
+        system = self.at.system
+        effects = rng.standard_normal((len(draws), system.pattern.size))
+        kernels.subtract(system.cols, self.root.T @ system.rows.Z, effects, draws)
 
     def simulate(self, rng: np.random.Generator, count: int, new_effects: bool) -> np.ndarray:
         """Draw responses as rows, with new random effects or with the predicted ones."""
-        layout = self.layout
-        fixed = layout.X @ self.estimate.beta + layout.offset
-        mean = fixed if new_effects else layout.design.y - self.resid
-        return mean + layout.restore(self.noise(rng, count, new_effects))
+        layout, fit = self.layout, self.estimate
+        mean = layout.X @ fit.beta + layout.offset if new_effects else layout.design.y - self.resid
+        if not (new_effects and layout.terms and layout.roles.follows_mean):
+            return mean + layout.restore(self.noise(rng, count, new_effects))
+        # New effects move each row's mean, and with it the residual variance.
+        resid = layout.restore(self.noise(rng, count, False))
+        effects = np.zeros(resid.shape)
+        self._add_effects(rng, effects)
+        means = mean + layout.restore(effects) * np.sqrt(fit.sigma2)
+        function, fitted = layout.space.function, own_spread(layout).covariate
+        assert function and fitted is not None
+        log_variance = partial(function.log_variance, fit.theta[layout.space.variance])
+        logs = np.array([log_variance(np.array([row, fitted[1]]))[0] for row in means])
+        return means + resid * np.exp((logs - log_variance(fitted)[0]) / 2)
 
 
 def own_targets(layout: Layout, conditional: bool | np.ndarray) -> Targets:
