@@ -5,8 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from hdstat.core.data.labels import Factor
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design
 
@@ -39,6 +43,33 @@ def build(kind: Any, formula: str, data: Any, options: Any, names: Mapping[str, 
     """Call ``kind.from_formula`` from a frame in which the formula can see `names`."""
     scope = {**names, "_arguments": (kind.from_formula, formula, data, options)}
     return eval("_arguments[0](*_arguments[1:3], **_arguments[3])", scope)
+
+
+def check_unchanged(model: Any) -> None:
+    """Refuse a model whose frame no longer gives the data that it was built from."""
+    design, call = model.design, model.call
+    try:
+        again = build(type(model), design.formula, call.data, call.options, formula_names(design))
+    except InputError:
+        again = None
+    if again is None or not _same(_contents(design), _contents(again.design)):
+        raise InputError(
+            "The data have changed since this model was built, so update would change more than "
+            "you name. Pass data= with the frame that you want to fit."
+        )
+
+
+def _contents(design: Design) -> list[Any]:
+    """List the arrays that a fit depends on."""
+    sample = design.sample
+    found = [design.y, design.X, sample.complete, *(offset.value for offset in design.offsets)]
+    found += [term.encoder.fitted_matrix(sample) for term in design.random]
+    columns = [*sample.columns.values(), *sample.labels.values()]
+    return found + [column.codes if isinstance(column, Factor) else column for column in columns]
+
+
+def _same(old: list[Any], new: list[Any]) -> bool:
+    return len(old) == len(new) and all(map(partial(np.array_equal, equal_nan=True), old, new))
 
 
 def updated_formula(old: str, change: str) -> str:

@@ -23,7 +23,6 @@ from hdstat.mixed import call, deletion, plots, report
 from hdstat.mixed.bootstrap import Bootstrap, bootstrap
 from hdstat.mixed.comparison import Comparison
 from hdstat.mixed.inference import anova
-from hdstat.mixed.inference.intervals import profile_curve
 from hdstat.mixed.means_results import MeansResults
 from hdstat.mixed.record import GroupedRecord
 
@@ -102,7 +101,7 @@ class GroupedResults(LikelihoodCriteria, MeansResults):
             own = generalised or (not record.terms if record.plain else type == 1)
             cov = record.model_cov if own else None
             hypotheses = anova.adjusted_hypotheses(
-                record.design, record.kept, type, cov, generalised
+                record.design, record.kept, type, cov, generalised, not record.plain
             )
         for term, L in hypotheses.items():
             test = self._f_test(L, np.zeros(len(L))) if len(L) else FTest(np.nan, 0, np.nan)
@@ -137,8 +136,8 @@ class GroupedResults(LikelihoodCriteria, MeansResults):
             A dot stands for that side of the old formula, as in ``". ~ . + x"``,
             ``"log(.) ~ ."`` or ``". ~ . - (1 | g) + (x | g)"``.
         data : DataFrame, optional
-            By default the frame that the model was built from, as it is now. A fit that was saved
-            and loaded does not hold that frame.
+            By default the frame that the model was built from. It may have gained columns since,
+            but if the model's own have changed, or the fit was saved and loaded, pass it here.
         **changes
             New values for arguments of `from_formula` or `fit`, such as ``reml=False``.
 
@@ -157,8 +156,10 @@ class GroupedResults(LikelihoodCriteria, MeansResults):
         model, design = self.model, self.record.design
         if model.call is None or design.formula is None:
             raise InputError("update needs a model that was built by from_formula.")
-        if data is None and (data := model.call.data) is None:
-            raise InputError("A saved fit, or a bootstrap's refit, holds no frame. Pass data=.")
+        if data is None:
+            if (data := model.call.data) is None:
+                raise InputError("A saved fit, or a bootstrap's refit, holds no frame. Pass data=.")
+            call.check_unchanged(model)
         fitting = list(signature(model.fit).parameters)
         for name in changes.keys() - {*fitting, *model.call.options}:
             hint = suggestion(name, [*fitting, *model.call.options])
@@ -216,7 +217,8 @@ class GroupedResults(LikelihoodCriteria, MeansResults):
         -------
         DataFrame
             The columns estimate, se, lower and upper, by group and parameter, and for a variance
-            its root with that interval: sd, sd_lower and sd_upper.
+            its root with that interval: sd, sd_lower and sd_upper. A fit that did not converge has
+            no intervals.
 
         Examples
         --------
@@ -245,7 +247,7 @@ class GroupedResults(LikelihoodCriteria, MeansResults):
         DataFrame
             The parameter's value, and the rise in deviance when it is held there.
         """
-        return profile_curve(self.record.profile, self.record.component(parameter), alpha)
+        return self.record.profile_curve(self.record.component(parameter), alpha)
 
     @property
     def cov_re(self) -> dict[str, pd.DataFrame]:

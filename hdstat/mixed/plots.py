@@ -17,7 +17,6 @@ from hdstat.core.hypotheses import t_quantile
 from hdstat.core.plotting import DATA, FIT, GUIDE, literal
 from hdstat.core.resampling import generator
 from hdstat.mixed.inference.components import label
-from hdstat.mixed.inference.intervals import profile_curve
 from hdstat.mixed.inference.serial import model_column, serial_profile, series_of
 from hdstat.mixed.record import GroupedRecord, MixedRecord, pick
 
@@ -139,7 +138,7 @@ def fitted(record: MixedRecord, x: Any, group: str | None, levels: Any) -> Figur
 
 def profile(record: GroupedRecord, ax: Axes | None, j: int, alpha: float) -> Axes:
     """Draw `plot_profile`. A variance is shown as a standard deviation."""
-    item, curve = record.components[j], profile_curve(record.profile, j, alpha)
+    item, curve = record.components[j], record.profile_curve(j, alpha)
     root = float(t_quantile(alpha, np.inf))
     x, ends = curve["value"].to_numpy(), np.array(record.profile.interval(j, root))
     xlabel = literal(label(item.group, item.parameter.name))

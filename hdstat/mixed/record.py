@@ -21,7 +21,7 @@ from hdstat.mixed.fitting.layout import Layout, Term
 from hdstat.mixed.inference import prediction
 from hdstat.mixed.inference.components import Component, components, label, standard_errors
 from hdstat.mixed.inference.empirical import Sandwich, clusters
-from hdstat.mixed.inference.intervals import wald_table, with_profiles
+from hdstat.mixed.inference.intervals import profile_curve, wald_table, with_profiles
 from hdstat.mixed.inference.profile import Profile
 from hdstat.mixed.inference.small_sample import Curvature, KenwardRoger, Satterthwaite
 from hdstat.mixed.inference.surface import LinearSurface, Surface
@@ -204,7 +204,15 @@ class GroupedRecord(FitRecord):
             raise InputError("The model has no random terms and no dispersion, so no variances.")
         wald = wald_table(self.components, self.component_errors, alpha)
         rows = range(len(wald)) if profiled is None else profiled
+        if not self.converged:  # an interval is measured from the maximum
+            wald[["lower", "upper"]], rows = np.nan, ()
         return with_profiles(wald, self.profile, alpha, rows)
+
+    def profile_curve(self, j: int, alpha: float) -> pd.DataFrame:
+        """Trace the profile of one of the `components`."""
+        if not self.converged:
+            raise InputError("The fit did not converge, so there is no maximum to profile from.")
+        return profile_curve(self.profile, j, alpha)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -108,6 +108,8 @@ def variances(record: GroupedRecord, alpha: float) -> tuple[list[SummaryTable], 
     frame.index = [label(group, name) for group, name in frame.index]
     names = {"se": "std err", **_limits(alpha), "sd": "std dev"}
     table = SummaryTable("Variances and correlations", frame[listed].rename(columns=names))
+    if not record.converged:
+        note = "Without convergence, the variances and correlations have no intervals"
     return [table, *matrices], note + "."
 
 

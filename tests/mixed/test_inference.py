@@ -41,6 +41,12 @@ def test_sequential_tests_match_nlme():
     assert_allclose(model.fit().anova(type=1)["F"], R["sequential"], rtol=1e-3)
 
 
+def test_type_2_matches_mmrm():
+    series = hd.Antedependence("USUBJID", "AVISIT")
+    table = M("FEV1 ~ RACE + ARMCD * AVISIT", FEV, correlation=series).fit().anova(type=2)
+    assert_allclose(table[list(R["type2"])].T, list(R["type2"].values()), rtol=1e-3)
+
+
 @pytest.mark.parametrize("terms", ["ARMCD / AREA * AVISIT", "(AREA + ARMCD) * AVISIT"])
 def test_nested_factors_match_joint_tests(terms):
     table = fev(f"FEV1 ~ {terms} + (1 | USUBJID)").anova()
@@ -255,8 +261,26 @@ def test_update_keeps_the_options_and_sees_the_callers_names():
         found.update(". ~ . - (Days | Subject)")
 
 
+@pytest.mark.parametrize("column", ["Reaction", "Days", "Subject", "slope", "t", "w", "known"])
+def test_update_refuses_a_frame_that_has_changed(column):
+    data = SLEEP.assign(slope=SLEEP["Days"] ** 2, t=SLEEP["Days"], w=1 + SLEEP.index % 3)
+    data["known"] = data["w"]
+    formula = "Reaction ~ Days + offset(known) + (0 + slope | Subject)"
+    options = {"correlation": hd.ContinuousAR1("Subject", "t"), "weights": "w"}
+    result = M(formula, data, **options).fit()
+    data["late"] = data["Days"] > 4
+    assert "late[T.True]" in result.update(". ~ . + late").params
+    data.loc[0, column] = "s309" if column == "Subject" else 20
+    with pytest.raises(hd.InputError, match="have changed"):
+        result.update()
+    del data[column]
+    with pytest.raises(hd.InputError, match="have changed"):
+        result.update()
+
+
 def test_a_saved_fit_holds_no_unused_column():
     result = M("Reaction ~ Days + (1 | Subject)", SLEEP.assign(note="confidential")).fit()
+    result.summary()  # what it leaves in the fit's caches must be fit to save too
     saved = pickle.dumps(result)
     assert b"confidential" not in saved
     with pytest.raises(hd.InputError, match="data="):

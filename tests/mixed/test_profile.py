@@ -107,6 +107,15 @@ def test_a_residual_variance_of_zero_has_a_finite_interval():
     assert row["estimate"] == row["lower"] == 0 and 0.01 < row["upper"] < 2
 
 
+def test_a_fit_that_did_not_converge_has_no_intervals():
+    with pytest.warns(hd.ConvergenceWarning):
+        result = cases.model("fev_toeplitz").fit(max_iter=1)
+    assert result.variance_components[["lower", "upper"]].isna().all(axis=None)
+    assert "no intervals" in result.summary().notes[-1]
+    with pytest.raises(hd.InputError, match="did not converge"):
+        result.profile()
+
+
 def test_a_large_summary_profiles_only_what_is_poorly_determined():
     rng, n = np.random.default_rng(0), 30_000
     data = pd.DataFrame({"g": np.arange(n) // 10, "site": np.arange(n) // 6000})

@@ -45,7 +45,12 @@ def fixed_terms(design: Design) -> dict[str, FixedTerm]:
 
 
 def adjusted_hypotheses(
-    design: Design, kept: np.ndarray, kind: int, cov: np.ndarray | None, any_margin: bool
+    design: Design,
+    kept: np.ndarray,
+    kind: int,
+    cov: np.ndarray | None,
+    any_margin: bool,
+    as_mmrm: bool,
 ) -> dict[str, np.ndarray]:
     """Return for each term the rows of its test of type 1 or 2.
 
@@ -68,9 +73,10 @@ def adjusted_hypotheses(
         live = _independent(r[:, columns])
         q, pivots = np.linalg.qr(r[:, columns[live]])
         own = slice(np.count_nonzero(live[: len(before)]), None)
-        # The rows' scale changes Satterthwaite's df; a term that none holds tests its coefficients.
+        # The rows' basis changes Satterthwaite's df. In type 2, mmrm gives each row one of the
+        # term's coefficients, and lmerTest does so only for a term that no other holds.
         scale = pivots[own, own]
-        if kind == 1 or len(others) < len(terms) - 1:
+        if kind == 1 or (len(others) < len(terms) - 1 and not as_mmrm):
             scale = np.diag(scale.diagonal())
         found[name] = np.linalg.solve(scale, q[:, own].T @ r[:, kept])
     return found

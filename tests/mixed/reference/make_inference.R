@@ -67,6 +67,10 @@ out$means <- list(
   root = shown(emmeans(rooted, ~RACE), type = "response")
 )
 out$cov <- unname(vcov(visits))
+repeated <- mmrm(FEV1 ~ RACE + ARMCD * AVISIT + ad(AVISIT | USUBJID), fev)
+repeated <- mmrm:::Anova.mmrm(repeated, type = "II")  # what car::Anova calls
+out$type2 <- list(F = repeated$F, df_denom = repeated$Res.Df)
+
 packages <- c("nlme", "lme4", "lmerTest", "mmrm", "emmeans")
 out$versions <- as.list(sapply(packages, function(p) format(packageVersion(p))))
 jsonlite::write_json(out, "inference.json", digits = I(8), auto_unbox = TRUE, na = "null")
