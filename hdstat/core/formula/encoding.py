@@ -209,7 +209,11 @@ class TermEncoder:
 
     def fitted_matrix(self, sample: Sample, balanced: str | None = None) -> np.ndarray:
         """Encode the fitting rows; `Design.balanced_matrix` explains `balanced`."""
-        return self._matrix(sample, {k: v.value for k, v in self.variables.items()}, balanced)
+        values = {  # a sample of another length repeats the fitting rows, or leaves some out
+            label: v.value if len(v.value) == len(sample) else v.evaluate(sample.columns)
+            for label, v in self.variables.items()
+        }
+        return self._matrix(sample, values, balanced)
 
     def encode(self, sample: Sample) -> np.ndarray:
         """Encode new rows."""

@@ -240,7 +240,9 @@ class GLMRecord(GroupedRecord):
         """The fixed, random and residual shares of the variance, on the link's scale."""
         layout, data, rows = self.layout, self.layout.data, self.layout.system.rows
         weights = None if layout.prior is None else layout.sort(layout.prior)
-        fixed = np.cov(self.mode.x[data.coefficients] @ rows.W, aweights=weights)
+        count = len(data.y) if weights is None else max(weights.sum(), len(data.y))
+        fixed = np.cov(self.mode.x[data.coefficients] @ rows.W, aweights=weights, ddof=0)
+        fixed *= count / (count - 1)
         random = np.average(np.einsum("ai,ai->i", self.G @ rows.Z, rows.Z), weights=weights)
         residual = self.density.latent_variance(np.average(data.y, weights=weights), self.mode.phi)
         return np.array([fixed, random, residual]) / (fixed + random + residual)

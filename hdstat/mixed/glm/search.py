@@ -160,6 +160,7 @@ def _curvature(at: Laplace, basis: np.ndarray, hessian: np.ndarray) -> np.ndarra
         # The predicted mode errs by the square of the step, so it needs no search.
         near = integrate(at.data, at.point.theta + size * direction, at.n_nodes, at.mode, math.inf)
         changes[j] = (_required(near).gradient - at.gradient) / size
+        del near  # lowers the peak of memory
     matrix = changes @ basis
     return (matrix + matrix.T) / 2
 

@@ -38,14 +38,18 @@ def test_weights_repeat_rows(family):
     weighted, long = fit(formula, DATA, family, weights="n"), fit(formula, repeated, family)
     assert_same(weighted, long)
     assert_allclose(weighted.bootstrap(3).draws, long.bootstrap(3).draws, atol=1e-6)
+    assert weighted.rsquared_marginal == pytest.approx(long.rsquared_marginal, rel=1e-4)
     assert weighted.check_dispersion(9) == long.check_dispersion(9)
     assert_allclose(weighted.simulate(2000, conditional=True).mean(axis=1), weighted.predict(), 0.2)
 
 
-def test_a_weighted_bootstrap_can_predict():
-    result = fit("yes ~ x + (I(2 * t) || g)", DATA, n_nodes=1, weights="n")
-    draws = result.bootstrap(2, lambda r: r.predict(DATA.head(3)))
-    assert_allclose(draws.estimate, result.fittedvalues[:3], rtol=1e-3)
+@pytest.mark.parametrize(
+    "statistic",
+    [lambda r: r.predict(DATA.head(3)), lambda r: r.anova()["F"], lambda r: r.emmeans("f")["se"]],
+)
+def test_a_weighted_bootstrap_takes_any_statistic(statistic):
+    result = fit("yes ~ f + (I(2 * t) || g)", DATA, n_nodes=1, weights="n")
+    assert_allclose(result.bootstrap(2, statistic).estimate, statistic(result), rtol=1e-3)
 
 
 def test_fractional_weights_have_no_bootstrap():
