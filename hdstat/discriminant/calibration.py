@@ -75,7 +75,7 @@ def calibrate_scores(
     reach = float(np.quantile(margins, 0.9) or margins.max() or 1.0)
     # Unclipped, one wild row on the wrong side would flatten every probability.
     gaps = np.maximum(gaps, -2 * reach)
-    doubt = 1 / (counts[y, None] + 2)
+    doubt = 1 / (counts[y, None] / rows_per_group + 2)
     targets = own * (1 - doubt) + (1 - own) * doubt / (K - 1)
     totals = targets.sum(axis=0)
     start = np.append(np.log(totals[1:] / totals[0]), 0.0)
@@ -84,7 +84,9 @@ def calibrate_scores(
     # gentle curve would then misplace the cut, so a sharp one that fits clearly better replaces it.
     if 2 * (fit.value - sharp.value) > 6 * rows_per_group:
         fit, reach = sharp, reach / 30
-    ratio = 2 * (-float(totals @ np.log(totals / len(y))) - fit.value) / rows_per_group
+    # Rows in different folds help to score each other, so each chance likeness of two rows counts
+    # twice. That doubles the statistic of a rule that knows nothing, and so it is halved here.
+    ratio = (-float(totals @ np.log(totals / len(y))) - fit.value) / rows_per_group
     if fit.beta[-1] <= 0 or ratio <= 1:
         return Calibration(np.log(priors))
     slope = float(fit.beta[-1]) * (1 - 1 / ratio)

@@ -281,6 +281,8 @@ def test_copies_within_a_group_do_not_narrow_the_errors_interval():
     once = GLDA(y, X).fit(folds=folds)
     thrice = GLDA(y.to_numpy()[rows], X.to_numpy()[rows]).fit(groups=rows, folds=folds[rows])
     assert_allclose(thrice.error_conf_int(), once.error_conf_int())
+    # They differ only by the interpolation of one quantile.
+    assert_allclose(thrice.predict_proba(X.to_numpy()), once.predict_proba(X), atol=2e-3)
     assert_allclose(hd.compare(thrice)["se"], hd.compare(once)["se"])
 
 
