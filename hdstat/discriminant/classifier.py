@@ -98,10 +98,11 @@ class Classifier(Model):
             )
         smallest = 5 if len(counts) == 2 else 3
         if counts.min() < smallest:
+            remedy = " Drop or merge small classes, or for a numeric response use hd.PenalizedGLM."
             raise InputError(
                 f"Class {design.classes[counts.argmin()]!r} of {design.response!r} has only "
                 f"{counts.min()} complete rows. Fitting and cross-validating need at least "
-                f"{smallest} in each class."
+                f"{smallest} in each class.{remedy * (len(counts) > 2)}"
             )
         self.priors = _read_priors(priors, design.classes, counts)
         automatic = screen is None or (isinstance(screen, str) and screen == "auto")

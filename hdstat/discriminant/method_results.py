@@ -130,7 +130,16 @@ class SparseLDAResults(ClassifierResults):
 
 
 class QuadroResults(ClassifierResults):
-    """A fitted QUADRO or ROAD. It has everything of `ClassifierResults`."""
+    """A fitted QUADRO or ROAD. It has everything of `ClassifierResults`.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.simulate_classes("covariance", n=200, p=20)
+    >>> result = hd.Quadro.from_formula("label ~ .", data).fit(0.3, ratio=1, diagonal_weight=1)
+    >>> result.interactions.columns.tolist()
+    ['first', 'second', 'estimate', 'standardized']
+    """
 
     _glance = (*HELD_OUT_MEASURES, "kurtosis", "threshold")
 

@@ -43,11 +43,13 @@ def facts(record: ClassifierRecord, own: dict[str, Any]) -> dict[str, Any]:
 
 def tables(record: ClassifierRecord) -> list[SummaryTable]:
     """Return the confusion table and the largest terms."""
-    counts = record.performance.confusion
+    counts, labels = record.performance.confusion, list(map(str, record.design.classes))
+    # With many classes, a word before each name would break the table in two.
+    bare = len(labels) > 4 and not {"error", "prior"} & {*labels}
     confusion = pd.DataFrame(
         counts,
-        pd.Index(map(str, record.design.classes), name="actual"),
-        [f"called {label}" for label in record.design.classes],
+        pd.Index(labels, name="actual \\ called" if bare else "actual"),
+        labels if bare else [f"called {label}" for label in labels],
     ).assign(error=1 - counts.diagonal() / counts.sum(axis=1))
     if len(counts) > 2:
         confusion["prior"] = record.priors

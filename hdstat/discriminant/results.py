@@ -12,6 +12,7 @@ import pandas as pd
 
 from hdstat.core.checks import check_flag, check_number
 from hdstat.core.errors import InputError
+from hdstat.core.formula.encoding import plain_encoder
 from hdstat.core.plotting import panels
 from hdstat.core.results import Results
 from hdstat.core.summary import Summary
@@ -95,8 +96,15 @@ class ClassifierResults(Results):
         design, features = self.record.design, self.record.features
         if new is None:
             return self.record.rule(features(design.X)), design.index
-        rows = design.encode(new)
-        return rows.spread(self.record.rule(features(rows.X))), rows.table.index
+        table, plain, used = design.table(new), design.encoder.plain, self.record.used
+        if all(name in table for name in plain) or not (used.size and {*self.selected} <= {*plain}):
+            rows = design.encode(table)
+            Z = features(rows.X)
+        else:  # a panel that measures the signature need not have the other columns
+            rows = replace(design, encoder=plain_encoder(self.selected)).encode(table)
+            Z = np.zeros((len(rows.X), len(features.columns)))
+            Z[:, used] = (rows.X - features.center[used]) / features.scale[used]
+        return rows.spread(self.record.rule(Z)), table.index
 
     def decision_function(self, new: Any = None) -> Any:
         """Return each row's score, before calibration.
@@ -133,11 +141,20 @@ class ClassifierResults(Results):
         Parameters
         ----------
         new : DataFrame or matrix, optional
-            By default the fitted rows. A row with a missing value gets NaN.
+            By default the fitted rows. A row with a missing value gets NaN. If the `selected`
+            columns are all numeric columns of the data, a frame needs no others.
 
         Returns
         -------
         Series
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> khan = hd.datasets.load("khan")
+        >>> result = hd.SparseLDA.from_formula("label ~ .", khan).fit(n_features=12)
+        >>> result.predict(khan[result.selected].head(2)).tolist()
+        ['EWS', 'EWS']
         """
         logs = self.predict_log_proba(new)
         labels = self._labels(logs.to_numpy().argmax(axis=1)).set_axis(logs.index)
@@ -162,6 +179,14 @@ class ClassifierResults(Results):
         -------
         DataFrame
             A column for each of `classes`.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> khan = hd.datasets.load("khan")
+        >>> result = hd.SparseLDA.from_formula("label ~ .", khan).fit()
+        >>> result.predict_proba(khan.head(2)).columns.tolist()
+        ['BL', 'EWS', 'NB', 'RMS']
         """
         return np.exp(self.predict_log_proba(new, calibrate))
 

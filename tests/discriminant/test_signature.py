@@ -180,7 +180,7 @@ def test_the_curve_of_two_classes_is_a_shrunk_logistic_regression():
     best = optimize.minimize(
         lambda t: np.sum(np.logaddexp(0, t[0] + t[1] * u) - targets * (t[0] + t[1] * u)), [0, 0]
     )
-    b = best.x[1] * (1 - 1 / (2 * (100 * stats.bernoulli(targets.mean()).entropy() - best.fun)))
+    b = best.x[1] * (1 - 2 / (2 * (100 * stats.bernoulli(targets.mean()).entropy() - best.fun)))
     a = optimize.brentq(lambda a: special.expit(a + b * u).sum() - 30, -9, 9)
     expected = a + b * np.arcsinh(s / reach) - np.log(30 / 70) + special.logit(0.1)
     curve = calibrate_scores(np.c_[0 * s, s], y, np.array([0.9, 0.1]))
@@ -200,3 +200,25 @@ def test_the_mean_probability_is_the_prior_and_predictions_follow_it(kind, shift
         assert (called == (result.decision_function(new) > result.cut)).all()
         means.append(chances.mean())
     assert abs(np.mean(means) - 0.05) < 0.015
+
+
+@pytest.mark.parametrize(("kind", "counts"), [(hd.SparseLDA, (30, 20, 12)), (hd.Quadro, (30, 30))])
+def test_new_rows_need_only_the_selected_columns(kind, counts):
+    y, X = sample(counts, 40)
+    options = {"n_features": 4} if kind is hd.SparseLDA else {"alpha": 0.5, "ratio": 0.5}
+    for model in (kind(y, X, screen=20), kind.from_formula("y ~ .", X.assign(y=y), screen=20)):
+        result = model.fit(**options)
+        panel = X[sorted(result.selected)].assign(note="text")
+        assert 1 < len(result.selected) < 20
+        assert_allclose(result.predict_proba(panel), result.predict_proba(X))
+        panel.iloc[1, 0] = np.nan
+        assert result.predict(panel.head(2)).isna().tolist() == [False, True]
+        with pytest.raises(hd.InputError, match=f"no column '{result.selected[0]}'"):
+            result.predict(panel.drop(columns=result.selected[0]))
+
+
+def test_the_summary_keeps_the_confusion_of_many_classes_in_one_piece():
+    y, X = np.repeat([f"Type{k}" for k in range(6)], 5), sample((15, 15), 4)[1]
+    lines = str(hd.SparseLDA(y, X).fit(shrinkage=0.5).summary()).splitlines()
+    (header,) = (line for line in lines if line.startswith("actual"))
+    assert header.split()[3:] == [*np.unique(y), "error", "prior"]

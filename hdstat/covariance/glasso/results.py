@@ -55,6 +55,14 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
         Whether `alpha` is on the scale of correlations.
     duality_gap : float
         An upper bound on how far `objective` lies above its minimum.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> chain = hd.datasets.simulate_classes("ar1", n=400, p=10, zeros=1).iloc[:, 1:]
+    >>> result = hd.GraphicalLasso(chain).fit()
+    >>> result.refitted, result.edges.columns.tolist()
+    (True, ['first', 'second', 'partial_correlation'])
     """
 
     def __init__(self, model: Any, record: GlassoRecord) -> None:
@@ -280,6 +288,14 @@ class GraphicalLassoPathResults(_GraphResults, Sequence[GraphicalLassoResults]):
     Attributes
     ----------
     alphas : ndarray
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> chain = hd.datasets.simulate_classes("ar1", n=400, p=10, zeros=1).iloc[:, 1:]
+    >>> path = hd.GraphicalLasso(chain).fit_path([1.0, 0.3], standardize=True)
+    >>> path[0].n_edges, path[1].n_edges >= 9
+    (0, True)
     """
 
     def __init__(self, model: Any, record: GlassoRecord) -> None:
