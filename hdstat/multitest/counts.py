@@ -23,6 +23,7 @@ _PURIFICATIONS = 8
 _SETTLED = 0.005  # a relative change in the size factors
 _MOST_USED = 20_000  # genes, for the size factors
 _LEAST_FEATURES, _LEAST_PEAK = 50, 100  # for whole numbers to look like counts
+_LEAST_ESTIMATED, _MOST_EXAMINED = 500, 5000  # features, for fractions to do so
 _MOST_LOG = 25
 
 
@@ -31,15 +32,30 @@ def _are_whole(values: np.ndarray) -> bool:
     return values.dtype.kind != "f" or not any((np.floor(b) < b).any() for b in blocks)
 
 
+def _look_like_counts(values: np.ndarray) -> bool:
+    """Tell whole counts, or estimated ones, which have zeros and a few very abundant genes."""
+    if values.shape[1] < _LEAST_FEATURES:
+        return False
+    if not _are_whole(values):
+        if values.shape[1] < _LEAST_ESTIMATED:
+            return False
+        values = values[:, :: values.shape[1] // _MOST_EXAMINED + 1]
+        if np.fmin.reduce(values, axis=None) != 0:
+            return False
+        totals = np.nansum(values, axis=0, dtype=float)
+        if totals.mean() <= 2 * np.median(totals):
+            return False
+    lowest, highest = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+    return bool(lowest >= 0 and highest > _LEAST_PEAK)
+
+
 def refuse_raw_counts(values: np.ndarray) -> None:
     """Refuse values that look like counts, whose depths and skewness would mislead the tests."""
-    if values.shape[1] < _LEAST_FEATURES or not _are_whole(values):
-        return
-    if np.fmin.reduce(values, axis=None) >= 0 and np.fmax.reduce(values, axis=None) > _LEAST_PEAK:
+    if _look_like_counts(values):
         raise InputError(
-            "The responses look like raw counts: all are whole numbers, and none is negative. "
-            "Pass counts=True to filter, normalise and log them, or counts=False to test them "
-            "as they are."
+            "The responses look like raw counts, not logarithms: none is negative, and some are "
+            f"above {_LEAST_PEAK}. Pass counts=True to filter, normalise and log them, or "
+            "counts=False to test them as they are."
         )
 
 

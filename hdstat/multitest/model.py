@@ -283,6 +283,14 @@ class PFA(Model):
         ------
         InputError
             If the contrast cannot be estimated, or an option does not apply to this model.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> samples, values, _ = hd.datasets.simulate_expression(confounding=1.5)
+        >>> model = hd.PFA.from_formula("~ group", samples, responses=values)
+        >>> model.fit().test, model.fit(confounded=True).test
+        ('moderated', 'factor-adjusted')
         """
         options = PFAOptions(
             n_factors,

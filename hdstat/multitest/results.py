@@ -280,6 +280,14 @@ class PFAResults(Results):
         Returns
         -------
         DataFrame
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> samples, values, effects = hd.datasets.simulate_expression(n=40, p=500)
+        >>> result = hd.PFA.from_formula("~ group", samples, responses=values).fit()
+        >>> bool((result.discoveries(0.10)["qvalue"] <= 0.10).all())
+        True
         """
         level = check_number("level", level, 0, 1)
         if check_flag("adjusted", adjusted):
@@ -309,6 +317,14 @@ class PFAResults(Results):
         DataFrame
             By threshold: rejections, R(t); false_discoveries, V(t), at most R(t); and their
             ratio, fdp. storey_fdp, which ignores dependence, and efron_fdp are for comparison.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> samples, values, effects = hd.datasets.simulate_expression(n=40, p=500)
+        >>> result = hd.PFA.from_formula("~ group", samples, responses=values).fit()
+        >>> result.fdp([0.001, 0.01]).columns[:3].tolist()
+        ['rejections', 'false_discoveries', 'fdp']
         """
         levels = read_thresholds(thresholds, critical, self.record.options.alternative)
         return self.record.fdp(levels, None if pi0 is None else check_number("pi0", pi0, 0, 1))

@@ -181,3 +181,13 @@ def test_summary_plots_and_pickle():
     assert_allclose(common + table["residual_variance"], np.diag(copy.covariance))
     assert copy.glance()["n_factors"].item() == copy.n_factors
     copy.plot_diagnostics().canvas.draw()
+
+
+@pytest.mark.parametrize("gap", [0.5, np.nan])
+def test_a_column_of_dates_is_no_variable(gap):
+    returns = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 4)), columns=list("abcd"))
+    returns = returns.assign(day=pd.date_range("2020", periods=30))
+    returns.iloc[0, 0] = gap
+    with pytest.raises(hd.InputError, match="dates such as 'day'"):
+        hd.POET(returns)
+    assert hd.POET(returns.set_index("day")).exog_names == list("abcd")

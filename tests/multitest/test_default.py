@@ -228,3 +228,12 @@ def test_annotated_sparse_counts():
     expected = hd.PFA.from_formula("~ arm", ARMS, counts, counts=True).fit().top()
     assert_allclose(top["t"], expected["t"])
     assert top["symbol"].tolist() == expected.index.str.upper().tolist()
+
+
+def test_estimated_counts_are_not_tested_as_logarithms():
+    counts = hd.datasets.load("yeast").iloc[:6, 1:].to_numpy()
+    estimated = counts * np.random.default_rng(0).uniform(0.98, 1, counts.shape)
+    with pytest.raises(hd.InputError, match="counts=True"):
+        hd.PFA.from_formula("~ arm", ARMS, estimated)
+    logs = hd.PFA.from_formula("~ arm", ARMS, np.log2(estimated + 1))
+    assert len(logs.feature_names) == counts.shape[1]

@@ -64,7 +64,13 @@ class POET(Model):
         if not table.names:
             raise InputError("X has no columns.")
         build = partial(array_design, None, response="none")
-        self._setup(_with_gaps(table, list(table.names), build), table.labelled)
+        design = _with_gaps(table, list(table.names), build)
+        if dates := list(table.clocks):
+            raise InputError(
+                f"POET takes measurements, not dates such as {listing(dates)}. Drop them, or make "
+                "them the index."
+            )
+        self._setup(design, table.labelled)
 
     @classmethod
     def from_formula(cls, formula: Any, data: Any) -> POET:

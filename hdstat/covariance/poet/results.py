@@ -34,6 +34,13 @@ class POETResults(Results):
         How `n_factors` was chosen.
     threshold : float
     rule : str
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> result = hd.POET(hd.datasets.load("ALL").iloc[:, 4:104]).fit(n_factors=2)
+    >>> result.loadings.shape, result.precision.shape
+    ((100, 2), (100, 100))
     """
 
     record: POETRecord
