@@ -280,7 +280,7 @@ class _Climb:
         return move, -float(gradient @ move), bool((useful & (np.abs(move[k:]) >= STRIDE)).any())
 
     def _advance(self, move: np.ndarray, promise: float) -> bool:
-        """Take as much of a step as lowers the penalised deviance; tell whether any did."""
+        """Take as much of a step as lowers the penalised deviance; tell whether that helped."""
         profile, length = self.profile, 1.0
         before = self.height.deviance + self.weight * (self.level - self.target) ** 2
         for _ in range(12):
@@ -298,7 +298,8 @@ class _Climb:
                         self._slopes = profile.slopes(point.theta, values, self.among)[:, self.j]
                         self._travelled = 0.0
                     self._accept(point, height, level, slope * self._slopes)
-                    return True
+                    # Along a singular matrix's curved edge, steps can shrink to a crawl.
+                    return length > 0.05 or before - after > 1e-3
             length *= 0.4
         return False
 
