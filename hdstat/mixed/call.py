@@ -78,13 +78,15 @@ def updated_formula(old: str, change: str) -> str:
         raise InputError(f"Write the change as '. ~ . + x' or '. ~ . - x', not {change!r:.60}.")
     (_, left), (_, right) = _split(old, "~")
     # Random terms and offsets cannot stand inside brackets, so they are added and removed here.
-    fixed, apart = [], {}
+    fixed, apart, no_intercept = [], {}, False
     for sign, piece in _split(right, "+-"):
         if _stands_apart(piece):
             apart[_bare(piece)] = piece
+        elif (sign, piece) in (("-", "1"), ("+", "0")):  # in brackets it would lose its effect
+            no_intercept = True
         elif piece:
             fixed.append(f"{sign} {piece}")
-    before, kept = " ".join(fixed).removeprefix("+ ") or "1", False
+    before, kept = " ".join(fixed).removeprefix("+ ") or ("0" if no_intercept else "1"), False
     pieces: list[str] = []
     for sign, piece in _split(sides[1][1], "+-"):
         if sign == "-" and _stands_apart(piece):
@@ -95,7 +97,9 @@ def updated_formula(old: str, change: str) -> str:
             text = _fill(piece, before if first else f"({before})")
             kept |= piece == "." or text != piece
             pieces.append(f"{sign} {text}")
-    pieces += [f"+ {piece}" for piece in apart.values() if kept]
+    if kept:
+        pieces = ["0"] * (no_intercept and bool(fixed)) + pieces
+        pieces += [f"+ {piece}" for piece in apart.values()]
     return f"{_fill(sides[0][1] or '.', left)} ~ {' '.join(pieces).removeprefix('+ ')}"
 
 

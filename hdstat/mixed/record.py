@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.data.labels import Grouping
-from hdstat.core.errors import InputError, suggestion
+from hdstat.core.errors import InputError, listing, suggestion, warn
 from hdstat.core.formula.design import Design
 from hdstat.core.results import FitRecord
 from hdstat.mixed.correlation import CompoundSymmetry
@@ -242,6 +242,19 @@ class MixedRecord(GroupedRecord):
             df_method=df_method,
             cov_type=cov_type,
         )
+
+    def warn(self) -> None:
+        """Warn if the fit did not converge, or if its empirical errors are too small."""
+        super().warn()
+        if self.cov_type != "model" and isinstance(self.tests, Sandwich):
+            basis = self.estimate.basis
+            missed = ((basis @ self.tests.blind.T) ** 2).sum(axis=1) / (basis**2).sum(axis=1)
+            if names := list(compress(self.layout.names, missed > 0.01)):
+                warn(
+                    f"The empirical errors of {listing(names)} are too small, and so are those of "
+                    "means that use them: they rest on a single group, as when only one subject "
+                    "has a level. Merge such levels, or leave out cov_type."
+                )
 
     def refit(self, y: np.ndarray) -> MixedRecord:
         """Fit the same model to another response."""

@@ -127,6 +127,12 @@ def test_empirical_errors_need_enough_independent_groups():
     assert few.anova()["pvalue"].isna().all() and few.pvalues.notna().all()
 
 
+def test_empirical_errors_name_a_coefficient_of_one_group():
+    data = SLEEP.assign(lone=SLEEP["Subject"] == "s309")
+    with pytest.warns(UserWarning, match=r"errors of 'lone\[T.True\]' are too small"):
+        M("Reaction ~ Days + lone + (1 | Subject)", data).fit(cov_type="cr2")
+
+
 BY_ARM, FIRST = "AVISIT | ARMCD", {"reference": "VIS1"}
 OWN = {"late": [-0.5, -0.5, 0.5, 0.5], "last": {"VIS4": 1, "VIS3": -1}}
 CALLS = {
@@ -244,6 +250,17 @@ def test_variogram_is_half_the_mean_squared_difference():
 )
 def test_updated_formulas(change, expected):
     assert updated_formula("y ~ a * b + (1 + x | g) + offset(w)", change) == expected
+
+
+@pytest.mark.parametrize(
+    "old", ["Reaction ~ 0 + Days", "Reaction ~ Days - 1", "Reaction ~ -1 + Days"]
+)
+def test_update_adds_an_intercept_only_when_asked(old):
+    result = M(f"{old} + (1 | Subject)", SLEEP.assign(z=SLEEP.index % 7)).fit()
+    for change in (". ~ . + z", ". ~ z + .", ". ~ . * z"):
+        assert "Intercept" not in result.update(change).params
+    for change in (". ~ . + 1", ". ~ z"):
+        assert "Intercept" in result.update(change).params
 
 
 def test_update_keeps_the_options_and_sees_the_callers_names():

@@ -94,6 +94,27 @@ def test_every_estimate_on_a_boundary_has_an_interval():
     assert singular > 3
 
 
+def test_an_end_on_the_edge_of_singular_matrices_is_found():
+    rng, (g, t) = np.random.default_rng(11), np.indices((20, 6)).reshape(2, -1)
+    x, e = rng.normal(size=(2, 120))
+    y = rng.choice([0, 0.3, 1, 3]) * rng.normal(size=20)[g] + e + 0.5 * np.roll(e, 1)
+    y += rng.choice([0, 0.1, 0.5]) * rng.normal(size=20)[g] * t
+    record = M("y ~ t + (t + x | g)", {"y": y, "t": t, "x": x, "g": g}).fit().record
+    end, (i, j) = record.profile.interval(3, CUT**0.5)[1], np.tril_indices(3)
+
+    def point(v):  # from a Cholesky factor, which any optimiser can move freely
+        root = np.zeros((3, 3))
+        root[i, j] = v[:-1]
+        return np.append((root @ root.T)[i, j], v[-1])
+
+    held = {"type": "eq", "fun": lambda v: record.profile.values(point(v))[3] - end}
+    start = [1, 0.1, 0.5, 0.1, 0.1, 0.1, 0]
+    best = optimize.minimize(
+        lambda v: record.surface.height(point(v)).deviance, start, constraints=held
+    )
+    assert_allclose(best.fun, CUT, rtol=0.01)
+
+
 def test_a_residual_variance_of_zero_has_a_finite_interval():
     rng, data = np.random.default_rng(0), pd.DataFrame({"g": np.repeat(range(12), 3)})
     data["t"], level, noise = (

@@ -46,6 +46,8 @@ class Sandwich:
     ----------
     inflation : ndarray
         The empirical covariance.
+    blind : ndarray
+        As rows, the directions that one cluster alone determines. `inflation` lacks their variance.
     """
 
     def __init__(self, layout: Layout, at: Deviance, kind: str) -> None:
@@ -70,6 +72,7 @@ class Sandwich:
         free = 1 - (self._rows**2).sum(axis=1)
         # A direction that one cluster alone determines leaves no residual to enlarge.
         self._gain = np.where(free > 1e-10, np.maximum(free, 1e-10) ** -POWERS[kind], 0.0)
+        self.blind = self._rows[self._gain == 0]
         self._total = sparse.csr_array((np.ones(len(own)), (own, np.arange(len(own)))))
         scores = self._total @ (self._rows * (self._gain * resid)[:, None])
         self.inflation = at.system.dof * scores.T @ scores
