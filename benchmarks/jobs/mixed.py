@@ -74,12 +74,22 @@ def ratings(raters):
     return pd.DataFrame({"y": y, "x": x, "g": g, "item": item})
 
 
+def tested(model, structure=None):
+    """Fit, with p-values on Satterthwaite's degrees of freedom wherever the peers give those."""
+    result = model.fit()
+    if structure is None:
+        result.pvalues  # noqa: B018  (computed when first asked for)
+    return result
+
+
 def job(name, sizes, make, formula, peer, structure=None, linear=True, **options):
     def fit(frame):
         import hdstat as hd
 
         correlation = structure and getattr(hd, structure)("g", "t", **options)
-        return hd.MixedModel.from_formula(formula, frame, correlation=correlation).fit()
+        return tested(
+            hd.MixedModel.from_formula(formula, frame, correlation=correlation), structure
+        )
 
     def arrays(frame):
         import patsy
@@ -93,7 +103,7 @@ def job(name, sizes, make, formula, peer, structure=None, linear=True, **options
             frame["y"].to_numpy(),
             structure and getattr(hd, structure)(groups["g"], frame["t"].to_numpy(), **options),
         )
-        return lambda: hd.MixedModel(y, X, groups, Z, correlation=correlation).fit()
+        return lambda: tested(hd.MixedModel(y, X, groups, Z, correlation=correlation), structure)
 
     return Job(
         f"MixedModel, {name}",
@@ -116,7 +126,8 @@ def standard(name, make, formula, peer, correlation=(), **options):
         import hdstat as hd
 
         structure = getattr(hd, correlation[0])(*correlation[1:]) if correlation else None
-        return hd.MixedModel.from_formula(formula, frame, correlation=structure, **options).fit()
+        model = hd.MixedModel.from_formula(formula, frame, correlation=structure, **options)
+        return tested(model, structure)
 
     sizes, answer = {name: None}, lambda result, frame: [result.llf]
     return Job(f"MixedModel, standard {name}", sizes, lambda _: make(), fit, answer, peer=peer)
@@ -191,8 +202,16 @@ def to_polars(frame):
 
 
 def compiled(fixed, *random):
-    """Return the packages in Rust that fit a model with independent residuals."""
+    """Return the packages in Rust that fit a model with independent residuals.
+
+    Only glmm computes Satterthwaite's degrees of freedom in its fit, as our side does.
+    """
     formula = " + ".join([fixed, *random])
+
+    def glmm(frame):
+        import glmm
+
+        return [glmm.fit(frame, formula).loglik]
 
     def mixedlm_rs(frame):
         from mixedlm_rs import mixedlm
@@ -212,17 +231,77 @@ def compiled(fixed, *random):
 
     agree = at_least(1e-5)
     peers = [Peer("mixedlm", mixedlm, agree), Peer("lme-python", lme_python, agree, to_polars)]
-    return peers + [Peer("mixedlm-rs", mixedlm_rs, agree)] * (len(random) == 1)
+    peers += [Peer("mixedlm-rs", mixedlm_rs, agree)] * (len(random) == 1)
+    return [Peer("glmm", glmm, agree), *peers]
+
+
+def gpboost(fixed, groups):
+    """Return GPBoost with standard errors. It has no REML, and estimates its determinant."""
+
+    def call(frame):
+        import gpboost
+
+        X = pd.get_dummies(frame[fixed], drop_first=True).assign(one=1).to_numpy(float)
+        model = gpboost.GPModel(group_data=frame[groups])
+        model.fit(frame["y"].to_numpy(float), X)
+        model.get_coef(std_err=True)
+        return [-model.get_current_neg_log_likelihood()]
+
+    return Peer("gpboost", call, lambda ours, theirs: abs(ours[0] / theirs[0] - 1) < 1e-3)
+
+
+def many_job(count):
+    """Describe `count` responses on 200 rows, each with its p-values."""
+
+    def make(count):
+        frame, rng = visits(200), np.random.default_rng(count)
+        level, slope, noise = rng.standard_normal((3, count, 200))
+        g, t = frame["g"].to_numpy(), frame["t"].to_numpy()
+        Y = pd.DataFrame((level[:, g] + 0.3 * slope[:, g] * t + noise).T, frame.index)
+        return pd.concat([frame.drop(columns="y"), Y.add_prefix("y")], axis=1)
+
+    def fit(frame):
+        import hdstat as hd
+
+        model = hd.MixedModel.from_formula("~ x + t + (t | g)", frame)
+        fits = model.fit_many(list(frame.columns[3:]))
+        fits.qvalues  # noqa: B018
+        return fits
+
+    sizes, answer = {f"{count:,} responses": count}, lambda fits, frame: fits.llf.tolist()
+    peer = Peer("glmm", glmm_each, at_least(1e-5))
+    return Job("MixedModel, many responses", sizes, make, fit, answer, peer=peer)
+
+
+def glmm_each(frame):
+    import glmm
+
+    columns = {name: frame[name].to_numpy() for name in frame}
+    design = {name: columns.pop(name) for name in ("x", "t", "g")}
+    return [glmm.fit(design | {"y": y}, "y ~ x + t + (1 + t | g)").loglik for y in columns.values()]
 
 
 def in_r(package, call):
     return Peer(package, f"as.numeric(logLik({call}))", at_least(1e-5))
 
 
-LMER = "lmer(y ~ x + (1 | g) + (1 | item), d, control = lmerControl(calc.derivs = FALSE))"
+CROSSED = "y ~ x + (1 | g) + (1 | item)"
 ROWS = {"400 rows": 400, "20,000 rows": 20_000, "200,000 rows": 200_000}
 JOBS = [
-    job("slopes", ROWS, visits, "y ~ x + t + (t | g)", compiled("y ~ x + t", "(1 + t | g)")),
+    job(
+        "slopes",
+        {"200 rows": 200, "20,000 rows": 20_000, "600,000 rows": 600_000},
+        visits,
+        "y ~ x + t + (t | g)",
+        compiled("y ~ x + t", "(1 + t | g)"),
+    ),
+    standard(
+        "unequal groups",
+        lambda: visits(30_000),
+        "y ~ x + t + (1 | g)",
+        compiled("y ~ x + t", "(1 | g)"),
+    ),
+    many_job(2000),
     job(
         "slopes and continuous AR(1)",
         ROWS,
@@ -257,11 +336,17 @@ JOBS = [
     ),
     job(
         "crossed",
-        {"100 x 40 levels": 100, "5,000 x 2,000": 5000, "50,000 x 20,000": 50_000},
+        {"100 x 40 levels": 100, "10,000 x 4,000": 10_000},
         ratings,
-        "y ~ x + (1 | g) + (1 | item)",
-        [in_r("lme4", LMER), *compiled("y ~ x", "(1 | g)", "(1 | item)")],
+        CROSSED,
+        [*compiled("y ~ x", "(1 | g)", "(1 | item)"), gpboost(["x"], ["g", "item"])],
         linear=False,
+    ),
+    standard(
+        "huge crossed, 50,000 x 20,000",
+        lambda: ratings(50_000),
+        CROSSED,
+        gpboost(["x"], ["g", "item"]),
     ),
     standard(
         "sleepstudy",
@@ -316,13 +401,16 @@ JOBS = [
         "million rows",
         lambda: data.untidy(data.growth(8, 125_000, 0.0), 0.4),
         "y ~ t + x + (t | id)",
-        compiled("y ~ t + x", "(1 + t | id)")[-1],
+        compiled("y ~ t + x", "(1 + t | id)")[::3],
     ),
     standard(
         "InstEval",
         data.insteval,
         "y ~ service + (1 | s) + (1 | d) + (1 | dept)",
-        compiled("y ~ service", "(1 | s)", "(1 | d)", "(1 | dept)")[0],
+        [
+            compiled("y ~ service", "(1 | s)", "(1 | d)", "(1 | dept)")[0],
+            gpboost(["service"], ["s", "d", "dept"]),
+        ],
     ),
 ]
 

@@ -18,6 +18,7 @@ from hdstat.mixed.correlation import (
 from hdstat.mixed.glm.diagnostics import FitCheck
 from hdstat.mixed.glm.model import MixedGLM
 from hdstat.mixed.glm.results import MixedGLMResults
+from hdstat.mixed.many.tables import ManyMixedResults
 from hdstat.mixed.model import MixedModel
 from hdstat.mixed.results import MixedResults
 from hdstat.mixed.structures.variance import ConstPowerVariance, ExpVariance, PowerVariance
@@ -34,6 +35,7 @@ __all__ = [
     "FitCheck",
     "Gaussian",
     "Linear",
+    "ManyMixedResults",
     "Matern",
     "MixedGLM",
     "MixedGLMResults",

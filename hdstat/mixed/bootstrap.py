@@ -14,7 +14,8 @@ from hdstat.core.checks import check_choice, check_count, check_number
 from hdstat.core.errors import ConvergenceWarning, InputError, warn
 from hdstat.core.resampling import run_tasks, spawn_seeds
 from hdstat.core.summary import Summary, SummaryTable
-from hdstat.mixed.record import GroupedRecord
+from hdstat.mixed.many.fits import Refitter
+from hdstat.mixed.record import GroupedRecord, MixedRecord
 
 _BATCH = 20  # refits in one task; fixed, so that the draws do not depend on n_jobs
 
@@ -105,21 +106,32 @@ def _as_series(value: Any) -> pd.Series:
 
 
 def _refit(
-    record: GroupedRecord, statistic: Callable[..., Any], task: tuple[Any, int]
+    record: GroupedRecord, statistic: Callable[..., Any] | None, task: tuple[Any, int]
 ) -> list[Any]:
     responses = record.simulate(np.random.default_rng(task[0]), task[1], True)
-    refits = map(record.refit, responses)
-    return [_as_series(statistic(again)).to_numpy() for again in refits if again.converged]
+    if statistic is None and isinstance(record, MixedRecord):
+        fits = _refitter(record).fit(responses)
+        table = np.column_stack([fits.params, *fits.components.values(), fits.bse])
+        return list(table[fits.converged])
+    refits, measure = map(record.refit, responses), statistic or _parameters
+    return [_as_series(measure(again)).to_numpy() for again in refits if again.converged]
+
+
+def _refitter(record: MixedRecord) -> Refitter:
+    return Refitter(record.layout, **record.options, simulated=True, with_df=False)
 
 
 def bootstrap(
     record: GroupedRecord, n_boot: int, statistic: Callable[..., Any] | None, seed: int, n_jobs: int
 ) -> Bootstrap:
     """Run `MixedResults.bootstrap`, with a `statistic` that takes a record."""
-    sizes = np.diff([*range(0, check_count("n_boot", n_boot, 2), _BATCH), n_boot]).tolist()
+    batch = _BATCH
+    if statistic is None and isinstance(record, MixedRecord):
+        batch = _refitter(record).batch
+    sizes = np.diff([*range(0, check_count("n_boot", n_boot, 2), batch), n_boot]).tolist()
     observed = record.parameters if statistic is None else _as_series(statistic(record))
     tasks = list(zip(spawn_seeds(seed, len(sizes)), sizes, strict=True))
-    work = partial(_refit, record, statistic or _parameters)
+    work = partial(_refit, record, statistic)
     draws = [
         row for rows in run_tasks(work, tasks, n_jobs=n_jobs, label="Bootstrap") for row in rows
     ]

@@ -11,10 +11,9 @@ from scipy import special
 
 from hdstat.core.data.labels import Grouping
 from hdstat.core.errors import ConvergenceWarning, InputError, listing, warn
-from hdstat.core.formula.design import Design
 from hdstat.core.formula.encoding import plain_encoder
-from hdstat.core.formula.variables import Variable
 from hdstat.core.progress import progress
+from hdstat.mixed.fitting.subset import take_rows
 from hdstat.mixed.inference.anova import fixed_terms
 from hdstat.mixed.record import GroupedRecord
 
@@ -73,27 +72,3 @@ def drop_groups(record: GroupedRecord, grouping: Grouping) -> pd.DataFrame:
     distance = ((shift @ precision) * shift).sum(axis=1) / p
     head = pd.DataFrame({"n": np.bincount(grouping.codes), "cooks_d": distance}, grouping.labels)
     return pd.concat([head, pd.DataFrame(found, grouping.labels, whole.index)], axis=1)
-
-
-def take_rows(design: Design, rows: np.ndarray) -> Design:
-    """Take rows, by mask or position. Transforms such as splines stay as they were learnt."""
-    sample, index = design.sample, design.index[rows]
-    complete = np.ones(len(index), dtype=bool)
-    columns = {name: column[rows] for name, column in sample.columns.items()}
-    labels = {name: factor[rows].compact() for name, factor in sample.labels.items()}
-    random = []
-    for t, term in enumerate(design.random):
-        Z = term.encoder.fitted_matrix(sample)[rows]
-        keys = [f"(random {t} {name})" for name in term.names]
-        columns |= zip(keys, Z.T, strict=True)
-        grouping = Grouping({name: labels[name] for name in term.grouping.parts})
-        random.append(replace(term, encoder=plain_encoder(keys), grouping=grouping))
-    return replace(
-        design,
-        y=design.y[rows],
-        X=np.asfortranarray(design.X[rows]),
-        sample=replace(sample, complete=complete, columns=columns, labels=labels),
-        source_index=index,
-        random=random,
-        offsets=[Variable(offset.label, offset.value[rows]) for offset in design.offsets],
-    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,7 @@ from hdstat.mixed.inference.components import (
 )
 from hdstat.mixed.inference.prediction_error import prepare, terms_at
 from hdstat.mixed.inference.serial import serial_profile, series_of
+from hdstat.mixed.many.power import power_table
 from hdstat.mixed.record import MixedRecord
 
 if TYPE_CHECKING:
@@ -128,6 +129,54 @@ class MixedResults(GroupedResults):
         Series
         """
         return self._layout.design.y - self.predict(level=level)
+
+    def power(
+        self,
+        effects: Mapping[str, float] | None = None,
+        *,
+        n_groups: int | Sequence[int] | None = None,
+        n_sim: int = 1000,
+        alpha: float = 0.05,
+        seed: int = 0,
+        n_jobs: int = 1,
+    ) -> pd.DataFrame:
+        """Estimate the power of each coefficient's test, by refitting simulated studies.
+
+        The studies have this fit's design and covariance parameters, and new random effects.
+
+        Parameters
+        ----------
+        effects : dict, optional
+            The true coefficients, by name. The others keep their estimates. Name the smallest
+            effect that matters: the power at an estimate only restates its p-value.
+        n_groups : int or list of int, optional
+            The planned number of outermost groups, such as subjects. The data's own groups are
+            copied or thinned evenly, so that arms keep their proportions.
+        n_sim : int
+            The number of studies, for each size.
+        alpha : float
+            The level of the two-sided tests.
+        seed : int
+        n_jobs : int
+            The number of workers; -1 is one on each core. It does not change the result.
+
+        Returns
+        -------
+        DataFrame
+            For each size and coefficient: the true effect, the power, the lower and upper limits
+            of a 95% interval for the simulation's error, and how many fits failed. Those count as
+            not significant.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> pilot = hd.MixedModel.from_formula("Reaction ~ Days + (Days | Subject)", data).fit()
+        >>> table = pilot.power({"Days": 3}, n_groups=[18, 40])
+        >>> table.xs("Days", level="term")["power"].round(1).to_dict()
+        {18: 0.4, 40: 0.8}
+        """
+        return power_table(self.record, effects, n_groups, n_sim, alpha, seed, n_jobs)
 
     def predict(
         self,

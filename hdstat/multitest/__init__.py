@@ -1,6 +1,6 @@
 """Many tests at once, when their statistics are correlated."""
 
-from hdstat.multitest.inference.false_discovery import null_proportion, qvalues
+from hdstat.core.false_discovery import null_proportion, qvalues
 from hdstat.multitest.model import PFA
 from hdstat.multitest.results import PFAResults
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from hdstat.core.false_discovery import qvalues
 from hdstat.core.results import FitRecord
 from hdstat.multitest.factors.decomposition import LEAST_UNIQUENESS, Decomposition
 from hdstat.multitest.factors.imbalance import imbalance_inflation
@@ -16,7 +17,6 @@ from hdstat.multitest.factors.realized import leverages, realized_factors
 from hdstat.multitest.factors.regression import Fits, column_blocks
 from hdstat.multitest.factors.shift import WIDE, Mixture, Shift
 from hdstat.multitest.inference.adjustment import Adjustment, Choice
-from hdstat.multitest.inference.false_discovery import qvalues
 from hdstat.multitest.inference.joint import JointNullLaw, JointStatistics, symmetric_root
 from hdstat.multitest.inference.statistics import NullLaw, TStatistics
 from hdstat.multitest.options import PFAOptions

@@ -7,9 +7,9 @@ from typing import Any
 
 from hdstat.core.checks import check_choice, check_count, check_flag, check_number
 from hdstat.core.errors import InputError
+from hdstat.core.false_discovery import FDR_METHODS
 from hdstat.multitest.factors.correlation import TailRule
 from hdstat.multitest.factors.realized import FACTOR_FITS
-from hdstat.multitest.inference.false_discovery import FDR_METHODS
 from hdstat.multitest.inference.statistics import ALTERNATIVES
 
 METHODS = {

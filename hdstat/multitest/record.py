@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from hdstat.core.false_discovery import null_proportion, qvalues
 from hdstat.core.results import FitRecord
 from hdstat.multitest.factors.regression import FeatureMatrix
 from hdstat.multitest.inference import tables
 from hdstat.multitest.inference.adjustment import Adjustment
-from hdstat.multitest.inference.false_discovery import null_proportion, qvalues
 from hdstat.multitest.inference.proportion import false_discoveries, local_fdr
 from hdstat.multitest.inference.statistics import ALTERNATIVES
 from hdstat.multitest.linear_models import ManyResponses

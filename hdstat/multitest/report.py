@@ -9,10 +9,10 @@ import pandas as pd
 from scipy import special
 
 from hdstat.core.errors import listing
+from hdstat.core.false_discovery import FDR_METHODS, null_proportion
 from hdstat.core.results import aliased_note
 from hdstat.core.summary import SummaryTable
 from hdstat.multitest.factors.realized import FACTOR_FITS
-from hdstat.multitest.inference.false_discovery import FDR_METHODS, null_proportion
 from hdstat.multitest.inference.safeguards import NEGLIGIBLE_EXCESS
 from hdstat.multitest.linear_models import ManyResponses
 from hdstat.multitest.record import PFARecord

@@ -13,6 +13,7 @@ import pandas as pd
 
 from hdstat.core.checks import check_count, check_flag, check_number
 from hdstat.core.errors import InputError
+from hdstat.core.false_discovery import null_proportion
 from hdstat.core.plotting import panels
 from hdstat.core.resampling import run_tasks
 from hdstat.core.results import Results
@@ -20,7 +21,6 @@ from hdstat.core.summary import Summary
 from hdstat.multitest import plots, report
 from hdstat.multitest.factors.decomposition import Decomposition
 from hdstat.multitest.inference import tables
-from hdstat.multitest.inference.false_discovery import null_proportion
 from hdstat.multitest.inference.proportion import read_thresholds
 from hdstat.multitest.options import PFAOptions
 from hdstat.multitest.record import PFARecord

@@ -18,7 +18,8 @@ from hdstat.mixed.correlation import ChainCorrelation, Correlation
 from hdstat.mixed.engine import sparse_kernels as kernels
 from hdstat.mixed.engine.cholesky import Cholesky, Pattern
 from hdstat.mixed.engine.correlated.blocks import factoriser
-from hdstat.mixed.engine.crossing import widen
+from hdstat.mixed.engine.crossing import Widened, widen
+from hdstat.mixed.engine.one_way.cells import LARGEST, Cells, Evaluations
 from hdstat.mixed.engine.parameters import Point, Space
 from hdstat.mixed.engine.residual import Residual, function_logs
 from hdstat.mixed.engine.rows import Rows
@@ -41,13 +42,11 @@ class System:
     reml : bool
     also : ndarray of int, optional
         Further rows of levels, whose effects' covariances will be asked for.
+    one_way : bool
+        Whether to evaluate from `cells`, as a model may that `is_one_way`.
 
     Attributes
     ----------
-    cols : ndarray of int
-        The column of the whole Z that each entry of ``rows.Z`` lies in.
-    steps : ndarray of int
-        For each variable of ``rows.Z``, the start, stop and step of its columns in the whole Z.
     weights : ndarray
         How often each variable of W counts in the deviance's log-determinant.
     """
@@ -60,37 +59,67 @@ class System:
         dof: int,
         reml: bool,
         also: np.ndarray | None = None,
+        one_way: bool = False,
     ) -> None:
         self.rows, self.space, self.dof, self.reml = rows, space, dof, reml
         self.structure = structure
         self.factorise = factoriser(structure, rows.first, rows.time, rows.share, rows.coords)
         self.weights = np.array([float(reml)] * (len(rows.W) - 1) + [dof])
-        if not space.spans:
-            return
-        widths = [span.stop - span.start for span in space.spans]
-        sizes = ((rows.groups.max(axis=1) + 1) * widths).tolist()
-        self.steps, size = np.empty((space.width, 3), dtype=np.intp), 0
+        self._also, self.one_way = also, one_way
+
+    @cached_property
+    def cells(self) -> Cells:
+        """The rows reduced group by group, if the model `is_one_way`."""
+        return Cells(self.rows, self.rows.W[-1:], self.space, self.weights)
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        """For each variable of ``rows.Z``, the start, stop and step of its columns in all of Z."""
+        spans = self.space.spans
+        widths = [span.stop - span.start for span in spans]
+        sizes = ((self.rows.groups.max(axis=1) + 1) * widths).tolist()
+        steps, size = np.empty((self.space.width, 3), dtype=np.intp), 0
         for t in sorted(range(len(sizes)), key=lambda t: -sizes[t]):  # the largest fills in least
-            self.steps[space.spans[t]] = [
-                (size + a, size + sizes[t], widths[t]) for a in range(widths[t])
-            ]
+            steps[spans[t]] = [(size + a, size + sizes[t], widths[t]) for a in range(widths[t])]
             size += sizes[t]
-        # Rare levels go first: they join few others, so more of the factor stays sparse.
-        self._ranks = [
-            np.bincount(g).argsort(kind="stable").argsort() for g in rows.groups if len(sizes) > 1
-        ]
-        self.cols = left = self.columns(rows.groups)
+        return steps
+
+    @cached_property
+    def _ranks(self) -> list[np.ndarray]:
+        """Rare levels go first: they join few others, so more of the factor stays sparse."""
+        groups = self.rows.groups
+        return [np.bincount(g).argsort(kind="stable").argsort() for g in groups if len(groups) > 1]
+
+    @cached_property
+    def cols(self) -> np.ndarray:
+        """The column of the whole Z that each entry of ``rows.Z`` lies in."""
+        return self.columns(self.rows.groups)
+
+    @cached_property
+    def wide(self) -> Widened | None:
+        """Z by slots, if a random term's level changes within a correlated series."""
+        structure, rows = self.structure, self.rows
         banded = isinstance(structure, ChainCorrelation) and not structure.level(np.zeros(2))
         banded &= rows.coords is None
-        self.wide = widen(rows, left, space.spans, banded) if structure else None
-        reach = self.wide.reach if self.wide else left
-        if also is not None:
-            extra = self.columns(also)
+        return widen(rows, self.cols, self.space.spans, banded) if structure else None
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        """Where the factor of the random effects' equations has entries."""
+        left, wide = self.cols, self.wide
+        reach = wide.reach if wide else left
+        if self._also is not None:
+            extra = self.columns(self._also)
             left = np.hstack([left, extra])
-            reach = np.hstack([reach, extra[self.wide.origin]]) if self.wide else left
-        self.pattern = Pattern(left, reach, size)
-        self.effect_share = np.zeros(size)
-        self.effect_share[self.cols] = rows.share
+            reach = np.hstack([reach, extra[wide.origin]]) if wide else left
+        return Pattern(left, reach, int(self.steps[:, 1].max()))
+
+    @cached_property
+    def effect_share(self) -> np.ndarray:
+        """How many of the data's random effects each column of the whole Z stands for."""
+        share = np.zeros(self.pattern.size)
+        share[self.cols] = self.rows.share
+        return share
 
     def columns(self, groups: np.ndarray) -> np.ndarray:
         """Return the columns of the whole Z that rows with these levels use."""
@@ -113,6 +142,13 @@ class Absorbed(NamedTuple):
         return np.dot(self.rest, other.solved.T) + np.dot(self.effects, other.effects.T)
 
 
+class _Scaled(NamedTuple):
+    sd: np.ndarray  # the roots of G's eigenvalues
+    z: np.ndarray  # Z F
+    slots: np.ndarray  # the same by slots
+    solved: np.ndarray  # K times that
+
+
 class Deviance:
     """The model at one parameter value.
 
@@ -133,23 +169,10 @@ class Deviance:
 
     def __init__(self, system: System, point: Point) -> None:
         self.system, self.point = system, point
-        rows, space = system.rows, system.space
-        blocks = system.factorise(point.theta[space.correlation])
-        own = point.theta[space.variance]
-        logs = function_logs(rows, space.function, own) if space.function else None
-        self.residual = Residual(rows, point.theta[space.strata], blocks, logs)
         logdet = self.residual.logdet
-        if space.spans:
-            self._sd = np.sqrt(np.maximum(point.values, _FLOOR))
-            root = point.vectors * self._sd
-            self._z = self._wide = root.T @ rows.Z
-            if wide := system.wide:
-                self._wide = (root[np.ix_(wide.origin, wide.origin)] * wide.together).T @ wide.Z
-            self._kz = self.residual.solve(self._wide)
-            self.factor = Cholesky(system.pattern, self._z, self._kz)
+        if system.space.spans:
             logdet += np.dot(system.effect_share, np.log(self.factor.pivots))
-        absorbed = self.absorb(rows.W)
-        self._variables = absorbed, False  # and whether `normal` has made them orthonormal
+        absorbed = self._variables[0]
         triangle, failed = lapack.dpotrf(absorbed.inner(absorbed))
         if failed:
             raise np.linalg.LinAlgError("the fixed effects' equations are not positive definite")
@@ -162,10 +185,33 @@ class Deviance:
         )
         self.mix = lapack.dtrtri(triangle)[0]
 
-    @property
-    def coefficients(self) -> np.ndarray:
-        """The generalised least-squares coefficients of W's last variable on the others."""
-        return -self.mix[:-1, -1] / self.mix[-1, -1]
+    @cached_property
+    def residual(self) -> Residual:
+        """The residual covariance R."""
+        rows, space, theta = self.system.rows, self.system.space, self.point.theta
+        blocks = self.system.factorise(theta[space.correlation])
+        own = theta[space.variance]
+        logs = function_logs(rows, space.function, own) if space.function else None
+        return Residual(rows, theta[space.strata], blocks, logs)
+
+    @cached_property
+    def _scaled(self) -> _Scaled:
+        sd = np.sqrt(np.maximum(self.point.values, _FLOOR))
+        root = self.point.vectors * sd
+        z = slots = root.T @ self.system.rows.Z
+        if wide := self.system.wide:
+            slots = (root[np.ix_(wide.origin, wide.origin)] * wide.together).T @ wide.Z
+        return _Scaled(sd, z, slots, self.residual.solve(slots))
+
+    @cached_property
+    def factor(self) -> Cholesky:
+        """The factor of A."""
+        return Cholesky(self.system.pattern, self._scaled.z, self._scaled.solved)
+
+    @cached_property
+    def _variables(self) -> tuple[Absorbed, bool]:
+        """W absorbed, and whether `normal` has since made it orthonormal."""
+        return self.absorb(self.system.rows.W), False
 
     def absorb(self, v: np.ndarray) -> Absorbed:
         """Predict the random effects in each variable of `v`."""
@@ -173,9 +219,9 @@ class Deviance:
         if not system.space.spans:
             return Absorbed(v[:, :0], v, solved)
         effects, rest = np.zeros((len(v), system.pattern.size)), v.copy()
-        kernels.scatter(system.cols, self._z, solved, effects)
+        kernels.scatter(system.cols, self._scaled.z, solved, effects)
         self.factor.solve(effects)
-        kernels.subtract(system.cols, self._z, effects, rest)
+        kernels.subtract(system.cols, self._scaled.z, effects, rest)
         return Absorbed(effects, rest, self.residual.solve(rest))
 
     def project(self, v: np.ndarray) -> Absorbed:
@@ -202,22 +248,29 @@ class Deviance:
         system, space, (effects, f, kf) = self.system, self.system.space, self.normal
         gradient, parts = np.empty(space.size), []
         if space.spans:
-            leverage = np.zeros(self._wide.shape)  # Z F inv(A), in each row's own columns
-            kernels.spread(system.pattern.where, self._z, self.factor.inverse(), leverage)
+            leverage = np.zeros(self._scaled.slots.shape)  # Z F inv(A), in each row's own columns
+            kernels.spread(system.pattern.where, self._scaled.z, self.factor.inverse(), leverage)
             leverage *= system.rows.share
-            slope = np.dot(self._kz, leverage.T)  # F'Z' inv(V) Z F, summed over levels
+            slope = np.dot(self._scaled.solved, leverage.T)  # F'Z' inv(V) Z F, summed over levels
             if system.wide:
                 fold = np.eye(space.width)[system.wide.origin]
                 slope = fold.T @ (slope * system.wide.together) @ fold
             kernels.remove_moments(
                 effects, system.weights, space.row, space.column, system.steps, slope
             )
-            back = self.point.vectors / self._sd
+            back = self.point.vectors / self._scaled.sd
             gradient[: space.n_random] = space.gradient(np.dot(np.dot(back, slope), back.T))
         if space.size > space.n_random:
             parts.append((f, kf, f * system.weights[:, None], kf * system.weights[:, None]))
             if space.spans:
-                parts.append((self._wide, self._kz, leverage, self.residual.solve(leverage)))
+                parts.append(
+                    (
+                        self._scaled.slots,
+                        self._scaled.solved,
+                        leverage,
+                        self.residual.solve(leverage),
+                    )
+                )
             gradient[space.n_random :] = self.residual.gradient(*parts)
         return gradient
 
@@ -246,9 +299,37 @@ class Deviance:
         return -np.dot(self.variates(self.normal.solved[-1]), self.normal.solved[-1])
 
 
+class OneWayDeviance(Deviance):
+    """A `Deviance` that is read from the `Evaluations` of one response.
+
+    It turns to the rows only when it is asked about them.
+
+    Attributes
+    ----------
+    hessian, moments : ndarray
+        The deviance's exact second derivatives, and ``Evaluations.moments``.
+    """
+
+    def __init__(self, system: System, point: Point, found: Evaluations) -> None:
+        self.system, self.point = system, point
+        self.deviance, self.mix = float(found.deviance[0]), found.mix[0]
+        if not math.isfinite(self.deviance):
+            raise np.linalg.LinAlgError("the fixed effects' equations are not positive definite")
+        self.rss = float(self.mix[-1, -1]) ** -2
+        self.gradient, self.moments = found.gradient[0], found.moments[0]
+        self.hessian, self.information = found.curvatures[0, 1], found.curvatures[0, 2]
+        self.rss_slope = -self.moments[:, -1, -1]
+
+
 def evaluate(system: System, theta: np.ndarray) -> Deviance | None:
     """Evaluate the model at the feasible point nearest to `theta`; None if V is singular there."""
+    point = system.space.point(theta)
     try:
-        return Deviance(system, system.space.point(theta))
+        if not system.one_way or point.values.max() > LARGEST:
+            return Deviance(system, point)
+        found = Evaluations(system.cells)
+        found.theta[0] = point.theta
+        found.update(np.ones(1, dtype=bool))
+        return OneWayDeviance(system, point, found)
     except np.linalg.LinAlgError:
         return None

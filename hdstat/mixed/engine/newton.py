@@ -12,12 +12,11 @@ import numpy as np
 
 from hdstat.core.progress import progress
 from hdstat.mixed.engine.likelihood import Deviance, evaluate
-from hdstat.mixed.engine.newton_kernels import bounded_step, correct
+from hdstat.mixed.engine.newton_kernels import TOLERANCE, bounded_step, correct
 from hdstat.mixed.engine.parameters import Chart
 from hdstat.mixed.engine.starting import match_moments
 
-TOLERANCE = 1e-12  # on the fall in deviance that a step promises: 1e-6 of a standard error
-_ROUGH = 1e-6  # the same, where rounding stops further progress
+_ROUGH = 1e-6  # the tolerance where rounding stops further progress
 _CLOSE = 1e-3  # after a step this short, the information has hardly changed
 _MEMORY = 8  # secants
 

@@ -13,12 +13,12 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
-from hdstat.mixed.engine.newton_kernels import fill_chart
+from hdstat.mixed.engine import chart_kernels as kernels
 from hdstat.mixed.structures.variance import VarianceModel
 
 _LOG_VARIANCE_LIMIT = 30.0
+_ONE = np.ones(1, dtype=bool)
 
 
 class Point(NamedTuple):
@@ -59,7 +59,7 @@ class Space:
     term : ndarray of int
         The term of each variable in Z.
     row, column : ndarray of int
-        The entry of G that each of the first `n_random` parameters is.
+        The entry of G that each of the first `n_random` parameters is. `positions` stacks them.
     anchor : ndarray of int
         For a covariance, the parameter that is the variance in its row; otherwise itself.
     strata, variance, correlation : slice
@@ -88,8 +88,8 @@ class Space:
             for r in range(s.start, s.stop)
             for c in range(s.start, r + 1)
         ]
-        self._entries = np.array(pairs, dtype=np.intp).reshape(-1, 2).T.copy()
-        self.row, self.column = self._entries
+        self.positions = np.array(pairs, dtype=np.intp).reshape(-1, 2).T.copy()
+        self.row, self.column = self.positions
         self.width, self.n_random = sum(widths), len(pairs)
         self.on_diagonal = self.row == self.column
         self._count = 2.0 - self.on_diagonal  # how often each parameter occurs in G
@@ -98,7 +98,7 @@ class Space:
         self._lookup[self.row, self.column] = self._lookup[self.column, self.row] = range(
             len(pairs)
         )
-        self._mask = (self._lookup >= 0) * 1.0
+        self._mask, self._identity = (self._lookup >= 0) * 1.0, np.eye(self.width)
         self.strata = slice(self.n_random, self.n_random + n_strata - 1)
         own = function.bounds if function else []
         self.variance = slice(self.strata.stop, self.strata.stop + len(own))
@@ -119,7 +119,7 @@ class Space:
 
     def matrix(self, theta: np.ndarray) -> np.ndarray:
         """Return G."""
-        return theta.take(self._lookup) * self._mask
+        return theta.take(self._lookup, axis=-1) * self._mask
 
     def entries(self, G: np.ndarray) -> np.ndarray:
         """Undo `matrix`."""
@@ -127,7 +127,7 @@ class Space:
 
     def slope_matrix(self, gradient: np.ndarray) -> np.ndarray:
         """Return a gradient in `theta` as the derivative in the matrix G."""
-        return self.matrix(gradient[: self.n_random] / self._count)
+        return self.matrix(gradient[..., : self.n_random] / self._count)
 
     def gradient(self, slope: np.ndarray) -> np.ndarray:
         """Undo `slope_matrix`."""
@@ -136,33 +136,45 @@ class Space:
     def point(self, theta: np.ndarray) -> Point:
         """Return the feasible point that is nearest to `theta`."""
         theta = np.minimum(np.maximum(theta, self.bounds[0]), self.bounds[1])
-        vectors = self.matrix(theta)
-        values, clipped = np.empty(self.width), False
-        for span in self.spans:
-            own, directions, _ = lapack.dsyev(vectors[span, span])
-            rounding = 1e-14 * max(own[-1], 0.1)
-            if own[0] <= rounding:
-                own[own <= rounding], clipped = 0.0, True
-            values[span], vectors[span, span] = own[::-1], directions[:, ::-1]
-        if clipped:
-            theta[: self.n_random] = self.entries((vectors * values) @ vectors.T)
-        return Point(theta, values, vectors)
+        values, vectors = np.empty((1, self.width)), np.empty((1, self.width, self.width))
+        if self.width:
+            self.project(_ONE, theta[None], values, vectors)
+        return Point(theta, values[0], vectors[0])
+
+    def project(
+        self, active: np.ndarray, theta: np.ndarray, values: np.ndarray, vectors: np.ndarray
+    ) -> None:
+        """Make G feasible in each `active` row of `theta`, and fill the rest of its `Point`."""
+        G = self.matrix(theta)
+        values[active], vectors[active] = 0.0, self._identity
+        if self.n_random > self.width:
+            kernels.diagonalise(active, G, values, vectors)
+        kernels.clip(active, G, self.term, self.positions, theta, values, vectors)
 
     def chart(self, point: Point, gradient: np.ndarray) -> Chart:
         """Return coordinates around `point`, for an objective with this gradient there."""
+        basis, limits = np.zeros((1, self.size, self.size)), np.zeros((1, 3, self.size))
         theta, values, vectors = point
-        if np.count_nonzero(values) < self.width - 1:
-            vectors = self._turn_null_spaces(point, gradient)
-        chart = Chart(np.zeros((self.size, self.size)), np.zeros((3, self.size)))
-        fill_chart(theta, values, vectors, gradient, self._entries, self.bounds, *chart)
-        return chart
+        self.fill_charts(
+            _ONE, theta[None], values[None], vectors[None], gradient[None], basis, limits
+        )
+        return Chart(basis[0], limits[0])
 
-    def _turn_null_spaces(self, point: Point, gradient: np.ndarray) -> np.ndarray:
-        """Choose G's null vectors so that any way downhill from zero lies along one of them."""
-        vectors, slope = point.vectors.copy(), self.slope_matrix(gradient)
-        for span in self.spans:
-            null = span.start + np.flatnonzero(point.values[span] == 0)
-            if len(null) > 1:
-                part = vectors[:, null]
-                vectors[:, null] = part @ np.linalg.eigh(part.T @ slope @ part)[1]
-        return vectors
+    def fill_charts(
+        self,
+        active: np.ndarray,
+        theta: np.ndarray,
+        values: np.ndarray,
+        vectors: np.ndarray,
+        gradient: np.ndarray,
+        *chart: np.ndarray,
+    ) -> None:
+        """Fill the fields of a `Chart` around each `active` row of points."""
+        if self.n_random > self.width and np.count_nonzero(values) < values.size - 1:
+            # Choose G's null vectors so that any way downhill from zero lies along one of them.
+            vectors = vectors.copy()
+            slope = vectors.mT @ self.slope_matrix(gradient) @ vectors
+            kernels.diagonalise(active, slope, values, vectors)
+        kernels.fill_charts(
+            active, theta, values, vectors, gradient, self.positions, self.bounds, *chart
+        )

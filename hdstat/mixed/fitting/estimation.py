@@ -5,12 +5,16 @@ from __future__ import annotations
 import copy
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from hdstat.core.errors import InputError
-from hdstat.mixed.engine.likelihood import Deviance, System, evaluate
+from hdstat.mixed.engine.likelihood import Deviance, OneWayDeviance, System, evaluate
 from hdstat.mixed.engine.newton import DevianceOptimum
+from hdstat.mixed.engine.one_way.cells import is_one_way
+from hdstat.mixed.engine.one_way.scoring import minimise_each
+from hdstat.mixed.engine.parameters import Chart, Point
 from hdstat.mixed.engine.pooling import pool
 from hdstat.mixed.engine.residual import stratum_means
 from hdstat.mixed.engine.starting import first_guess
@@ -18,6 +22,7 @@ from hdstat.mixed.fitting.identification import (
     check_identified,
     check_strata_vary,
     explain_failure,
+    is_informative,
     no_variance,
 )
 from hdstat.mixed.fitting.layout import Layout
@@ -25,6 +30,30 @@ from hdstat.mixed.fitting.search import climb, search
 
 _SETTLED = 1e-7  # a change in the fitted mean, in residual standard deviations, that is none
 _NEGLIGIBLE = 1e-8  # a residual variance below this share of the largest variance is zero
+
+
+def in_units(
+    layout: Layout, system: System, column: np.ndarray, mix: np.ndarray, deviance: Any
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return `MixedEstimate`'s beta, sigma2, basis and llf, from a `Deviance`'s attributes.
+
+    `column` is the last of ``Response.triangle``. Leading axes may run over responses.
+    """
+    response = layout.response
+    inverse, length = response.inverse[:-1, :-1], column[..., -1] / mix[..., -1, -1]
+    beta = (column[..., :-1] - length[..., None] * mix[..., :-1, -1]) @ inverse.T
+    logs = system.dof * np.log(np.abs(column[..., -1]))
+    if system.reml:
+        logs += np.log(np.abs(response.triangle.diagonal()[:-1])).sum()
+    if layout.weights is not None:
+        logs -= np.log(layout.weights).sum() / 2
+    return beta, length**2 / system.dof, inverse @ mix[..., :-1, :-1], -deviance / 2 - logs
+
+
+def term_covariances(layout: Layout, theta: np.ndarray) -> list[np.ndarray]:
+    """Return each random term's covariance matrix over sigma2, for one `theta` or for rows."""
+    G, pairs = layout.space.matrix(theta), zip(layout.terms, layout.space.spans, strict=True)
+    return [term.basis @ G[..., span, span] @ term.basis.T for term, span in pairs]
 
 
 class MixedEstimate:
@@ -41,16 +70,13 @@ class MixedEstimate:
     """
 
     def __init__(self, layout: Layout, optimum: DevianceOptimum) -> None:
-        self.layout, self.optimum, response = layout, optimum, layout.response
-        at, r, inverse = optimum.at, response.triangle, response.inverse[:-1, :-1]
+        self.layout, self.optimum, at = layout, optimum, optimum.at
         self.system, self.theta = at.system, at.point.theta
-        self.beta = inverse @ (r[:-1, -1] + r[-1, -1] * at.coefficients)
-        self.sigma2 = float(r[-1, -1] ** 2 * at.rss / at.system.dof)
-        self.basis = inverse @ at.mix[:-1, :-1]
-        deviance = at.deviance + 2 * at.system.weights @ np.log(np.abs(r.diagonal()))
-        if layout.weights is not None:
-            deviance -= np.log(layout.weights).sum()
-        self.llf = -float(deviance) / 2
+        column = layout.response.triangle[:, -1]
+        self.beta, sigma2, self.basis, llf = in_units(
+            layout, at.system, column, at.mix, at.deviance
+        )
+        self.sigma2, self.llf = float(sigma2), float(llf)
 
     @property
     def advice(self) -> str:
@@ -78,10 +104,7 @@ class MixedEstimate:
 
     def covariances(self, theta: np.ndarray, sigma2: float) -> list[np.ndarray]:
         """Return each random term's covariance matrix."""
-        layout = self.layout
-        G = layout.space.matrix(theta) * sigma2
-        pairs = zip(layout.terms, layout.space.spans, strict=True)
-        return [term.basis @ G[span, span] @ term.basis.T for term, span in pairs]
+        return [G * sigma2 for G in term_covariances(self.layout, theta)]
 
     def variances(self, theta: np.ndarray, sigma2: float) -> np.ndarray:
         """Return each stratum's residual variance, where any variance function is 1."""
@@ -115,6 +138,8 @@ class MixedEstimate:
     @cached_property
     def _live(self) -> np.ndarray:
         """Mark the residual variances that are not zero. Their logs can only drift towards it."""
+        if self.system.one_way:
+            return np.ones(1, dtype=bool)
         ratios = [1.0, *map(math.exp, self.theta[self.layout.space.strata])]
         # A tiny variance is real if the data pin it down: then halving it costs likelihood.
         small = np.less(ratios, _NEGLIGIBLE * max(0.0, *ratios, *self.optimum.at.point.values))
@@ -187,7 +212,30 @@ def _follow_mean(found: MixedEstimate, max_iter: int, identified: bool) -> Mixed
     return MixedEstimate(found.layout, found.optimum._replace(converged=False))
 
 
+def one_way_system(layout: Layout, reml: bool) -> System | None:
+    """Arrange a model for `engine.one_way`, if it has one grouping and independent residuals."""
+    rows = layout.response.rows
+    if not (layout.plain and is_one_way(rows, layout.space)):
+        return None
+    return System(
+        rows, layout.space, None, len(rows) - reml * (len(rows.W) - 1), reml, one_way=True
+    )
+
+
+def _score(system: System, max_iter: int) -> DevianceOptimum | None:
+    """Return the optimum of a `one_way_system`, if its own search finds one."""
+    found, basis, limits, held, converged, iterations = minimise_each(system.cells, max_iter)
+    if not converged[0]:
+        return None
+    at = OneWayDeviance(system, Point(found.theta[0], found.values[0], found.vectors[0]), found)
+    return DevianceOptimum(at, Chart(basis[0], limits[0]), held[0], True, int(iterations[0]))
+
+
 def _maximise(layout: Layout, reml: bool, max_iter: int, identified: bool) -> MixedEstimate:
+    if (system := one_way_system(layout, reml)) and (best := _score(system, max_iter)):
+        if not (identified or is_informative(best.at)):
+            check_identified(layout, first_guess(system, []) or best.at)
+        return MixedEstimate(layout, best)
     rows, structure, space = layout.response.rows, layout.structure, layout.space
     n, p = len(rows), len(rows.W) - 1
     system = System(pool(rows, structure is not None), space, structure, n - reml * p, reml)

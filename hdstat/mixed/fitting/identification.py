@@ -17,9 +17,14 @@ _SINGULAR = 1e-10
 _DRAWS = 8
 
 
+def is_informative(at: Deviance) -> bool:
+    """Tell whether the information at `at` has full rank."""
+    return not at.system.space.size or not _weakest(at.information, at.rss_slope, at.system.dof)
+
+
 def check_identified(layout: Layout, at: Deviance) -> None:
     """Raise `InputError` if the information is singular at the starting point `at`."""
-    if not at.system.space.size or _weakest(at.information, at.rss_slope, at.system.dof) is None:
+    if is_informative(at):
         return
     # One response can hide information, as when its group means are all equal. Noise cannot.
     rows, rng = layout.response.rows, np.random.default_rng(0)

@@ -221,11 +221,28 @@ class Layout:
     def _weighted(self, matrix: np.ndarray) -> np.ndarray:
         return matrix if self._root_weights is None else matrix * self._root_weights
 
-    def with_response(self, y: np.ndarray) -> Layout:
-        """Return the same model for another response."""
+    def with_response(self, y: np.ndarray, name: str | None = None) -> Layout:
+        """Return the same model for another response, which may have a `name` of its own."""
         other = copy.copy(self)
-        other.design, other.response = replace(self.design, y=y), self.respond(y)
+        other.design = replace(self.design, y=y, response=name or self.design.response)
+        other.response = other.respond(y)
         return other
+
+    def standardise(self, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Do as `respond` does for the rows of `Y` at once, in a model without strata.
+
+        Returns which rows are complete and vary clearly; and for each of those the last variable
+        of W, and the last column of the triangle.
+        """
+        basis, rest = self.response.rows.W[:-1], self.sort(self._weighted(Y - self.offset))
+        column = np.zeros((len(Y), len(basis) + 1))
+        for _ in range(2):  # the second pass removes what rounding left
+            along = rest @ basis.T
+            rest -= along @ basis
+            column[:, :-1] += along
+        column[:, -1] = np.sqrt(np.vecdot(rest, rest))
+        rows = np.flatnonzero(column[:, -1] > 1e-9 * np.abs(column).max(axis=1))
+        return rows, rest[rows] / column[rows, -1:], column[rows]
 
     def respond(self, y: np.ndarray) -> Response:
         """Return the engine's rows for a response. The first call finds the aliased columns."""

@@ -10,6 +10,7 @@ import pandas as pd
 
 from hdstat.core.data.columns import unpack
 from hdstat.core.data.labels import Factor, Grouping
+from hdstat.core.data.sample import Sample
 from hdstat.core.data.table import Table, one_source
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design
@@ -146,13 +147,20 @@ def keep_places(
         for key in roles.series or (default.parts if default else ()):
             part = table.factor(sources.get(key, key), key)
             codes = pd.factorize(codes * (len(part.levels) + 1) + part.codes + 1)[0]
-        order, _, counts = sort_series(codes, None)
-        position = np.empty(len(table))
-        position[order] = counts
-        position, lengths = position[sample.complete], np.bincount(codes)[codes[sample.complete]]
-        if structure.clock != "labels":
-            sample.columns[POSITION] = position
-        elif lengths.min() == lengths.max():
-            visits = Factor(position.astype(np.intp), list(range(1, lengths[0] + 1)))
-            sample.labels[POSITION] = visits.compact()
+        count_places(sample, structure, codes, sample.complete)
     return roles
+
+
+def count_places(
+    sample: Sample, structure: Correlation, series: np.ndarray, kept: np.ndarray
+) -> None:
+    """Give the sample, which holds the `kept` rows, each one's position in its whole `series`."""
+    order, _, counts = sort_series(series, None)
+    position = np.empty(len(series))
+    position[order] = counts
+    position, lengths = position[kept], np.bincount(series)[series[kept]]
+    if structure.clock != "labels":
+        sample.columns[POSITION] = position
+    elif lengths.min() == lengths.max():
+        visits = Factor(position.astype(np.intp), list(range(1, lengths[0] + 1)))
+        sample.labels[POSITION] = visits.compact()

@@ -12,7 +12,7 @@ from scipy.linalg import block_diag
 
 from hdstat.core.formula.design import Design
 from hdstat.mixed.correlation import Parameter
-from hdstat.mixed.deletion import take_rows
+from hdstat.mixed.fitting.subset import take_rows
 from hdstat.mixed.glm import search
 from hdstat.mixed.glm.densities import Density
 from hdstat.mixed.glm.integrals import integrate

@@ -36,14 +36,15 @@ def label(group: str, name: str) -> str:
 
 
 def random_components(terms: Sequence[Term], covariances: Sequence[np.ndarray]) -> list[Component]:
-    """List the variances and correlations of the random terms."""
+    """List the variances and correlations of the random terms; as arrays, for stacks of each G."""
     found = []
     for term, G in zip(terms, covariances, strict=True):
-        group, sd = term.grouping.name, np.sqrt(np.abs(G.diagonal()))
+        group, sd = term.grouping.name, np.sqrt(np.abs(G.diagonal(0, -2, -1))).T
+        sd[sd == 0] = math.nan
         for j, name in enumerate(term.names):
-            found.append(Component(group, "variance", Parameter(name, G[j, j], 0, math.inf)))
-        for i, j in combinations(range(len(G)), 2):
-            value = G[i, j] / (sd[i] * sd[j]) if sd[i] * sd[j] else math.nan
+            found.append(Component(group, "variance", Parameter(name, G.T[j, j], 0, math.inf)))
+        for i, j in combinations(range(len(sd)), 2):
+            value = G.T[j, i] / (sd[i] * sd[j])
             name = f"corr({term.names[i]}, {term.names[j]})"
             found.append(Component(group, "correlation", Parameter(name, value, -1, 1)))
     return found

@@ -8,14 +8,15 @@ import numpy as np
 
 from hdstat.core.checks import check_memory
 from hdstat.core.progress import progress
-from hdstat.mixed.engine.likelihood import evaluate
+from hdstat.mixed.engine.likelihood import OneWayDeviance, evaluate
 from hdstat.mixed.engine.newton import DevianceOptimum
+from hdstat.mixed.engine.parameters import Space
 
 _STEP = 1e-4  # in standard errors
 
 
 class Curvature:
-    """Second derivatives at the optimum, as differences of the analytic gradient.
+    """Second derivatives at the optimum.
 
     Coordinates are those of the optimum's chart, then log sigma2 less its profiled value.
     Coefficients are taken in the basis in which their covariance is the identity.
@@ -31,15 +32,28 @@ class Curvature:
     def __init__(self, optimum: DevianceOptimum) -> None:
         self.optimum = optimum
         at, basis = optimum.at, optimum.chart.basis
-        k, p = len(basis), len(at.mix) - 1
-        self.information = basis.T @ at.information @ basis
-        steps = self._steps()
+        if isinstance(at, OneWayDeviance):
+            self.hessian, self.slopes = exact_curvature(basis, at.hessian, at.moments)
+        else:
+            self.hessian, self.slopes = self._differences()
+
+    @property
+    def information(self) -> np.ndarray:
+        """The average information."""
+        basis = self.optimum.chart.basis
+        return basis.T @ self.optimum.at.information @ basis
+
+    def _differences(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return `hessian` and `slopes` from differences of the analytic gradient."""
+        optimum = self.optimum
+        at, basis = optimum.at, optimum.chart.basis
+        k, p, steps = len(basis), len(at.mix) - 1, self._steps()
         whiten = np.linalg.inv(at.mix[:-1, :-1])
         gradients, covs = np.zeros((k, k)), np.zeros((k, p, p))
-        # One-sided differences stay feasible on the boundary. With many groups the deviance is
-        # so nearly quadratic that those of first order are good to five digits.
+        # One-sided differences stay feasible on the boundary. In a large model with independent
+        # residuals, those of first order are good to four digits, at half the cost.
         space = at.system.space
-        ample = space.size == space.n_random and min(space.levels, default=0) >= 1000
+        ample = space.size == space.n_random and max(space.levels, default=0) >= 1000
         weights = (1.0,) if ample and not optimum.held.any() else (2.0, -0.5)
         for j in progress(range(k), "Standard errors", k):
             thetas = [at.point.theta + basis @ steps[j] * (m + 1) for m in range(len(weights))]
@@ -51,8 +65,8 @@ class Curvature:
                     covs[j] += weight * (root @ root.T * trial.rss / at.rss - np.eye(p))
         undo = np.linalg.inv(steps)
         hessian = undo @ gradients
-        self.hessian = (hessian + hessian.T) / 2
-        self.slopes = np.concatenate([np.tensordot(undo, covs, 1), np.eye(p)[None]])
+        slopes = np.concatenate([np.tensordot(undo, covs, 1), np.eye(p)[None]])
+        return (hessian + hessian.T) / 2, slopes
 
     def _steps(self) -> np.ndarray:
         """Return a small feasible step for each coordinate, as rows."""
@@ -71,14 +85,10 @@ class Curvature:
 
     @cached_property
     def observed_root(self) -> np.ndarray:
-        """A root of the coordinates' covariance, from the observed information.
-
-        What rests on a boundary is taken as known, as lmerTest's Cholesky coordinates imply.
-        """
-        chart, held = self.optimum.chart, self.optimum.held
-        bend = chart.limits[2] * held[self.optimum.at.system.space.anchor]
-        matrix = self._bordered(self.hessian + np.diag(bend), 0.0)
-        return _inverse_root(matrix, np.append(~held, True))
+        """A root of the coordinates' covariance, from the observed information."""
+        at, chart, held = self.optimum[:3]
+        root = observed_root(self.hessian, chart.limits, held, at.system.space, at.system.dof)
+        return root[:, root.any(axis=0)]
 
     @cached_property
     def expected_root(self) -> np.ndarray:
@@ -87,24 +97,66 @@ class Curvature:
         gradient = at.gradient @ basis
         cross = np.outer(at.rss_slope @ basis, gradient)
         matrix = 2 * self.information - self.hessian + cross + cross.T
-        return _inverse_root(self._bordered(matrix, gradient), np.ones(len(basis) + 1, dtype=bool))
-
-    def _bordered(self, matrix: np.ndarray, edge: np.ndarray | float) -> np.ndarray:
-        out = np.pad(matrix, (0, 1))
-        out[-1, :-1] = out[:-1, -1] = edge
-        out[-1, -1] = self.optimum.at.system.dof
-        return out
+        root = _inverse_root(_bordered(matrix, gradient, at.system.dof))
+        return root[:, root.any(axis=0)]
 
 
-def _inverse_root(matrix: np.ndarray, free: np.ndarray) -> np.ndarray:
+# In these functions, leading axes may run over responses.
+
+
+def combine(weights: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """Return a sum of the `matrices` for each column of `weights`."""
+    *count, size, p, _ = matrices.shape
+    sums = weights.mT @ matrices.reshape(*count, size, p * p)
+    return sums.reshape(*sums.shape[:-1], p, p)
+
+
+def exact_curvature(
+    basis: np.ndarray, hessian: np.ndarray, moments: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return `Curvature`'s hessian and slopes, from a chart's basis and a `OneWayDeviance`'s."""
+    *count, size, m, _ = moments.shape
+    moved = np.zeros((*count, size + 1, m, m))
+    moved[..., :-1, :, :], moved[..., -1, -1, -1] = combine(basis, moments), -1.0
+    return basis.mT @ hessian @ basis, moved[..., :-1, :-1] - moved[..., -1:, -1:] * np.eye(m - 1)
+
+
+def observed_root(
+    hessian: np.ndarray, limits: np.ndarray, held: np.ndarray, space: Space, dof: int
+) -> np.ndarray:
+    """Return a square root of the coordinates' covariance. Some of its columns may be zero.
+
+    What rests on a boundary is taken as known, as lmerTest's Cholesky coordinates imply.
+    """
+    if held.any():
+        bend = (limits[..., 2, :] * held[..., space.anchor])[..., None] * np.eye(space.size)
+        hessian = np.where(held[..., None] | held[..., None, :], 0.0, hessian + bend)
+    return _inverse_root(_bordered(hessian, 0.0, dof))
+
+
+def _bordered(matrix: np.ndarray, edge: np.ndarray | float, dof: int) -> np.ndarray:
+    size = matrix.shape[-1] + 1
+    out = np.empty((*matrix.shape[:-2], size, size))
+    out[..., :-1, :-1], out[..., -1, -1] = matrix, dof
+    out[..., -1, :-1] = out[..., :-1, -1] = edge
+    return out
+
+
+def _inverse_root(matrix: np.ndarray) -> np.ndarray:
     """Return B with B B' twice the inverse of a deviance's curvature, less its flat directions."""
-    free = free & (matrix.diagonal() > 0)
-    unit = np.sqrt(matrix.diagonal()[free])
-    values, vectors = np.linalg.eigh(matrix[np.ix_(free, free)] / unit / unit[:, None])
-    curved = values > 1e-9
-    root = np.zeros((len(matrix), np.count_nonzero(curved)))
-    root[free] = vectors[:, curved] * np.sqrt(2 / values[curved]) / unit[:, None]
-    return root
+    diagonal = matrix.diagonal(0, -2, -1)
+    unit = np.where(diagonal > 0, diagonal, np.inf)[..., None] ** -0.5
+    values, vectors = np.linalg.eigh(matrix * unit * unit.mT)
+    return vectors * unit * np.sqrt(2 / np.where(values > 1e-9, values, np.inf))[..., None, :]
+
+
+def satterthwaite_df(rows: np.ndarray, wobbles: np.ndarray) -> np.ndarray:
+    """Return each row's degrees of freedom, given `Satterthwaite`'s wobbles."""
+    spread = np.zeros(rows.shape[:-1])
+    for k in range(wobbles.shape[-3]):
+        spread += np.vecdot(rows @ wobbles[..., k, :, :], rows) ** 2
+    twice = 2 * np.vecdot(rows, rows) ** 2
+    return np.divide(twice, spread, out=np.full(spread.shape, np.inf), where=spread > 0)
 
 
 class Satterthwaite:
@@ -113,15 +165,11 @@ class Satterthwaite:
     def __init__(self, curvature: Curvature, root: np.ndarray) -> None:
         self.curvature, self.root = curvature, root
         # Independent perturbations, each of one standard error, of the coefficients' covariance.
-        self.wobbles = np.tensordot(root.T, curvature.slopes, 1)
+        self.wobbles = combine(root, curvature.slopes)
 
     def df(self, rows: np.ndarray) -> np.ndarray:
         """Return the degrees of freedom of each row."""
-        spread = np.zeros(len(rows))
-        for wobble in self.wobbles:
-            spread += np.einsum("ij,ij->i", rows @ wobble, rows) ** 2
-        variance = np.einsum("ij,ij->i", rows, rows)
-        return np.divide(2 * variance**2, spread, out=np.full(len(rows), np.inf), where=spread > 0)
+        return satterthwaite_df(rows, self.wobbles)
 
     def joint(self, rows: np.ndarray) -> tuple[float, float]:
         """Return the denominator degrees of freedom of a joint test, and a factor for its F."""

@@ -1,0 +1,1 @@
+"""Models with one grouping and independent residuals, for many responses at once."""
