@@ -287,3 +287,31 @@ def test_brackets_that_formulaic_drops_are_refused():
     data = {"y": [1.0, 2, 3], "a": [True, False, False], "b": [False, True, False]}
     with pytest.raises(hd.InputError, match="two readings"):
         formula_design(formulaic.Formula("y ~ I((a | b) == 0)"), data, {})
+
+
+@pytest.mark.parametrize("kind", [str, formulaic.Formula])
+@pytest.mark.parametrize("centre", ["frame['x'].mean()", "frame.x.mean()", "np.mean(frame['x'])"])
+def test_a_frame_that_a_term_names_is_not_kept(centre, kind):
+    frame = DATA.assign(mail="someone@example.org")
+    built = design(kind(f"y ~ I(x - {centre})"), frame, {"frame": frame, "np": np})
+    stored = pickle.dumps(built)
+    assert b"example.org" not in stored
+    assert_allclose(pickle.loads(stored).encode(DATA[:3]).X[:, 1], DATA.x[:3] - DATA.x.mean())
+
+
+def test_a_column_of_another_frame_is_not_paired_by_position():
+    with pytest.raises(hd.InputError, match="outside the data"):
+        design("y ~ I(x * frame['z'])", DATA[::-1], {"frame": DATA})
+
+
+@pytest.mark.parametrize("keys", [["mail", "k"], ["mail"]])
+def test_a_subset_keeps_no_label_of_the_other_rows(keys):
+    mail = pd.Categorical([f"person{i}" for i in range(40)])
+    part = DATA.assign(mail=mail).set_index(keys)[:30]
+    built = design("y ~ x", part)
+    assert built.index.tolist() == part.index.tolist() and b"person35" not in pickle.dumps(built)
+
+
+def test_single_precision_objects_stay_on_their_threshold():
+    dose = pd.Series([np.float32(0.3), np.float32(0.4)] * 20, dtype=object)
+    assert_allclose(design("y ~ I(dose <= 0.3)", DATA.assign(dose=dose)).X[:, 1], [1, 0] * 20)

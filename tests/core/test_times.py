@@ -55,3 +55,13 @@ def test_hours_keep_to_elapsed_time_across_a_clock_change(start):
 
 def test_uneven_times_have_no_step():
     assert gaps(pd.DatetimeIndex(["2024-01-01 08:00", "2024-01-02 09:10", "2024-01-03"])) is None
+
+
+@pytest.mark.parametrize("zone", ["America/Sao_Paulo", "America/Havana"])
+def test_days_count_whole_where_a_clock_change_skips_midnight(zone):
+    days, summer = pd.date_range("2018-01-01", "2018-12-31"), np.ones(365, dtype=bool)
+    stamps = days.tz_localize(zone, ambiguous=summer, nonexistent="shift_forward")
+    assert (stamps.hour == 1).sum() == 1
+    assert_array_equal(Clock.of(stamps).read(stamps), days)
+    step, counts = gaps(stamps)
+    assert str(step) == "day" and (counts == 1).all()

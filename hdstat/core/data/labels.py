@@ -152,6 +152,7 @@ def _tidy(found: list[Any]) -> list[Any]:
 
 
 def _plain(value: Any) -> Any:
+    value = as_written(np.array([value]))[0] if isinstance(value, np.floating) else value
     value = value.item() if isinstance(value, np.generic) else value
     # A missing value turns an integer column into floats; its labels should not change.
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -35,7 +35,7 @@ class Clock:
         """Choose the clock of a column."""
         if stamps.tz is None:
             return cls(None, True)
-        local = stamps.tz_localize(None)
+        local = _wall_time(stamps)
         return cls(stamps.tz, (local - local.normalize()).nunique() <= 1)
 
     def read(self, stamps: pd.DatetimeIndex) -> np.ndarray:
@@ -45,12 +45,21 @@ class Clock:
             stamps = stamps.tz_localize(self.zone, ambiguous=summer, nonexistent="shift_forward")
         if stamps.tz is not None and self.zone is not None:
             stamps = stamps.tz_convert(self.zone if self.local else "UTC")
-        return stamps.tz_localize(None).to_numpy(copy=True)
+        return _wall_time(stamps).to_numpy(copy=True)
 
     def stamps(self, times: np.ndarray) -> pd.DatetimeIndex:
         """Undo `read`, as far as is needed for it to give `times` again."""
         stamps = pd.DatetimeIndex(times)
         return stamps if self.local else stamps.tz_localize("UTC").tz_convert(self.zone)
+
+
+def _wall_time(stamps: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """Drop the zone. A day's first instant is midnight, even where a clock change skips that."""
+    local = stamps.tz_localize(None)
+    if stamps.tz is None:
+        return local
+    dates, before = local.normalize(), stamps - pd.Timedelta(1, stamps.unit)
+    return local.where(before.tz_localize(None) >= dates, dates)
 
 
 def as_days(times: np.ndarray) -> np.ndarray:

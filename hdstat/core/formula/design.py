@@ -25,6 +25,7 @@ from hdstat.core.data.table import Table, one_source
 from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.encoding import Encoder, TermEncoder, lone_columns, plain_encoder
 from hdstat.core.formula.gaps import find_gaps
+from hdstat.core.formula.outside_frames import without_frames
 from hdstat.core.formula.parsing import Formula, parse
 from hdstat.core.formula.program import Program
 from hdstat.core.formula.syntax import Expression
@@ -238,6 +239,7 @@ def _read(
 ) -> tuple[Sample, dict[str, Program]]:
     """Read the rows in which `columns` and `expressions` have values, and bind these to them."""
     names = resolve_names(expressions.values(), namespace, table, kind.vocabulary)
+    expressions = {key: without_frames(e, names, len(table)) for key, e in expressions.items()}
     whole = {name: table.column(name) for e in expressions.values() for name in e.columns.values()}
     # These trial runs see rows that will be dropped, so what they learn is thrown away.
     trials = (kind(label, e, whole, names, table.clocks) for label, e in expressions.items())
@@ -332,7 +334,18 @@ def _finish(design: Design) -> Design:
         repeated = pd.Index(names)[pd.Index(names).duplicated()].tolist()
         raise InputError(f"The design has two columns named {listing(repeated)}. Rename one.")
     # The bulk copy lives on in X.
-    return replace(design, sample=replace(design.sample, block=None))
+    sample = replace(design.sample, block=None)
+    return replace(design, sample=sample, source_index=_own_labels(design.source_index))
+
+
+def _own_labels(index: pd.Index) -> pd.Index:
+    """Forget the labels that a subset's index still holds of the frame that it was cut from."""
+    if isinstance(index, pd.CategoricalIndex):
+        return index.remove_unused_categories()
+    if not isinstance(index, pd.MultiIndex):
+        return index
+    index = index.remove_unused_levels()
+    return index.set_levels([_own_labels(level) for level in index.levels], verify_integrity=False)
 
 
 def formula_design(

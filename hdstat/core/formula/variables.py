@@ -18,6 +18,7 @@ from hdstat.core.data.table import Table
 from hdstat.core.data.text import check_factor
 from hdstat.core.errors import InputError, listing, suggestion
 from hdstat.core.formula.factors import Declared, as_factor, unseen_levels
+from hdstat.core.formula.outside_frames import outside_vector
 from hdstat.core.formula.program import Program
 from hdstat.core.formula.syntax import Expression
 from hdstat.core.formula.transforms import INSTEAD, VOCABULARY
@@ -49,10 +50,7 @@ def resolve_names(
                 found[name] = value
         elif name in namespace:
             if isinstance(value, pd.Series | np.ndarray | list) and len(value) == len(table):
-                raise InputError(
-                    f"The formula uses {name!r}, a vector from outside the data. Add it to the "
-                    "data as a column, so that its rows stay matched."
-                )
+                raise outside_vector(name)
             found[name] = value
         elif not hasattr(builtins, name):
             raise InputError(
