@@ -144,9 +144,11 @@ class Beam:
         return -units * self.length**3 / (3 * self.inertia) * (share * (1 - share)) ** self._power
 
     def check_positions(self, position: np.ndarray, name: str, fit_edges: bool) -> None:
-        """Refuse a grid that leaves the trench, or covers so little of it that its unit is off."""
+        """Refuse a grid whose place or extent shows that its origin or its unit is off."""
         low, high = (position[[0, -1]] - self.start) / self.span
-        slack = 0.5 if fit_edges else 0.01 + (high - low) / len(position) / 2
+        # Scans that run onto both supports show that the origin was set at the trench.
+        near = 0.01 + (high - low) / len(position) / 2
+        slack = 0.5 if fit_edges or (low < -near and high > 1 + near) else near
         if low < -slack or high > 1 + slack or high - low < 0.02:
             raise InputError(
                 f"The positions {name!r} run from {position[0]:g} to {position[-1]:g}, but the "

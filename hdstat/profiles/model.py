@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.checks import check_choice, check_count, check_flag
-from hdstat.core.data.columns import as_numbers
 from hdstat.core.data.table import Table
-from hdstat.core.errors import InputError, listing
+from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design, array_design, formula_design
 from hdstat.core.formula.program import portable
 from hdstat.core.formula.variables import caller_namespace
@@ -32,13 +31,12 @@ from hdstat.profiles.fitting.mixture import Mixture
 from hdstat.profiles.fitting.segments import Cuts, identified
 from hdstat.profiles.fitting.selection import penalty
 from hdstat.profiles.fitting.shape import ShapeTest, examine_shape
+from hdstat.profiles.inputs import force_column, read_scans, role_inputs
 from hdstat.profiles.modulus import ModulusResults, comparison
 from hdstat.profiles.record import ModulusRecord, ProfileRecord
 from hdstat.profiles.results import ProfileResults
-from hdstat.profiles.scans import Names, arrange
 from hdstat.profiles.wide import lengthen
 
-MOST_LEVELS = 200
 _METHODS = {
     "average": "average",
     "given": "given shifts",
@@ -102,7 +100,7 @@ class ProfileModel(Model):
     ) -> None:
         table = Table.from_matrix(exog, "exog", ["force"] if np.ndim(exog) == 1 else None)
         roles = position, level, replicate
-        design = array_design(endog, table, **_inputs(*roles))
+        design = array_design(endog, table, **role_inputs(*roles))
         self._setup(design, table, roles, shape, correlation, nugget, order, fit_edges, despike)
 
     @classmethod
@@ -164,7 +162,7 @@ class ProfileModel(Model):
         table, roles = Table(data), (position, level, replicate)
         named = [role for role in roles if isinstance(role, str)]
         design = formula_design(
-            formula, table, caller_namespace(), exclude=named, **_inputs(*roles)
+            formula, table, caller_namespace(), exclude=named, **role_inputs(*roles)
         )
         return cls._from_design(
             design, table, roles, shape, correlation, nugget, order, fit_edges, despike
@@ -178,14 +176,14 @@ class ProfileModel(Model):
 
         Parameters
         ----------
-        sheet : DataFrame
+        sheet : DataFrame or ndarray
             The deflections, with a row for each point. Blank cells are gaps.
         position : str, vector or list of str
             The positions' column or values, or the name of a column for each scan.
-        force : list or dict
-            Each scan's force, in the order of the columns, or by the column's name. A dict
-            leaves out the columns that it does not name.
-        level : list or dict, optional
+        force : list, dict or str
+            Each scan's force: in the order of the columns, by the column's name, or in the
+            header row of this name. A dict leaves out the columns that it does not name.
+        level : list, dict or str, optional
             Each scan's level. By default the columns are in the order measured, and neighbours
             with the same force are one level.
         **options
@@ -201,7 +199,7 @@ class ProfileModel(Model):
         >>> scans = hd.datasets.simulate_profiles(shifts=[3])
         >>> sheet = scans.pivot(index="x", columns=["force", "replicate"], values="deflection")
         >>> model = hd.ProfileModel.from_wide(
-        ...     sheet, position="x", force=sheet.columns.get_level_values("force"),
+        ...     sheet, position="x", force="force",
         ...     shape=hd.FreeFreeBeam(length=1250, width=115, thickness=95),
         ... )
         >>> model.fit().shifts
@@ -231,28 +229,8 @@ class ProfileModel(Model):
             raise InputError("fit_edges=True needs hd.FreeFreeBeam or hd.ClampedBeam as the shape.")
         if nugget and correlation not in ("auto", "gaussian"):
             raise InputError("nugget=True goes with correlation='gaussian' or 'auto'.")
-        self._column = _force_column(design)
-        self._names = names = Names(
-            design.response,
-            design.names[self._column],
-            *map(_name, roles, ("position", "level", "replicate")),
-        )
-        sample, inputs = design.sample, _inputs(*roles)
-        position = as_numbers(sample.columns[next(iter(inputs["columns"]))], names.position)
-        # The labels of dropped rows count too: they name what was lost.
-        level, replicate = (
-            table.factor(source, key) if design.n_dropped else sample.labels[key]
-            for key, source in inputs["labels"].items()
-        )
-        force = design.X[:, self._column]
-        self._scans = scans = arrange(
-            design.y, force, position, level, replicate, sample.complete, order, names, despike
-        )
-        if len(scans.levels) > MOST_LEVELS:
-            raise InputError(
-                f"{names.level!r} has {len(scans.levels):,} levels; the limit is {MOST_LEVELS}. "
-                "A level is one setting of the force: merge equal ones, or fit the run in parts."
-            )
+        self._column = force_column(design)
+        self._scans, self._names = scans, names = read_scans(design, table, roles, order, despike)
         if isinstance(shape, Beam):
             shape.check_positions(scans.position, names.position, fit_edges)
         if fit_edges and len(scans.position) < 6:
@@ -488,34 +466,3 @@ class ProfileModel(Model):
         names = [fit.method for fit in fits]
         names[1:4] = [f"{name}, {kind}" for name, kind in zip(names[1:4], KINDS, strict=True)]
         return comparison(fits, names)
-
-
-def _inputs(position: Any, level: Any, replicate: Any) -> dict[str, Any]:
-    """Key a column by its name, and a vector by its role, in brackets to avoid a clash."""
-    roles = {"(position)": position, "(level)": level, "(replicate)": replicate}
-    for role, source in roles.items():
-        if source is None:
-            raise InputError(f"{role[1:-1]} must be a column's name or a vector, not None.")
-    keyed = [
-        (source if isinstance(source, str) else role, source) for role, source in roles.items()
-    ]
-    if len(dict(keyed)) < 3:
-        raise InputError("position, level and replicate must be three different columns.")
-    return {"columns": dict(keyed[:1]), "labels": dict(keyed[1:])}
-
-
-def _name(source: Any, role: str) -> str:
-    return source if isinstance(source, str) else str(getattr(source, "name", None) or role)
-
-
-def _force_column(design: Design) -> int:
-    """Find the one term. A formula's intercept is part of the initial bending."""
-    terms = [name for name in design.names if name != "Intercept"]
-    for name in design.encoder.factor_sources:
-        as_numbers(design.sample.columns[name], name)
-    if len(terms) != 1:
-        raise InputError(
-            "A profile model has one numeric term, the force, as in 'deflection ~ force'; this "
-            f"has {listing(terms) or 'none'}. Positions enter through position= and shape=."
-        )
-    return design.names.index(terms[0])

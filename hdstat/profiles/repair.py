@@ -47,10 +47,17 @@ def _plain_spikes(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     stack -= _median(stack - _median(stack, 1), 2)
     # Among few scans spikes can outvote a reading, so what the neighbours predict has votes too.
     middle = _median(stack, 1)[:, 0]
-    roughness = _median(middle - _median(middle, 1), 0)
-    predicted = (roughness + _running_median(middle - roughness))[:, None]
+    # On a coarse grid a running median flattens the bending, so the nearby levels supply that.
+    nearby = _running_median((middle - _median(middle, 1)).T).T
+    predicted = (nearby + _running_median(middle - nearby))[:, None]
+    several = (~np.isnan(stack)).sum(1, keepdims=True) > 1
+    inside = predicted.clip(*(f.reduce(stack, 1, keepdims=True) for f in (np.fmin, np.fmax)))
+    predicted = np.where(several, inside, predicted)  # it cannot outvote scans that agree
     votes = np.concatenate([stack, predicted, predicted], axis=1)
-    resid = (stack - _median(votes, 1))[slots]
+    resid = stack - _median(votes, 1)
+    best = several & (np.abs(resid) == np.fmin.reduce(np.abs(resid), 1, keepdims=True))
+    best &= best.sum(1, keepdims=True) == 1  # of several readings that disagree, one is kept
+    resid = resid[slots]
     # Scans are paired by their content, so that their labels do not matter.
     order = np.argsort(np.where(slots, np.nansum(stack * np.arange(stack.shape[2]), 2), np.inf), 1)
     pairs = np.abs(np.diff(np.take_along_axis(stack, order[..., None], 1), axis=1))
@@ -60,6 +67,7 @@ def _plain_spikes(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     sd = np.fmax(np.fmax(by_level, by_position), _median(pairs.ravel(), 0)) / _MEDIAN_DIFFERENCE
     limit = np.repeat(_SPIKE * sd, counts, axis=0)
     spikes = (np.abs(resid) > limit) & (limit > 0) & np.repeat(counts > 1, counts)[:, None]
+    spikes &= ~best[slots]
     rows = spikes.any(axis=1)
     spikes[rows] &= np.abs(resid[rows] - _running_median(resid[rows])) > 0.8 * limit[rows]
     return spikes

@@ -9,23 +9,31 @@ import numpy as np
 import pandas as pd
 
 from hdstat.core.data.labels import match_labels
+from hdstat.core.data.leftovers import unnamed
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError, listing
 
 
 def lengthen(sheet: Any, position: Any, force: Any, level: Any) -> pd.DataFrame:
     """Return the columns deflection, force, position, level and scan, as `from_wide` describes."""
-    table = Table(sheet)
+    if isinstance(sheet, np.ndarray):
+        sheet = pd.DataFrame(sheet)
+    by_name = isinstance(force, Mapping | pd.Series)
+    headers = _headers(sheet, number_copies=not by_name)
+    table = Table(sheet if headers is None else sheet.set_axis(headers.index, axis=1))
     listed = isinstance(position, list | tuple) and all(isinstance(v, str) for v in position)
     places = [position] if isinstance(position, str) else list(position) if listed else []
     skipped = {*places, *table.unnamed()[0]}
+    if isinstance(position, pd.Series):  # it may be one of the sheet's own columns
+        skipped.add(str(position.name))
     scans = [name for name in table.names if name not in skipped]
+    force, level = (_from_header(given, headers, scans) for given in (force, level))
     if isinstance(force, Mapping | pd.Series):  # it names the scans, and so leaves out the rest
         scans = [name for name in scans if name in set(map(str, force.keys()))] or scans
         if len(scans) < len(force):
             odd = [key for key in force.keys() if str(key) not in scans]  # noqa: SIM118
             raise InputError(f"force names {listing(odd)}, which the sheet does not have.")
-    forces = _by_scan(force, "force", scans)
+    forces = _as_forces(_by_scan(force, "force", scans))
     if len(places) not in (0, 1, len(scans)):
         raise InputError(
             f"position must name one column, or one for each of the {len(scans):,} scans."
@@ -45,6 +53,50 @@ def lengthen(sheet: Any, position: Any, force: Any, level: Any) -> pd.DataFrame:
     return frame.dropna(subset=list(readings), how="all").reset_index(drop=True)
 
 
+def _headers(sheet: Any, number_copies: bool) -> pd.DataFrame | None:
+    """Return a pandas sheet's header rows as columns, under a name for each scan."""
+    if not isinstance(sheet, pd.DataFrame):
+        return None
+    names = []
+    for key in sheet.columns.tolist():
+        cells = [c for c in key if not _is_blank(c)] if isinstance(key, tuple) else [key]
+        # Beside scans with several headers, the positions' column has one and a spacer none.
+        names.append(str(key) if len(cells) > 1 else str(cells[0]) if cells else "Unnamed: ")
+    copy = pd.Series(names).groupby(names).cumcount() * number_copies
+    names = [f"{name} #{i + 1}" if i else name for name, i in zip(names, copy, strict=True)]
+    return sheet.columns.to_frame(index=False).set_axis(names)
+
+
+def _is_blank(cell: Any) -> bool:
+    return cell == "" or bool(unnamed([str(cell)]))
+
+
+def _from_header(given: Any, headers: pd.DataFrame | None, scans: list[str]) -> Any:
+    """Return the scans' cells in the header row that `given` names, if it names one."""
+    if isinstance(given, pd.Series) and isinstance(given.index, pd.RangeIndex):
+        return given if set(map(str, given.index)) <= set(scans) else given.tolist()
+    if not isinstance(given, str) or headers is None or given not in headers:
+        return given
+    cells = headers.loc[scans, given]
+    # A merged cell is saved in the first of its columns only.
+    cells = cells.mask(cells.map(_is_blank)).ffill()
+    try:
+        return pd.to_numeric(cells).tolist()
+    except (TypeError, ValueError):
+        return cells.tolist()
+
+
+def _as_forces(values: pd.Series) -> pd.Series:
+    """Read numbers from text too, as a file's headers always are."""
+    forces = pd.to_numeric(values, errors="coerce")
+    if odd := values[forces.isna()].tolist():
+        raise InputError(
+            f"force must be a number for each scan, not {odd[0]!r}. Give the forces as a list, in "
+            "the order of the columns."
+        )
+    return forces
+
+
 def _by_scan(values: Any, name: str, scans: list[str]) -> pd.Series:
     if isinstance(values, Mapping | pd.Series):
         values = pd.Series(values)
@@ -55,5 +107,6 @@ def _by_scan(values: Any, name: str, scans: list[str]) -> pd.Series:
         return pd.Series(list(values))
     raise InputError(
         f"{name} must give one value for each of the {len(scans):,} scans, {listing(scans, 3)}: "
-        "as a list in the order of the columns, or as a dict by their names."
+        "as a list in the order of the columns, as a dict by their names, or as the name of a "
+        "header row."
     )

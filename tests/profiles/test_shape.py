@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -103,3 +104,24 @@ def test_a_round_section_enters_by_its_fourth_power():
     wire = replace(WIRE, diameter_se=0.8)
     result = build(small(beam=wire), shape=wire).fit()
     assert result.uncertainty_budget.loc["diameter", "contribution"] == approx(0.04)
+
+
+def test_scans_may_run_onto_both_supports():
+    trench = replace(BEAM, start=150, length=950)
+    data = simulate(beam=trench, shifts=[6], modulus=50)
+    result = build(data, shape=trench).fit()
+    assert result.modulus == approx(50, abs=3 * result.modulus_se) and result.nobs == len(data)
+    with pytest.raises(hd.InputError, match="start="):
+        build(data, shape=replace(trench, start=0))
+
+
+def test_a_faint_shift_in_mid_run_is_seldom_taken_for_a_misfit():
+    pvalues = []
+    for seed in range(30):
+        data = simulate(seed=seed, shifts=0, modulus=20)
+        shift = 50 * BEAM(data["x"]) / 20 + 0.6 * data["x"] / 1250
+        data["deflection"] += shift * (data["level"] > 7)
+        with warnings.catch_warnings(action="ignore"):
+            result = build(data).fit_mw()
+        pvalues.append(result.shape_test["pvalue"])
+    assert np.mean(np.array(pvalues) < 0.001) < 0.25

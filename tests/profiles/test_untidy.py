@@ -1,5 +1,7 @@
 """Gaps, spikes, grids that differ, and wide sheets."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -61,6 +63,15 @@ def test_spikes_are_left_out(replicates):
     assert result.spikes.equals(rows) and result.summary().facts["Spikes left out"] == len(rows)
     assert result.modulus == approx(build(data.drop(rows), "ar1").fit([5]).modulus)
     assert build(spiky, despike=False).fit([5]).nobs == len(data)
+
+
+@pytest.mark.parametrize("n_points", [8, 16])
+def test_a_steep_coarse_curve_loses_its_spikes_only(n_points):
+    data = simulate(n_points=n_points, n_replicates=2, modulus=10, shifts=0)
+    assert build(data).fit([]).spikes.empty
+    rows = data.index[3 :: 6 * n_points + 1]
+    spiky = data.assign(deflection=data["deflection"] + 40 * data.index.isin(rows))
+    assert build(spiky).fit([]).spikes.equals(rows)
 
 
 def test_a_rough_specimen_has_no_spikes():
@@ -130,3 +141,33 @@ def test_wide_sheets():
 def test_forces_that_do_not_match_the_sheet(force, message):
     with pytest.raises(hd.InputError, match=message):
         hd.ProfileModel.from_wide(sheet_of(small())[0], position="x", force=force, shape=BEAM)
+
+
+def test_sheets_with_header_rows():
+    data = small(gap_share=0.02)
+    sheet = data.pivot(index="x", columns=["force", "replicate"], values="deflection")
+    forces, expected = sheet.columns.get_level_values("force"), build(data, "auto").fit().modulus
+    merged = pd.MultiIndex.from_arrays(
+        [np.where(forces.duplicated(), "", forces.astype(str)), sheet.columns.get_level_values(1)],
+        names=sheet.columns.names,
+    )
+    saved, saved_merged = (
+        pd.read_csv(io.StringIO(table.to_csv()), header=[0, 1], index_col=0)
+        for table in (sheet, sheet.set_axis(merged, axis=1))
+    )
+    for table, position, force in [
+        (saved, "x", "force"),
+        (saved, "x", saved.columns.get_level_values(0)),
+        (saved_merged, "x", "force"),
+        (sheet.reset_index(), "x", "force"),
+        (sheet.reset_index(), sheet.reset_index()["x"], pd.Series(forces)),
+        (sheet.set_axis(forces, axis=1), "x", "force"),
+        (sheet.to_numpy(), sheet.index.to_numpy(), forces),
+    ]:
+        model = hd.ProfileModel.from_wide(table, position=position, force=force, shape=BEAM)
+        assert model.fit().modulus == approx(expected)
+    with pytest.raises(hd.InputError, match="several columns"):
+        same = sheet.set_axis(forces, axis=1)
+        hd.ProfileModel.from_wide(same, position="x", force={f: f for f in forces}, shape=BEAM)
+    with pytest.raises(hd.InputError, match="number for each scan, not '5 nN'"):
+        hd.ProfileModel.from_wide(sheet, position="x", force=["5 nN"] * len(forces), shape=BEAM)

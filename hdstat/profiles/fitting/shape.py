@@ -85,7 +85,7 @@ class ShapeTest:
 class _Measurement:
     """The specimen's shape, as slopes `across` the theory per unit along it, with their `se`."""
 
-    def __init__(self, likelihood: Likelihood, position: np.ndarray) -> None:
+    def __init__(self, likelihood: Likelihood, position: np.ndarray, instead: bool) -> None:
         curves, n = likelihood.curves, len(position)
         self._factor = likelihood.covariance.factor(likelihood.rough_noise.theta)
         unit = 2 * (position - position[0]) / np.ptp(position) - 1
@@ -101,7 +101,7 @@ class _Measurement:
 
         wobble = _wobble(self.along, inside[:, 2:], root)
         smooth /= wobble
-        known = _shifts_across(self.along, smooth, rough, n_rough, root)
+        known = _shifts_across(self.along, smooth, rough, n_rough, root, instead)
         lever = self.along * root - known.T @ (known @ (self.along * root))
         precision, df = max(lever @ lever, 1e-300), len(root) - len(known) - 1
         self.weights, self.across = lever * root / precision, lever @ smooth / precision
@@ -144,9 +144,17 @@ def _wobble(along: np.ndarray, smooth: np.ndarray, root: np.ndarray) -> np.ndarr
 
 
 def _shifts_across(
-    along: np.ndarray, smooth: np.ndarray, rough: np.ndarray, n_rough: int, root: np.ndarray
+    along: np.ndarray,
+    smooth: np.ndarray,
+    rough: np.ndarray,
+    n_rough: int,
+    root: np.ndarray,
+    instead: bool,
 ) -> np.ndarray:
-    """Select forwards the shifts of another shape than the bending; return a basis of them."""
+    """Select forwards the shifts of another shape than the bending; return a basis of them.
+
+    A shift must add to what a misfit explains, or if `instead`, explain the data better than it.
+    """
     steps = np.triu(np.ones((len(root), len(root)))) * root
     chosen, limit = [0], special.chdtri(max(smooth.shape[1], 1), 1e-3)
     while len(chosen) < len(root) - 2:
@@ -157,9 +165,24 @@ def _shifts_across(
         left = (rough**2).sum() - ((basis @ rough) ** 2).sum()
         noise = max(left / (n_rough * (len(root) - len(basis))), 1) if n_rough else 1
         if gains.max() <= limit * noise:
-            break
+            if not instead:
+                break
+            gains = _gains_over_misfit(steps, chosen, along * root, smooth)
+            if gains.max() <= 2 * math.log(len(root)) * noise:  # the price of choosing a step
+                break
         chosen.append(int(gains.argmax()))
     return _orthonormal(steps[chosen])
+
+
+def _gains_over_misfit(
+    steps: np.ndarray, chosen: list[int], lever: np.ndarray, smooth: np.ndarray
+) -> np.ndarray:
+    """Return by how much each further step, in place of a misfit, lowers the chi-square."""
+    rest, basis = np.vstack([lever, steps]), _orthonormal(steps[chosen])
+    floor = 1e-9 * (rest**2).sum(axis=1) + 1e-300
+    rest -= rest @ basis.T @ basis
+    gains = ((rest @ smooth) ** 2).sum(axis=1) / np.maximum((rest**2).sum(axis=1), floor)
+    return gains[1:] - gains[0]
 
 
 def _fit_edges(
@@ -190,7 +213,17 @@ def examine_shape(
     likelihood: Likelihood, shape: Any, position: np.ndarray, fit_edges: bool
 ) -> ShapeTest:
     """Compare the measured shape with `shape`, and a beam's with the other beam's too."""
-    found, theory = _Measurement(likelihood, position), likelihood.curves.theory
+    test = _examine(likelihood, shape, position, fit_edges, instead=False)
+    if test.suspect and not test.wrong_beam:
+        # A shift in mid-run grows much as the bending does, and so passes for a misfit.
+        return _examine(likelihood, shape, position, fit_edges, instead=True)
+    return test
+
+
+def _examine(
+    likelihood: Likelihood, shape: Any, position: np.ndarray, fit_edges: bool, instead: bool
+) -> ShapeTest:
+    found, theory = _Measurement(likelihood, position, instead), likelihood.curves.theory
     rival, gain, edge_se = None, math.nan, None
     if isinstance(shape, Beam):
         rival, gain = shape.other_ends(), 0.0
