@@ -204,7 +204,8 @@ class WaldResults(Results):
 
     def cov_params(self) -> pd.DataFrame:
         """Return the coefficients' covariance matrix."""
-        return pd.DataFrame(self._cov, self._names, self._names, copy=True)
+        names = pd.Index(self._names)
+        return pd.DataFrame(self._cov, names, names.copy(), copy=True)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return confidence intervals for the coefficients.
