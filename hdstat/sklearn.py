@@ -266,6 +266,21 @@ class PenalizedClassifier(_Classifier, _Penalized):
         return self.classes_[likeliest]
 
 
+def _counted_rows(weights: Any, n: int, p: int) -> np.ndarray:
+    """Return each row's position as many times as its weight says."""
+    counts = np.asarray(weights, dtype=float)
+    if counts.shape != (n,):
+        raise hd.InputError(f"sample_weight must hold one number for each of the {n:,} rows.")
+    whole = np.isfinite(counts) & (counts >= 0) & (counts == counts.round())
+    if not (whole.all() and counts.any()):
+        raise hd.InputError(
+            "FGMM takes each sample_weight as a count of rows: a whole number, and not all zero. "
+            "For other weights, use PenalizedRegressor."
+        )
+    check_memory(4 * int(counts.sum()) * p, "FGMM on rows with these counts", "Use the lasso.")
+    return np.arange(n).repeat(counts.astype(int))
+
+
 class FGMMRegressor(_Regressor):
     """`hdstat.FGMM`'s default search, with the columns as their own instruments.
 
@@ -283,9 +298,16 @@ class FGMMRegressor(_Regressor):
     def __init__(self, instrument_function: Any = None) -> None:
         self.instrument_function = instrument_function
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit the model, and set ``results_``, ``coef_`` and ``intercept_``."""
-        self.results_ = hd.FGMM(*self._read(X, y)).fit(**self.get_params())
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Set ``results_``, ``coef_`` and ``intercept_``.
+
+        `sample_weight` counts how often each row was observed, so it must hold whole numbers.
+        """
+        y, X = self._read(X, y)
+        if sample_weight is not None:
+            rows = _counted_rows(sample_weight, *X.shape)
+            y, X = y[rows], X.iloc[rows].reset_index(drop=True)
+        self.results_ = hd.FGMM(y, X).fit(**self.get_params())
         self.coef_, self.intercept_ = self._coefficients()
         return self
 

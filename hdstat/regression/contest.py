@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hdstat.core.linalg import Aliasing
 from hdstat.core.tuning import assign_folds
-from hdstat.regression.gmm.search import search
+from hdstat.regression.gmm.search import search_part
 from hdstat.regression.problem import SparseProblem
 from hdstat.regression.roles import standardize
 from hdstat.regression.tuning import PenalizedProblem, tune
@@ -38,15 +37,15 @@ def _search_error(problem: SparseProblem, folds: np.ndarray, max_iter: int) -> f
     """Cross-validate the search without its checks."""
     roles, y, total = problem.roles, problem.y, 0.0
     columns = problem.design.X.T[roles.usable]
+    room = np.empty(columns.size)  # Fresh memory for each fold would cost more than its search.
     for fold in range(folds.max() + 1):
         held, n_forced = folds == fold, len(roles.forced)
-        Z, center, scale = standardize(columns.compress(~held, axis=1).T, roles.centred)
+        rows = np.flatnonzero(~held)
+        part = room[: len(columns) * len(rows)].reshape(len(columns), -1)
+        columns.take(rows, axis=1, out=part, mode="clip")
+        Z, center, scale = standardize(part.T, roles.centred, out=part.T)
         response, level, _ = standardize(y[~held, None], roles.centred)
-        kept = np.arange(len(columns))
-        if n_forced and not (own := Aliasing.of(Z[:, :n_forced]).kept).all():
-            kept, n_forced = np.delete(kept, np.flatnonzero(~own)), int(own.sum())
-        some = Z if len(kept) == len(columns) else Z[:, kept]
-        support = kept[search(some, response[:, 0], n_forced, None, max_iter).support]
+        support = search_part(Z, response[:, 0], n_forced, None, max_iter).support
         beta = np.linalg.lstsq(Z[:, support], y[~held] - level)[0] / scale[support]
         error = y[held] - level - (columns[support][:, held].T - center[support]) @ beta
         total += error @ error

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,22 +14,26 @@ from scipy import sparse, special
 
 from hdstat.core.errors import InputError
 from hdstat.core.resampling import run_tasks, spawn_seeds
+from hdstat.core.tuning import assign_folds
 from hdstat.regression.gmm.moments import NEGLIGIBLE, basis, bell
 from hdstat.regression.gmm.search import (
     LEAST_EXPLAINED,
     MAX_MOVES,
     entry_price,
     error_is_common_cause,
-    search,
+    search_part,
 )
 from hdstat.regression.problem import SparseProblem
 from hdstat.regression.refit import is_perfect
+from hdstat.regression.roles import ColumnRoles, standardize
 
 STATISTICS = ("ks", "cvm", "moment", "max")
 
 _SINGLE_LEVEL = 0.01  # the part of the test's size that is spent on the members' own checks
 _MANY_COPIES = 10
 _BLOCK = 2**18  # correlations or signs held at once
+
+Rows = tuple[np.ndarray, np.ndarray]  # standardised columns, and the response
 
 
 @dataclass(frozen=True)
@@ -65,12 +71,15 @@ class ExogeneityEvidence:
 
 
 def _statistics(t: np.ndarray, power: int) -> np.ndarray:
-    """Return the four statistics of each row of t values in rising order."""
-    m = t.shape[-1]
-    gap = special.ndtr(t) - (np.arange(m) + 0.5) / m
+    """Return the four statistics of each row of t values.
+
+    A column's sign is arbitrary, so "ks" and "cvm" compare their sizes with the half-normal law.
+    """
+    m, sizes = t.shape[-1], np.sort(np.abs(t), axis=-1)
+    gap = special.erf(sizes / math.sqrt(2)) - (np.arange(m) + 0.5) / m
     moment = np.abs(np.mean(t * t if power == 2 else t**power, axis=-1))
     ks, cvm = np.abs(gap).max(axis=-1) + 0.5 / m, (gap * gap).mean(axis=-1) + 1 / (12 * m * m)
-    return np.stack([ks, cvm, moment, np.maximum(-t[..., 0], t[..., -1])], axis=-1)
+    return np.stack([ks, cvm, moment, sizes[..., -1]], axis=-1)
 
 
 def _draw(
@@ -130,33 +139,66 @@ def _check_testable(problem: SparseProblem) -> None:
 
 
 def residual_evidence(
-    problem: SparseProblem, spare: int, power: int, n_boot: int, seed: int, n_jobs: int
+    problem: SparseProblem, split: bool, spare: int, power: int, n_boot: int, seed: int, n_jobs: int
 ) -> list[ExogeneityEvidence | None]:
     """Test the columns against the residual of FGMM's search, and of up to `spare` more terms.
 
     True terms that the search missed correlate with the residual as endogenous ones do, so each
-    step adds the likeliest. A last entry of None means that nothing was left to test.
+    step adds the likeliest. An entry of None means that nothing was left to test. With `split`,
+    the steps of a search on half of the rows follow, tested on the other half.
     """
     _check_testable(problem)
     roles, (Z, y) = problem.roles, problem.standardized(problem.order)
-    n, n_forced = len(y), len(roles.forced)
-    found = search(Z, y, n_forced, bell, MAX_MOVES, _SINGLE_LEVEL)
+    if split and len(y) < 20 + 2 * len(roles.forced):
+        raise InputError("There are too few rows to split. Use split=False.")
+    flips = partial(_flip_test, power=power, n_boot=n_boot, seed=seed, n_jobs=n_jobs)
+    steps = _steps(roles, (Z, y), (Z, y), spare, flips)
+    if split:
+        half = assign_folds(np.arange(len(y)), 2, seed) == 0
+        first, second = (
+            (
+                standardize(Z[rows], roles.centred)[0],
+                standardize(y[rows, None], roles.centred)[0][:, 0],
+            )
+            for rows in (half, ~half)
+        )
+        with suppress(InputError):  # One half may leave nothing to test, which rejects nothing.
+            return steps + _steps(roles, first, second, spare, flips)
+        steps.append(None)
+    return steps
+
+
+def _always_in(roles: ColumnRoles, Z: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.ones((len(Z), int(roles.centred))), Z[:, : len(roles.forced)]])
+
+
+def _steps(
+    roles: ColumnRoles,
+    searched: Rows,
+    tested: Rows,
+    spare: int,
+    flips: Callable[..., ExogeneityEvidence],
+) -> list[ExogeneityEvidence | None]:
+    """Search some rows for a support; test it, and then each longer one, on the `tested` rows."""
+    (Z, y), n = tested, len(tested[1])
+    found = search_part(*searched, len(roles.forced), bell, MAX_MOVES, _SINGLE_LEVEL)
     support, allowed = found.support, np.ones(Z.shape[1], dtype=bool)
+    members = support[support >= len(roles.forced)]
     allowed[list(found.vetoes)] = False
     failed = roles.usable[[j for j, veto in found.vetoes.items() if veto.check == "single"]]
-    start = np.column_stack([np.ones((n, int(roles.centred))), Z[:, :n_forced]])
-    Q = basis(np.column_stack([start, Z[:, support[n_forced:]]]))
+    Q = basis(np.column_stack([_always_in(roles, Z), Z[:, members]]))
     e = y - Q @ (Q.T @ y)
     if is_perfect(e, y):
         raise InputError(
             "The selected columns fit the response exactly: there is no error to test."
         )
     # More terms would only soak up more of such an error, and hide it.
-    if spare and _holds_copies_of_the_error(Z, y, basis(start), support[n_forced:]):
+    if spare and _holds_copies_of_the_error(
+        *searched, basis(_always_in(roles, searched[0])), members
+    ):
         spare = 0
     U = Z - ((Z.T @ Q) @ Q.T).T
     steps: list[ExogeneityEvidence] = []
-    flips = partial(_flip_test, power=power, n_boot=n_boot, seed=seed, n_jobs=n_jobs)
     while True:
         left = np.einsum("ij,ij->j", U, U)
         columns = np.flatnonzero(left > NEGLIGIBLE * n)
@@ -200,5 +242,5 @@ def _flip_test(
         threads=True,
     )
     null, null_counts = map(np.vstack, zip(*draws, strict=True))
-    observed, none = _statistics(unit * np.sort(correlations), power), np.empty(0, dtype=int)
+    observed, none = _statistics(unit * correlations, power), np.empty(0, dtype=int)
     return ExogeneityEvidence(none, none, correlations, observed, null, edges, null_counts, none)

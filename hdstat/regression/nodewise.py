@@ -70,7 +70,7 @@ class WeightedColumns:
         model = quadratic(gram, cross - gram @ beta, beta, 1.0 * (members >= self.n_free))
         model.size[2] = len(members) < 200  # A larger Cholesky factor costs more than it saves.
         for _ in range(20):
-            descend(model, level * noise, _LASSO, 0.0, 1.0, 1e-6 * level * noise, 1000)
+            descend(model, level * noise, _LASSO, 0.0, 1.0, 1e-3 * level * noise, 1000)
             left = 1 - beta @ (cross + model.gradient)
             before, noise = noise, math.sqrt(max(left, _LEAST_NOISE**2))
             if abs(noise - before) < 0.01 * before:

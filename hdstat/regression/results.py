@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hdstat.core.checks import check_count
+from hdstat.core.checks import check_count, check_flag
 from hdstat.core.errors import InputError
 from hdstat.core.results import LikelihoodCriteria, Results, WaldResults
 from hdstat.core.summary import Summary
@@ -211,6 +211,7 @@ class SparseResults(LikelihoodCriteria, Results):
         self,
         *,
         n_boot: int = 999,
+        split: bool = False,
         spare: int = 6,
         power: int = 2,
         seed: int = 0,
@@ -227,6 +228,9 @@ class SparseResults(LikelihoodCriteria, Results):
         ----------
         n_boot : int
             The number of sign flips. No p-value is below ``1 / (n_boot + 1)``.
+        split : bool
+            Whether to reject only if a second test does too, which selects on one half of the
+            rows and tests on the other. This is more cautious.
         spare : int
             The most terms that are added to the search's, in case it missed some. Each statistic
             gets its largest p-value along the way. 0 tests the search's model alone.
@@ -245,7 +249,9 @@ class SparseResults(LikelihoodCriteria, Results):
         """
         spare, power = check_count("spare", spare, 0), check_count("power", power, 1, 20)
         problem, n_boot = self.record.problem, check_count("n_boot", n_boot, 19)
-        steps = residual_evidence(problem, spare, power, n_boot, seed, n_jobs)
+        steps = residual_evidence(
+            problem, check_flag("split", split), spare, power, n_boot, seed, n_jobs
+        )
         return ExogeneityTest(problem, steps, power)
 
     def plot_residuals(self, ax: Axes | None = None) -> Axes:
@@ -280,8 +286,8 @@ class ExogeneityTest:
     """Four tests that the columns outside a sparse model are uncorrelated with its error.
 
     Each is a function of the columns' t statistics. "ks" and "cvm" are the largest and the mean
-    squared distance of their distribution from the normal, "moment" is their mean square, and
-    "max" the largest in size. Read "moment" first.
+    squared distance of their sizes' distribution from the half-normal, "moment" is their mean
+    square, and "max" the largest in size. Read "moment" first.
 
     Attributes
     ----------
@@ -302,7 +308,7 @@ class ExogeneityTest:
         pvalues = np.array([step.pvalues for step in tested])
         chosen = [tested[k] for k in pvalues.argmax(axis=0)]
         evidence = chosen[STATISTICS.index("moment")]
-        self._exhausted = steps[-1] is None
+        self._exhausted = len(tested) < len(steps)
         self.statistics = pd.Series([step.observed[i] for i, step in enumerate(chosen)], STATISTICS)
         self.pvalues = pd.Series(np.maximum(pvalues.max(axis=0), self._exhausted), STATISTICS)
         self.correlations = pd.Series(evidence.correlations, problem.labels[evidence.columns])

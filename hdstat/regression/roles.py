@@ -76,13 +76,15 @@ def assign_roles(X: Any, forced: np.ndarray, keep_copies: bool = False) -> Colum
     )
 
 
-def standardize(X: np.ndarray, centred: bool = True) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def standardize(
+    X: np.ndarray, centred: bool = True, out: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return columns of mean square 1, `centred` or not, with the centres and scales used.
 
     A column with nothing left stays zero.
     """
     center = X.mean(axis=0) if centred else np.zeros(X.shape[1])
-    Z = np.subtract(X, center, order="F")
+    Z = np.subtract(X, center, out=out, order="F")
     scale = np.sqrt(np.einsum("ij,ij->j", Z, Z) / len(Z))
     scale[scale <= 1e-14 * np.abs(center)] = np.inf
     Z *= 1 / scale

@@ -22,6 +22,16 @@ def test_select_from_model_keeps_every_nonzero_feature(penalty):
     assert selector.estimator_.penalty == penalty == clone(selector.estimator_).penalty
 
 
+def test_fgmm_takes_weights_as_counts_only():
+    counts = np.arange(300) % 3
+    weighted = FGMMRegressor().fit(X, Y, sample_weight=counts)
+    assert weighted.results_.nobs == counts.sum()
+    repeated = FGMMRegressor().fit(X.repeat(counts, axis=0), Y.repeat(counts))
+    assert_allclose(weighted.coef_, repeated.coef_)
+    with pytest.raises(ValueError, match="count of rows"):
+        FGMMRegressor().fit(X, Y, sample_weight=counts / 2)
+
+
 def test_sample_weights_are_repeated_rows():
     counts = np.arange(300) % 3
     weighted = PenalizedRegressor(alpha=0.1).fit(X, Y, sample_weight=counts)

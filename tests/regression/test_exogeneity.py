@@ -29,8 +29,8 @@ def test_statistics():
     pd.testing.assert_series_equal(test.correlations, r)
     t = r * np.sqrt(80 - X.shape[1])
     expected = {
-        "ks": stats.kstest(t, "norm").statistic,
-        "cvm": stats.cramervonmises(t, "norm").statistic / len(t),
+        "ks": stats.kstest(t.abs(), "halfnorm").statistic,
+        "cvm": stats.cramervonmises(t.abs(), "halfnorm").statistic / len(t),
         "moment": (t**2).mean(),
         "max": t.abs().max(),
     }
@@ -58,6 +58,30 @@ def test_missed_terms_on_a_common_factor_are_not_taken_for_endogeneity():
         rejected.append(np.less_equal(pvalues, 0.05))
     alone, with_spare = np.sum(rejected, axis=0)
     assert with_spare <= 3 < alone
+
+
+def test_split_is_never_less_cautious_and_keeps_its_power():
+    gaps = [
+        run(data, split=True, spare=0).pvalues - run(data, spare=0).pvalues
+        for data in (simulate(80, 40, 0, seed=seed) for seed in range(4))
+    ]
+    assert np.min(gaps) == 0 < np.max(gaps)
+    assert run(simulate(), split=True).pvalues["moment"] == 0.01
+    with pytest.raises(hd.InputError, match="too few rows to split"):
+        run(simulate(18, 30, 0), split=True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_split_with_a_forced_dummy_that_one_half_lacks(seed):
+    data = simulate(80, 40, 0).assign(rare=np.arange(80) == seed)
+    fit = hd.FGMM.from_formula("y ~ .", data, include="rare").fit(fallback=False)
+    assert {"x1", "x2", "x3"} <= set(fit.test_exogeneity(split=True, n_boot=19).selected)
+
+
+def test_the_signs_of_columns_do_not_matter():
+    data = simulate(80, 40, 0)
+    turned = data * np.resize([1, -1, 1], data.shape[1])
+    pd.testing.assert_series_equal(run(turned).statistics, run(data).statistics)
 
 
 def test_spare_terms_that_use_up_the_columns_leave_nothing_to_reject():

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from hdstat.core.linalg import triangle
+from hdstat.core.linalg import Aliasing, triangle
 from hdstat.core.progress import progress
 from hdstat.regression.gmm.moments import (
     NEGLIGIBLE,
@@ -308,3 +308,21 @@ def search(
     failed = (i for i, pvalue in state.single_checks().items() if pvalue < SINGLE_LEVEL)
     curved = tuple(sorted(state.fit.support[i] for i in failed))
     return ColumnSelection(np.array(support, dtype=int), steps, ended, full, vetoes, curved)
+
+
+def search_part(
+    Z: np.ndarray,
+    y: np.ndarray,
+    n_forced: int,
+    function: Function | None,
+    max_iter: int,
+    single_level: float = 0.0,
+) -> ColumnSelection:
+    """Run `search` on some of the rows, in which a forced column may be constant or redundant."""
+    if not n_forced or (own := Aliasing.of(Z[:, :n_forced]).kept).all():
+        return search(Z, y, n_forced, function, max_iter, single_level)
+    kept = np.delete(np.arange(Z.shape[1]), np.flatnonzero(~own))
+    found = search(Z[:, kept], y, int(own.sum()), function, max_iter, single_level)
+    vetoes = {int(kept[j]): v._replace(member=kept[v.member]) for j, v in found.vetoes.items()}
+    curved = tuple(kept[list(found.curved)])
+    return replace(found, support=kept[found.support], vetoes=vetoes, curved=curved)

@@ -60,11 +60,11 @@ class BlockSolver:
         self.pull = np.zeros((len(self.y), len(self.firsts)))  # the lengths of the gradients
         self.alpha = math.inf
         self._moments: Any = None
+        self._all = self._coordinates(np.ones(self.pull.shape, dtype=bool), 0.0)
         if task.linear:  # its Hessian never changes
-            everything = self._coordinates(np.ones(self.pull.shape, dtype=bool), 0.0)
             values, indices, starts = self.columns
-            cd.measure(values, indices, starts, everything, task.weights[None])
-            self._moments = everything.total, everything.curvature
+            cd.measure(values, indices, starts, self._all, task.weights[None])
+            self._moments = self._all.total.copy(), self._all.curvature.copy()
 
     def _lengths(self, values: np.ndarray, firsts: np.ndarray) -> np.ndarray:
         if len(firsts) == values.shape[-1]:
@@ -204,7 +204,11 @@ class BlockSolver:
     def _violations(self, e: np.ndarray, alpha: float) -> np.ndarray:
         """Return how far each block is from its optimality condition."""
         task, weighted = self.task, self.task.weights * e
-        gradient = (self.Z @ (weighted.T if self.several else weighted[0])).T.reshape(len(e), -1)
+        if sparse.issparse(self.Z):  # The kernel's sums are vectorised, and scipy's are not.
+            cd.measure(*self.columns, self._all, np.ascontiguousarray(weighted))
+            gradient = self._all.total.reshape(len(e), -1).copy()
+        else:
+            gradient = (self.Z @ weighted.T).T
         gradient[:, 1:] -= gradient[:, :1] * self.left
         gradient[:, 0] *= task.intercept
         self.pull, own = self._lengths(gradient, self.firsts), alpha * self.factors
