@@ -2,9 +2,9 @@
 
 Usage: python validation/regression_inference.py [PART ...] [--runs N] [--seed FIRST]
 
-The parts are linear, logistic, options, fgmm and stability. The exit status is 1 if a limit is
-missed. Terms are those of a lasso at a fixed alpha, which selects 10 to 60 of them: the tests do
-not depend on alpha, and cross-validation would take most of the time.
+The parts are linear, collinear, logistic, options, fgmm and stability. The exit status is 1 if a
+limit is missed. Terms are those of a lasso at a fixed alpha, which selects 10 to 60 of them: the
+tests do not depend on alpha, and cross-validation would take most of the time.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import sys
 import numpy as np
 import pandas as pd
 from scipy import signal, special
+from sklearn.datasets import load_diabetes
 
 import hdstat as hd
 
@@ -27,6 +28,13 @@ LINEAR = {
     "uneven": (200, 300, 0.5, 5, 0.35, "uneven"),
     "factors": (150, 400, "factors", 5, 0.7),
     "tall": (1000, 50, 0.8, 5, 0.2),
+}
+# The first ten columns are the real, collinear ones of the diabetes study, with these effects.
+DIABETES = [0, -0.6, 1.4, 0.9, -2.1, 1.3, 0, 0, 2.0, 0.2]
+COLLINEAR = {
+    "diabetes": (442, 10, 0, 0, 0, "diabetes"),
+    "diabetes, wide": (442, 460, 0, 0, 0, "diabetes"),
+    "diabetes, logit": (442, 10, 0, 0, 0, "diabetes", "binomial"),
 }
 LOGISTIC = {
     "logit noise": (200, 300, 0, 0, 0, "binomial"),
@@ -66,6 +74,8 @@ def simulate(design, seed):
     X, beta, options = columns(rng, n, p, kind), np.zeros(p), {}
     beta[np.arange(count) * min(10, p // 5)] = size
     X = 1.0 * (X > 0.8) if "dummies" in traits else X
+    if "diabetes" in traits:
+        X[:, :10], beta[:10] = load_diabetes().data * np.sqrt(n), DIABETES
     eta, noise = X @ beta, rng.standard_normal(n)
     if "uneven" in traits:
         noise = rng.standard_t(5, n) * np.sqrt(0.2 * (1 + X[:, 0] ** 2 + X[:, 5] ** 2))
@@ -92,7 +102,8 @@ def penalised(design, seed):
     y, X, beta, options = simulate(design, seed)
     model = hd.PenalizedGLM(y, X, **options)
     top = model.fit_path(n_alphas=1).alpha_max
-    result = model.fit(top * (0.25 if beta.any() else 0.55), tol=1e-4)
+    share = 0.02 if "diabetes" in design else 0.25 if beta.any() else 0.55
+    result = model.fit(top * share, tol=1e-4)
     signs = [np.nan, 1, -1] if options["family"] == "multinomial" else [1]
     truth, found = np.outer(beta, signs).ravel(), np.ravel(result.pvalues) < 0.05
     low, high = result.conf_int().to_numpy().T
@@ -139,6 +150,7 @@ def some(*names):
 # The function, its designs, its runs, and limits that leave about two standard errors.
 PARTS = {
     "linear": (penalised, LINEAR, 300, limits(0.07, 0.92)),
+    "collinear": (penalised, COLLINEAR, 140, limits(0.08, 0.87).replace(" <= 0.985", "")),
     "logistic": (penalised, LOGISTIC, 140, limits(0.08, 0.87).replace(" <= 0.985", "")),
     "options": (penalised, OPTIONS, 140, limits(0.08, 0.87).replace(" <= 0.985", "")),
     "fgmm": (

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+from scipy import optimize, sparse, special
 
 from hdstat.core.errors import InputError
 from hdstat.regression.inference import AdjustedInference
@@ -58,21 +58,88 @@ class _Debiaser:
     def _correct(
         self, columns: WeightedColumns, wanted: np.ndarray, beta: np.ndarray, r: np.ndarray
     ) -> _Estimates:
-        """Undo the shrinkage in `beta`, whose weighted residual is `r`."""
+        """Undo the shrinkage in `beta`, whose weighted residual is `r`.
+
+        Among collinear columns a lasso errs by so much that part of its bias would stay. So
+        where least squares on all columns is possible, it makes the correction.
+        """
+        if (inverted := columns.collinear_inverse()) is None:
+            return self._by_lassos(columns, wanted, beta, r)
+        found = self._by_least_squares(columns, wanted, beta, r, *inverted)
+        # Only sparsity tells apart the columns that are exact combinations of others.
+        tied = inverted[1].diagonal()[wanted] < 1 - 1e-6
+        if tied.any():
+            rest = self._by_lassos(columns, wanted[tied], beta, r)
+            found.estimate[tied], found.se[tied] = rest.estimate, rest.se
+            if self.keep_scores:
+                found.scores[tied] = rest.scores
+        return found
+
+    def _variance(self, r: np.ndarray, plain: Any, robust: Any, share: float = 1.0) -> np.ndarray:
+        """Return the larger of the model's variance and the robust one.
+
+        `r` has kept a `share` of the noise's variance.
+        """
+        if self.binary:
+            return plain
+        dispersion = max(r @ r / len(r) / share, 1.0 * (self.family != GAUSSIAN))
+        return np.maximum(dispersion * plain, robust / share)
+
+    def _by_least_squares(
+        self,
+        columns: WeightedColumns,
+        wanted: np.ndarray,
+        beta: np.ndarray,
+        r: np.ndarray,
+        inverse: np.ndarray,
+        projection: np.ndarray,
+    ) -> _Estimates:
+        n, move = len(r), inverse @ columns.products(r)
+        df = n - self.centred - round(projection.trace())
+        r, robust, scores = r - columns.times(move), np.empty(len(wanted)), []
+        step, evened = max(1, _BLOCK // n), r * np.sqrt(df / n / self._shares_left(df))
+        for start in range(0, len(wanted), step):
+            part = columns.times(inverse[wanted[start : start + step]]) * evened
+            robust[start : start + step] = np.einsum("ij,ij->i", part, part)
+            scores += list(part) if self.keep_scores else []
+        variance = self._variance(r, n * inverse.diagonal()[wanted], robust, df / n)
+        scale = np.where(np.isinf(columns.scale[wanted]), np.nan, columns.scale[wanted])
+        estimate, se = beta[wanted] + move[wanted] / scale, np.sqrt(variance) / n / scale
+        return _Estimates(
+            estimate, se, df if self.family == GAUSSIAN else math.inf, np.array(scores)
+        )
+
+    def _shares_left(self, df: int) -> np.ndarray:
+        """Return one minus each row's leverage, in a fit that leaves `df` degrees of freedom.
+
+        A row of weight w has a leverage near ``a w / (1 + a w)``, for the a that gives their sum.
+        """
+        w, n = self.weights, len(self.y)
+        if df == n or np.ptp(w) == 0:
+            return np.full(n, df / n)
+        log_w = np.log(w)
+        log_a = optimize.brentq(lambda t: special.expit(-t - log_w).sum() - df, -800, 800)
+        return special.expit(-log_a - log_w)
+
+    def _by_lassos(
+        self, columns: WeightedColumns, wanted: np.ndarray, beta: np.ndarray, r: np.ndarray
+    ) -> _Estimates:
         (n, p), linear = self.X.shape, self.family == GAUSSIAN
         df = max(n - self.centred - np.count_nonzero(beta), 1)
-        dispersion = 1.0 if self.binary else max(r @ r / n, 1.0 - linear)
+        left = self._shares_left(df)
+        share = np.average(left, weights=self.weights)
+        evened = r * share / left  # The fit has taken more of a heavy row's residual.
         sums, scores, step = np.empty((4, len(wanted))), [], max(1, _BLOCK // max(n, p))
         for start in range(0, len(wanted), step):
             targets = wanted[start : start + step]
             fits = columns.scaled_lassos(targets, NODE_LEVEL * self.level)
             for i, (j, fit) in enumerate(zip(targets, fits, strict=True), start):
-                z = columns.residual(j, fit)
-                sums[:, i] = z @ columns.values(j), z @ r, z @ z, (z * r) @ (z * r)
-                scores += [z * r] if self.keep_scores else []
+                z = columns.residual(j, columns.unshrunk_if_collinear(j, fit))
+                sums[:, i] = z @ columns.values(j), z @ r, z @ z, (z * evened) @ (z * evened)
+                scores += [z * evened] if self.keep_scores else []
         overlap, pull, plain, robust = sums
-        variance = np.maximum(dispersion * plain, 0 if self.binary else robust)
-        unit = np.where(overlap > 0, df / n * overlap, np.nan) * columns.scale[wanted]
+        variance = self._variance(r, plain, robust)
+        unit = np.where(overlap > 0, share * overlap, np.nan) * columns.scale[wanted]
         estimate, se = beta[wanted] + pull / unit, np.sqrt(variance) / unit
         return _Estimates(estimate, se, df if linear else math.inf, np.array(scores))
 
@@ -84,6 +151,11 @@ class _Debiaser:
             both = np.vstack([self.X.T, y.T]).T
         columns = WeightedColumns(both, self.weights, self.centred, self.n_forced, p)
         fit, beta = columns.scaled_lassos(np.array([p]), FIT_LEVEL * self.level)[0], np.zeros(p)
+        if np.ptp(self.weights):
+            # Under sampling weights, heavy rows let noise reach higher correlations.
+            squares = columns.residual(p, fit) ** 2
+            raised = math.sqrt(max(self.weights @ squares / max(squares.sum(), 1e-300), 1))
+            fit = columns.scaled_lassos(np.array([p]), raised * FIT_LEVEL * self.level)[0]
         beta[fit[0]] = fit[1] * columns.scale[p] / columns.scale[fit[0]]
         return self._correct(columns, wanted, beta, columns.residual(p, fit) * columns.scale[p])
 

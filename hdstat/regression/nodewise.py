@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from hdstat.core.linalg import triangle
 from hdstat.solvers.path.columns import column_moments
@@ -16,6 +16,8 @@ from hdstat.solvers.path.gram import quadratic
 _LASSO = np.array([[0.0, 1, 0], [np.inf, 0, 0]])
 _LEAST_NOISE = 1e-7
 _FIRST_BATCH = 40  # columns that join a working set at once, until it is larger
+_COLLINEAR = 5.0  # a variance inflation factor, beyond what sampling alone would give
+_SPARE_ROWS, _MOST_COLUMNS = 10, 2000  # what least squares on all columns needs
 
 Fit = tuple[np.ndarray, np.ndarray]  # some columns, and their coefficients
 
@@ -46,9 +48,11 @@ class WeightedColumns:
         tall = not self.sparse and self.n > 2 * len(mean)
         self._short = np.ascontiguousarray(triangle(self.Z.T).T) if tall else self.Z
 
-    def _combine(self, Z: Any, members: np.ndarray, beta: np.ndarray) -> np.ndarray:
+    def _combine(self, Z: Any, members: np.ndarray | slice, beta: np.ndarray) -> np.ndarray:
         total = beta @ Z[members]
-        return total - (beta @ self.level[members]) * self.root if self.sparse else total
+        if self.sparse:
+            total -= np.multiply.outer(beta @ self.level[members], self.root)
+        return total
 
     def values(self, column: int) -> np.ndarray:
         """Return one column."""
@@ -59,13 +63,43 @@ class WeightedColumns:
         members, beta = np.concatenate([[target], fit[0]]), np.concatenate([[1.0], -fit[1]])
         return self._combine(self._short if short else self.Z, members, beta)
 
-    def _solve(self, target: int, start: Fit, noise: float, level: float) -> tuple[Fit, float]:
-        """Fit a target on a working set; return the nonzero part, and the residual's size."""
-        (members, beta), both = start, np.append(start[0], target)
-        part = self._short[both]
+    def _gram(self, members: np.ndarray) -> np.ndarray:
+        part = self._short[members]
         gram = part @ part.T / self.n
         if self.sparse:
-            gram = gram.toarray() - self.mass * np.outer(self.level[both], self.level[both])
+            return gram.toarray() - self.mass * np.outer(self.level[members], self.level[members])
+        return gram
+
+    def collinear_inverse(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Invert the regressors' Gram matrix, if they are collinear and fewer than the rows.
+
+        Returns the pseudo-inverse, and the projection on the combinations that can be estimated.
+        """
+        p = self.n_regressors
+        if p > min(self.n - _SPARE_ROWS, _MOST_COLUMNS):
+            return None
+        values, vectors = np.linalg.eigh(self._gram(np.arange(p)))
+        kept = values > 1e-11 * values[-1]
+        values, vectors = values[kept], vectors[:, kept]
+        inverse = vectors / values @ vectors.T
+        # Even among independent columns, chance leaves the least of p residuals about this share.
+        chance = special.chdtri(self.n - len(values), 1 - 0.5 / p) / self.n
+        if inverse.diagonal().max() * chance <= _COLLINEAR:
+            return None
+        return inverse, vectors @ vectors.T
+
+    def products(self, r: np.ndarray) -> np.ndarray:
+        """Return the regressors' mean products with a vector."""
+        total = self.Z @ r - self.sparse * self.level * (self.root @ r)
+        return total[: self.n_regressors] / self.n
+
+    def times(self, beta: np.ndarray) -> np.ndarray:
+        """Return the regressors' combination for each row of `beta`."""
+        return self._combine(self.Z, slice(self.n_regressors), beta)
+
+    def _solve(self, target: int, start: Fit, noise: float, level: float) -> tuple[Fit, float]:
+        """Fit a target on a working set; return the nonzero part, and the residual's size."""
+        (members, beta), gram = start, self._gram(np.append(start[0], target))
         cross, gram = gram[-1, :-1], np.ascontiguousarray(gram[:-1, :-1])
         model = quadratic(gram, cross - gram @ beta, beta, 1.0 * (members >= self.n_free))
         model.size[2] = len(members) < 200  # A larger Cholesky factor costs more than it saves.
@@ -77,6 +111,17 @@ class WeightedColumns:
                 break
         used = (beta != 0) | (members < self.n_free)
         return (members[used], beta[used]), noise
+
+    def unshrunk_if_collinear(self, target: int, fit: Fit) -> Fit:
+        """Refit by least squares a target that its few neighbours nearly determine."""
+        left = self.residual(target, fit, short=True)
+        spare = max(1 - len(fit[0]) / self.n, 0)  # as in generalised cross-validation
+        if left @ left * _COLLINEAR >= self.n * spare**2:
+            return fit
+        gram = self._gram(np.append(fit[0], target))
+        beta = np.linalg.lstsq(gram[:-1, :-1], gram[-1, :-1])[0]
+        # An exact combination of others would leave no residual to test with.
+        return (fit[0], beta) if 1 - beta @ gram[-1, :-1] > 1e-9 else fit
 
     def scaled_lassos(self, targets: np.ndarray, level: float) -> list[Fit]:
         """Regress each target on the other columns, at `level` times its residual's size."""

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import sparse, stats
+from sklearn.datasets import load_diabetes
 from sklearn.linear_model import Lasso
 from statsmodels.stats.multitest import multipletests
 
@@ -38,6 +40,43 @@ def test_debiased_estimates_follow_their_formulas(n, p):
         se = np.sqrt(max(np.mean(r**2) * z @ z, z**2 @ r**2)) / unit
         assert_allclose(sd * X[:, j].std(), se, rtol=0.03)
         assert abs(effect * X[:, j].std() - beta[j] - z @ r / unit) < 0.05 * se
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csc_array])
+def test_collinear_columns_get_least_squares_where_it_exists(container):
+    X, y = load_diabetes(return_X_y=True, scaled=False)
+    X = sm.add_constant(X)
+    exact, result = sm.OLS(y, X).fit(), hd.PenalizedGLM(y, container(X)).fit(0.001)
+    assert_allclose(result.debiased[1:], exact.params[1:], rtol=1e-6)
+    assert_allclose(result.bse[1:], np.maximum(exact.bse, exact.HC1_se)[1:], rtol=1e-6)
+
+
+def test_a_column_that_is_the_sum_of_two_spoils_no_other_test():
+    X, y = load_diabetes(return_X_y=True, scaled=False)
+    X = sm.add_constant(X)
+    result = hd.PenalizedGLM(y, np.c_[X, X[:, 3] + X[:, 4]], "ridge").fit(0.1)
+    assert_allclose(result.debiased[5:11], sm.OLS(y, X).fit().params[5:], rtol=1e-6)
+    assert (result.bse[1:] > 0).all()
+
+
+def test_collinear_columns_among_very_many_are_not_made_significant():
+    rng, hits = np.random.default_rng(0), 0
+    real = stats.zscore(load_diabetes().data)
+    X = np.column_stack([np.ones(442), real, rng.normal(size=(442, 450))])
+    for _ in range(10):
+        y = real @ [0, -0.6, 1.4, 0.9, -2.1, 1.3, 0, 0, 2, 0.2] + rng.normal(size=442)
+        result = hd.PenalizedGLM(y, X).fit(0.5)
+        hits += (result.test_terms(["x8", "x9"]).pvalue < 0.001).any()
+    assert hits <= 1
+
+
+def test_uneven_weights_do_not_make_noise_significant():
+    rng, statistics = np.random.default_rng(0), []
+    for _ in range(30):
+        X, w = sm.add_constant(rng.normal(size=(150, 80))), rng.lognormal(size=150)
+        result = hd.PenalizedGLM(rng.normal(size=150), X, weights=w).fit(1.0)
+        statistics.append(result.test_terms([f"x{j}" for j in range(2, 42)]).tvalue)
+    assert 0.85 < np.std(statistics) < 1.08
 
 
 def test_adjustments_count_every_candidate_but_spare_a_forced_term():
