@@ -3,7 +3,9 @@
 import configparser
 import doctest
 import importlib
+import inspect
 import pkgutil
+import re
 import subprocess
 import sys
 import tomllib
@@ -36,6 +38,14 @@ def test_import_is_light():
 def test_every_public_name_loads_and_is_documented():
     assert "MixedModel" in dir(hd)
     assert all(getattr(hd, name).__doc__ for name in hd.__all__)
+
+
+def test_every_public_name_has_a_page():
+    pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/api/*.rst"))
+    listed = set(re.findall(r"~hdstat\.(?:\w+\.)*(\w+)", pages))
+    modules = [hd, *(importlib.import_module(name) for name in MODULES if name.count(".") == 1)]
+    public = [(m, name) for m in modules for name in getattr(m, "__all__", ())]
+    assert {name for m, name in public if not inspect.ismodule(getattr(m, name))} <= listed
 
 
 def test_every_subpackage_ships():
