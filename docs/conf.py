@@ -1,5 +1,7 @@
 """Build the manual from the repository's root: sphinx-build -W -c docs . docs/_build."""
 
+from pathlib import Path
+
 import hdstat
 
 project, release = "hdstat", hdstat.__version__
@@ -16,7 +18,7 @@ extensions = [
 # The root is the source folder, so that links between pages work in the repository too.
 include_patterns = ["*.md", "docs/*.md", "docs/api/**.rst", "vignettes/*.md", "data/LICENSE.md"]
 exclude_patterns = ["README.md"]  # index.md includes it
-templates_path = ["_templates"]
+templates_path = [str(Path(__file__).parent / "_templates")]
 myst_heading_anchors, myst_enable_extensions = 3, ["dollarmath", "amsmath"]
 nb_execution_mode, nb_execution_raise_on_error, nb_execution_timeout = "force", True, 300
 nb_execution_in_temp = True  # vignettes write files
