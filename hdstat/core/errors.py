@@ -26,7 +26,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 def listing(items: Sequence[object], most: int = 6) -> str:
     """Quote the first few items, and count the rest."""
-    shown = ", ".join(repr(item) for item in items[:most])
+    shown = ", ".join(repr(str(item) if isinstance(item, str) else item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 

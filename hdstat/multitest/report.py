@@ -171,7 +171,7 @@ def _choice_note(record: PFARecord) -> str:
     if record.n_removed and shown <= other:
         return (
             f"{doubt}count it as a batch and remove it {count}, since many features stand out "
-            f"even so. Counted as a response, it gives {other:,}; fit(n_factors=0) lists them."
+            f"even so. To count it as a response ({other:,}), use fit(n_factors=0)."
         )
     if record.n_removed:
         return (
