@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ def _headers(sheet: Any, number_copies: bool) -> pd.DataFrame | None:
 
 
 def _is_blank(cell: Any) -> bool:
-    return cell == "" or bool(unnamed([str(cell)]))
+    return pd.isna(cell) or cell == "" or bool(unnamed([str(cell)]))
 
 
 def _from_header(given: Any, headers: pd.DataFrame | None, scans: list[str]) -> Any:
@@ -77,9 +78,9 @@ def _from_header(given: Any, headers: pd.DataFrame | None, scans: list[str]) -> 
         return given if set(map(str, given.index)) <= set(scans) else given.tolist()
     if not isinstance(given, str) or headers is None or given not in headers:
         return given
-    cells = headers.loc[scans, given]
+    saved = headers.loc[scans, given]
     # A merged cell is saved in the first of its columns only.
-    cells = cells.mask(cells.map(_is_blank)).ffill()
+    cells = pd.Series(accumulate(saved, lambda left, cell: left if _is_blank(cell) else cell))
     try:
         return pd.to_numeric(cells).tolist()
     except (TypeError, ValueError):
