@@ -132,5 +132,4 @@ JOBS = [
         linear=False,
     ),
     job("a million rows", {"Laplace": 1_000_000}, SLOPES, "binomial", 1, None, slopes),
-    job("a million rows, default", {"auto": 1_000_000}, SLOPES, "binomial", "auto", None, slopes),
 ]

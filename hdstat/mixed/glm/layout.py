@@ -65,10 +65,10 @@ class GLMLayout(Layout):
         inverse = lapack.dtrtri(r)[0]
         return Response(replace(self._rows, W=np.dot(inverse.T, self.X.T)), r, inverse)
 
-    def with_response(self, y: np.ndarray) -> GLMLayout:
+    def with_response(self, y: np.ndarray, name: str | None = None) -> GLMLayout:
         """Return the same model for a simulated response, which may be separated."""
         other = copy.copy(self)
-        other.design = replace(self.design, y=y)
+        other.design = replace(self.design, y=y, response=name or self.design.response)
         other._take(y, checked=False)  # noqa: SLF001  (this class's own)
         return other
 
