@@ -77,8 +77,9 @@ def run_ours(job, options):
     found = []
     for size in chosen_sizes(job, options).values():
         frame, rounds = job.make(size), []
-        if not found:
-            one_round(job, frame, options.fit_only)  # compiles and imports
+        if not found:  # the first call compiles and imports, which a very long fit hardly notices
+            times, answer = one_round(job, frame, options.fit_only)
+            rounds = [times] * 5 if times["formula"] > 20 else []
         start = time.process_time()
         while len(rounds) < 5 and time.process_time() - start < 0.5:
             times, answer = one_round(job, frame, options.fit_only)

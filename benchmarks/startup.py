@@ -1,50 +1,46 @@
-"""Time what a user waits for before any numerics: compilation, imports and a wide formula.
+"""Time each family's first fit, which compiles its kernels, and the same fit in a later process.
 
 Usage: python benchmarks/startup.py
 """
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 
-import numpy as np
-import pandas as pd
-from harness import machine, show
+from harness import ONE_THREAD, machine, show
 
-
-def wall(call):
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
+FITS = {
+    "MixedModel": "'Reaction ~ Days + (Days | Subject)', load('sleepstudy')",
+    "MixedGLM": "'cbind(incidence, size - incidence) ~ period + (1 | herd)', load('cbpp'),"
+    "family='binomial'",
+    "ProfileModel": "'deflection ~ force', hd.datasets.simulate_profiles(), position='x',"
+    "level='level', replicate='replicate', shape=hd.FreeFreeBeam(1250, 115, 95)",
+    "PFA": "'~ group', *hd.datasets.simulate_expression()[:2]",
+    "PenalizedGLM": "'y ~ .', hd.datasets.simulate_endogenous(n_endogenous=0)",
+    "ExpectedLossReject": "'fraud ~ .', hd.Ledger(hd.datasets.simulate_ledger(5000, 4, 'credit')"
+    "[['fraud', 'amount', 'x1', 'x2']], outcome='fraud', amount='amount'), margin=0.3",
+    "SparseLDA": "'label ~ .', load('Golub')",
+}
+PROGRAM = """
+import time, hdstat as hd
+load = hd.datasets.load
+model = hd.{}.from_formula({})
+start = time.process_time()
+model.fit()
+print(time.process_time() - start)
+"""
 
 
 def main():
-    import hdstat.core.formula.design
-
     print(machine(), "\n")
-    show("Job", "Wall seconds", header=True)
-    with tempfile.TemporaryDirectory() as cache:
-        command, environment = (
-            [sys.executable, "-m", "hdstat"],
-            os.environ | {"NUMBA_CACHE_DIR": cache},
-        )
-        first, *later = (
-            wall(lambda: subprocess.run(command, env=environment, capture_output=True, check=True))
-            for _ in range(6)
-        )
-    show("`python -m hdstat`, first run, with compilation", f"{first:.1f}")
-    show("`python -m hdstat`, later runs", f"{statistics.median(later):.2f}")
-    values = np.random.default_rng(0).standard_normal((100, 50_001))
-    frames = [
-        pd.DataFrame(values).add_prefix(name).rename(columns={f"{name}0": "y"}) for name in "abc"
-    ]
-    times = [
-        wall(lambda d=d: hdstat.core.formula.design.formula_design("y ~ .", d, {})) for d in frames
-    ]
-    show("`y ~ .` on 100 x 50,000", f"{statistics.median(times):.2f}")
+    show("Model", "First fit after installing, s", "First fit of a later process, s", header=True)
+    for name, arguments in FITS.items():
+        with tempfile.TemporaryDirectory() as cache:
+            command = [sys.executable, "-c", PROGRAM.format(name, arguments)]
+            environment = os.environ | ONE_THREAD | {"NUMBA_CACHE_DIR": cache}
+            times = [float(subprocess.check_output(command, env=environment)) for _ in range(2)]
+        show(name, *(f"{seconds:.1f}" for seconds in times))
 
 
 if __name__ == "__main__":
