@@ -111,20 +111,26 @@ def _log_tail(h: np.ndarray, k: np.ndarray, r: np.ndarray, c: np.ndarray) -> np.
 def _gaussian_rows(y: np.ndarray, s: np.ndarray, m: np.ndarray, rest: np.ndarray) -> _Rows:
     sigma, cosh, sinh = np.exp(rest[0]), np.cosh(rest[1]), np.sinh(rest[1])
     e = (y - m) / sigma
-    u = s * cosh + e * sinh
-    ratio = mills_ratio(u)
-    du = [cosh, -sinh / sigma, -e * sinh, s * sinh + e * cosh]
-    ddu = {(0, 3): sinh, (1, 2): sinh / sigma, (1, 3): -cosh / sigma}
-    ddu |= {(2, 2): e * sinh, (2, 3): -e * cosh, (3, 3): u}
-    density = [0, e / sigma, e**2 - 1, 0]
-    bends = {(1, 1): -1 / sigma**2, (1, 2): -2 * e / sigma, (2, 2): -2 * e**2}
+    u, turn = s * cosh + e * sinh, s * sinh + e * cosh  # the second is du / d atanh rho
+    loss, slope, bend = PROBIT.derivatives(u, np.ones(1))
+    # The derivatives in e, through which both the mean and sigma act.
+    de, dee = -e - slope * sinh, -1 - bend * sinh**2
+    des, det = bend * (-sinh * cosh), -(slope * cosh + bend * sinh * turn)
+    scaled = de + e * dee
     second = {
-        (i, j): ratio * (ddu.get((i, j), 0) - (ratio + u) * du[i] * du[j]) + bends.get((i, j), 0)
-        for i in range(4)
-        for j in range(i, 4)
+        (0, 0): bend * -(cosh**2),
+        (0, 1): des / -sigma,
+        (0, 2): -e * des,
+        (0, 3): -(slope * sinh + bend * cosh * turn),
+        (1, 1): dee / sigma**2,
+        (1, 2): scaled / sigma,
+        (1, 3): det / -sigma,
+        (2, 2): e * scaled,
+        (2, 3): -e * det,
+        (3, 3): -(slope * u + bend * turn**2),
     }
-    first = [ratio * a + b for a, b in zip(du, density, strict=True)]
-    return special.log_ndtr(u) - e**2 / 2 - rest[0] - _LOG_ROOT_TAU, first, second
+    first = [slope * -cosh, de / -sigma, -1 - e * de, -slope * turn]
+    return -(rest[0] + _LOG_ROOT_TAU) - loss - e**2 / 2, first, second
 
 
 def _probit_rows(y: np.ndarray, h: np.ndarray, m: np.ndarray, rest: np.ndarray) -> _Rows:
@@ -151,41 +157,47 @@ def _probit_rows(y: np.ndarray, h: np.ndarray, m: np.ndarray, rest: np.ndarray) 
 _ROWS: dict[str, Callable[..., _Rows]] = {"gaussian": _gaussian_rows, "probit": _probit_rows}
 
 
-def _selected(
-    data: SelectionSample, family: str, theta: np.ndarray
-) -> tuple[_Rows, list[np.ndarray]]:
-    """Return the selected rows' weighted terms, and the columns that make up each index."""
-    a, b, rest = np.split(theta, np.cumsum([data.W.shape[1], data.X.shape[1]]))
+def _selected(data: SelectionSample, family: str, theta: np.ndarray) -> _Rows:
+    """Return the selected rows' weighted terms."""
+    q, k = data.W.shape[1], data.W.shape[1] + data.X.shape[1]
     with np.errstate(all="ignore"):  # a wild trial step is halved afterwards
-        rows = _ROWS[family](data.y, data.W @ a, data.X @ b, rest)
+        rows = _ROWS[family](data.y, data.W @ theta[:q], data.X @ theta[q:k], theta[k:])
         if (w := data.split_weights[0]) is not None:
             rows = w * rows[0], [w * d for d in rows[1]], {at: w * d for at, d in rows[2].items()}
-    return rows, [data.W, data.X, *[np.ones((len(data.y), 1))] * len(rest)]
+    return rows
 
 
 def likelihood(data: SelectionSample, family: str, theta: np.ndarray, hessian: bool = True) -> Sums:
     """Return the negative log-likelihood and its derivatives."""
     if abs(theta[-1]) > _MOST_ATANH:
         return Sums(math.inf, np.zeros(len(theta)), None)
-    (logs, first, second), blocks = _selected(data, family, theta)
-    q, out = data.W.shape[1], data.unselected
+    logs, first, second = _selected(data, family, theta)
+    W, X, out = data.W, data.X, data.unselected
+    a, b = slice(W.shape[1]), slice(W.shape[1], W.shape[1] + X.shape[1])
     w, none = data.split_weights[1], np.zeros(len(out))
-    rest = newton.glm_sums(out, none, theta[:q], PROBIT, weights=w, hessian=hessian)
+    rest = newton.glm_sums(out, none, theta[a], PROBIT, weights=w, hessian=hessian)
+
+    def totals(terms: list[np.ndarray]) -> np.ndarray:
+        return -np.concatenate([terms[0] @ W, terms[1] @ X, [d.sum() for d in terms[2:]]])
+
     with np.errstate(all="ignore"):
-        gradient = -np.concatenate([d @ block for d, block in zip(first, blocks, strict=True)])
-        gradient[:q] += rest.gradient
+        gradient = totals(first)
+        gradient[a] += rest.gradient
         if not hessian:
             return Sums(rest.value - logs.sum(), gradient, None)
-        cells = {(i, j): _cross(blocks[i], -d, blocks[j]) for (i, j), d in second.items()}
-    count = range(len(blocks))
-    matrix = np.block([[cells[i, j] if i <= j else cells[j, i].T for j in count] for i in count])
-    matrix[:q, :q] += rest.hessian
+        matrix = np.empty((len(theta), len(theta)))
+        # The likelihood is concave in each of the two linear indices.
+        matrix[a, a] = newton.gram(W, np.maximum(-second[0, 0], 0)) + rest.hessian
+        matrix[b, b] = newton.gram(X, np.maximum(-second[1, 1], 0))
+        matrix[a, b] = -_cross(W, second[0, 1], X)
+        matrix[b, a] = matrix[a, b].T
+        for j, at in enumerate(range(b.stop, len(theta)), 2):
+            terms = [second[min(i, j), max(i, j)] for i in range(len(first))]
+            matrix[at] = matrix[:, at] = totals(terms)
     return Sums(rest.value - logs.sum(), gradient, matrix)
 
 
 def _cross(left: np.ndarray, weights: np.ndarray, right: np.ndarray) -> np.ndarray:
-    if left is right and left.shape[1] > 1:  # the likelihood is concave in each linear index
-        return newton.gram(left, np.maximum(weights, 0))
     spans = [slice(i, i + 4096) for i in range(0, len(left), 4096)]
     return sum(left[s].T @ (right[s] * weights[s, None]) for s in spans)  # type: ignore[return-value]
 
@@ -198,10 +210,12 @@ def _probit_scores(data: SelectionSample, a: np.ndarray) -> np.ndarray:
 
 def scores(data: SelectionSample, family: str, theta: np.ndarray) -> np.ndarray:
     """Return each row's weighted derivatives of the log-likelihood."""
-    (_, first, _), blocks = _selected(data, family, theta)
+    first = _selected(data, family, theta)[1]
     found, q = np.zeros((len(data.columns), len(theta))), data.W.shape[1]
     found[:, :q] = _probit_scores(data, theta[:q])
-    found[: len(data.y)] = np.hstack([b * d[:, None] for d, b in zip(first, blocks, strict=True)])
+    found[: len(data.y)] = np.column_stack(
+        [data.W * first[0][:, None], data.X * first[1][:, None], *first[2:]]
+    )
     return found
 
 
