@@ -39,6 +39,7 @@ BASELINES = ("accepted", "rejects-as-bad", "augmentation", "extrapolation")
 _LEAST_ACCEPTANCE = 0.01
 _BANDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 _REFIT_ROUNDS = 3
+_OVERSHOOT = 1.1
 
 
 def _first_attempts(batch: Batch) -> float:
@@ -155,6 +156,16 @@ def _stage_two(batch: Batch, beta: np.ndarray, band: CutoffRule) -> Labels:
     return rows.fraud, inside & ((rows.segment == AG) | (rows.segment == AB))
 
 
+def _rejected(batch: Batch, policy: Policy) -> float:
+    return np.sum((policy.reject(batch) & batch.entries.first) * batch.entries.weight).item()
+
+
+def _too_many_ties(task: FittingTask, policy: Policy) -> bool:
+    """Tell whether a second card, merged to nearly a constant, rejects much more than the first."""
+    alone = task.batches.total(_rejected, task.cut(policy.beta[:, 0]))
+    return task.batches.total(_rejected, policy) > _OVERSHOOT * alone
+
+
 def two_stage(task: FittingTask, weight: float, p1: float, p2: float) -> PolicyFit:
     """Fit the two-stage model at given settings."""
     first = task.fit(partial(_stage_one, weight=weight))
@@ -164,9 +175,14 @@ def two_stage(task: FittingTask, weight: float, p1: float, p2: float) -> PolicyF
     try:
         second = task.fit(partial(_stage_two, beta=first.beta, band=band))
     except OneClassError as error:
-        warning = f"The second stage would have {error}, so the first stage decides alone."
-        return PolicyFit(task.cut(first.beta), [first], warning=warning)
-    return PolicyFit(task.cut_twice(first.beta, second.beta, band), [first, second])
+        fault = str(error)
+    else:
+        policy = task.cut_twice(first.beta, second.beta, band)
+        if not (task.layout and _too_many_ties(task, policy)):
+            return PolicyFit(policy, [first, second])
+        fault = "too few different scores to meet the reject rate"
+    warning = f"The second stage would have {fault}, so the first stage decides alone."
+    return PolicyFit(task.cut(first.beta), [first], warning=warning)
 
 
 def _observed(batch: Batch) -> Labels:

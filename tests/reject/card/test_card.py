@@ -175,3 +175,13 @@ def test_a_stored_fit_keeps_its_valuation_but_no_other_column():
 def test_refusals(change, options, message):
     with pytest.raises(hd.InputError, match=message):
         loan_model(loans(500)[0].assign(**change), **options)
+
+
+def test_a_flat_second_card_does_not_reject_its_whole_band():
+    x = np.arange(600.0)
+    frame = pd.DataFrame({"x": x, "bad": np.where(x < 480, x % 4 == 0, np.nan)})
+    model = hd.TwoStageReject.from_formula("bad ~ .", hd.Ledger(frame, "bad"), margin=0.3)
+    with pytest.warns(UserWarning, match="too few different scores"):
+        result = model.fit(weight=1, p1=0.5, p2=0.2)
+    assert result.stage2 is None
+    assert not result.decide(frame)[x < 450].any() and result.decide(frame)[x >= 480].all()
