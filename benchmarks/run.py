@@ -26,6 +26,7 @@ from harness import HERE, launch, machine, measure, peak_megabytes, seconds, sho
 INTERFACES = ["formula", "polars", "arrays", "predict", "summary", "plots", "resampling"]
 COLUMNS = ["Job", "Size", *INTERFACES, "Peak MB", "Peer", "Peer, s", "Ratio", "Other peers"]
 MODULES = {"scikit-learn": "sklearn", "poet-estimator": "poet", "gretl4py": "gretl"}
+MODULES["statsmodels"] = "statsmodels.api"
 JOBS = {
     job.name: (path.stem, job)
     for path in sorted((HERE / "jobs").glob("[a-z]*.py"))
