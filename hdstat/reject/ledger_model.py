@@ -250,6 +250,16 @@ class RejectModel(Model):
         DataFrame
             The npv with se, lower and upper; its gap to the best, with an interval; fp, fn,
             reject_rate and adjusted_npv. The best is first, and the current system last.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+        >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+        >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+        >>> model = hd.ExpectedLossReject.from_formula("bad ~ .", ledger, margin=0.3)
+        >>> model.leaderboard(["expected-loss", "accepted"]).index.tolist()
+        ['expected-loss', 'accepted', 'current system']
         """
         splitter = Splitter(self.training, n_folds, max_rows, seed, self._groups)
         return leaderboard(splitter, methods, challengers, alpha, n_boot, n_jobs)

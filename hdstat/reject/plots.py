@@ -59,7 +59,7 @@ def profit(record: RejectRecord, ax: Axes | None, curve: Any = None) -> Axes:
 def gains(record: RejectRecord, ax: Axes | None, curve: Any = None) -> Axes:
     """Draw `RejectResults.plot_gains`."""
     curve = record.profit_curve() if curve is None else curve
-    ax = plotting.axes(ax, "Gains", _RATE, "Fraudulent intents caught")
+    ax = plotting.axes(ax, "Gains", _RATE, "Bad intents caught")
     rate = curve["reject_rate"]
     ax.plot(rate, curve["frauds_caught"], color=DATA, label="This ranking")
     ax.plot(rate, rate, ":", color=GUIDE, label="At random")
@@ -102,6 +102,7 @@ def sensitivity(record: RejectRecord, ax: Axes | None) -> Axes:
     if low < high:
         ax.axvspan(1 - high, 1 - low, color=GUIDE, alpha=0.2, lw=0, label="Range allowed for")
     ax.axhline(found.incumbent_npv, color=GUIDE, ls=":", label="Current system, as earned")
+    ax.margins(y=0.3)  # room for the legend
     _money(ax)
     return ax
 
@@ -134,11 +135,12 @@ def calibration(table: pd.DataFrame, ax: Axes | None) -> Axes:
 def bands(table: pd.DataFrame, ax: Axes | None) -> Axes:
     """Draw `RejectResults.plot_bands`."""
     ax = plotting.axes(ax, "Score bands", "Band, riskiest first", "Share")
-    ax.bar(table.index, table["bad_rate"], color=DATA, label="Bad, of known outcomes")
+    ax.bar(table.index, table["bad_rate"], color=DATA, alpha=0.5, label="Bad, of known outcomes")
     ax.plot(table["new_rejects"], "o-", color=FIT, label="Rejected by this model")
     ax.plot(table["old_rejects"], "s:", color=GUIDE, label="Rejected by the current system")
     _percent(ax.yaxis)
-    ax.legend(frameon=False, fontsize="small")
+    ax.set(ylim=(0, 1.3), yticks=np.linspace(0, 1, 6))  # the legend goes above the lines
+    ax.legend(frameon=False, fontsize="small", loc="upper right")
     return ax
 
 

@@ -182,6 +182,17 @@ class RejectResults(StageResults):
         ------
         InputError
             If a term, such as a spline or a function of your own, cannot be exported.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+        >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+        >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+        >>> result = hd.ExpectedLossReject.from_formula("bad ~ .", ledger, margin=0.3).fit()
+        >>> card = result.scorecard(integer=True, cutoff=520)
+        >>> card.decide({"Amount": 1500, "Records": "yes", "Seniority": 2}).item()
+        True
         """
         scale = (
             check_number("points", points),
@@ -341,6 +352,17 @@ class RejectResults(StageResults):
         DataFrame
             By period: the rows, the shares of them that are rejected and that cannot be scored,
             and the indices.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+        >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+        >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+        >>> result = hd.ExpectedLossReject.from_formula("bad ~ .", ledger, margin=0.3).fit()
+        >>> drift = result.stability(new=loans.assign(Seniority=loans["Seniority"] + 5))
+        >>> (drift[["psi Seniority", "psi Amount"]] > 0.25).to_numpy().tolist()
+        [[True, False]]
         """
         return stability_table(self.record, periods, new)
 
@@ -421,6 +443,17 @@ class TwoStageResults(RejectResults):
     ----------
     weight, p1, p2 : float
         The settings, as given or as tuned.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+    >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+    >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+    >>> model = hd.TwoStageReject.from_formula("bad ~ Amount + Records", ledger, margin=0.3)
+    >>> result = model.fit(weight=2, p1=0.5, p2=0.3)
+    >>> result.cutoffs.index.tolist()
+    ['reject_at', 'accept_below', 'second_at']
     """
 
     _glance = ("weight", "p1", "p2", "n_params", "llf", "aic", "bic")
@@ -452,8 +485,30 @@ class TwoStageResults(RejectResults):
 
 
 class ExpectedLossResults(RejectResults):
-    """A fitted expected-loss model. Its standard errors allow for the imputed labels."""
+    """A fitted expected-loss model. Its standard errors allow for the imputed labels.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+    >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+    >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+    >>> result = hd.ExpectedLossReject.from_formula("bad ~ .", ledger, margin=0.3).fit()
+    >>> (result.bins().loc["Records", "points"] > 0).to_dict()  # an adverse record costs points
+    {'no': True, 'yes': False}
+    """
 
 
 class BaselineResults(RejectResults):
-    """A fitted comparator."""
+    """A fitted comparator.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+    >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+    >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+    >>> model = hd.reject.BaselineReject.from_formula("bad ~ .", ledger, margin=0.3)
+    >>> model.fit("accepted").nobs == loans["bad"].count().item()
+    True
+    """

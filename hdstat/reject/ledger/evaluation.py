@@ -347,7 +347,7 @@ class Evaluation:
             rejected, unknown = self.totals[:, _UNITS, _GOOD, 1].sum(), self.risks[1].unknown[1]
             old[1] = rejected + unknown[_COUNT] - unknown[_BADS]
         lines["Current system"] = [*old, rates[1]]
-        columns = ["NPV", "good rejected", "frauds accepted", "reject rate"]
+        columns = ["NPV", "good rejected", "bad accepted", "reject rate"]
         table = pd.DataFrame(list(lines.values()), list(lines), columns)
         formats = dict.fromkeys(columns, ",.1f") | {"reject rate": ".2%"}
         return SummaryTable("Net profit value", table, formats)

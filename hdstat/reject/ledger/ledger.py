@@ -356,6 +356,16 @@ class Ledger:
         Returns
         -------
         Evaluation
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+        >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+        >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+        >>> found = ledger.evaluate(loans["Records"] == "yes", margin=0.3)
+        >>> found.difference().index.tolist()
+        ['estimate', 'se', 'lower', 'upper']
         """
         ledger, prices = self.priced(margin, loss)
         check_calibration(calibration)
