@@ -119,13 +119,15 @@ class Evaluation:
     @property
     def bad_rate(self) -> float:
         """The bad rate of the RU intents at which `npv` is worked out."""
-        return self.risks[0].assumption.rates[0] if self.risks else 1 - self.calibration.gamma
+        return float(
+            self.risks[0].assumption.rates[0] if self.risks else 1 - self.calibration.gamma
+        )
 
     @property
     def bad_rate_range(self) -> tuple[float, float]:
         """The least and the greatest bad rate of the RU intents that intervals allow for."""
         rates = self.risks[0].assumption.rates if self.risks else [self.bad_rate]
-        return min(rates), max(rates)
+        return float(min(rates)), float(max(rates))
 
     def _by_new(self, measure: int) -> np.ndarray:
         """Return a measure by segment and new decision."""
@@ -252,14 +254,12 @@ class Evaluation:
 
         By default `other` is the current system. The answer is NaN if one wins from 0 to 1.
         """
-        _check_comparable([self] if other is None else [self, other])
+        own, *rival = _comparable([self] if other is None else [self, other])
         shares = np.linspace(0, 1, 201)
-        gap = self.at_gamma(shares) - (
-            self.incumbent_npv if other is None else other.at_gamma(shares)
-        )
+        gap = own.at_gamma(shares) - (rival[0].at_gamma(shares) if rival else self.incumbent_npv)
         at = np.flatnonzero((gap[:-1] * gap[1:] <= 0) & (gap[:-1] != gap[1:]))
         roots = shares[at] + shares[1] * gap[at] / (gap[at] - gap[at + 1])
-        return float(min(roots, key=lambda root: abs(1 - root - self.bad_rate), default=np.nan))
+        return float(min(roots, key=lambda root: abs(1 - root - own.bad_rate), default=np.nan))
 
     def swap_set(self) -> pd.DataFrame:
         """Cross the old decision with the new one, by segment.
@@ -305,7 +305,8 @@ class Evaluation:
         Parameters
         ----------
         other : Evaluation, optional
-            Other decisions on the same rows; by default the current system.
+            Other decisions on the same rows; by default the current system. If either was valued
+            by a flat calibration, their `adjusted_npv` are compared.
         alpha : float
             0.05 gives a 95% interval.
         n_boot, seed, n_jobs : int
@@ -316,15 +317,15 @@ class Evaluation:
         Series
             estimate, se, lower and upper.
         """
-        _check_comparable([self] if other is None else [self, other])
-        if self.risks:
-            rival = other.risks[0] if other and other.risks else self.risks[1]
-            found = self.risks[0].interval(rival, _level(alpha, n_boot))
+        if risks := _comparable([self] if other is None else [self, other])[0].risks:
+            rival = other.risks[0] if other and other.risks else risks[1]
+            found = risks[0].interval(rival, _level(alpha, n_boot))
             return pd.Series(found, _INTERVAL, name="npv")
         mine, theirs = self.draws(n_boot, seed, n_jobs).T
-        gap = self.npv - self.incumbent_npv
+        gap = self.adjusted_npv - self.incumbent_npv
         if other is not None:
-            gap, theirs = self.npv - other.npv, other.draws(n_boot, seed, n_jobs)[:, 0]
+            gap = self.adjusted_npv - other.adjusted_npv
+            theirs = other.draws(n_boot, seed, n_jobs)[:, 0]
         return percentile_table(gap, (mine - theirs)[:, None], alpha, ["npv"]).iloc[0]
 
     def table(self) -> SummaryTable:
@@ -361,9 +362,8 @@ class Evaluation:
         text = f"The gain over the current system is {gain:,.0f}, with {1 - alpha:.0%} limits of "
         text += f"{lower:,.0f} and {upper:,.0f}"
         low, high = self.bad_rate_range
-        text += f", provided that the rejects' bad rate is from {low:.1%} to {high:.1%}" * (
-            low < high
-        )
+        if low < high:
+            text += f", provided that the rejects' bad rate is from {low:.1%} to {high:.1%}"
         if np.isfinite(zero := 1 - self.break_even()):
             text += f". It would be zero at a bad rate of {zero:.1%}"
         return [self.risks[0].assumption.note, text + "."]
@@ -385,9 +385,12 @@ def _shares(name: str, values: Any) -> np.ndarray:
     return np.array([check_number(name, value, 0, 1) for value in np.ravel(values).tolist()])
 
 
-def _check_comparable(evaluations: Sequence[Any]) -> None:
+def _comparable(evaluations: Sequence[Any]) -> Sequence[Evaluation]:
+    """Put evaluations on one footing, which is the adjusted NPV if any has only that."""
     if not all(isinstance(item, Evaluation) for item in evaluations):
         raise InputError("Pass an Evaluation, from ledger.evaluate() or a fit's .evaluation.")
+    if not all(item.risks for item in evaluations):
+        evaluations = [item.adjusted for item in evaluations]
     first, *rest = evaluations
     for item in rest:
         rows = [e.totals[:, _ROWS].sum(axis=-1) for e in (first, item)]
@@ -399,6 +402,7 @@ def _check_comparable(evaluations: Sequence[Any]) -> None:
                 "Decisions can be compared only on the same rows of one ledger, with one margin "
                 "and one calibration. Drop the rows that either model cannot score."
             )
+    return evaluations
 
 
 def ranking(
@@ -409,8 +413,7 @@ def ranking(
     n_jobs: int = 1,
 ) -> pd.DataFrame:
     """Tabulate evaluations and the current system, with each one's gap to the best new model."""
-    items = list(named.values())
-    _check_comparable(items)
+    items = _comparable(list(named.values()))
     npv = np.array([*(item.npv for item in items), items[0].incumbent_npv])
     index, best = pd.Index([*named, "current system"], name="model"), int(npv[:-1].argmax())
     if items[0].risks:

@@ -73,6 +73,22 @@ def test_accounts_and_retrials(share):
     assert found.at_gamma(1 - rate) - found.incumbent_npv == pytest.approx(truth, rel=0.1)
 
 
+def test_a_control_group_gives_a_summary_and_a_flat_comparison():
+    frame = hd.datasets.simulate_ledger(6000, 3, control_share=0.3)
+    ledger = ledger_of(frame, **CONTROL)
+    result = hd.ExpectedLossReject.from_formula("fraud ~ x1 + x2", ledger, margin=0.3).fit()
+    text = " ".join(str(result.summary()).split())
+    assert f"is {result.evaluation.difference()['estimate']:,.0f}, with 95% limits" in text
+    assert "The control group's" in text and "provided that" not in text
+
+    flat = ledger.evaluate(frame["x1"] > 1.5, 0.3, ledger.calibrate())
+    own = ledger.evaluate(frame["x1"] > 2, 0.3)
+    assert own.npv != own.adjusted_npv
+    assert own.difference(flat).equals(own.adjusted.difference(flat))
+    assert flat.difference(own)["estimate"] == pytest.approx(flat.npv - own.adjusted_npv)
+    assert_allclose(own.break_even(flat), flat.break_even(own.adjusted))
+
+
 def test_a_low_default_book_is_not_rejected_by_assumption():
     frame, bad = loans(base=-4.8)
     result = loan_model(frame, "bad ~ x1 + x2").fit()
