@@ -30,6 +30,13 @@ def arrays(x, z, u, error, strength=0.7):
     return np.where(0.3 + 0.7 * x + strength * z + u > 0, 1 + x + error, np.nan), W[:, :2], W
 
 
+def draws(rng, n, rho, shape):
+    """Return both variables, the selection's error and the outcome's."""
+    x, z, u, v = rng.normal(size=(4, n))
+    v = (rng.gamma(shape, size=n) - shape) / shape**0.5 if shape else v
+    return x, z, u, rho * u + (1 - rho**2) ** 0.5 * v
+
+
 def covers(result):
     """Tell whether the slope's 95% interval holds the truth."""
     low, high = result.conf_int().iloc[1]
@@ -38,9 +45,7 @@ def covers(result):
 
 def estimators(rng, n, rho, strength, shape):
     """Fit one data set by the default and by maximum likelihood."""
-    x, z, u, v = rng.normal(size=(4, n))
-    v = (rng.gamma(shape, size=n) - shape) / shape**0.5 if shape else v
-    model = hd.Heckman(*arrays(x, z, u, rho * u + (1 - rho**2) ** 0.5 * v, strength))
+    model = hd.Heckman(*arrays(*draws(rng, n, rho, shape), strength))
     default = model.fit()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -52,6 +57,21 @@ def estimators(rng, n, rho, strength, shape):
         "ML warns": bool(caught),
         "default RMSE": (default.params.iloc[1] - 1) ** 2,
         "ML RMSE": (ml.params.iloc[1] - 1) ** 2,
+    }
+
+
+def two_classes(rng, n, rho, strength, shape):
+    """Fit the probit family to whether the outcome is above 1.5, and predict that for everyone."""
+    x, z, u, error = draws(rng, n, rho, shape)
+    y, X, W = arrays(x, z, u, error, strength)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        result = hd.Heckman(np.where(np.isnan(y), y, y > 1.5), X, W, family="probit").fit()
+        covered = float(covers(result)) if result.converged else np.nan
+    return {
+        "converges": float(result.converged),
+        "covers if so": covered,
+        "bias of the share": result.predict(X).mean() - np.mean(1 + x + error > 1.5),
     }
 
 
@@ -87,7 +107,7 @@ def both_ways(data, **roles):
 
 
 def main(runs=400):
-    """Print both tables, and check the default's coverage."""
+    """Print the tables, and check the default's coverage."""
     rng = np.random.default_rng(2024)
     first = pd.DataFrame(
         {str(d): pd.DataFrame(estimators(rng, *d) for _ in range(runs)).mean() for d in DESIGNS}
@@ -97,7 +117,10 @@ def main(runs=400):
     second = pd.DataFrame(
         {name: pd.DataFrame(run(rng) for _ in range(runs)).mean() for name, run in cases.items()}
     ).T
-    print(first.round(3).to_string(), second.round(3).to_string(), sep="\n\n")
+    third = pd.DataFrame(
+        {str(d): pd.DataFrame(two_classes(rng, *d) for _ in range(runs)).mean() for d in DESIGNS}
+    ).T
+    print(*(table.round(3).to_string() for table in (first, second, third)), sep="\n\n")
     if min(first["default covers"].min(), second["default covers"].min()) < LIMIT:
         raise SystemExit(f"The default interval covers less than {LIMIT}.")
 
