@@ -74,7 +74,7 @@ def test_accounts_and_retrials(share):
 
 
 def test_a_control_group_gives_a_summary_and_a_flat_comparison():
-    frame = hd.datasets.simulate_ledger(6000, 3, control_share=0.3)
+    frame = hd.datasets.simulate_ledger(30_000, 5, "mar", control_share=0.2)
     ledger = ledger_of(frame, **CONTROL)
     result = hd.ExpectedLossReject.from_formula("fraud ~ x1 + x2", ledger, margin=0.3).fit()
     text = " ".join(str(result.summary()).split())
