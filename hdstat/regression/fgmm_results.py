@@ -36,6 +36,13 @@ class FGMMResults(SparseResults, EstimateResults):
         Whether no sparse model fits, so that the fit is a lasso on the columns not vetoed.
     overidentification : OveridentificationTest
         Hansen's J, with `statistic`, `df` and `pvalue`. A pass does not certify the model.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> result = hd.FGMM.from_formula("y ~ .", hd.datasets.simulate_endogenous()).fit()
+    >>> result.selected, result.is_lasso
+    (['x1', 'x2', 'x3', 'x4', 'x5'], False)
     """
 
     record: FGMMRecord

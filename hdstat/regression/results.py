@@ -299,6 +299,13 @@ class ExogeneityTest:
         The columns on which that residual was computed: of the models tried, the one with the
         largest p-value for "moment".
     n_boot, power : int
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> result = hd.PenalizedGLM.from_formula("y ~ .", hd.datasets.simulate_endogenous()).fit(0.1)
+    >>> float(result.test_exogeneity(n_boot=99).pvalues["moment"])
+    0.01
     """
 
     def __init__(

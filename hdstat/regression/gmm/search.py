@@ -170,6 +170,8 @@ class _ColumnSearch:
 
     def _swap(self) -> _SupportFit | None:
         fit, outside = self.fit, self.allowed.copy()
+        if fit.rss <= fit.floor:  # Among perfect fits, rounding would swap for ever.
+            return None
         outside[fit.support] = False
         least, choice = fit.rss * (1 - 1e-9) - fit.floor, None
         for i in self._members():
