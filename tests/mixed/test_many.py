@@ -10,7 +10,9 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import hdstat as hd
+from hdstat.mixed.engine import likelihood
 from hdstat.mixed.engine.likelihood import Deviance, OneWayDeviance, evaluate
+from hdstat.mixed.engine.starting import first_guess
 from hdstat.mixed.fitting import estimation
 from tests.mixed.residual_models import MODELS, frame_for
 
@@ -170,3 +172,17 @@ def test_power_copies_series_and_refuses_crossed_groups():
         pilot.power({"z": 1})
     with pytest.raises(hd.InputError, match="independent groups"):
         M("y ~ x + (1 | subject) + (1 | t)", frame).fit().power(n_groups=30)
+
+
+def test_a_costly_crossed_fit_starts_close_and_ends_at_the_same_optimum(monkeypatch):
+    rng = np.random.default_rng(0)
+    a, b, x = rng.integers(0, 300, 3000), rng.integers(0, 120, 3000), rng.normal(size=3000)
+    y = x + 2 * rng.normal(size=300)[a] + 0.4 * rng.normal(size=120)[b] + rng.normal(size=3000)
+    model = M("y ~ x + (1 | a) + (1 | b)", pd.DataFrame({"y": y, "x": x, "a": a, "b": b}))
+    usual = model.fit()
+    monkeypatch.setattr(likelihood, "_COSTLY", 50)
+    result = model.fit()
+    start = first_guess(result.record.estimate.system, [])
+    assert start.deviance - result.record.estimate.optimum.at.deviance < 1
+    assert result.llf == pytest.approx(usual.llf, abs=1e-8)
+    assert_allclose(result.df, usual.df, rtol=1e-4)

@@ -154,7 +154,8 @@ class Cholesky:
     def inverse(self) -> np.ndarray:
         """Return the inverse's entries wherever the factor has one."""
         p = self.pattern
-        y = np.zeros(p.length)
+        y = np.empty(p.length)
+        y[: p.offset] = 0.0
         if p.order:
             y[p.offset :] = self._x[p.offset :]
             lapack.dpotri(p.square(y), lower=1, overwrite_c=1)

@@ -27,6 +27,7 @@ from hdstat.mixed.engine.rows import Rows
 # A zero eigenvalue of G is replaced by this. It changes no sum, yet keeps F invertible, and so
 # the gradient in G exact on the boundary.
 _FLOOR = 1e-40
+_COSTLY = 500  # dense columns
 
 
 class System:
@@ -120,6 +121,12 @@ class System:
         share = np.zeros(self.pattern.size)
         share[self.cols] = self.rows.share
         return share
+
+    @property
+    def costly(self) -> bool:
+        """Whether the factor of crossed terms has a dense part that outweighs all other work."""
+        plain = 0 < self.space.n_random == self.space.size and not self.one_way
+        return plain and self.pattern.order > _COSTLY
 
     def columns(self, groups: np.ndarray) -> np.ndarray:
         """Return the columns of the whole Z that rows with these levels use."""

@@ -17,6 +17,7 @@ from hdstat.mixed.engine.parameters import Chart
 from hdstat.mixed.engine.starting import match_moments
 
 _ROUGH = 1e-6  # the tolerance where rounding stops further progress
+_THRIFTY = 1e-8  # and where steps are costly: under 1e-4 of a standard error
 _CLOSE = 1e-3  # after a step this short, the information has hardly changed
 _MEMORY = 8  # secants
 
@@ -40,6 +41,7 @@ class DevianceOptimum(NamedTuple):
 def minimise(at: Deviance, max_iter: int) -> DevianceOptimum:
     """Search from `at` until a step promises nothing more."""
     secants = np.empty((0, 2, at.system.space.size))
+    tolerance = _THRIFTY if at.system.costly else TOLERANCE
     best, promise, stalls = np.inf, np.inf, 0
     for iteration in progress(range(max_iter + 1), "Fitting"):
         if promise > _CLOSE or iteration % 4 == 0:
@@ -47,7 +49,7 @@ def minimise(at: Deviance, max_iter: int) -> DevianceOptimum:
         chart, step, held, promise = _propose(at, information, secants)
         stalls += 0.9 * best < promise < _ROUGH
         best = min(best, promise)
-        converged = promise < (TOLERANCE if stalls < 4 else _ROUGH)
+        converged = promise < (tolerance if stalls < 4 else _ROUGH)
         # A last small step onto a limit changes no digit, but makes a zero variance exactly zero.
         landing = converged and stalls < 4 and any(0 < abs(size) < 1 for size in step[held])
         if (converged and not landing) or iteration == max_iter:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
-
 from numpy import ndarray
 
 from hdstat.core.jit import lean_kernel
 
 STRIDE = 1.5  # the longest step of a residual parameter
 TOLERANCE = 1e-12  # on the fall in deviance that a step promises: 1e-6 of a standard error
-HEIGHT, PROMISE, LENGTH, STEPS, STARTED = range(5)  # the columns of a search's `state`
+HEIGHT, PROMISE, LENGTH, SCALE, TRIALS = range(5)  # the columns of a search's `state`
 
 
 @lean_kernel
@@ -84,91 +82,55 @@ def bounded_step(
 
 @lean_kernel
 def judge(
-    active: ndarray,
-    deviance: ndarray,
-    dof: float,
-    line: ndarray,
-    state: ndarray,
-    theta: ndarray,
-    accepted: ndarray,
+    active: ndarray, deviance: ndarray, dof: float, state: ndarray, accepted: ndarray
 ) -> None:
-    """Accept each trial that fell far enough; halve the others' steps along their `line`."""
+    """Accept and count each trial that fell far enough, and halve the others' steps."""
     for r in range(active.shape[0]):
-        noise = 1e-13 * (abs(state[r, HEIGHT]) + dof)
-        highest = state[r, HEIGHT] + noise - 1e-2 * state[r, LENGTH] * state[r, PROMISE]
-        accepted[r] = active[r] and (deviance[r] <= highest or state[r, STARTED] == 0)
+        own = state[r]
+        highest = own[HEIGHT] + 1e-13 * (abs(own[HEIGHT]) + dof) - 1e-2 * own[LENGTH] * own[PROMISE]
+        accepted[r] = active[r] & (deviance[r] <= highest)
+        own[LENGTH] /= 2
         if accepted[r]:
-            state[r, HEIGHT], state[r, LENGTH] = deviance[r], 1.0
-        elif active[r]:
-            state[r, LENGTH] /= 2
-            for i in range(theta.shape[1]):
-                theta[r, i] = line[r, 0, i] + state[r, LENGTH] * line[r, 1, i]
+            own[HEIGHT], own[LENGTH], own[TRIALS] = deviance[r], 1.0, own[TRIALS] + 1
 
 
 @lean_kernel
 def advance(
     active: ndarray,
     accepted: ndarray,
-    gradient: ndarray,
-    moments: ndarray,
+    slopes: ndarray,
     curvatures: ndarray,
-    dof: float,
-    basis: ndarray,
     limits: ndarray,
     anchor: ndarray,
     work: ndarray,
     held: ndarray,
-    line: ndarray,
+    steps: ndarray,
     state: ndarray,
-    theta: ndarray,
-) -> int:
-    """Step on from each `accepted` trial, or end its search. Return how many are still active."""
-    size, y, left = theta.shape[1], moments.shape[2] - 1, 0
-    slope, step, matrix = work[size + 2], work[size + 3], work[size + 4 :]
+) -> None:
+    """Find a step in the chart of each `accepted` trial, or end its search.
+
+    `slopes` holds the gradients of the deviance and of log sigma2, and `curvatures` the expected
+    and the observed second derivatives.
+    """
     for r in range(active.shape[0]):
-        if accepted[r]:
-            # The observed curvature serves near the optimum, and only where it is positive.
-            kind, promise, landing, free = 1 if 0 < state[r, PROMISE] < 3 else 0, 0.0, False, True
-            while True:
-                for j in range(size):
-                    slope[j] = step[j] = 0.0
-                    for i in range(size):
-                        slope[j] += gradient[r, i] * basis[r, i, j]
-                        total = 0.0
-                        for k in range(size):
-                            total += curvatures[r, kind, i, k] * basis[r, k, j]
-                        work[0, i] = total
-                    for i in range(size):
-                        total = 0.0
-                        for k in range(size):
-                            total += basis[r, k, i] * work[0, k]
-                        matrix[i, j] = total
-                bounded_step(slope, matrix, limits[r], anchor, work, held[r], step)
-                promise, landing, free, curved = 0.0, False, True, True
-                for j in range(size):
-                    promise -= slope[j] * step[j]
-                    free &= not held[r, j]
-                    landing |= held[r, j] and 0 < abs(step[j]) < 1
-                    curved &= held[r, j] or work[j, j] > 1e-8 * abs(matrix[j, j])
-                if kind == 0 or (curved and 0 <= promise < 3):
-                    break
-                kind = 0
-            if promise < TOLERANCE and not landing and math.isfinite(state[r, HEIGHT]):
-                active[r] = False
-                continue
+        # The observed curvature serves near the optimum, and only where it is positive.
+        observed, pending = 0 < state[r, PROMISE] < 3, accepted[r]
+        slope, step, rests = slopes[r, 0], steps[r], held[r]
+        while pending:
+            matrix = curvatures[r, 1 if observed else 0]
+            for j in range(step.shape[0]):
+                step[j] = 0.0
+            bounded_step(slope, matrix, limits[r], anchor, work, rests, step)
+            promise, growth, landing, curved, whole = 0.0, 1.0, False, True, observed
+            for j in range(step.shape[0]):
+                promise -= slope[j] * step[j]
+                growth += slopes[r, 1, j] * step[j]
+                whole |= rests[j]
+                landing |= rests[j] & (step[j] != 0)
+                curved &= rests[j] | (work[j, j] > 1e-8 * matrix[j, j])
+            pending, observed = observed & (not curved & (promise >= 0) & (promise < 3)), False
+            # A last small step onto a limit makes a zero variance exactly zero.
+            active[r] = landing | (not promise < TOLERANCE)
             # Scoring is linear in the variances, sigma2 among them, and not in their ratios.
-            growth = 1.0
-            for i in range(size):
-                total = 0.0
-                for j in range(size):
-                    total += basis[r, i, j] * step[j]
-                line[r, 0, i], line[r, 1, i] = theta[r, i], total
-                if kind == 0 and free:
-                    growth -= total * (gradient[r, i] / dof + moments[r, i, y, y])
-            for i in range(size):
-                line[r, 1, i] /= growth if growth > 0.01 else 0.01
-                theta[r, i] += line[r, 1, i]
-            state[r, PROMISE], state[r, STARTED] = promise, 1.0
-            state[r, STEPS] += 1
-        left += active[r]
-    return left
+            state[r, SCALE] = 1.0 if whole else 1 / growth if growth > 0.01 else 100.0
+            state[r, PROMISE] = promise

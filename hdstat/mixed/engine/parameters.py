@@ -146,7 +146,8 @@ class Space:
     ) -> None:
         """Make G feasible in each `active` row of `theta`, and fill the rest of its `Point`."""
         G = self.matrix(theta)
-        values[active], vectors[active] = 0.0, self._identity
+        np.copyto(values, 0.0, where=active[:, None])
+        np.copyto(vectors, self._identity, where=active[:, None, None])
         if self.n_random > self.width:
             kernels.diagonalise(active, G, values, vectors)
         kernels.clip(active, G, self.term, self.positions, theta, values, vectors)

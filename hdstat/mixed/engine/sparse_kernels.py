@@ -13,10 +13,10 @@ import math
 
 from numpy import ndarray, uintp
 
-from hdstat.core.jit import kernel
+from hdstat.core.jit import lean_kernel
 
 
-@kernel
+@lean_kernel
 def scatter(cols: ndarray, z: ndarray, v: ndarray, out: ndarray) -> None:
     """Add Z'v to `out`."""
     for c in range(v.shape[0]):
@@ -30,7 +30,7 @@ def scatter(cols: ndarray, z: ndarray, v: ndarray, out: ndarray) -> None:
             out[c, last] += total
 
 
-@kernel
+@lean_kernel
 def subtract(cols: ndarray, z: ndarray, u: ndarray, out: ndarray) -> None:
     """Subtract Z u from `out`."""
     for c in range(u.shape[0]):
@@ -39,7 +39,7 @@ def subtract(cols: ndarray, z: ndarray, u: ndarray, out: ndarray) -> None:
                 out[c, i] -= z[a, i] * u[c, uintp(cols[a, i])]
 
 
-@kernel
+@lean_kernel
 def pair(
     cols: ndarray, z: ndarray, u: ndarray, row: ndarray, column: ndarray, out: ndarray
 ) -> None:
@@ -51,7 +51,7 @@ def pair(
             out[k, i] = half * (z[r, i] * u[uintp(cols[c, i])] + z[c, i] * u[uintp(cols[r, i])])
 
 
-@kernel
+@lean_kernel
 def remove_moments(
     u: ndarray, weights: ndarray, row: ndarray, column: ndarray, steps: ndarray, out: ndarray
 ) -> None:
@@ -69,7 +69,7 @@ def remove_moments(
             out[c, r] -= total
 
 
-@kernel
+@lean_kernel
 def link(left: ndarray, right: ndarray, cursor: ndarray, out: ndarray) -> None:
     """File each pair of columns that share a row under the later one; only count if no `out`."""
     for a in range(left.shape[0]):
@@ -85,7 +85,7 @@ def link(left: ndarray, right: ndarray, cursor: ndarray, out: ndarray) -> None:
                 cursor[j] += 1
 
 
-@kernel
+@lean_kernel
 def fill(
     ends: ndarray, earlier: ndarray, stop: int, work: ndarray, cursor: ndarray, rows: ndarray
 ) -> None:
@@ -107,7 +107,7 @@ def fill(
                 j = work[j, 0]
 
 
-@kernel
+@lean_kernel
 def locate(
     left: ndarray, right: ndarray, start: ndarray, rows: ndarray, split: int, out: ndarray
 ) -> None:
@@ -131,7 +131,7 @@ def locate(
                 out[a, s, i] = low
 
 
-@kernel
+@lean_kernel
 def assemble(
     left: ndarray, right: ndarray, where: ndarray, z: ndarray, kz: ndarray, x: ndarray
 ) -> None:
@@ -143,7 +143,7 @@ def assemble(
                     x[uintp(where[a, s, i])] += z[a, i] * kz[s, i]
 
 
-@kernel
+@lean_kernel
 def spread(where: ndarray, z: ndarray, x: ndarray, out: ndarray) -> None:
     """Add to `out` Z times the stored matrix, in the columns that `where` locates."""
     for a in range(z.shape[0]):
@@ -152,7 +152,7 @@ def spread(where: ndarray, z: ndarray, x: ndarray, out: ndarray) -> None:
                 out[s, i] += z[a, i] * x[uintp(where[a, s, i])]
 
 
-@kernel
+@lean_kernel
 def eliminate(start: ndarray, rows: ndarray, split: int, x: ndarray) -> None:
     """Factor the sparse columns as L D L', and leave their Schur complement in the square."""
     for j in range(split):
@@ -161,18 +161,18 @@ def eliminate(start: ndarray, rows: ndarray, split: int, x: ndarray) -> None:
             i, ratio = rows[a], x[a] / pivot
             if i >= split:
                 base = start[i + 1]
-                for b in range(a, stop):
-                    x[base + rows[b]] -= ratio * x[b]
+                for b in range(uintp(a), uintp(stop)):  # unsigned indices need no check of sign
+                    x[uintp(base + rows[b])] -= ratio * x[b]
             else:
                 t = start[i]
-                for b in range(a, stop):
-                    while rows[t] != rows[b]:
+                for b in range(uintp(a), uintp(stop)):
+                    while rows[uintp(t)] != rows[b]:
                         t += 1
-                    x[t] -= ratio * x[b]
+                    x[uintp(t)] -= ratio * x[b]
             x[a] = ratio
 
 
-@kernel
+@lean_kernel
 def sweep(plan: ndarray, x: ndarray, b: ndarray) -> None:
     """For each (to, source, at) in turn, take ``x[at]`` times entry `source` of b from `to`."""
     for c in range(b.shape[0]):
@@ -180,7 +180,7 @@ def sweep(plan: ndarray, x: ndarray, b: ndarray) -> None:
             b[c, plan[k, 0]] -= x[plan[k, 2]] * b[c, plan[k, 1]]
 
 
-@kernel
+@lean_kernel
 def invert(start: ndarray, rows: ndarray, split: int, x: ndarray, y: ndarray) -> None:
     """Extend the inverse `y` from the square to the sparse entries (Takahashi's recurrence)."""
     for j in range(split - 1, -1, -1):
@@ -190,20 +190,21 @@ def invert(start: ndarray, rows: ndarray, split: int, x: ndarray, y: ndarray) ->
             i, ratio = rows[a], x[a]
             t = start[i + 1] + i if i >= split else start[i]
             base, total = t - i, y[a] - y[t] * ratio
-            for b in range(a + 1, stop):
+            for b in range(uintp(a + 1), uintp(stop)):
                 if i >= split:
                     t = base + rows[b]
                 else:
-                    while rows[t] != rows[b]:
+                    while rows[uintp(t)] != rows[b]:
                         t += 1
-                total -= y[t] * x[b]
-                y[b] -= y[t] * ratio
+                entry = y[uintp(t)]
+                total -= entry * x[b]
+                y[b] -= entry * ratio
             y[a] = total
             diagonal -= ratio * total
         y[first] = diagonal
 
 
-@kernel
+@lean_kernel
 def rotate(cell: ndarray, q: int, v: ndarray, top: ndarray) -> None:
     """Rotate each row of `v` into its cell's triangle in `top`, till its first `q` are zero."""
     for a in range(q):  # rows in the inner loop, whose square roots can then overlap

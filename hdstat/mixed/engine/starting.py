@@ -11,12 +11,16 @@ from hdstat.mixed.correlation import TableCorrelation
 from hdstat.mixed.engine.likelihood import Deviance, System, evaluate
 from hdstat.mixed.engine.rows import equal_runs
 
+_SWEEPS = 10
+
 
 def first_guess(system: System, correlation: Sequence[float]) -> Deviance | None:
     """Evaluate with random effects as large as the residuals, and the rest from least squares."""
     rows, space = system.rows, system.space
     theta = np.concatenate([space.on_diagonal, np.zeros(space.size - space.n_random)])
     theta[space.correlation] = correlation
+    if is_backfitted(system):
+        theta = _backfit(system)
     if space.function:
         theta[space.variance] = space.function.starts[0]
     if space.strata.stop > space.strata.start:
@@ -33,6 +37,40 @@ def first_guess(system: System, correlation: Sequence[float]) -> Deviance | None
         root = np.linalg.cholesky((sample + ridge * np.eye(len(times))) / (1 + ridge))
         theta[space.correlation] = np.arctanh(system.structure.to_partial(root))
     return evaluate(system, theta)
+
+
+def is_backfitted(system: System) -> bool:
+    """Tell whether `first_guess` is close already, as it is for large crossed scalar terms."""
+    return system.costly and system.space.width == len(system.space.spans)
+
+
+def _backfit(system: System) -> np.ndarray:
+    """Estimate the variances of scalar terms without a factor, by updating each term in turn.
+
+    A variance is its effects' sum of squares over their effective number. That number comes from
+    belief propagation: a row tells less about one level if its other levels are uncertain.
+    """
+    rows, levels = system.rows, system.space.levels
+    X, y, squares = rows.W[:-1], rows.W[-1], rows.Z**2
+    counts = [np.bincount(g, z) for g, z in zip(rows.groups, squares, strict=True)]
+    theta, effects = np.ones(len(levels)), [np.zeros(len(count)) for count in counts]
+    rest, doubt, noise = y.copy(), np.zeros(squares.shape), np.ones(len(y))
+    known = list(counts)
+    for sweep in range(_SWEEPS):
+        for t in np.argsort(levels):  # a coarse term goes first, or a finer one would take its part
+            g, z = rows.groups[t], rows.Z[t]
+            if sweep % 3 == 0:  # the uncertainties settle sooner than the effects
+                noise -= doubt[t]
+                weight = squares[t] / noise
+                known[t] = np.bincount(g, weight)
+                doubt[t] = squares[t] / ((1 / theta[t] + known[t])[g] - weight)
+                noise += doubt[t]
+            new = (np.bincount(g, z * rest) + counts[t] * effects[t]) / (1 / theta[t] + counts[t])
+            rest -= z * (new - effects[t])[g]
+            effects[t], number = new, np.sum(known[t] / (1 / theta[t] + known[t]))
+            theta[t] = min(max(new @ new / number * system.dof / abs(rest @ y), 1e-4), 1e4)
+        rest -= X @ rest @ X
+    return theta
 
 
 def _sample_correlations(system: System, structure: TableCorrelation, count: int) -> np.ndarray:

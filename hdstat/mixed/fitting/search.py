@@ -11,7 +11,7 @@ from hdstat.mixed.correlation import DistanceCorrelation
 from hdstat.mixed.engine.correlated.dense_blocks import Patterns
 from hdstat.mixed.engine.likelihood import Deviance, evaluate
 from hdstat.mixed.engine.newton import DevianceOptimum, minimise
-from hdstat.mixed.engine.starting import match_moments
+from hdstat.mixed.engine.starting import is_backfitted, match_moments
 
 _RIVAL = 12.0  # a start this close in deviance to the best may lead to a higher peak
 _FEW = 2000  # rows; with more, a second peak seldom comes close
@@ -22,7 +22,7 @@ _PATIENCE = 6  # Newton steps before a kink is suspected
 
 def search(at: Deviance, starts: list[list[float]], n: int, max_iter: int) -> DevianceOptimum:
     """Search from a first guess and from the correlation's other `starts`, for `n` rows."""
-    at = match_moments(at)
+    at = at if is_backfitted(at.system) else match_moments(at)
     space, structure = at.system.space, at.system.structure
     shapes = _promising(at, space.function.starts, space.variance) if space.function else [at]
     compact = isinstance(structure, DistanceCorrelation) and structure.compact

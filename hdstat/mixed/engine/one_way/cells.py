@@ -101,9 +101,9 @@ class Evaluations:
         work = np.empty((q, 3 * q + len(weights), white.shape[-1]))
         kernels.whiten(active, self.theta, entries, cells.blocks, white, deviance)
         kernels.orthonormalise(active, white, cells.within, weights, mix, deviance)
-        reml, dof = float(weights[:-1].any()), float(weights[-1])
-        deviance[active] += dof * (1 + math.log(2 * math.pi / dof))
-        moments[active] = 0.0
+        reml, dof = float(weights[0] == 1), float(weights[-1])
+        np.add(deviance, dof * (1 + math.log(2 * math.pi / dof)), deviance, where=active)
+        np.copyto(moments, 0.0, where=active[:, None, None, None])
         kernels.accumulate(active, white, mix, entries, reml, work, moments, traces)
         kernels.differentiate(
             active, entries, weights, moments, traces, self.gradient, self.curvatures

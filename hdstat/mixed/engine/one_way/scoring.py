@@ -30,32 +30,41 @@ def minimise_each(cells: Cells, max_iter: int) -> Optima:
     """Search from random effects that are as large as the residuals."""
     space, at = cells.space, Evaluations(cells)
     count, size = at.theta.shape
-    basis, limits = np.empty((count, size, size)), np.empty((count, 3, size))
-    held, state = np.empty((count, size), dtype=bool), np.zeros((count, 5))
+    basis, limits = np.zeros((count, size, size)), np.zeros((count, 3, size))
+    held, state = np.zeros((count, size), dtype=bool), np.zeros((count, 5))
     active, accepted = np.ones(count, dtype=bool), np.empty(count, dtype=bool)
-    line, work = np.empty((count, 2, size)), np.empty((2 * size + 4, size))
-    at.theta[:], dof = space.on_diagonal, float(cells.weights[-1])
+    steps, origin, work = (
+        np.zeros((count, size)),
+        np.zeros((count, size)),
+        np.empty((size + 2, size)),
+    )
+    slopes, dof = np.empty((count, 2, size)), float(cells.weights[-1])
+    at.theta[:], state[:, kernels.HEIGHT] = space.on_diagonal, np.inf
     point = at.theta, at.values, at.vectors
     for _ in range(_PATIENCE):
         space.project(active, *point)
         at.update(active)
-        kernels.judge(active, at.deviance, dof, line, state, at.theta, accepted)
+        kernels.judge(active, at.deviance, dof, state, accepted)
+        np.copyto(origin, at.theta, where=accepted[:, None])
         space.fill_charts(accepted, *point, at.gradient, basis, limits)
-        slopes = at.gradient, at.moments, at.curvatures, dof
-        if not kernels.advance(
+        slopes[:, 0], slopes[:, 1] = at.gradient, at.gradient / -dof - at.moments[..., -1, -1]
+        curvatures = basis.mT[:, None] @ at.curvatures[:, :2] @ basis[:, None]
+        kernels.advance(
             active,
             accepted,
-            *slopes,
-            basis,
+            slopes @ basis,
+            curvatures,
             limits,
             space.anchor,
             work,
             held,
-            line,
+            steps,
             state,
-            at.theta,
-        ):
+        )
+        if not np.count_nonzero(active):
             break
-    iterations = state[:, kernels.STEPS].astype(np.intp)
+        lengths = state[:, kernels.LENGTH, None] * state[:, kernels.SCALE, None]
+        np.add(origin, lengths * np.vecdot(basis, steps[:, None]), at.theta, where=active[:, None])
+    iterations = state[:, kernels.TRIALS].astype(np.intp) - 1
     converged = ~active & (iterations <= max_iter) & (at.values.max(axis=1) < LARGEST)
     return Optima(at, basis, limits, held, converged, iterations)
