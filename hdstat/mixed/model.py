@@ -127,9 +127,9 @@ class MixedModel(Model):
         InputError
             If the formula or the data cannot be used; the message names the cause.
         """
-        options = {"correlation": correlation, "variance": variance}
+        options: dict[str, Any] = {"correlation": correlation, "variance": variance}
         options |= {"variance_by": variance_by, "weights": weights}
-        read = partial(_read_formula, formula, data, **options)
+        read: Any = partial(_read_formula, formula, data, **options)
         text = isinstance(formula, str)
         lone = formula.lstrip().startswith("~") if text else not hasattr(formula, "lhs")
         design, roles = read(caller_namespace(), "none" if lone else "numeric")

@@ -221,11 +221,10 @@ class Layout:
     def _weighted(self, matrix: np.ndarray) -> np.ndarray:
         return matrix if self._root_weights is None else matrix * self._root_weights
 
-    def with_response(self, y: np.ndarray, name: str | None = None) -> Layout:
-        """Return the same model for another response, which may have a `name` of its own."""
+    def with_response(self, y: np.ndarray) -> Layout:
+        """Return the same model for another response."""
         other = copy.copy(self)
-        other.design = replace(self.design, y=y, response=name or self.design.response)
-        other.response = other.respond(y)
+        other.design, other.response = replace(self.design, y=y), self.respond(y)
         return other
 
     def standardise(self, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -121,7 +122,7 @@ class Refitter:
     def fit(self, Y: np.ndarray, names: Sequence[Any] | None = None) -> Fits:
         """Fit the responses in the rows of `Y`, in which NaN marks a gap."""
         Y = np.ascontiguousarray(Y, dtype=float)
-        fits = Fits.blank(len(Y), np.count_nonzero(self.layout.kept))
+        fits = Fits.blank(len(Y), len(self.layout.names))
         fits.nobs[:] = Y.shape[1] - np.isnan(Y).sum(axis=1)
         if self.together:
             self._fit_together(Y, fits)
@@ -136,7 +137,8 @@ class Refitter:
         """Fill the rows of the complete responses that the one-way search settles."""
         layout, system = self.layout, one_way_system(self.layout, self.reml)
         assert system
-        if not self.simulated and not ((at := first_guess(system, [])) and is_informative(at)):
+        start = first_guess(system, [])
+        if start is None or not is_informative(start):  # each single fit will say why
             return
         rows, responses, columns = layout.standardise(Y)
         if not len(rows):
@@ -163,10 +165,12 @@ class Refitter:
             raise InputError(f"The response {name!r} has no values.")
         if present < len(y):
             return with_gaps(layout, y, name)
+        design = replace(layout.design, y=y, response=name)
         if layout.strata and not self.simulated:  # their order and scaling follow the response
-            design = replace(layout.design, y=y, response=name)
             return Layout(design, layout.structure, layout.roles)
-        return layout.with_response(y, name)
+        layout = copy.copy(layout)
+        layout.design = design
+        return layout.with_response(y)
 
     def _fit_alone(self, y: np.ndarray, name: str, fits: Fits, row: int) -> None:
         layout = self._lay_out(y, name)

@@ -62,11 +62,11 @@ class Cells:
             within[:, :p, :p] += products[:p]
             within[:, :p, p] += products[p:]
             within[:, p, p] += np.vecdot(part[q + p :], part[q + p :])
-        top = top.reshape(blocks, lanes, q, -1).transpose(3, 0, 2, 1)
+        lanewise = top.reshape(blocks, lanes, q, -1).transpose(3, 0, 2, 1)
         self.blocks = np.empty((count, blocks, q, 2 * q + p + 1, lanes))
         self.blocks[:, :, :, :q] = np.eye(q)[:, :, None]
-        self.blocks[:, :, :, q:-1] = top[: q + p].transpose(1, 2, 0, 3)
-        self.blocks[:, :, :, -1] = top[q + p :]
+        self.blocks[:, :, :, q:-1] = lanewise[: q + p].transpose(1, 2, 0, 3)
+        self.blocks[:, :, :, -1] = lanewise[q + p :]
 
 
 class Evaluations:
