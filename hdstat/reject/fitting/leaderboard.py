@@ -104,7 +104,7 @@ class _Challenger:
             columns="Intercept", errors="ignore"
         )
         # Some libraries refuse the brackets in the names of terms.
-        return pd.concat([written, own], axis=1).to_numpy(float)
+        return np.hstack([written.to_numpy(float), own.to_numpy(float)])
 
     def risk(self, batch: Batch) -> np.ndarray:
         if not len(batch.X):

@@ -102,7 +102,7 @@ def exact_positions(values: Any, levels: LabelIndex, name: str) -> np.ndarray:
 
     A missing label gets the number of levels, and an unseen one the number after it.
     """
-    codes, distinct = pd.factorize(values)
+    codes, distinct = pd.factorize(values) if isinstance(values, np.ndarray) else values.factorize()
     labels = [v.item() if isinstance(v, np.generic) else v for v in distinct.tolist()]
     labels = [int(v) if isinstance(v, float) and v.is_integer() else v for v in labels]
     if distinct.dtype.kind == "f" and any(2**53 <= abs(v) < np.inf for v in labels):
