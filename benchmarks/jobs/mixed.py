@@ -407,10 +407,7 @@ JOBS = [
         "InstEval",
         data.insteval,
         "y ~ service + (1 | s) + (1 | d) + (1 | dept)",
-        [
-            compiled("y ~ service", "(1 | s)", "(1 | d)", "(1 | dept)")[0],
-            gpboost(["service"], ["s", "d", "dept"]),
-        ],
+        compiled("y ~ service", "(1 | s)", "(1 | d)", "(1 | dept)")[0],
     ),
 ]
 
