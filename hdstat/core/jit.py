@@ -62,7 +62,8 @@ def lean_kernel(function: F) -> F:
 
 def inner_kernel(function: F) -> F:
     """Make a `lean_kernel` that only other kernels call, and whose code is cached with theirs."""
-    return cast(F, numba.njit(**_OPTIONS, _nrt=False, no_cpython_wrapper=True)(function))
+    options: dict[str, Any] = {**_OPTIONS, "_nrt": False, "no_cpython_wrapper": True}
+    return cast(F, numba.njit(**options)(function))
 
 
 def callback(function: Callable[..., Any], signature: str, cache: bool = True) -> Any:

@@ -67,7 +67,7 @@ def _boxes(ax: Axes, factor: Factor, y: np.ndarray) -> np.ndarray:
     if size > 2 * _MOST_LABELS:
         plotting.scatter(ax, factor.codes, y)
         return factor.codes
-    style = {"medianprops": {"color": FIT}, "flierprops": {"ms": 4, "mec": DATA}}
+    style: dict[str, Any] = {"medianprops": {"color": FIT}, "flierprops": {"ms": 4, "mec": DATA}}
     ax.boxplot([y[factor.codes == j] for j in range(size)], positions=range(size), **style)
     labels = [literal(level, 20) for level in factor.levels]
     crowded = size * max(map(len, labels)) > 50
