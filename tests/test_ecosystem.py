@@ -113,9 +113,15 @@ def test_classes_and_priors_ignore_letter_case():
         lambda X: hd.SparseLDA(LABELS, X),
     ],
 )
-def test_scattered_gaps_and_sparse_matrices_are_refused_with_the_remedy(build):
+def test_scattered_gaps_are_refused_with_the_remedy(build):
     with pytest.raises(hd.InputError, match=r"over half.*fillna"):
         build(np.where(np.random.default_rng(1).random(X.shape) < 0.2, np.nan, X))
+
+
+@pytest.mark.parametrize(
+    "build", [hd.GraphicalLasso, lambda X: hd.FGMM(Y, X), lambda X: hd.SparseLDA(LABELS, X)]
+)
+def test_dense_models_refuse_sparse_matrices_with_the_remedy(build):
     with pytest.raises(hd.InputError, match="toarray"):
         build(sparse.csr_array(X))
 

@@ -16,7 +16,8 @@ def test_shape_and_columns(name, shape):
 @pytest.mark.parametrize("name", hd.datasets.names())
 def test_credit(name):
     info = hd.datasets.info(name)
-    assert "package" in info.source and info["licence"] and info.citation
+    origin = "profDGE48" if name == "yeast" else "package"
+    assert origin in info.source and info["licence"] and info.citation
     assert f"Licence: {info.licence}" in str(info)
 
 
