@@ -97,7 +97,8 @@ class PFARecord(FitRecord):
         """The spread of the factor-adjusted statistics, over what null ones would have."""
         if self.tests.choice:
             return float(np.sqrt(self.tests.choice.spread))
-        return float(pd.Series(self.tests.adjusted.values).abs().median() / special.ndtri(0.75))
+        sizes = pd.Series(self.tests.adjusted.values).dropna().abs()
+        return float(sizes.median() / special.ndtri(0.75))
 
     @cached_property
     def rival_qvalues(self) -> np.ndarray:
