@@ -122,7 +122,7 @@ def check_counts(values: np.ndarray, subject: str) -> None:
 
 def as_classes(column: Column, name: str) -> Factor:
     """Return an outcome as a Factor of two or more classes, whose order ignores letter case."""
-    factor = (column if isinstance(column, Factor) else read_factor(column)).compact()
+    factor = read_factor(column).compact()
     classes = factor.levels
     check_one_spelling(classes, name, "If they do differ, rename one.")
     if len(classes) == 1:

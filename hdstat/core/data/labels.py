@@ -77,7 +77,9 @@ class Factor:
 
 
 def read_factor(values: Any) -> Factor:
-    """Read any pandas or numpy array as labels. Blank text is missing."""
+    """Read any pandas or numpy array as labels. Blank text is missing. A Factor stays as it is."""
+    if isinstance(values, Factor):
+        return values
     if type(values) is pd.arrays.NumpyExtensionArray:
         values = np.asarray(values)
     if isinstance(values, np.ndarray) and values.dtype.kind == "i" and len(values):

@@ -164,7 +164,7 @@ def _culprits(missing: Mapping[str, np.ndarray], rows: np.ndarray) -> str:
 def _check_no_class_lost(
     column: Column, name: str, complete: np.ndarray, missing: Mapping[str, np.ndarray]
 ) -> None:
-    factor = column if isinstance(column, Factor) else read_factor(column)
+    factor = read_factor(column)
     lost = np.setdiff1d(factor.codes[factor.codes >= 0], factor.codes[complete])
     # A stray word such as "Total", in a row that holds nothing else, is no class.
     lost = lost[np.bincount(factor.codes + 1)[lost + 1] > (len(factor.levels) > 2)]

@@ -166,10 +166,7 @@ class FormulaicEncoder:
     def _input(self, column: Column, name: str) -> Any:
         if name not in self._levels:
             return as_predictor(column, name)
-        factor, levels = (
-            column if isinstance(column, Factor) else read_factor(column),
-            self._levels[name],
-        )
+        factor, levels = read_factor(column), self._levels[name]
         codes = factor.positions(levels)
         if (codes < 0).any():
             raise InputError(

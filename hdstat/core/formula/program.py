@@ -180,7 +180,7 @@ class Program:
             if name in self.expression.declared and isinstance(column, Factor):
                 return column.to_pandas()
             return as_predictor(column, name).copy()
-        factor = column if isinstance(column, Factor) else read_factor(column)
+        factor = read_factor(column)
         if known.is_boolean:
             values = np.array([0.0, 1.0, np.nan])[codes_in(factor, [False, True])]
             return values if np.isnan(values).any() else values == 1

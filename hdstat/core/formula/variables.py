@@ -112,7 +112,7 @@ class Variable:
             value = columns[self.label]
         if self.levels is None:
             return self._finish(as_predictor(value, self.label))
-        return self._finish(Declared(value if isinstance(value, Factor) else read_factor(value)))
+        return self._finish(Declared(read_factor(value)))
 
     def _checked(self, value: Any, columns: Mapping[str, Column]) -> Declared | np.ndarray:
         try:
