@@ -221,10 +221,11 @@ class Layout:
     def _weighted(self, matrix: np.ndarray) -> np.ndarray:
         return matrix if self._root_weights is None else matrix * self._root_weights
 
-    def with_response(self, y: np.ndarray) -> Layout:
-        """Return the same model for another response."""
-        other = copy.copy(self)
-        other.design, other.response = replace(self.design, y=y), self.respond(y)
+    def with_response(self, y: np.ndarray, name: str | None = None) -> Layout:
+        """Return the same model for another response, which keeps the old `name` by default."""
+        other, name = copy.copy(self), self.design.response if name is None else name
+        other.design = replace(self.design, y=y, response=name)
+        other.response = other.respond(y)
         return other
 
     def standardise(self, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -165,12 +164,10 @@ class Refitter:
             raise InputError(f"The response {name!r} has no values.")
         if present < len(y):
             return with_gaps(layout, y, name)
-        design = replace(layout.design, y=y, response=name)
         if layout.strata and not self.simulated:  # their order and scaling follow the response
+            design = replace(layout.design, y=y, response=name)
             return Layout(design, layout.structure, layout.roles)
-        layout = copy.copy(layout)
-        layout.design = design
-        return layout.with_response(y)
+        return layout.with_response(y, name)
 
     def _fit_alone(self, y: np.ndarray, name: str, fits: Fits, row: int) -> None:
         layout = self._lay_out(y, name)
