@@ -194,8 +194,7 @@ class GroupedRecord(FitRecord):
     @property
     def parameters(self) -> pd.Series:
         """The coefficients and then the `components`, by name."""
-        names = list(compress(self.design.names, self.kept))
-        names += [label(item.group, item.parameter.name) for item in self.components]
+        names = self.layout.names + [label(c.group, c.parameter.name) for c in self.components]
         return pd.Series([*self.beta, *(item.parameter.value for item in self.components)], names)
 
     def component_table(self, alpha: float, profiled: Iterable[int] | None = None) -> pd.DataFrame:
