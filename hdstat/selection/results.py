@@ -12,7 +12,7 @@ from scipy import special
 
 from hdstat.core.checks import check_choice
 from hdstat.core.errors import InputError
-from hdstat.core.linalg import independent_columns, triangle
+from hdstat.core.linalg import lies_within
 from hdstat.core.results import LikelihoodCriteria, WaldResults
 from hdstat.core.summary import Summary
 from hdstat.selection import effects, plots, report
@@ -289,10 +289,7 @@ def _likelihood_ratio(*pair: HeckmanResults) -> tuple[float, float, float]:
     """Test the smaller fit against the larger, if both its equations are nested in the larger's."""
     small, large = sorted(pair, key=lambda result: result.n_params)
     inner, outer = small.record.data, large.record.data
-    nested = all(
-        independent_columns(triangle(np.hstack(both))).sum() == both[0].shape[1]
-        for both in ((outer.X, inner.X), (outer.columns, inner.columns))
-    )
+    nested = lies_within(inner.X, outer.X) and lies_within(inner.columns, outer.columns)
     df, ratio = large.n_params - small.n_params, 2 * (large.llf - small.llf)
     if not (nested and df and ratio > -1e-6):
         return (np.nan,) * 3
