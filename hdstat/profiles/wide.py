@@ -30,7 +30,8 @@ def lengthen(sheet: Any, position: Any, force: Any, level: Any) -> pd.DataFrame:
     scans = [name for name in table.names if name not in skipped]
     force, level = (_from_header(given, headers, scans) for given in (force, level))
     if isinstance(force, Mapping | pd.Series):  # it names the scans, and so leaves out the rest
-        scans = [name for name in scans if name in set(map(str, force.keys()))] or scans
+        named = set(map(str, force.keys()))
+        scans = [name for name in scans if name in named] or scans
         if len(scans) < len(force):
             odd = [key for key in force.keys() if str(key) not in scans]  # noqa: SIM118
             raise InputError(f"force names {listing(odd)}, which the sheet does not have.")
