@@ -13,7 +13,7 @@ from hdstat.reject.card.prior import Layout
 from hdstat.reject.card.smoothing import Smooth
 from hdstat.reject.cells import Cells
 from hdstat.reject.fitting.batch import Batch
-from hdstat.reject.fitting.logistic import Stage, count_classes, residuals
+from hdstat.reject.fitting.logistic import Stage, residuals
 from hdstat.reject.ledger.evidence import Target
 from hdstat.reject.partitions.parts import Parts
 from hdstat.solvers.families import BINOMIAL
@@ -26,9 +26,11 @@ def _loss(batch: Batch, target: Target, beta: np.ndarray) -> float:
     return float(weights @ BINOMIAL.derivatives(batch.score(beta), y.astype(float))[0])
 
 
-def card_stage(batches: Parts[Batch], target: Target, layout: Layout, fit: Smooth) -> Stage:
-    """Merge a smooth fit's cells."""
-    n, events = count_classes(batches, target)
+def card_stage(
+    batches: Parts[Batch], target: Target, layout: Layout, fit: Smooth, counts: tuple[int, float]
+) -> Stage:
+    """Merge a smooth fit's cells. `counts` are those of `count_classes`."""
+    n, events = counts
     beta = merger(layout, fit.beta, fit.information) @ fit.beta
     loss, message = batches.total(_loss, target, beta), "Raise max_iter."
     record = FitRecord(fit.converged, fit.iterations, loss, message=message)

@@ -73,13 +73,13 @@ class FittingTask:
         target = self._sampled(target)
         if self.layout is None:
             return fit_stage(self.batches, target, self.p, self.max_iter)
-        count_classes(self.batches, target)
+        counts = count_classes(self.batches, target)
         fit = partial(smooth, evidence.card_problems(self.batches, target), max_iter=self.max_iter)
         if after and after.smooth:
             found = fit(self.layout, after.smooth.prior, start=after.smooth.u, rounds=_REFIT_ROUNDS)
         else:
             found = fit(self.layout)
-        return card_stage(self.batches, target, self.layout, found)
+        return card_stage(self.batches, target, self.layout, found, counts)
 
     def weigh_evidence(self, prices: Prices | None) -> tuple[Stage, BadRate | None]:
         """Fit the known outcomes and, given `prices`, presume the rejects' bad rate."""
@@ -90,11 +90,11 @@ class FittingTask:
                 old = self.fit(evidence.old_decisions).beta if prices else None
         else:
             target = self._sampled(evidence.known_outcomes)
-            count_classes(self.batches, target)
+            counts = count_classes(self.batches, target)
             old, fit = evidence.card_evidence(
                 self.batches, self.layout, self.weighted, self.max_iter
             )
-            known = card_stage(self.batches, target, self.layout, fit)
+            known = card_stage(self.batches, target, self.layout, fit, counts)
         if prices is None:
             return known, None
         scores = np.zeros(len(known.beta)) if old is None else old, known.unmerged
