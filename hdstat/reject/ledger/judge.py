@@ -12,6 +12,7 @@ import pandas as pd
 
 from hdstat.core.data.columns import as_numbers
 from hdstat.core.data.leaks import leaking_columns
+from hdstat.core.data.leftovers import unnamed
 from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
 from hdstat.reject.card.binning import MOST_FEATURES, find_cells
@@ -100,7 +101,7 @@ def judge_cells(
     table = Table(example_rows(data))
     skip = {name for role, name in roles.columns.items() if role != "amount"}
     skip |= {*pd.Index(table.names)[pd.Index(table.names).duplicated()]}
-    skip |= {name for name in table.names if name.startswith("Unnamed: ") or not name}
+    skip |= {*unnamed(table.names, polars=True)}
     if entries is None:
         table = Table(pd.concat(frames(data, table.names).gather(_every, n_rows // PILOT_ROWS + 1)))
         entries = read_entries(table.data, roles.without_accounts())
