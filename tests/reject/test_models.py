@@ -469,7 +469,9 @@ def test_groups_default_to_accounts_and_stay_out_of_the_dot():
     assert not grouped.equals(usual)
     assert_allclose(usual["score"], usual["npv"].max() - usual["npv"])
     assert two_stage(frame, groups="household").fit(*axes).tuning.equals(grouped)
-    assert "household" not in two_stage(frame, "fraud ~ .", groups="household").exog_names
+    dotted = two_stage(frame, "fraud ~ .", groups="household")
+    assert "household" not in dotted.exog_names
+    assert "household" not in dotted.training.columns and "x1" in dotted.training.columns
     with pytest.raises(hd.InputError, match="all rows of an account"):
         model.fit(groups=frame.index % 5)
     with pytest.raises(hd.InputError, match="one group in different folds"):
