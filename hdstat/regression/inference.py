@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hdstat.core.checks import check_choice, check_number
+from hdstat.core.false_discovery import qvalues
 from hdstat.core.hypotheses import t_pvalue, t_quantile
 
 
@@ -34,12 +35,12 @@ class AdjustedInference:
         method = check_choice("adjust", adjust or self.default, ("holm", "bonferroni", "bh"))
         values, total = t_pvalue(self.statistic, self.df), self.n_candidates
         picked = np.flatnonzero(~self.named & np.isfinite(values))
+        if method == "bh":
+            values[picked] = qvalues(values[picked], n_tests=total)
+            return values
         picked = picked[np.argsort(values[picked])]
         rising, before = values[picked], np.arange(len(picked))
-        if method == "bh":
-            adjusted = np.minimum.accumulate((rising * total / (before + 1))[::-1])[::-1]
-        else:
-            adjusted = np.maximum.accumulate(rising * (total - before * (method == "holm")))
+        adjusted = np.maximum.accumulate(rising * (total - before * (method == "holm")))
         values[picked] = np.minimum(adjusted, 1)
         return values
 
