@@ -12,9 +12,10 @@ from scipy import sparse
 
 from hdstat.core.data.columns import as_numbers
 from hdstat.core.data.table import Table
-from hdstat.core.errors import InputError, suggestion
+from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design, array_design
 from hdstat.core.formula.encoding import plain_encoder
+from hdstat.regression.problem import term_spans
 from hdstat.regression.roles import find_intercept
 
 OFFSET = "(offset)"  # the key of an array model's offset among its columns
@@ -85,15 +86,9 @@ def _by_column(design: Design, given: Any, argument: str, default: np.ndarray) -
     if isinstance(given, pd.Series) and pd.api.types.is_integer_dtype(given.index):
         given = given.to_numpy()
     if isinstance(given, Mapping | pd.Series):
-        spans = {name: range(j, j + 1) for j, name in enumerate(design.names)}
-        spans |= design.encoder.term_columns
-        for name, value in given.items():
-            if str(name) not in spans:
-                raise InputError(
-                    f"{argument} names {name!r}, which is no term here. "
-                    f"{suggestion(str(name), spans)}"
-                )
-            values[spans[str(name)]] = value
+        spans = term_spans(design, given.keys(), argument)
+        for span, (_, value) in zip(spans, given.items(), strict=True):
+            values[span] = value
         return values
     if np.shape(given) == (p,):
         return np.array(given, dtype=object)

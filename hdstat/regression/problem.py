@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -162,18 +162,24 @@ def read_roles(
     return roles
 
 
+def term_spans(design: Design, names: Iterable[Any], argument: str) -> Iterator[range]:
+    """Yield the columns of each term, named as in the formula or as in `params`."""
+    spans = {name: range(j, j + 1) for j, name in enumerate(design.names)}
+    spans |= design.encoder.term_columns
+    for name in names:
+        if str(name) not in spans:
+            raise InputError(
+                f"{argument} names {name!r}, which is no term here. {suggestion(str(name), spans)}"
+            )
+        yield spans[str(name)]
+
+
 def mark_terms(design: Design, terms: Any, argument: str) -> np.ndarray:
-    """Mark the columns of some terms, each named as in the formula or as in `params`."""
+    """Mark the columns of one term, or of several."""
     marked = np.zeros(len(design.names), dtype=bool)
     if terms is None:
         return marked
     names = [terms] if isinstance(terms, str) or not isinstance(terms, Iterable) else list(terms)
-    columns = {name: range(j, j + 1) for j, name in enumerate(design.names)}
-    columns |= design.encoder.term_columns
-    for name in map(str, names):
-        if name not in columns:
-            raise InputError(
-                f"{argument} names {name!r}, which is no term here. {suggestion(name, columns)}"
-            )
-        marked[columns[name]] = True
+    for span in term_spans(design, map(str, names), argument):
+        marked[span] = True
     return marked
