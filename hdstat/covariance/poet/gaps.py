@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hdstat.covariance.poet.factors import bai_ng_price, principal_components
+from hdstat.covariance.poet.factors import bai_ng_price
 
 _ROUNDS = 200
 _TOLERANCE = 1e-7  # a share of the residual sum of squares
@@ -31,17 +31,22 @@ def _regress(X: np.ndarray, Y: np.ndarray, seen: np.ndarray, ridge: np.ndarray) 
 
 
 def complete(
-    centred: np.ndarray, seen: np.ndarray, k: int, tolerance: float = _TOLERANCE
+    centred: np.ndarray,
+    seen: np.ndarray,
+    start: tuple[np.ndarray, np.ndarray],
+    k: int,
+    tolerance: float = _TOLERANCE,
 ) -> Completion:
     """Fill the gaps of `centred`, which hold zeros, from `k` factors and a mean for each column.
 
-    A short history gets loadings that are shrunk by the ratio of noise to each factor's variance.
+    `start` holds the `principal_components` of `centred`. A short history gets loadings that are
+    shrunk by the ratio of noise to each factor's variance.
     """
     (n, p), weights = centred.shape, seen.astype(float)
     squares = float(np.vdot(centred, centred))
     if k == 0:
         return Completion(centred, squares)
-    values, vectors = principal_components(centred)
+    values, vectors = start
     factors, strengths = vectors[:, :k] * np.sqrt(n), values[:k] / (n * p)
     noise = max(values[k:].sum(), 1e-12 * values[0]) / (n * p)
     for _ in range(_ROUNDS):
@@ -64,14 +69,17 @@ def complete(
     return Completion(fitted - fitted.mean(axis=0), squares)
 
 
-def count_factors(centred: np.ndarray, seen: np.ndarray, most: int) -> int:
+def count_factors(
+    centred: np.ndarray, seen: np.ndarray, start: tuple[np.ndarray, np.ndarray], most: int
+) -> int:
     """Add factors while Bai and Ng's criterion of the observed entries falls.
 
     The eigenvalues will not do, since a block of gaps would pass for a factor.
     """
-    price, squares = bai_ng_price(*seen.shape) / seen.mean(), complete(centred, seen, 0).squares
+    price = bai_ng_price(*seen.shape) / seen.mean()
+    squares = complete(centred, seen, start, 0).squares
     for k in range(most):
-        before, squares = squares, complete(centred, seen, k + 1, price / 50).squares
+        before, squares = squares, complete(centred, seen, start, k + 1, price / 50).squares
         if squares >= before * np.exp(-price):
             return k
     return most

@@ -161,7 +161,8 @@ class POET(Model):
         if rule == "ratio":
             return eigenvalue_ratio(values, most), _FACTOR_RULES[rule]
         if self._seen is not None:
-            return gaps.count_factors(self._centred, self._seen, most), _FACTOR_RULES[rule]
+            k = gaps.count_factors(self._centred, self._seen, self._components, most)
+            return k, _FACTOR_RULES[rule]
         return bai_ng(values, n, p, most), _FACTOR_RULES[rule]
 
     def _split(self, k: int, rule: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, Thresholder]:
@@ -169,7 +170,7 @@ class POET(Model):
         check_choice("rule", rule, RULES)
         centred, seen, (values, vectors) = self._centred, self._seen, self._components
         if seen is not None:
-            centred = gaps.complete(centred, seen, k).values
+            centred = gaps.complete(centred, seen, self._components, k).values
             values, vectors = principal_components(centred)
         n = len(centred)
         factors = vectors[:, :k] * np.sqrt(n)
