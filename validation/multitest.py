@@ -151,14 +151,14 @@ SCENARIOS = {
     "aligned": design(0.87, share=0.1, effects="aligned"),
     "confounded": design(0.50, confounding=1.5),
     "confounded_weak": design(0.57, confounding=1.5, factors=(0.4, 3, 1)),
-    "covariates": design(0.78, covariates=True),
+    "covariates": design(0.80, covariates=True),
     "t3": design(0.85, noise="t3"),
     "ar": design(0.79, autocorrelation=0.7),
     "small_p": design(0.91, 0.14, n=100, p=100, share=0.1),
     "p_below_n": design(0.91, 0.14, n=240, p=60, share=0.1),
     "tiny_n": design(0.68, 0.14, n=8, size=6),
     "funds": design(0.85, n=120, p=1000, n_treated=120, **FUNDS),
-    "unequal_variance": design(0.06, 0.14, n_treated=15, treated_sd=2),
+    "unequal_variance": design(0.08, 0.14, n_treated=15, treated_sd=2),
     "skew_one_sample": design(0.71, n_treated=60, noise="skewed"),
     "one_factor_forced": design(0.51, 0.14, n_factors=1),
     "ten_factors_forced": design(0.80, n_factors=10),
@@ -175,8 +175,8 @@ SCENARIOS = {
     "stratified_gwas": Scenario(stratified, 0.115, None),
     "few_features": design(None, n=1000, p=100, share=0.1, confounding=0.5, factors=(0.4, 3, 1)),
     "ten_features_a_factor": design(None, n=100, p=100, share=0.1, factors=[1] * 10),
-    "local_only": design(None, 0.15, n=100, p=300, factors=(), autocorrelation=0.9),
-    "local_clustered": Scenario(clustered, 0.15, None),
+    "local_only": design(None, n=100, p=300, factors=(), autocorrelation=0.9),
+    "local_clustered": Scenario(clustered, 0.115, None),
     "floored": Scenario(floored, 0.115, None),
     "mixed_units": Scenario(mixed_units, 0.115, None),
     "F_three_groups": anova((20, 20, 20)),
@@ -204,7 +204,7 @@ def run(name, folder, seed):
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
-    arguments.add_argument("--runs", type=int, default=100)
+    arguments.add_argument("--runs", type=int, default=200)
     arguments.add_argument("--data")
     options, report = arguments.parse_args(), Report()
     seeds = range(options.seed, options.seed + options.runs)

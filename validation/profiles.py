@@ -239,7 +239,7 @@ def study(cases, n_jobs):
         cells = f"{frame['mean'].mean():.1f}", f"{rmse:.1f}", cell(frame, "coverage")
         width = f"{width:.1f}" if width < 1e6 else "unbounded"
         show(name, runs, *cells, width, cell(frame, "refused"), cell(frame, "misfit"))
-        require(frame["coverage"].mean() >= case.get("coverage", 0.9), f"coverage in {name}")
+        require(frame["coverage"].mean() >= case.get("coverage", 0.93), f"coverage in {name}")
         require(rmse <= case.get("rmse", np.inf), f"RMSE in {name}")
         frames[name] = frame
     refused = pd.concat(frames.values())["refused"]
@@ -259,7 +259,7 @@ def shifted(n_jobs):
     }
     cases = {
         "2 shifts": {"design": {}, "rmse": 2.4},
-        "5 shifts": {"design": {"shifts": 5}},
+        "5 shifts": {"design": {"shifts": 5}, "rmse": 20**0.5},
         "9 shifts": {"design": {"shifts": 9}, "rmse": 23},
         "5 shifts at scale 1, AR(1)": {"design": AR1 | {"shifts": 5, "shift_scale": 1}},
         "5 shifts at scale 0.5": {"design": {"shifts": 5, "shift_scale": 0.5}},
