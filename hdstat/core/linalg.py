@@ -9,6 +9,8 @@ from itertools import compress
 import numpy as np
 from scipy.linalg import lapack
 
+from hdstat.core.errors import listing, warn
+
 ALIAS_TOLERANCE = 1e-7  # R's lm()
 
 
@@ -93,3 +95,30 @@ class Aliasing:
     def dropped(self, names: Sequence[str]) -> list[str]:
         """Return the names of the aliased columns."""
         return list(compress(names, ~self.kept))
+
+
+def estimable(X: np.ndarray, kept: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Mark the contrasts of `X`'s columns that do not depend on which aliased ones were dropped."""
+    if kept.all():
+        return np.ones(len(rows), dtype=bool)
+    r = triangle(X)
+    norms = np.linalg.norm(r, axis=0)
+    norms[norms == 0] = 1.0
+    r, rows = r / norms, rows / norms
+    aliases = np.linalg.lstsq(r[:, kept], r[:, ~kept], rcond=1e-15)[0]
+    gap = np.abs(rows[:, ~kept] - rows[:, kept] @ aliases).max(axis=1)
+    return gap <= 1e-6 * np.abs(rows).max(axis=1)
+
+
+def undetermined(
+    X: np.ndarray, kept: np.ndarray, names: Sequence[str], rows: np.ndarray
+) -> np.ndarray:
+    """Mark the new `rows` whose prediction a fit to `X` does not determine, and warn of them."""
+    unknown = ~estimable(X, kept, rows)
+    if unknown.any():
+        warn(
+            f"The data do not determine {np.count_nonzero(unknown):,} of the predictions, which "
+            f"are NaN. They need the dropped columns {listing(list(compress(names, ~kept)), 3)}, "
+            "as when no fitted row has their combination of levels."
+        )
+    return unknown

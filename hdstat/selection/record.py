@@ -14,6 +14,7 @@ from scipy import special
 
 from hdstat.core.formula.design import Design
 from hdstat.core.hypotheses import t_pvalue, t_quantile
+from hdstat.core.linalg import undetermined
 from hdstat.core.results import FitRecord
 from hdstat.selection import estimation as numerics
 from hdstat.solvers import newton
@@ -41,7 +42,8 @@ class Equation:
         if new is None:
             return pd.Series(self.design.X @ full, self.design.index)
         rows = self.design.encode(new)
-        return rows.series(rows.X @ full)
+        unknown = undetermined(self.design.X, self.kept, self.design.names, rows.X)
+        return rows.series(np.where(unknown, np.nan, rows.X @ full))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -209,3 +209,14 @@ def test_aliasing_is_judged_on_all_rows():
         "y ~ x + rare + twice", frame.assign(rare=1.0 * rare, twice=2 * frame["x"]), "s ~ w + rare"
     )
     assert model.aliased == ["twice"]
+
+
+def test_an_empty_cell_has_no_prediction():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(400, 2)), columns=["z", "y"])
+    frame[["a", "b"]] = rng.choice(["u", "v"], (400, 2))
+    empty = (frame["a"] == "v") & (frame["b"] == "v")
+    frame["seen"] = (frame["z"] + rng.normal(size=400) > 0) & ~empty
+    result = hd.Heckman.from_formula("y ~ a * b", frame, selection="seen ~ z").fit()
+    with pytest.warns(UserWarning, match="do not determine"):
+        assert result.predict(frame).isna().equals(empty)

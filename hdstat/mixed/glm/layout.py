@@ -55,10 +55,16 @@ class GLMLayout(Layout):
         self._check_terms()
         self._take(design.y, checked=True)
 
+    @property
+    def counted(self) -> np.ndarray:
+        """The design's columns, in the rows that have trials."""
+        X = self.design.X
+        return X if np.all(self.trials) else X[np.asarray(self.trials) > 0]
+
     def respond(self, y: np.ndarray) -> Response:
         """Return the engine's rows, which hold no response here, and find the aliased columns."""
         X = self.design.X
-        aliasing = Aliasing.of(X if np.all(self.trials) else X[np.asarray(self.trials) > 0])
+        aliasing = Aliasing.of(self.counted)
         self.kept, r = aliasing.kept, aliasing.kept_triangle / np.sqrt(len(X))
         if not self.kept.any():
             raise InputError("The model has no fixed effect. Keep the intercept.")

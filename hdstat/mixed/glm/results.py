@@ -14,6 +14,7 @@ from hdstat.core import plotting
 from hdstat.core.checks import check_choice, check_count, check_flag
 from hdstat.core.errors import InputError
 from hdstat.core.hypotheses import t_quantile
+from hdstat.core.linalg import undetermined
 from hdstat.core.resampling import generator
 from hdstat.core.summary import Summary, SummaryTable
 from hdstat.mixed.glm import comparison, diagnostics, plots, prediction, report
@@ -209,7 +210,7 @@ class MixedGLMResults(GroupedResults):
         -------
         Series or DataFrame
             With an `interval`, the columns prediction, se, lower and upper. Rows with a missing
-            value are NaN.
+            value are NaN, and so are new rows that the data do not determine.
 
         Examples
         --------
@@ -235,6 +236,8 @@ class MixedGLMResults(GroupedResults):
         else:
             targets, rows = own_targets(layout, own), None
         eta = (prediction.average if average else prediction.predictor)(record, targets)
+        if rows:
+            eta[undetermined(layout.counted, layout.kept, layout.design.names, rows.X)] = np.nan
         inverse = np.positive if linked else record.density.mean
         if interval is None:
             return (
@@ -245,6 +248,7 @@ class MixedGLMResults(GroupedResults):
         half = t_quantile(alpha, np.inf) * se
         se *= (inverse(eta + 1e-5) - inverse(eta - 1e-5)) / 2e-5
         table = np.column_stack([inverse(eta), se, inverse(eta - half), inverse(eta + half)])
+        table[np.isnan(eta)] = np.nan
         index = rows.table.index if rows else layout.design.index
         columns = ["prediction", "se", "lower", "upper"]
         return pd.DataFrame(rows.spread(table) if rows else table, index, columns)

@@ -15,7 +15,7 @@ from scipy import sparse
 from hdstat.core.checks import check_choice, check_flag, check_memory, check_number
 from hdstat.core.errors import InputError, suggestion
 from hdstat.core.formula.design import Design
-from hdstat.core.linalg import triangle
+from hdstat.core.linalg import estimable
 from hdstat.mixed.inference.contrasts import contrasts_of, crossed, whole
 from hdstat.mixed.inference.grid import Grid
 from hdstat.mixed.inference.scales import IDENTITY, Transform, response_transform
@@ -92,19 +92,6 @@ class MeansRequest:
         return self.adjust or ("tukey" if pairs else "sidak" if differences else "none")
 
 
-def estimable(design: Design, kept: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Mark the contrasts of all columns that do not depend on which aliased ones were dropped."""
-    if kept.all():
-        return np.ones(len(rows), dtype=bool)
-    r = triangle(design.X)
-    norms = np.linalg.norm(r, axis=0)
-    norms[norms == 0] = 1.0
-    r, rows = r / norms, rows / norms
-    aliases = np.linalg.lstsq(r[:, kept], r[:, ~kept], rcond=1e-15)[0]
-    gap = np.abs(rows[:, ~kept] - rows[:, kept] @ aliases).max(axis=1)
-    return gap <= 1e-6 * np.abs(rows).max(axis=1)
-
-
 def read_spec(spec: str | Sequence[str], choices: Sequence[str]) -> tuple[list[str], list[str]]:
     """Split ``"a * b | c"`` into the columns to compare and the columns to compare within."""
     if isinstance(spec, str) and spec not in choices:
@@ -164,12 +151,12 @@ class MarginalMeans:
         else:
             self._contrast()
         self.rows, self.value = self.weights @ self.rows, self.weights @ self.value
-        self.known = estimable(fit.design, fit.kept, self.rows)
+        self.known = estimable(fit.design.X, fit.kept, self.rows)
         self.known &= abs(self.weights) @ self._unknown.astype(float) == 0
 
     def _regrid(self) -> None:
         """Go over to the response's scale, by the delta method."""
-        self._unknown = ~estimable(self.fit.design, self.fit.kept, self.rows)
+        self._unknown = ~estimable(self.fit.design.X, self.fit.kept, self.rows)
         self.rows = self.rows * self.shown.slope(self.value)[:, None]
         self.value, self.shown = self.shown.inverse(self.value), IDENTITY
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hdstat.core.errors import InputError, listing, warn
+from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.design import NewRows
+from hdstat.core.linalg import undetermined
 from hdstat.mixed.engine.likelihood import Deviance, evaluate
 from hdstat.mixed.engine.rows import is_nested
 from hdstat.mixed.fitting.estimation import MixedEstimate
 from hdstat.mixed.fitting.layout import Layout
 from hdstat.mixed.inference.forecast import ENTRIES, Forecast, forecasts
-from hdstat.mixed.inference.marginal import estimable
 from hdstat.mixed.inference.new_rows import Places, ResidualInputs, Spread, own_spread
 from hdstat.mixed.inference.prediction import Predictor, Targets, new_targets, own_targets
 from hdstat.mixed.inference.small_sample import Curvature
@@ -160,13 +160,7 @@ def prepare(
     wanted = Predictions(targets, spread, places, noisy)
     if places:
         mean += wanted.residuals(predictor)
-    if not (determined := estimable(layout.design, layout.kept, rows.X)).all():
-        mean[~determined] = np.nan
-        warn(
-            f"The data do not determine {np.count_nonzero(~determined):,} of the predictions, "
-            f"which are NaN. They need the dropped columns {listing(layout.aliased, 3)}, as "
-            "when no fitted row has their combination of levels."
-        )
+    mean[undetermined(layout.design.X, layout.kept, layout.design.names, rows.X)] = np.nan
     return mean, wanted, rows
 
 

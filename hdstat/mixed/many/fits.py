@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hdstat.core.errors import InputError
+from hdstat.core.linalg import estimable
 from hdstat.core.resampling import run_tasks
 from hdstat.mixed.engine.one_way.cells import Cells
 from hdstat.mixed.engine.one_way.scoring import minimise_each
@@ -20,7 +21,6 @@ from hdstat.mixed.fitting.layout import Layout
 from hdstat.mixed.fitting.subset import with_gaps
 from hdstat.mixed.inference import small_sample
 from hdstat.mixed.inference.components import RESIDUAL, Component, label, random_components
-from hdstat.mixed.inference.marginal import estimable
 from hdstat.mixed.record import MixedRecord
 
 _ALONE, _TOGETHER = 20, 500  # responses in one task, which must not depend on n_jobs
@@ -182,7 +182,7 @@ class Refitter:
         table = table[:, shared]
         if p < table.shape[1]:  # with a level gone, the others' coefficients may change meaning
             design = replace(layout.design, X=layout.design.X[:, shared])
-            table[:, ~estimable(design, layout.kept[shared], np.eye(table.shape[1]))] = np.nan
+            table[:, ~estimable(design.X, layout.kept[shared], np.eye(table.shape[1]))] = np.nan
         components = _by_name(record.components)
         fits.fill(row, components, params=table[0], bse=table[1], df=table[2], llf=found.llf)
         fits.fill(row, {}, converged=True, boundary=record.boundary)

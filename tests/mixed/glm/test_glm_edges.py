@@ -173,3 +173,21 @@ def test_a_bootstrap_counts_separated_responses_as_failures():
         draws = fit("y ~ rare + (1 | g)", data, n_nodes=1).bootstrap(20)
     assert draws.n_failed > 0
     assert draws.draws["rare[T.True]"].abs().max() < 10
+
+
+@pytest.mark.parametrize("options", [{}, {"average": True}, {"scale": "link"}])
+@pytest.mark.parametrize("without_trials", [False, True])
+def test_an_empty_cell_has_no_prediction(options, without_trials):
+    frame = DATA.assign(a=np.arange(len(DATA)) % 2, b=np.arange(len(DATA)) // 2 % 2)
+    empty = (frame["a"] == 1) & (frame["b"] == 1)
+    seen = frame.assign(k=frame["k"] * ~empty, n=frame["n"] * ~empty)
+    formula = "cbind(k, n - k) ~ C(a) * C(b) + (1 | g)"
+    model = hd.MixedGLM.from_formula(
+        formula, seen if without_trials else frame[~empty], family="binomial"
+    )
+    result = model.fit()
+    with pytest.warns(UserWarning, match="do not determine"):
+        table = result.predict(frame, interval="confidence", **options)
+    assert table[empty].isna().all(axis=None)
+    assert_allclose(table["prediction"][~empty], result.predict(frame[~empty], **options))
+    assert table[~empty].notna().all(axis=None)
