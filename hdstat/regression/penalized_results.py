@@ -12,21 +12,20 @@ from hdstat.core.checks import check_memory
 from hdstat.core.errors import InputError
 from hdstat.core.hypotheses import TTest
 from hdstat.core.plotting import panels
-from hdstat.core.results import Results
 from hdstat.core.summary import Summary
 from hdstat.core.tuning import Tuning
 from hdstat.regression import plots, report
 from hdstat.regression.prediction import predict_rows
 from hdstat.regression.problem import mark_terms
 from hdstat.regression.record import PathRecord, PenalizedRecord, RefitRecord, StabilityRecord
-from hdstat.regression.results import EstimateResults, SparseResults
+from hdstat.regression.results import EstimateResults, ProblemResults, SparseResults
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
-class PathResults(Results):
+class PathResults(ProblemResults):
     """Penalised fits at falling alphas.
 
     Attributes
@@ -45,11 +44,6 @@ class PathResults(Results):
         path = record.path.solved
         self.alphas, self.alpha_max, self.saturated = path.alphas, path.alpha_max, path.saturated
         self._index = pd.Index(self.alphas, name="alpha")
-
-    @property
-    def nobs(self) -> int:
-        """The number of rows used, which leaves out those of zero weight."""
-        return len(self.record.problem.y)
 
     def _by_class(self, labels: pd.Index) -> pd.Index:
         problem = self.record.problem
@@ -256,7 +250,7 @@ class PenalizedResults(SparseResults):
         return panels([self.plot_path, *tuning, self.plot_residuals, *normal])
 
 
-class StabilityResults(Results):
+class StabilityResults(ProblemResults):
     """How often each column is among the first to enter, in random halves of the rows.
 
     Attributes

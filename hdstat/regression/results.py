@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class EstimateResults(WaldResults):
-    """Wald inference on the columns of the record's `estimate`."""
+class ProblemResults(Results):
+    """Results whose record holds a `SparseProblem`."""
 
     record: Any
 
@@ -31,6 +31,12 @@ class EstimateResults(WaldResults):
     def nobs(self) -> int:
         """The number of rows used, which leaves out those of zero weight."""
         return len(self.record.problem.y)
+
+
+class EstimateResults(ProblemResults, WaldResults):
+    """Wald inference on the columns of the record's `estimate`."""
+
+    record: Any
 
     @property
     def _beta(self) -> np.ndarray:  # type: ignore[override]
@@ -48,16 +54,11 @@ class EstimateResults(WaldResults):
         return np.full(len(rows), float(self.record.estimate.df))
 
 
-class SparseResults(LikelihoodCriteria, Results):
+class SparseResults(LikelihoodCriteria, ProblemResults):
     """A fit that selected some columns."""
 
     record: SparseRecord
     _glance: tuple[str, ...] = ("n_params", "rsquared", "llf", "aic", "bic", "ric")
-
-    @property
-    def nobs(self) -> int:
-        """The number of rows used, which leaves out those of zero weight."""
-        return len(self.record.problem.y)
 
     def _labelled(self, values: np.ndarray, index: pd.Index) -> Any:
         if values.ndim == 1:

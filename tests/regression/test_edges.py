@@ -195,3 +195,9 @@ def test_summary_stays_short_with_many_columns(name):
 def test_refusals(call, message):
     with pytest.raises(hd.InputError, match=message):
         call()
+
+
+def test_rows_of_zero_weight_are_not_counted():
+    X = np.random.default_rng(0).normal(size=(100, 6))
+    model = hd.PenalizedGLM(X[:, 0] + X[:, 1], X[:, 1:], weights=1.0 * (np.arange(100) >= 30))
+    assert model.fit().nobs == model.stability_selection().nobs == 70
