@@ -198,7 +198,7 @@ class MixedModel(Model):
             )
         reml = _check_options(reml, df, cov_type)
         found = estimate(self.layout, reml, check_count("max_iter", max_iter))
-        record = MixedRecord.of(found, df, cov_type)
+        record = MixedRecord.of(found, df, cov_type, max_iter)
         record.warn()
         return MixedResults(self, record)
 

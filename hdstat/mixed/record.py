@@ -220,10 +220,11 @@ class MixedRecord(GroupedRecord):
 
     estimate: MixedEstimate
     df_method: str
-    cov_type: str = "model"
+    cov_type: str
+    max_iter: int
 
     @classmethod
-    def of(cls, found: MixedEstimate, df_method: str, cov_type: str = "model") -> MixedRecord:
+    def of(cls, found: MixedEstimate, df_method: str, cov_type: str, max_iter: int) -> MixedRecord:
         """Record an optimum."""
         if cov_type != "model":
             clusters(found.layout)  # refuses a model that has none
@@ -240,6 +241,7 @@ class MixedRecord(GroupedRecord):
             reml=found.system.reml,
             df_method=df_method,
             cov_type=cov_type,
+            max_iter=max_iter,
         )
 
     def warn(self) -> None:
@@ -257,19 +259,21 @@ class MixedRecord(GroupedRecord):
 
     def refit(self, y: np.ndarray) -> MixedRecord:
         """Fit the same model to another response."""
-        found = estimate(self.layout.with_response(y), self.reml, 200, identified=True)
-        return self.of(found, self.df_method, self.cov_type)
+        found = estimate(self.layout.with_response(y), self.reml, self.max_iter, identified=True)
+        return self.of(found, self.df_method, self.cov_type, self.max_iter)
 
     def with_design(self, design: Design) -> MixedRecord:
         """Fit the same model, with the same options, to other columns or fewer rows."""
         layout = Layout(design, self.layout.structure, self.layout.roles)
-        return self.of(estimate(layout, self.reml, 200), self.df_method, self.cov_type)
+        found = estimate(layout, self.reml, self.max_iter)
+        return self.of(found, self.df_method, self.cov_type, self.max_iter)
 
     def by_criterion(self, reml: bool) -> MixedRecord:
         """Return this fit if it is by the criterion asked for, or else a refit that is."""
         if reml == self.reml:
             return self
-        record = self.of(estimate(self.layout, reml, 200), "satterthwaite")
+        found = estimate(self.layout, reml, self.max_iter)
+        record = self.of(found, "satterthwaite", "model", self.max_iter)
         record.warn()
         return record
 
@@ -286,7 +290,12 @@ class MixedRecord(GroupedRecord):
     @property
     def options(self) -> dict[str, Any]:
         """The arguments of `fit` that gave this record."""
-        return {"reml": self.reml, "df": self.df_method, "cov_type": self.cov_type}
+        return {
+            "reml": self.reml,
+            "df": self.df_method,
+            "cov_type": self.cov_type,
+            "max_iter": self.max_iter,
+        }
 
     @property
     def beta(self) -> np.ndarray:

@@ -201,3 +201,13 @@ def test_weights_of_new_rows():
         result.predict(SLEEP, interval="prediction")
     with pytest.raises(hd.InputError, match="new rows"):
         result.predict(weights=np.ones(180))
+
+
+def test_a_refit_keeps_max_iter():
+    model = hd.MixedModel.from_formula(
+        "follicles ~ Time + (1 | Mare)", hd.datasets.load("Ovary"), correlation=hd.AR1(group="Mare")
+    )
+    with pytest.warns(hd.ConvergenceWarning):
+        short = model.fit(max_iter=1)
+    with pytest.warns(hd.ConvergenceWarning):
+        assert short.update(". ~ .").llf == pytest.approx(short.llf)

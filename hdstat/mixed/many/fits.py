@@ -94,7 +94,7 @@ class Refitter:
     reml: bool
     df: str
     cov_type: str
-    max_iter: int = 200
+    max_iter: int
     simulated: bool = False
     with_df: bool = True
 
@@ -172,7 +172,7 @@ class Refitter:
     def _fit_alone(self, y: np.ndarray, name: str, fits: Fits, row: int) -> None:
         layout = self._lay_out(y, name)
         found = estimate(layout, self.reml, self.max_iter, identified=self.simulated)
-        record = MixedRecord.of(found, self.df, self.cov_type)
+        record = MixedRecord.of(found, self.df, self.cov_type, self.max_iter)
         if not record.converged:
             raise InputError(record.failure)
         p, shared = len(found.beta), self.layout.kept
