@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hdstat.core.checks import check_choice, check_number
+from hdstat.core.checks import check_choice, check_flag, check_number
 from hdstat.core.errors import InputError
 from hdstat.core.results import LikelihoodCriteria, WaldResults
 from hdstat.core.summary import Summary, SummaryTable
@@ -201,7 +201,8 @@ class RejectResults(StageResults):
         )
         on_missing = check_choice("on_missing", on_missing, ON_MISSING)
         cutoff = None if cutoff is None else check_number("cutoff", cutoff)
-        document = self.record.exporter.document(scale, on_missing, bool(integer), cutoff, reasons)
+        integer = check_flag("integer", integer)
+        document = self.record.exporter.document(scale, on_missing, integer, cutoff, reasons)
         return Scorecard(json.dumps(document))
 
     def swap_set(self) -> pd.DataFrame:

@@ -130,7 +130,7 @@ def _fitted_rows(record: RejectRecord) -> Any:
     design, batch = training.design, training.batches.items[0]
     frame = pd.DataFrame(design.X, columns=design.names)
     ledger = Table(training.ledger.data)
-    for role in {"time", "amount"} & set(training.ledger.roles.columns):
+    for role in {"time", "amount", "margin", "loss"} & set(training.ledger.roles.columns):
         name = training.ledger.roles.columns[role]
         frame[name] = ledger.array(name)[batch.scored.row]
     return _sample(frame)

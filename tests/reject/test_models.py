@@ -486,3 +486,13 @@ def test_given_folds_add_up_their_exact_refits():
         reject = np.asarray(by_hand(rows[~held], rows[held], 4, 0.5, 0.2)[2])
         exact += ledger_of(rows[held]).evaluate(reject, 0.3, result.model.calibration).npv
     assert result.tuning["npv"].iloc[1] == pytest.approx(exact, rel=1e-3)
+
+
+def test_an_array_fit_with_a_margin_by_row():
+    loans = hd.datasets.load("credit_data")[["bad", "Amount", "Age", "Seniority"]].assign(m=0.3)
+    loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)
+    ledger = hd.Ledger(loans, "bad", amount="Amount")
+    result = hd.ExpectedLossReject(ledger, loans[["Age", "Seniority"]], margin="m").fit()
+    assert result.stability(new=loans)["psi score"].item() == 0
+    with pytest.raises(hd.InputError, match="integer"):
+        result.scorecard(integer="no")
