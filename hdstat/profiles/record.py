@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
 
 from hdstat.core.checks import check_number
 from hdstat.core.errors import InputError, warn
 from hdstat.core.formula.design import Design
 from hdstat.core.formula.program import portable
+from hdstat.core.hypotheses import t_quantile
 from hdstat.core.results import FitRecord
 from hdstat.profiles.beam import Beam
 from hdstat.profiles.fitting.estimation import ProfileEstimate, ShiftOptions
@@ -119,7 +119,7 @@ class ModulusRecord(FitRecord):
     def modulus_limits(self, alpha: float, exact: bool = False) -> tuple[float, float]:
         """Return the modulus' interval. The `outside_errors` widen each side on the log scale."""
         self.check_modulus()
-        reach = special.ndtri(1 - alpha / 2) * self._outside_error(exact)
+        reach = float(t_quantile(alpha, np.inf)) * self._outside_error(exact)
         up, down = (
             math.hypot(math.log(limit / self.slope), reach) if limit > 0 else math.inf
             for limit in self.limits(alpha)
