@@ -97,8 +97,7 @@ def _term(design: Design, name: str) -> str | None:
 
 
 def _labels(design: Design, source: str) -> Factor:
-    column = design.predictors()[source]
-    return column if isinstance(column, Factor) else read_factor(column)
+    return read_factor(design.predictors()[source])
 
 
 def _factor(design: Design, term: str) -> Factor | None:

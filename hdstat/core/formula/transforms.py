@@ -9,9 +9,6 @@ import numpy as np
 import patsy.builtins
 
 from hdstat.core.formula import factors, learners, operators
-from hdstat.core.formula.factors import unseen_levels
-
-__all__ = ["FACTOR_MAKERS", "INSTEAD", "VOCABULARY", "unseen_levels"]
 
 
 def log(x: Any, base: float = np.e) -> Any:

@@ -12,7 +12,7 @@ from hdstat.core.data.labels import Factor, Grouping
 from hdstat.core.data.times import DAY
 from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.design import NewRows
-from hdstat.core.formula.transforms import unseen_levels
+from hdstat.core.formula.factors import unseen_levels
 from hdstat.mixed.fitting.estimation import MixedEstimate
 from hdstat.mixed.fitting.layout import Layout
 from hdstat.mixed.fitting.roles import coordinates

@@ -11,11 +11,20 @@ import math
 
 from numpy import ndarray
 
-from hdstat.core.jit import kernel
+from hdstat.core.jit import inner_kernel, kernel
 
 # Rows of `state`: the pivot's inverse, the pivots' running product and the logarithm of earlier
 # ones. The rest are eliminated vectors and their running products, as each kernel names them.
 STATE_ROWS = 12
+
+
+@inner_kernel
+def _shared_steps(sets: ndarray, s: int) -> int:
+    """Count the leading steps at which set `s` agrees with the one before it."""
+    count = 0
+    while s > 0 and count < sets.shape[1] and sets[s, count] == sets[s - 1, count]:
+        count += 1
+    return count
 
 
 @kernel
@@ -34,9 +43,7 @@ def eliminate_across(
     """
     n_steps, n_priors = sets.shape[1], priors.shape[0]
     for s in range(sets.shape[0]):
-        first = 0
-        while s > 0 and first < n_steps and sets[s, first] == sets[s - 1, first]:
-            first += 1
+        first = _shared_steps(sets, s)
         for h in range(first, n_steps):
             old, new, link, shift = state[h], state[h + 1], noise[h], 1.0 * sets[s, h]
             for p in range(n_priors):
@@ -77,9 +84,7 @@ def eliminate_along(
     """
     n_steps, n_priors = sets.shape[1], priors.shape[1]
     for s in range(sets.shape[0]):
-        first = 0
-        while s > 0 and first < n_steps and sets[s, first] == sets[s - 1, first]:
-            first += 1
+        first = _shared_steps(sets, s)
         for h in range(first, n_steps):
             old, new, shift = state[h], state[h + 1], 1.0 * sets[s, h]
             for p in range(n_priors):

@@ -232,7 +232,7 @@ class Exporter:
         assert isinstance(value, Factor)
         labelled = isinstance(column, Factor) or source in variable.declared
         if labelled and not others and not self._fills_gaps(variable):
-            labels = column if isinstance(column, Factor) else read_factor(column)
+            labels = read_factor(column)
             entry: dict[str, Any] = {"column": source}
         else:
             expression, inner = self._expressions(variable, FACTOR_MAKERS)[0]
