@@ -119,7 +119,7 @@ def lasso_peers(family):
 
 
 def path_job(name, sizes, family):
-    """Describe a path over given alphas. Our objective must be as low as the peer's throughout."""
+    """Describe a path over given alphas. At the last, our objective must match the peer's."""
 
     def make(size):
         frame = expression(size, family == "binomial")
