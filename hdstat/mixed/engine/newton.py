@@ -6,7 +6,8 @@ singular, or a correlation at its limit.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -100,13 +101,32 @@ def _line_search(at: Deviance, direction: np.ndarray, promise: float) -> Devianc
     noise = 1e-13 * (abs(at.deviance) + at.system.dof)
     if promise < _ROUGH:  # near a singular R, the gradient outlasts the deviance's last digits
         noise = max(noise, _ROUGH / 10)
+
+    def attempt(length: float) -> Deviance | None:
+        return evaluate(at.system, at.point.theta + length * direction)
+
+    return backtrack(attempt, at.deviance, promise, noise, tries=20, retreat=2)
+
+
+def backtrack(
+    attempt: Callable[[float], Any],
+    deviance: float,
+    promise: float,
+    noise: float,
+    tries: int,
+    retreat: int,
+) -> Any:
+    """Shorten a step until the deviance falls enough, and return that attempt, or else None.
+
+    Where `attempt` cannot evaluate a length and returns None, it is divided by `retreat`.
+    """
     length = 1.0
-    for _ in range(20):
-        trial = evaluate(at.system, at.point.theta + length * direction)
+    for _ in range(tries):
+        trial = attempt(length)
         if trial is None:
-            length /= 2
+            length /= retreat
             continue
-        rise = trial.deviance - at.deviance
+        rise = trial.deviance - deviance
         if rise <= noise - 1e-2 * length * promise:
             return trial
         length *= min(0.6, max(0.1, length * promise / (2 * (rise + length * promise))))

@@ -10,6 +10,7 @@ import numpy as np
 
 from hdstat.core.errors import InputError
 from hdstat.core.progress import progress
+from hdstat.mixed.engine.newton import backtrack
 from hdstat.mixed.engine.newton_kernels import bounded_step, correct
 from hdstat.mixed.engine.parameters import Chart
 from hdstat.mixed.glm.integrals import EXACT, Laplace, integrate
@@ -136,20 +137,15 @@ def _climb(at: Laplace, hessian: np.ndarray | None, tolerance: float, max_iter: 
 
 def _line_search(at: Laplace, direction: np.ndarray, promise: float) -> Laplace | None:
     size = abs(at.mode.value) + abs(at.data.constant) + len(at.data.y)
-    noise, length = 1e-14 * size + 4 * at.mode.decrement, 1.0
+    noise = 1e-14 * size + 4 * at.mode.decrement
     # A mode need be only as exact as the next step, which will promise far less than this one.
     tolerance = min(max(1e-6 * promise, EXACT), 1e-2)
-    for _ in range(15):
+
+    def attempt(length: float) -> Laplace | None:
         x = at.point.theta + length * direction
-        trial = integrate(at.data, x, at.n_nodes, at.mode, tolerance)
-        if trial is None:
-            length /= 4
-            continue
-        rise = trial.deviance - at.deviance
-        if rise <= noise - 1e-2 * length * promise:
-            return trial
-        length *= min(0.6, max(0.1, length * promise / (2 * (rise + length * promise))))
-    return None
+        return integrate(at.data, x, at.n_nodes, at.mode, tolerance)
+
+    return backtrack(attempt, at.deviance, promise, noise, tries=15, retreat=4)
 
 
 def _curvature(at: Laplace, basis: np.ndarray, hessian: np.ndarray) -> np.ndarray:
