@@ -15,8 +15,7 @@ from hdstat.core.data.table import Table
 from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design, array_design
 from hdstat.core.formula.encoding import plain_encoder
-from hdstat.regression.problem import term_spans
-from hdstat.regression.roles import find_intercept
+from hdstat.regression.roles import find_intercept, term_spans
 
 OFFSET = "(offset)"  # the key of an array model's offset among its columns
 

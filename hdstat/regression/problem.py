@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from hdstat.core.errors import InputError, suggestion
+from hdstat.core.errors import InputError
 from hdstat.core.formula.design import Design
 from hdstat.core.tuning import content_order
-from hdstat.regression.roles import ColumnRoles, assign_roles, standardize
+from hdstat.regression.roles import ColumnRoles, assign_roles, standardize, term_spans
 from hdstat.solvers.families import GAUSSIAN, POISSON, Family
 from hdstat.solvers.multinomial import MULTINOMIAL
 
@@ -160,18 +160,6 @@ def read_roles(
             "Name fewer."
         )
     return roles
-
-
-def term_spans(design: Design, names: Iterable[Any], argument: str) -> Iterator[range]:
-    """Yield the columns of each term, named as in the formula or as in `params`."""
-    spans = {name: range(j, j + 1) for j, name in enumerate(design.names)}
-    spans |= design.encoder.term_columns
-    for name in names:
-        if str(name) not in spans:
-            raise InputError(
-                f"{argument} names {name!r}, which is no term here. {suggestion(str(name), spans)}"
-            )
-        yield spans[str(name)]
 
 
 def mark_terms(design: Design, terms: Any, argument: str) -> np.ndarray:

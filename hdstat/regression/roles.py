@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from hdstat.core.errors import InputError, suggestion
+from hdstat.core.formula.design import Design
 from hdstat.core.linalg import ALIAS_TOLERANCE, Aliasing
 
 
@@ -152,3 +155,15 @@ def _copies(X: Any, ranked: np.ndarray, centred: bool) -> np.ndarray:
         found.append(suspects[same & ~own])
         suspects, runs = suspects[~same], runs[~same]
     return np.concatenate(found)
+
+
+def term_spans(design: Design, names: Iterable[Any], argument: str) -> Iterator[range]:
+    """Yield the columns of each term, named as in the formula or as in `params`."""
+    spans = {name: range(j, j + 1) for j, name in enumerate(design.names)}
+    spans |= design.encoder.term_columns
+    for name in names:
+        if str(name) not in spans:
+            raise InputError(
+                f"{argument} names {name!r}, which is no term here. {suggestion(str(name), spans)}"
+            )
+        yield spans[str(name)]
