@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from scipy import stats
+from scipy import optimize, stats
 
 import hdstat as hd
 from hdstat.mixed.engine import likelihood
@@ -186,3 +186,27 @@ def test_a_costly_crossed_fit_starts_close_and_ends_at_the_same_optimum(monkeypa
     assert start.deviance - result.record.estimate.optimum.at.deviance < 1
     assert result.llf == pytest.approx(usual.llf, abs=1e-8)
     assert_allclose(result.df, usual.df, rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", [440, 872])  # on these, one start ends on the lower of two peaks
+def test_five_groups_reach_the_highest_peak(seed):
+    rng, g = np.random.default_rng(seed), np.arange(25) % 5
+    t = rng.standard_normal(25) + rng.standard_normal(5)[g]
+    level, slope = rng.standard_normal((2, 5))[:, g]
+    y, X = level + slope * t + rng.standard_normal(25), np.c_[np.ones(25), t]
+
+    def deviance(root):
+        Z = X @ [[root[0], 0], root[1:]]
+        V = np.eye(25) + Z @ Z.T * (g[:, None] == g)
+        solved = np.linalg.solve(V, X)
+        residuals = y - X @ np.linalg.solve(X.T @ solved, solved.T @ y)
+        variance = residuals @ np.linalg.solve(V, residuals) / 23
+        logs = np.linalg.slogdet(V)[1] + np.linalg.slogdet(X.T @ solved)[1]
+        return logs + 23 * (1 + np.log(2 * np.pi * variance))
+
+    starts = rng.standard_normal((12, 3)) * 10 ** rng.uniform(-1, 1, (12, 1))
+    highest = min(optimize.minimize(deviance, start).fun for start in starts) / -2
+    frame = pd.DataFrame({"y": y, "t": t, "g": g, "other": rng.standard_normal(25)})
+    single = M("y ~ t + (t | g)", frame).fit()
+    assert single.llf == pytest.approx(highest, abs=1e-5)
+    assert_single(M("~ t + (t | g)", frame).fit_many(["other", "y"]), "y", single)

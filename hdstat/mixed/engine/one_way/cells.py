@@ -93,6 +93,13 @@ class Evaluations:
         self.moments = np.empty((count, size, m, m))
         self.curvatures = np.empty((count, 3, size, size))
 
+    def take(self, rows: np.ndarray, cells: Cells) -> Evaluations:
+        """Return some `rows`, as the evaluations of `cells`."""
+        other = Evaluations(cells)
+        for name in vars(self).keys() - {"cells"}:
+            getattr(other, name)[:] = getattr(self, name)[rows]
+        return other
+
     def update(self, active: np.ndarray) -> None:
         """Evaluate the responses that are marked `active`, each at its `theta`."""
         cells, deviance, mix, moments = self.cells, self.deviance, self.mix, self.moments

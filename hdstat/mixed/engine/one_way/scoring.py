@@ -5,6 +5,7 @@ A response that this does not settle is left to the general search in `engine.ne
 
 from __future__ import annotations
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from hdstat.mixed.engine import newton_kernels as kernels
 from hdstat.mixed.engine.one_way.cells import LARGEST, Cells, Evaluations
 
 _PATIENCE = 40  # evaluations
+_FEW_GROUPS = 16  # with fewer, random slopes may give the likelihood several peaks
 
 
 class Optima(NamedTuple):
@@ -27,7 +29,24 @@ class Optima(NamedTuple):
 
 
 def minimise_each(cells: Cells, max_iter: int) -> Optima:
-    """Search from random effects that are as large as the residuals."""
+    """Find each response's lowest deviance, from several starts if the groups are few."""
+    space, q, count = cells.space, cells.space.width, len(cells.within)
+    if q == 1 or space.levels[0] >= _FEW_GROUPS:
+        return _descend(cells, space.on_diagonal, max_iter)
+    # Variances over the residual one: all equal to it, all small, all large, and each large alone.
+    sizes = np.vstack([np.outer([1, 1e-2, 1e2], np.ones(q)), 1e-2 + 10 * np.eye(q)])
+    starts, copies = sizes[:, space.row] * space.on_diagonal, copy.copy(cells)
+    copies.blocks, copies.within = (a.repeat(len(starts), 0) for a in (cells.blocks, cells.within))
+    found = _descend(copies, np.tile(starts, (count, 1)), max_iter)
+    heights = np.where(found.converged, found.at.deviance, np.inf).reshape(count, -1)
+    # Starts that reach the same peak differ by rounding; the first of them is kept.
+    lowest = (heights <= heights.min(axis=1, keepdims=True) + 1e-6).argmax(axis=1)
+    # If the usual start fails, the likelihood may have no maximum, which the general search tells.
+    rows = np.arange(count) * len(starts) + lowest * np.isfinite(heights[:, 0])
+    return Optima(found.at.take(rows, cells), *(field[rows] for field in found[1:]))
+
+
+def _descend(cells: Cells, start: np.ndarray, max_iter: int) -> Optima:
     space, at = cells.space, Evaluations(cells)
     count, size = at.theta.shape
     basis, limits = np.zeros((count, size, size)), np.zeros((count, 3, size))
@@ -39,7 +58,7 @@ def minimise_each(cells: Cells, max_iter: int) -> Optima:
         np.empty((size + 2, size)),
     )
     slopes, dof = np.empty((count, 2, size)), float(cells.weights[-1])
-    at.theta[:], state[:, kernels.HEIGHT] = space.on_diagonal, np.inf
+    at.theta[:], state[:, kernels.HEIGHT] = start, np.inf
     point = at.theta, at.values, at.vectors
     for _ in range(_PATIENCE):
         space.project(active, *point)
