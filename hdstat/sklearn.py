@@ -147,6 +147,9 @@ class _SelectingPenalty(str):
     def __eq__(self, other: object) -> bool:
         return other in (str(self), "l1")
 
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
 
 class _Penalized(_Supervised):
     _sparse = "csc"

@@ -149,6 +149,7 @@ class FGMM(Model):
         """
         smoothed = check_choice("method", method, ("search", "smoothed")) == "smoothed"
         check_choice("estimator", estimator, ("ls", "gmm"))
+        fallback = check_flag("fallback", fallback)
         if alpha is not None and not smoothed:
             raise InputError("alpha belongs to method='smoothed'; the search needs none.")
         if max_iter is None:
@@ -182,7 +183,7 @@ class FGMM(Model):
             alpha=alpha,
             shrunk=shrunk,
         )
-        if check_flag("fallback", fallback) and not smoothed and self._external is None:
+        if fallback and not smoothed and self._external is None:
             record = _against_lasso(record, conditions, seed, max_iter)
         record.warn()
         return FGMMResults(self, record)
