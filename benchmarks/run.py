@@ -140,6 +140,7 @@ def race(job, label, ours, peers, options):
         "peer_seconds": theirs["seconds"],
         "ratio": theirs["seconds"] / ours["formula"],
         "others": {peer.package: result["seconds"] / ours["formula"] for peer, result in done[1:]},
+        "failures": {peer.package: got["failed"] for peer, got in found if "failed" in got},
         "disagrees": [p.package for p, got in done if not p.agree(ours["answer"], got["answer"])],
     }
 
@@ -154,8 +155,9 @@ def cells(row):
     peer = [row.get("peer", ""), row.get("failed", ""), "", ""]
     if "ratio" in row:
         verdict = "".join(f", DISAGREES with {name}" for name in row["disagrees"])
-        others = ", ".join(f"{name} {brief(ratio)}" for name, ratio in row["others"].items())
-        peer[1:] = brief(row["peer_seconds"]), f"{row['ratio']:.1f}{verdict}", others
+        others = [f"{name} {brief(ratio)}" for name, ratio in row["others"].items()]
+        others += [f"{name} ({reason})" for name, reason in row["failures"].items()]
+        peer[1:] = brief(row["peer_seconds"]), f"{row['ratio']:.1f}{verdict}", ", ".join(others)
     return [row["job"], row["size"], *times, f"{row['megabytes']:.0f}", *peer]
 
 

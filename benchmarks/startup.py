@@ -20,7 +20,11 @@ FITS = {
     "PenalizedGLM": "'y ~ .', hd.datasets.simulate_endogenous(n_endogenous=0)",
     "ExpectedLossReject": "'fraud ~ .', hd.Ledger(hd.datasets.simulate_ledger(5000, 4, 'credit')"
     "[['fraud', 'amount', 'x1', 'x2']], outcome='fraud', amount='amount'), margin=0.3",
+    "FGMM": "'y ~ .', hd.datasets.simulate_endogenous()",
+    "Heckman": "'log(wage) ~ education', load('PSID1976'), selection='participation ~ youngkids'",
     "SparseLDA": "'label ~ .', load('Golub')",
+    "Quadro": "'label ~ .', load('Golub').iloc[:, :50]",
+    "GraphicalLasso": "'~ .', hd.datasets.simulate_endogenous().iloc[:, :20]",
 }
 PROGRAM = """
 import time, hdstat as hd

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from jobs import Job, Peer, at_least
+from jobs._gpboost import gpboost
 
 STORED = Path(__file__).parents[2] / "tests" / "mixed" / "glm" / "reference"
 AGREE = at_least(1e-5)
+ROUGHLY = at_least(1.0)  # GPBoost's determinant is a random estimate
 
 
 def stored(name):
@@ -50,19 +52,6 @@ def tmb(formula, family):
     return Peer("glmmTMB", f"logLik(glmmTMB({formula}, d, {family}))", AGREE)
 
 
-def gpboost(response, fixed, groups, likelihood):
-    def call(frame):
-        import gpboost
-
-        X = pd.get_dummies(frame[fixed], drop_first=True).assign(one=1).to_numpy(float)
-        model = gpboost.GPModel(group_data=frame[groups], likelihood=likelihood)
-        model.fit(frame[response].to_numpy(float), X)
-        model.get_coef(std_err=True)
-        return [-model.get_current_neg_log_likelihood()]
-
-    return Peer("gpboost", call, at_least(1.0))  # its determinant is a random estimate
-
-
 def job(name, data, formula, family, n_nodes, peers, make=None, linear=True):
     def fit(frame):
         import hdstat as hd
@@ -74,7 +63,7 @@ def job(name, data, formula, family, n_nodes, peers, make=None, linear=True):
     return Job(
         f"MixedGLM, {name}",
         data if make else {name: data},
-        make or (stored),
+        make or stored,
         fit,
         answer=lambda result, frame: [result.llf],
         predict=lambda result, frame: result.predict(frame, interval="confidence"),
@@ -117,7 +106,10 @@ JOBS = [
         VERBAL,
         "binomial",
         1,
-        [glmm(VERBAL, "binomial"), gpboost("yes", ANGER, ["id", "item"], "bernoulli_logit")],
+        [
+            glmm(VERBAL, "binomial"),
+            gpboost("yes", ANGER, ["id", "item"], ROUGHLY, "bernoulli_logit"),
+        ],
     ),
     job("slopes, Laplace", ROWS, SLOPES, "binomial", 1, glmm(SLOPES, "binomial"), slopes),
     job("slopes, default", {"20,000 rows": 20_000}, SLOPES, "binomial", "auto", None, slopes),
@@ -127,7 +119,7 @@ JOBS = [
         CROSSED,
         "poisson",
         1,
-        [glmm(CROSSED, "poisson"), gpboost("y", ["x"], ["user", "item"], "poisson")],
+        [glmm(CROSSED, "poisson"), gpboost("y", ["x"], ["user", "item"], ROUGHLY, "poisson")],
         crossed,
         linear=False,
     ),

@@ -5,6 +5,7 @@ import pandas as pd
 
 from jobs import Job, Peer, at_least, within
 from jobs import _mixed_data as data
+from jobs._gpboost import gpboost
 
 
 def visits(n):
@@ -130,7 +131,7 @@ def standard(name, make, formula, peer, correlation=(), **options):
         return tested(model, structure)
 
     sizes, answer = {name: None}, lambda result, frame: [result.llf]
-    return Job(f"MixedModel, standard {name}", sizes, lambda _: make(), fit, answer, peer=peer)
+    return Job(f"MixedModel, {name}", sizes, lambda _: make(), fit, answer, peer=peer)
 
 
 def assay():
@@ -174,7 +175,7 @@ def residual_model(name, make, formula, peer, argument, kind, *given, **options)
         return hd.MixedModel.from_formula(formula, frame, **model).fit()
 
     sizes, answer = {name: None}, lambda result, frame: [result.llf]
-    return Job(f"MixedModel, structure {name}", sizes, lambda _: make(), fit, answer, peer=peer)
+    return Job(f"MixedModel, {name}", sizes, lambda _: make(), fit, answer, peer=peer)
 
 
 def variance_job(name, kind, call, *covariate):
@@ -186,7 +187,8 @@ def variance_job(name, kind, call, *covariate):
 def spatial_job(kind, call):
     peer = call and in_r("nlme", f"gls(y ~ x, d, {call}(c(3, 0.3), ~ east + north | g, TRUE))")
     options = {"coords": ["east", "north"], "nugget": True}
-    return residual_model(kind, fields, "y ~ x", peer, "correlation", kind, "g", **options)
+    name = f"{kind} correlation in space"
+    return residual_model(name, fields, "y ~ x", peer, "correlation", kind, "g", **options)
 
 
 def trial_job(name, kind, term, **options):
@@ -235,21 +237,6 @@ def compiled(fixed, *random):
     return [Peer("glmm", glmm, agree), *peers]
 
 
-def gpboost(fixed, groups):
-    """Return GPBoost with standard errors. It has no REML, and estimates its determinant."""
-
-    def call(frame):
-        import gpboost
-
-        X = pd.get_dummies(frame[fixed], drop_first=True).assign(one=1).to_numpy(float)
-        model = gpboost.GPModel(group_data=frame[groups])
-        model.fit(frame["y"].to_numpy(float), X)
-        model.get_coef(std_err=True)
-        return [-model.get_current_neg_log_likelihood()]
-
-    return Peer("gpboost", call, lambda ours, theirs: abs(ours[0] / theirs[0] - 1) < 1e-3)
-
-
 def many_job(count):
     """Describe `count` responses on 200 rows, each with its p-values."""
 
@@ -286,17 +273,24 @@ def in_r(package, call):
 
 
 CROSSED = "y ~ x + (1 | g) + (1 | item)"
+GPBOOST = gpboost("y", ["x"], ["g", "item"], lambda a, b: abs(a[0] / b[0] - 1) < 1e-3)
 ROWS = {"400 rows": 400, "20,000 rows": 20_000, "200,000 rows": 200_000}
 JOBS = [
     job(
         "slopes",
-        {"200 rows": 200, "20,000 rows": 20_000, "600,000 rows": 600_000},
+        {"200 rows": 200, "20,000 rows": 20_000, "200,000 rows": 200_000},
         visits,
         "y ~ x + t + (t | g)",
         compiled("y ~ x + t", "(1 + t | g)"),
     ),
     standard(
-        "unequal groups",
+        "slopes, 600,000 rows",
+        lambda: visits(600_000),
+        "y ~ x + t + (t | g)",
+        compiled("y ~ x + t", "(1 + t | g)"),
+    ),
+    standard(
+        "unequal groups, 30,000 rows",
         lambda: visits(30_000),
         "y ~ x + t + (1 | g)",
         compiled("y ~ x + t", "(1 | g)"),
@@ -339,14 +333,14 @@ JOBS = [
         {"100 x 40 levels": 100, "10,000 x 4,000": 10_000},
         ratings,
         CROSSED,
-        [*compiled("y ~ x", "(1 | g)", "(1 | item)"), gpboost(["x"], ["g", "item"])],
+        [*compiled("y ~ x", "(1 | g)", "(1 | item)"), GPBOOST],
         linear=False,
     ),
     standard(
         "huge crossed, 50,000 x 20,000",
         lambda: ratings(50_000),
         CROSSED,
-        gpboost(["x"], ["g", "item"]),
+        GPBOOST,
     ),
     standard(
         "sleepstudy",
@@ -376,11 +370,11 @@ JOBS = [
         in_r("mmrm", "mmrm(y ~ base + arm * visit + us(visit | id), d)"),
         ("Unstructured", "id", "t"),
     ),
-    variance_job("power", "PowerVariance", "varPower(form = ~ dose)", "dose"),
-    variance_job("power of the mean", "PowerVariance", "varPower()"),
+    variance_job("power variance", "PowerVariance", "varPower(form = ~ dose)", "dose"),
+    variance_job("variance as a power of the mean", "PowerVariance", "varPower()"),
     variance_job("exponential variance", "ExpVariance", "varExp(form = ~ dose)", "dose"),
     variance_job(
-        "constant plus power", "ConstPowerVariance", "varConstPower(form = ~ dose)", "dose"
+        "constant plus power variance", "ConstPowerVariance", "varConstPower(form = ~ dose)", "dose"
     ),
     residual_model(
         "ARMA(1, 1)",
@@ -401,13 +395,13 @@ JOBS = [
         "million rows",
         lambda: data.untidy(data.growth(8, 125_000, 0.0), 0.4),
         "y ~ t + x + (t | id)",
-        compiled("y ~ t + x", "(1 + t | id)")[::3],
+        compiled("y ~ t + x", "(1 + t | id)"),
     ),
     standard(
         "InstEval",
         data.insteval,
         "y ~ service + (1 | s) + (1 | d) + (1 | dept)",
-        compiled("y ~ service", "(1 | s)", "(1 | d)", "(1 | dept)")[0],
+        compiled("y ~ service", "(1 | s)", "(1 | d)", "(1 | dept)"),
     ),
 ]
 
