@@ -33,8 +33,9 @@ def triangle(matrix: np.ndarray) -> np.ndarray:
     r = np.zeros((p, p))
     if n and p:
         r[:n] = lapack.dgeqrf(matrix, lwork=64 * p)[0][:p]
-    index = np.arange(p)
-    return r * (index[:, None] <= index)
+    for j in range(1, min(n, p)):
+        r[j, :j] = 0.0
+    return r
 
 
 def independent_columns(r: np.ndarray) -> np.ndarray:
@@ -42,7 +43,7 @@ def independent_columns(r: np.ndarray) -> np.ndarray:
 
     `r` is the `triangle` of the matrix in question.
     """
-    floor = ALIAS_TOLERANCE * np.sqrt((r * r).sum(axis=0))
+    floor = ALIAS_TOLERANCE * np.sqrt(np.vecdot(r, r, axis=0))
     keep = np.abs(r.diagonal()) > floor
     if keep.all():
         return keep

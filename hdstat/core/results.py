@@ -155,6 +155,11 @@ class WaldResults(Results):
     def _names(self) -> list[str]:
         return self.model.exog_names
 
+    @cached_property
+    def _labels(self) -> pd.Index:
+        """The names, converted once. Each table takes a view, which its user may rename."""
+        return pd.Index(self._names, dtype=str)
+
     def _df(self, rows: np.ndarray) -> np.ndarray:
         """Return the degrees of freedom of each row, as a contrast by itself."""
         return np.full(len(rows), np.inf)
@@ -180,17 +185,17 @@ class WaldResults(Results):
     @cached_property
     def _coefficients(self) -> TTest:
         p = len(self._beta)
-        return self._t_test(np.eye(p), np.zeros(p), pd.Index(self._names))
+        return self._t_test(np.eye(p), np.zeros(p), self._labels.view())
 
     @property
     def params(self) -> pd.Series:
         """The coefficients."""
-        return pd.Series(self._beta, self._names, copy=True)
+        return pd.Series(self._beta, self._labels.view(), copy=True)
 
     @property
     def bse(self) -> pd.Series:
         """The coefficients' standard errors."""
-        return pd.Series(np.sqrt(self._cov.diagonal()), self._names)
+        return pd.Series(np.sqrt(self._cov.diagonal()), self._labels.view())
 
     @property
     def tvalues(self) -> pd.Series:
@@ -200,12 +205,11 @@ class WaldResults(Results):
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided p-values for each coefficient being zero."""
-        return pd.Series(self._coefficients.pvalue, self._names)
+        return pd.Series(self._coefficients.pvalue, self._labels.view())
 
     def cov_params(self) -> pd.DataFrame:
         """Return the coefficients' covariance matrix."""
-        names = pd.Index(self._names)
-        return pd.DataFrame(self._cov, names, names.copy(), copy=True)
+        return pd.DataFrame(self._cov, self._labels.view(), self._labels.view(), copy=True)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return confidence intervals for the coefficients.
@@ -220,7 +224,7 @@ class WaldResults(Results):
         DataFrame
             The lower limits in column 0 and the upper in column 1, as in statsmodels.
         """
-        return pd.DataFrame(self._coefficients.conf_int(alpha), self._names)
+        return pd.DataFrame(self._coefficients.conf_int(alpha), self._labels.view())
 
     def t_test(self, hypothesis: Any) -> TTest:
         """Test linear hypotheses about the coefficients, one by one.

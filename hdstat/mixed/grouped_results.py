@@ -62,7 +62,7 @@ class GroupedResults(LikelihoodCriteria, MeansResults):
     @property
     def df(self) -> pd.Series:
         """The denominator degrees of freedom of each coefficient."""
-        return pd.Series(self._coefficients.df_denom, self._names, copy=True)
+        return pd.Series(self._coefficients.df_denom, self._labels.view(), copy=True)
 
     def anova(self, type: int = 3) -> pd.DataFrame:
         """Test each fixed term by a Wald F test.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import chain
 from typing import Any
 
@@ -102,7 +103,7 @@ def read_sample(
     missing = {name: is_missing(column) for name, column in values.items()} | dict(gaps or {})
     missing |= {name: is_missing(factor) for name, factor in factors.items()}
     n_read = len(missing) + len(block_names)
-    complete = ~np.any([np.zeros(len(table), dtype=bool), *missing.values()], axis=0)
+    complete = ~reduce(np.logical_or, missing.values(), np.zeros(len(table), dtype=bool))
     finite = np.isfinite(block)
     if not (all_finite := finite.all()):
         holed = np.flatnonzero(~finite.all(axis=0)).tolist()

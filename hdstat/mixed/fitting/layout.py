@@ -15,7 +15,7 @@ from hdstat.core.data.columns import as_numbers, read_weights
 from hdstat.core.data.labels import Factor, Grouping
 from hdstat.core.errors import InputError, listing
 from hdstat.core.formula.design import Design, RandomDesign
-from hdstat.core.linalg import Aliasing, independent_columns, triangle
+from hdstat.core.linalg import independent_columns, triangle
 from hdstat.mixed.correlation import Correlation, RangedCorrelation, TableCorrelation
 from hdstat.mixed.engine.parameters import Space
 from hdstat.mixed.engine.rows import Rows, is_nested
@@ -250,7 +250,7 @@ class Layout:
         n, p = X.shape
         both = self._weighted(np.vstack([X.T, y - self.offset]))
         r = triangle(both.T if self._balance is None else (both * self._balance).T)
-        if self._balance is None and not (keep := Aliasing.of(r[:p, :p]).kept).all():
+        if self._balance is None and not (keep := independent_columns(r[:p, :p])).all():
             self.kept[self.kept] = keep
             return self.respond(y)
         if n <= p:
