@@ -15,7 +15,7 @@ from hdstat.core.progress import progress
 from hdstat.mixed.engine.likelihood import Deviance, evaluate
 from hdstat.mixed.engine.newton_kernels import TOLERANCE, bounded_step, correct
 from hdstat.mixed.engine.parameters import Chart
-from hdstat.mixed.engine.starting import match_moments
+from hdstat.mixed.engine.starting import is_backfitted, match_moments
 
 _ROUGH = 1e-6  # the tolerance where rounding stops further progress
 _THRIFTY = 1e-8  # and where steps are costly: under 1e-4 of a standard error
@@ -102,10 +102,23 @@ def _line_search(at: Deviance, direction: np.ndarray, promise: float) -> Devianc
     if promise < _ROUGH:  # near a singular R, the gradient outlasts the deviance's last digits
         noise = max(noise, _ROUGH / 10)
 
+    bend = _bend(at, direction) if is_backfitted(at.system) else 0.0
+
     def attempt(length: float) -> Deviance | None:
-        return evaluate(at.system, at.point.theta + length * direction)
+        return evaluate(at.system, at.point.theta + length * direction / (1 - length * bend))
 
     return backtrack(attempt, at.deviance, promise, noise, tries=20, retreat=2)
+
+
+def _bend(at: Deviance, direction: np.ndarray) -> np.ndarray:
+    """Return each scalar variance's step over v, the variance of its term's group means.
+
+    In a balanced design the deviance is m log(v) + S / v. A step d on the average information
+    then misses the minimum, which lies at d / (1 - d / v). Steps onto zero stay as they are.
+    """
+    squares = -at.system.dof * at.rss_slope  # S / v^2, where the information is S / v^3
+    bend = direction * at.information.diagonal() / np.maximum(squares, 1e-100)
+    return np.where(np.abs(direction) < 0.5 * at.point.theta, bend.clip(-0.5, 0.5), 0.0)
 
 
 def backtrack(
