@@ -5,18 +5,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from jobs import Job, Peer, at_least, within
-
-
-def expression(size, binary=False):
-    """Simulate 30 effects of falling size."""
-    n, p = size
-    rng = np.random.default_rng(n + p)
-    X = rng.standard_normal((n, 3)) @ rng.normal(0, 0.5, (3, p)) + rng.standard_normal((n, p))
-    y = X[:, :30] @ (np.resize([2, -2], 30) / np.arange(1, 31)) + rng.logistic(size=n)
-    X = X * rng.lognormal(size=p) + 8
-    names = ["y", *(f"g{j}" for j in range(p))]
-    return pd.DataFrame(np.column_stack([y > 0 if binary else y, X]), columns=names)
+from jobs import Job, Peer, _regression_paths, at_least, within
+from jobs._regression_paths import expression
 
 
 def job(name, sizes, model, options=None, peer=None, linear=True):
@@ -173,109 +163,19 @@ def path_job(name, sizes, family):
     return Job(f"PenalizedGLM, {name}", sizes, make, fit, answer, peer=peers, linear=False)
 
 
-def counts_or_classes(size, family):
-    """Simulate standardised columns, with a count or one of four classes."""
-    frame, rng = expression(size), np.random.default_rng(0)
-    X = frame.iloc[:, 1:]
-    X = (X - X.mean()) / X.std(ddof=0)
-    effects = rng.normal(0, 2, (30, 4)) / np.arange(2, 32)[:, None]
-    eta = X.to_numpy()[:, :30] @ effects
-    if family == "poisson":
-        y = rng.poisson(np.exp(1 + 0.6 * eta[:, 0] / eta[:, 0].std()))
-    else:
-        y = (eta + rng.gumbel(size=eta.shape)).argmax(axis=1)
-    return pd.concat([pd.Series(y, name="y"), X], axis=1)
+def inference_job(name, sizes, family):
+    """Describe a tuned fit with its tests. Its time is to be read against the fit's alone."""
+    plain = job(name, sizes, "PenalizedGLM", {"family": family} if family != "gaussian" else {})
+    return Job(
+        f"PenalizedGLM, {name} with p-values",
+        sizes,
+        plain.make,
+        lambda frame: plain.fit(frame).pvalues,
+        lambda pvalues, frame: [pvalues.min()],
+        linear=False,
+    )
 
 
-def family_jobs(family, sizes):
-    """Describe a path and its cross-validation, with every solver near a violation of 1e-5."""
-
-    def model(frame):
-        import hdstat as hd
-
-        return hd.PenalizedGLM.from_formula("y ~ .", frame, family=family)
-
-    def grid(frame):
-        y, X = np.asarray(frame["y"]), np.asfortranarray(frame.to_numpy()[:, 1:])
-        Y = np.eye(4)[y] if family == "multinomial" else 1.0 * y
-        top = np.abs((Y - Y.mean(axis=0)).T @ X).max() / len(y)
-        return X, Y, top * np.geomspace(1, 0.05 if X.shape[1] > len(y) else 0.001, 100)
-
-    def by_adelie(given):
-        import adelie as ad
-
-        X, Y, alphas = given
-        own = {"lmda_path": alphas, "tol": 1e-10, "irls_tol": 1e-10}
-        fit = ad.grpnet(X, getattr(ad.glm, family)(Y), early_exit=False, progress_bar=False, **own)
-        return [fit.devs[-1]]
-
-    setup = f"""{{
-        X <- as.matrix(d[-1]); y <- d$y
-        Y <- if ("{family}" == "multinomial") diag(4)[y + 1, ] else as.matrix(y)
-        top <- max(abs(crossprod(X, scale(Y, scale = FALSE)))) / length(y)
-        alphas <- top * (if (ncol(X) > nrow(X)) 0.05 else 0.001)^seq(0, 1, length.out = 100)
-    }}"""
-    call = f'X, y, family = "{family}", lambda = alphas, thresh = 1e-10, maxit = 1e7'
-    peers = [Peer("glmnet", f"tail(glmnet({call})$dev.ratio, 1)", within(1e-3), setup)]
-    peers += [Peer("adelie", by_adelie, within(1e-3), grid)] * (family == "poisson")
-    folds = "foldid = 1 + (seq_along(y) - 1) %% 10"
-    make = partial(counts_or_classes, family=family)
-    return [
-        Job(
-            f"PenalizedGLM, {family} path",
-            sizes,
-            make,
-            lambda frame: model(frame).fit_path(tol=1e-5),
-            lambda result, frame: [result.table["rsquared"].iloc[-1]],
-            peer=peers,
-            linear=False,
-        ),
-        Job(
-            f"PenalizedGLM, {family} cross-validation",
-            dict(list(sizes.items())[:2]),
-            make,
-            lambda frame: model(frame).fit(folds=np.arange(len(frame)) % 10, tol=1e-5),
-            lambda result, frame: [np.log(result.tuning["score"].min())],
-            peer=Peer("glmnet", f"log(min(cv.glmnet({call}, {folds})$cvm))", within(0.01), setup),
-            linear=False,
-        ),
-    ]
-
-
-def triplets(size):
-    """Simulate a matrix with 100 entries in each column, as a frame whose first rows hold y."""
-    (n, p), rng = size, np.random.default_rng(0)
-    i = (rng.integers(0, n // 100, (p, 100)) + np.arange(0, n, n // 100)).ravel()
-    j, x = np.repeat(np.arange(p), 100), rng.integers(1, 6, 100 * p)
-    y = np.bincount(i, x * (j < 200) * rng.normal(0, 0.3, p)[j], n) + rng.standard_normal(n)
-    return pd.DataFrame({"i": i, "j": j, "x": x, "y": np.pad(y.round(4), (0, len(i) - n))})
-
-
-def sparse_path(frame):
-    from scipy import sparse
-
-    import hdstat as hd
-
-    i, j, x, y = (np.asarray(frame[name]) for name in "ijxy")
-    X = sparse.csc_array((x, i, np.arange(0, len(j) + 1, 100)))
-    X = sparse.hstack([sparse.csc_array(np.ones((X.shape[0], 1))), X], format="csc")
-    return hd.PenalizedGLM(y[: X.shape[0]], X).fit_path(min_ratio=0.01, tol=1e-5)
-
-
-SPARSE = Job(
-    "PenalizedGLM, sparse path",
-    {"10,000 x 5,000": (10_000, 5000), "100,000 x 50,000": (100_000, 50_000)},
-    triplets,
-    sparse_path,
-    lambda result, frame: [result.table["rsquared"].iloc[-1]],
-    peer=Peer(
-        "glmnet",
-        "tail(glmnet(X, y, lambda.min.ratio = 0.01, thresh = 1e-10)$dev.ratio, 1)",
-        within(1e-3),
-        "{X <- Matrix::sparseMatrix(d$i + 1, d$j + 1, x = d$x); y <- d$y[seq_len(nrow(X))]}",
-    ),
-    linear=False,
-)
 R_PROBLEM = """{
     X <- as.matrix(d[-1]); y <- as.numeric(d$y)
     top <- max(abs(crossprod(X, y - mean(y)))) / length(y)
@@ -285,19 +185,20 @@ SHAPES = {"200 x 300": (200, 300), "50,000 x 200": (50_000, 200), "1,000 x 10,00
 WIDE = {"60 x 200": (60, 200), "200 x 3,000": (200, 3000), "200 x 30,000": (200, 30_000)}
 TALL = {"300 x 40": (300, 40), "10,000 x 60": (10_000, 60), "100,000 x 60": (100_000, 60)}
 SQUARE = {"60 x 50": (60, 50), "300 x 250": (300, 250), "1,000 x 800": (1000, 800)}
-MIXED = {"200 x 300": (200, 300), "200 x 3,000": (200, 3000), "5,000 x 100": (5000, 100)}
 LOGISTIC = {"family": "binomial"}
 JOBS = [
     path_job("lasso path", SHAPES, "gaussian"),
     path_job("logistic path", SHAPES, "binomial"),
-    *family_jobs("poisson", MIXED),
-    *family_jobs("multinomial", MIXED),
-    SPARSE,
+    *_regression_paths.JOBS,
     job("wide lasso", WIDE, "PenalizedGLM", peer=lasso_peers("gaussian")),
     job("tall lasso", TALL, "PenalizedGLM", peer=lasso_peers("gaussian")),
     job("square lasso", SQUARE, "PenalizedGLM", peer=lasso_peers("gaussian"), linear=False),
     job("wide logistic lasso", WIDE, "PenalizedGLM", LOGISTIC, lasso_peers("binomial")),
     job("tall logistic lasso", TALL, "PenalizedGLM", LOGISTIC, lasso_peers("binomial")),
+    inference_job("wide lasso", WIDE, "gaussian"),
+    inference_job("tall lasso", TALL, "gaussian"),
+    inference_job("square lasso", SQUARE, "gaussian"),
+    inference_job("wide logistic lasso", WIDE, "binomial"),
     job("wide SCAD", WIDE, "PenalizedGLM", {"penalty": "scad"}, Peer("skglm", skglm, within(0.05))),
     job("wide", WIDE, "FGMM"),
     job("tall", TALL, "FGMM"),

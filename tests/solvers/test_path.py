@@ -234,6 +234,21 @@ def test_new_families_and_sparse_columns_are_stationary(p, compressed, name, fam
     assert max(worst, np.abs(level).max()) < 1e-6 * y.std()
 
 
+def group_violation(path, X, y, family, groups, w, slope):
+    """Return the largest violation by any group, each of which must be in or out as a whole."""
+    B, G, level = gradients(path, X, y, family, w)
+    worst = np.abs(level).max()
+    for own in (groups == g for g in np.unique(groups)):
+        R = np.linalg.cholesky(np.atleast_2d(np.cov(X[:, own].T, aweights=w, ddof=0))).T
+        b, g = R @ B[:, own], np.linalg.inv(R).T @ G[:, own]
+        size = np.linalg.norm(b, axis=1)
+        bar = slope(size, path.alphas[:, None] * np.sqrt(own.sum()), 1)
+        gap = np.linalg.norm(g - b * (bar / np.maximum(size, 1e-300))[:, None], axis=1)
+        worst = max(worst, np.where(size > 0, gap, gap - bar).max())
+        assert ((B[:, own] != 0).all(axis=1) == (size > 0)).all()
+    return worst / y.std()
+
+
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "multinomial"])
 @pytest.mark.parametrize("compressed", [False, True])
 def test_groups_enter_whole_and_are_stationary(compressed, family):
@@ -242,12 +257,27 @@ def test_groups_enter_whole_and_are_stationary(compressed, family):
     y, groups = response(X, family), np.array([0, 1, 2, 0, 0, 1, 3, 3, 3, 3, 4, 5, 5, 1])
     given = sparse.csc_array(X) if compressed else X
     path = solve_path(given, y, lasso(), family=ALL[family], groups=groups, n_alphas=12)
-    B, G, level = gradients(path, X, y, family, np.full(150, 1 / 150))
-    assert path.converged.all() and np.abs(B[0]).max() < 1e-9 and np.abs(level).max() < 1e-6
-    for own in (groups == g for g in range(6)):
-        R = np.linalg.cholesky(np.atleast_2d(np.cov(X[:, own].T, ddof=0))).T
-        b, g = R @ B[:, own], np.linalg.inv(R).T @ G[:, own]
-        size, bar = np.linalg.norm(b, axis=1), path.alphas[:, None] * np.sqrt(own.sum())
-        gap = np.linalg.norm(g - b * (bar / np.maximum(size, 1e-300))[:, None], axis=1)
-        assert np.where(size > 0, gap, gap - bar).max() < 1e-6 * y.std()
-        assert ((B[:, own] != 0).all(axis=1) == (size > 0)).all()
+    assert path.converged.all() and np.abs(path.coef[0]).max() < 1e-9
+    w = np.full(150, 1 / 150)
+    assert group_violation(path, X, y, family, groups, w, PENALTIES["lasso"][1]) < 1e-6
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
+@pytest.mark.parametrize(
+    ("count", "shared", "name"),  # Under MCP a few large groups would separate so few rows.
+    [
+        (150, 0.3, "lasso"),
+        (150, 0.3, "mcp"),
+        (150, 0.95, "lasso"),
+        (150, 0.95, "mcp"),
+        (30, 0.3, "lasso"),
+    ],
+)
+def test_wide_groups_of_uneven_sizes_are_stationary(count, shared, name, family):
+    rng = np.random.default_rng(count)
+    X = problem(120, 600, "gaussian", shared)[0]
+    y, groups, w = response(X, family), rng.integers(0, count, 600), rng.integers(0, 4, 120) * 1.0
+    penalty, slope = PENALTIES[name]
+    path = solve_path(X, y, penalty, family=ALL[family], groups=groups, weights=w, n_alphas=20)
+    assert path.converged.all() and path.coef[1].any() and np.abs(path.coef[0]).max() < 1e-9
+    assert group_violation(path, X, y, family, groups, w / w.sum(), slope) < 1e-6

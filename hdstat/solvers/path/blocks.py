@@ -1,4 +1,4 @@
-"""Paths that no Gram matrix suits: on sparse columns, on groups of them, or for several classes.
+"""Paths that no Gram matrix suits: on sparse columns, on large groups, or for several classes.
 
 Each proximal Newton step is solved by sweeps over the residuals, which Anderson's extrapolation
 speeds up. Arrays have a row for each response.
@@ -17,7 +17,6 @@ from hdstat.solvers.path import coordinate_descent as cd
 from hdstat.solvers.path.gram import quadratic
 from hdstat.solvers.path.problem import PathProblem, Steps
 
-_MEMORY = 5  # sweeps between extrapolations
 _FEW, _SMALL = 100, 2**15  # the most columns, and entries in them, for a multinomial Hessian
 _FORCING = 100  # what a Newton step's sweeps divide the violation by
 
@@ -27,9 +26,14 @@ def _standardized(task: PathProblem, kept: np.ndarray) -> tuple[Any, np.ndarray]
     n, inverse = len(task.y), 1 / task.scale[kept]
     center = task.mean[kept] * task.intercept
     if sparse.issparse(task.X):
-        Z = sparse.hstack([sparse.csc_array(np.ones((n, 1))), task.X[:, kept]], format="csc")
-        Z.data *= np.repeat(np.append(1.0, inverse), np.diff(Z.indptr))
-        return Z.T, center * inverse
+        X = task.X
+        counts = np.append(n, np.diff(X.indptr)[kept])
+        entries = np.repeat(task.usable, np.diff(X.indptr))
+        values = np.repeat(np.append(1.0, inverse), counts)
+        values[n:] *= X.data[entries]
+        rows = np.concatenate([np.arange(n), X.indices[entries]], dtype=np.int32)
+        starts = np.append(0, counts.cumsum()).astype(X.indptr.dtype if X.nnz > 2**30 else np.int32)
+        return sparse.csr_array((values, rows, starts), (len(counts), n)), center * inverse
     Z = np.ones((len(kept) + 1, n))
     np.subtract(task.X.T[kept], center[:, None], out=Z[1:])
     Z[1:] *= inverse[:, None]
@@ -45,7 +49,7 @@ class BlockSolver:
         (p, n), self.several = self.Z.shape, task.y.ndim == 2
         self.columns: tuple[np.ndarray, Any, np.ndarray]
         if sparse.issparse(self.Z):
-            rows = self.Z.indices.astype(np.uint32)
+            rows = self.Z.indices.astype(np.int32, copy=False).view(np.uint32)
             self.columns = self.Z.data, rows, self.Z.indptr.astype(np.int64)
         else:
             self.columns = self.Z.ravel(), None, n * np.arange(p + 1, dtype=np.int64)
@@ -57,10 +61,11 @@ class BlockSolver:
         self.least_loss = task.weights @ task.family.least_loss(task.y)
         self.beta = np.zeros((len(self.y), p))
         self.beta[:, 0] = task.null
+        self.eta = np.ascontiguousarray(np.atleast_2d((task.offset + task.null).T))
         self.pull = np.zeros((len(self.y), len(self.firsts)))  # the lengths of the gradients
         self.alpha = math.inf
         self._moments: Any = None
-        self._all = self._coordinates(np.ones(self.pull.shape, dtype=bool), 0.0)
+        self._all = self._laid_out(np.arange(self.pull.size), 0.0)
         if task.linear:  # its Hessian never changes
             values, indices, starts = self.columns
             cd.measure(values, indices, starts, self._all, task.weights[None])
@@ -72,7 +77,14 @@ class BlockSolver:
         return np.sqrt(np.add.reduceat(values * values, firsts, axis=-1))
 
     def _coordinates(self, active: np.ndarray, alpha: float) -> cd.Coordinates:
-        response, block = (np.ascontiguousarray(part) for part in np.nonzero(active))
+        """Lay out the `active` blocks: any intercepts, those about to enter, and the others."""
+        early = active & (self._lengths(self.beta, self.firsts) == 0)
+        early[:, 0] = active[:, 0]
+        order = np.append(np.flatnonzero(early), np.flatnonzero(active ^ early))
+        return self._laid_out(order, alpha)
+
+    def _laid_out(self, order: np.ndarray, alpha: float) -> cd.Coordinates:
+        response, block = np.divmod(order, len(self.firsts)) if self.several else (0 * order, order)
         column, starts = block, np.arange(len(block) + 1)
         if len(self.firsts) < self.beta.shape[1]:
             sizes = self.sizes[block]
@@ -84,13 +96,14 @@ class BlockSolver:
     def _penalty(self, at: cd.Coordinates, beta: np.ndarray) -> float:
         return cd.total_penalty(at, beta, self.task.pieces, self.task.ridge)
 
-    def _evaluate(
-        self, at: cd.Coordinates, beta: np.ndarray
-    ) -> tuple[float, np.ndarray, np.ndarray]:
-        """Return the loss, the residuals and the loss's second derivatives."""
+    def _predictor(self, at: cd.Coordinates, beta: np.ndarray) -> np.ndarray:
         eta = np.empty_like(self.y)
         eta[:] = self.task.offset.T
         cd.combine(*self.columns, at, beta, eta)
+        return eta
+
+    def _evaluate(self, eta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """Return the loss, the residuals and the loss's second derivatives."""
         with np.errstate(over="ignore", invalid="ignore"):  # a wild step is halved afterwards
             pair = (eta.T, self.y.T) if self.several else (eta[0], self.y[0])
             loss, slope, curvature = self.task.family.derivatives(*pair)
@@ -123,8 +136,11 @@ class BlockSolver:
         damping: float,
         tol: float,
         budget: int,
-    ) -> tuple[np.ndarray, float, int]:
-        """Minimise the quadratic model; return the point, a gauge of optimality, and the sweeps."""
+    ) -> tuple[np.ndarray, np.ndarray, float, int]:
+        """Minimise the quadratic model.
+
+        Returns the point, its linear predictor, a gauge of optimality, and the sweeps.
+        """
         task, m, w = self.task, len(start), damping * self.task.weights
         if self.several and len(at.alphas) == m <= min(_FEW, _SMALL // len(w)):
             return self._descend_exactly(at, start, e, w, tol, budget)
@@ -134,24 +150,30 @@ class BlockSolver:
         if self.several:
             shares = np.maximum(self.y - e, 1e-12)
             variance = w * shares
-        history = np.empty((_MEMORY + 1, m + e.size + (len(w) if self.several else 1)))
+        history = np.empty((cd.MEMORY + 1, m + e.size + (len(w) if self.several else 1)))
         state = np.zeros(history.shape[1])
         beta, residual, shift = self._split(state, m)
-        beta[:], residual[:], first = start, task.weights * e, 0.0
+        beta[:], residual[:], first, violation = start, task.weights * e, 0.0, 0.0
         fixed = *self.columns, at, beta, residual, shift, variance, shares
+        slack = tol if task.pieces[:, 2].max() <= 0 else 0.0  # A bend upwards magnifies violations.
         for count in range(budget):
-            history[count % _MEMORY] = state
-            violation = cd.sweep(*fixed, task.pieces, task.ridge)
+            history[count % cd.MEMORY] = state
+            before, violation = violation, cd.sweep(*fixed, task.pieces, task.ridge, slack)
             first = first or violation
-            if violation <= max(tol, 0.0 if task.linear else first / _FORCING):
+            # A sweep meets what the last one left, so it leaves about this much itself.
+            left = violation * min(violation / before, 1.0) if count else violation
+            if left <= max(tol, 0.0 if task.linear else first / _FORCING):
                 break
-            if count % _MEMORY == _MEMORY - 1:
+            if count % cd.MEMORY == cd.MEMORY - 1:
                 history[-1] = state
                 self._extrapolate(at, history, state, variance)
         point = beta.copy()
         if task.intercept and not self.several:  # The sweeps moved centred columns.
             point[0] -= at.center @ (beta - start)
-        return point, first, count + 1
+        if not task.linear:
+            return point, self._predictor(at, point), first, count + 1
+        # The model is exact, so its residual gives the predictor without a pass over X.
+        return point, self.y - shift - residual / np.maximum(w, 1e-300), first, count + 1
 
     def _descend_exactly(
         self,
@@ -161,7 +183,7 @@ class BlockSolver:
         w: np.ndarray,
         tol: float,
         budget: int,
-    ) -> tuple[np.ndarray, float, int]:
+    ) -> tuple[np.ndarray, np.ndarray, float, int]:
         """Do the same through the Hessian of a few coefficients, however correlated they are."""
         Z, shares = self.Z[at.column], (self.y - e)[at.response]
         Z = Z.toarray() if sparse.issparse(Z) else Z
@@ -176,7 +198,7 @@ class BlockSolver:
         sweeps = cd.descend(model, 1.0, self.task.pieces, self.task.ridge, 1.0, tol, budget)
         # Newton's method converges quadratically, so what is left is about this move's square.
         moved = np.abs(hessian @ (model.beta - start)).max(initial=0)
-        return model.beta, moved * moved, sweeps
+        return model.beta, self._predictor(at, model.beta), moved * moved, sweeps
 
     def _split(self, state: np.ndarray, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         end = m + self.y.size
@@ -187,11 +209,8 @@ class BlockSolver:
     ) -> None:
         """Replace `state` by the mixture of the last few that moves least, if that is better."""
         m = len(at.column)
-        moves = history[1:, :m] - history[:-1, :m]
-        products = moves @ moves.T
-        products.flat[:: _MEMORY + 1] += 1e-10 * products.trace() + 1e-300
-        mixture = np.linalg.solve(products, np.ones(_MEMORY))
-        guess = (mixture / mixture.sum()) @ history[1:]
+        cd.mix(history, m, len(state), np.empty((cd.MEMORY, cd.MEMORY + 1)))
+        guess = history[0]
         (b0, r0, s0), (b1, r1, s1) = self._split(state, m), self._split(guess, m)
         if self.several:
             change = -variance.sum(axis=0) @ ((s1 - s0) * (s1 + s0))
@@ -213,7 +232,7 @@ class BlockSolver:
         gradient[:, 0] *= task.intercept
         self.pull, own = self._lengths(gradient, self.firsts), alpha * self.factors
         excess, size = self.pull - own * task.pieces[0, 1], self._lengths(self.beta, self.firsts)
-        at = self._coordinates(size > 0, alpha)
+        at = self._laid_out(np.flatnonzero(size), alpha)
         where = at.response, at.column
         cd.subtract_slopes(at, self.beta[where], gradient, task.pieces, task.ridge)
         return np.where(size > 0, self._lengths(gradient, self.firsts), excess)
@@ -227,16 +246,16 @@ class BlockSolver:
         active[:, 0], self.alpha = task.intercept, alpha
         at = self._coordinates(active, alpha)
         beta = self.beta[at.response, at.column]
-        loss, e, second = self._evaluate(at, beta)
+        loss, e, second = self._evaluate(self.eta)
         while True:
             ceiling = (loss + self._penalty(at, beta)) * (1 + 1e-12) + 1e-13 * abs(self.least_loss)
             for damping in 2.5 ** np.arange(30):
-                new, violation, used = self._descend(
+                new, eta, violation, used = self._descend(
                     at, beta, e, second, damping, tol / 2, min(max(budget - sweeps, 1), 500)
                 )
-                sweeps, found = sweeps + used, self._evaluate(at, new)
+                sweeps, found = sweeps + used, self._evaluate(eta)
                 if task.linear or found[0] + self._penalty(at, new) <= ceiling:
-                    beta, (loss, e, second) = new, found
+                    beta, self.eta, (loss, e, second) = new, eta, found
                     break
             self.beta[at.response, at.column] = beta
             if loss < floor:
@@ -260,11 +279,13 @@ class BlockSolver:
         task, solutions, record = self.task, [], []
         plan = zip(alphas, task.tolerances(alphas, tol), task.reaches(alphas), strict=True)
         before = last = self.beta
+        earlier, free = self.eta, (self.factors == 0).repeat(self.sizes)
         for alpha, own_tol, reach in progress(plan, "Path", len(alphas)):
             guess = last + reach * (last - before)
-            self.beta = np.where(
-                guess * last > 0, guess, last * (self.factors == 0).repeat(self.sizes)
-            )
+            self.beta = np.where(guess * last > 0, guess, last * free)
+            # The predictor is extended likewise, and mended for the few that reached zero.
+            earlier, self.eta = self.eta, self.eta + reach * (self.eta - earlier)
+            cd.combine(*self.columns, self._all, (self.beta - guess).ravel(), self.eta)
             row = self._solve(alpha, own_tol, max_iter, floor)
             if row[0] == cd.SATURATED:
                 break

@@ -6,7 +6,7 @@ others are read from X only when a bound on their gradient cannot clear them. Th
 "gradient" is that of minus the loss, on standardised columns, and weights sum to one.
 
 `fused` is the family's compiled loop over rows (see `Family`), or None for least squares, whose
-Gram matrix is the exact Hessian.
+Gram matrix is the exact Hessian. `groups` is None if each column is penalised by itself.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ import numpy as np
 from hdstat.core.jit import inner_kernel, lean_kernel
 
 CONVERGED, EXHAUSTED, SATURATED, FULL = 0, 1, 2, 3
+MEMORY = 5  # sweeps between extrapolations
 _ROWS = 1024  # rows in a block that should stay in the cache
 
 
@@ -75,6 +76,18 @@ class Screen(NamedTuple):
     residuals: np.ndarray
     ratio: np.ndarray  # |c| and |d| in the bound of `_check_outside`, for each past residual
     radius: np.ndarray
+
+
+class Groups(NamedTuple):
+    """Adjacent columns that are penalised by their coefficients' length.
+
+    A span is the group's size at its first column, and 0 at the others.
+    """
+
+    column_spans: np.ndarray
+    member_spans: np.ndarray
+    history: np.ndarray  # the coefficients, then the gradients, of the last few sweeps
+    system: np.ndarray  # room for `mix`
 
 
 @inner_kernel
@@ -136,6 +149,21 @@ def _downhill(
 
 
 @inner_kernel
+def _shrinkage(
+    square: float, overlap: float, curvature: float, alpha: float, pieces: np.ndarray, ridge: float
+) -> float:
+    """Return what a group's pull is multiplied by to give its next coefficients.
+
+    The pull has that `square` length, and that `overlap` with the present coefficients.
+    """
+    if square == 0:
+        return 0.0
+    pull = math.sqrt(square)
+    start = max(overlap, 0.0) / pull
+    return _downhill(start, pull, curvature + alpha * ridge, alpha, pieces) / pull
+
+
+@inner_kernel
 def _charge(size: float, alpha: float, pieces: np.ndarray, ridge: float) -> tuple[float, float]:
     """Return the penalty on a coefficient of some `size`, and its slope."""
     last, total = _piece(size, alpha, pieces), alpha * ridge * size * size / 2
@@ -146,16 +174,24 @@ def _charge(size: float, alpha: float, pieces: np.ndarray, ridge: float) -> tupl
 
 
 @inner_kernel
-def _assess(work: Quadratic, alpha: float, pieces: np.ndarray, ridge: float) -> tuple[float, float]:
+def _assess(
+    work: Quadratic, groups: Any, alpha: float, pieces: np.ndarray, ridge: float
+) -> tuple[float, float]:
     """Return the members' largest violation of optimality, and their total penalty."""
     worst = total = 0.0
     for a in range(work.size[0]):
-        own, b, g = alpha * work.factors[a], work.beta[a], work.gradient[a]
-        if b == 0:
-            worst = max(worst, abs(g) - own * pieces[0, 1])
-            continue
-        value, slope = _charge(abs(b), own, pieces, ridge)
-        worst, total = max(worst, abs((g if b > 0 else -g) - slope)), total + value
+        span = 1 if groups is None else groups.member_spans[a]
+        own, size, gap, pull = alpha * work.factors[a], 0.0, 0.0, 0.0
+        for c in range(span):
+            size += work.beta[a + c] * work.beta[a + c]
+        if size > 0:
+            size = math.sqrt(size)
+            value, slope = _charge(size, own, pieces, ridge)
+            total, pull = total + value, slope / size
+        for c in range(span):
+            left = work.gradient[a + c] - pull * work.beta[a + c]
+            gap += left * left
+        worst = max(worst, math.sqrt(gap) - (0.0 if size > 0 else own * pieces[0, 1]))
     return worst, total
 
 
@@ -329,6 +365,88 @@ def descend(
     return sweeps
 
 
+@lean_kernel
+def mix(history: np.ndarray, moving: int, width: int, system: np.ndarray) -> None:
+    """Put in the first row Anderson's mixture of the others: the one that would move least.
+
+    The rows are successive states of some `width`, whose first `moving` entries are coefficients.
+    """
+    trace = 0.0
+    for k in range(MEMORY):
+        for m in range(k + 1):
+            total = 0.0
+            for a in range(moving):
+                total += (history[k + 1, a] - history[k, a]) * (history[m + 1, a] - history[m, a])
+            system[k, m] = system[m, k] = total
+        trace += system[k, k]
+    for k in range(MEMORY):
+        system[k, k], system[k, MEMORY] = system[k, k] + 1e-10 * trace + 1e-300, trace + 1e-300
+    for k in range(MEMORY):  # Gauss-Jordan elimination
+        for m in range(MEMORY):
+            ratio = system[m, k] / system[k, k] if m != k else 0.0
+            for c in range(MEMORY + 1):
+                system[m, c] -= ratio * system[k, c]
+    total = 0.0
+    for k in range(MEMORY):
+        total += system[k, MEMORY] / system[k, k]
+    for k in range(MEMORY):
+        share = system[k, MEMORY] / system[k, k] / total
+        for a in range(width):
+            history[0, a] = (history[0, a] if k else 0.0) + share * history[k + 1, a]
+
+
+@inner_kernel
+def _descend_groups(
+    work: Quadratic,
+    groups: Groups,
+    alpha: float,
+    pieces: np.ndarray,
+    ridge: float,
+    stiffness: float,
+    tol: float,
+    budget: int,
+) -> int:
+    """Do as `descend` does, a group at a time, and extrapolate after every few sweeps."""
+    size, beta, gram, gradient = work.size[0], work.beta, work.gram, work.gradient
+    history, bounds, pulls = groups.history, work.scratch[0], work.scratch[1]
+    for a in range(size):
+        bounds[a] = 0.0  # Gershgorin's bound on the group's curvature
+        for b in range(a, a + groups.member_spans[a]):
+            total = 0.0
+            for c in range(a, a + groups.member_spans[a]):
+                total += abs(gram[b, c])
+            bounds[a] = max(bounds[a], stiffness * total)
+    for count in range(budget):
+        for a in range(size):
+            history[count % MEMORY, a], history[count % MEMORY, size + a] = beta[a], gradient[a]
+        for a in range(size):
+            stop, pull, agreement = a + groups.member_spans[a] * (bounds[a] > 0), 0.0, 0.0
+            for b in range(a, stop):
+                pulls[b] = gradient[b] + bounds[a] * beta[b]
+                pull, agreement = pull + pulls[b] * pulls[b], agreement + pulls[b] * beta[b]
+            ratio = _shrinkage(pull, agreement, bounds[a], alpha * work.factors[a], pieces, ridge)
+            for b in range(a, stop):
+                change, beta[b] = stiffness * (ratio * pulls[b] - beta[b]), ratio * pulls[b]
+                for c in range(size if change else 0):
+                    gradient[c] -= change * gram[b, c]
+        worst, penalty = _assess(work, groups, alpha, pieces, ridge)
+        if worst <= tol:
+            return count + 1
+        if count % MEMORY < MEMORY - 1 or count + 1 == budget:
+            continue
+        for a in range(size):
+            history[MEMORY, a], history[MEMORY, size + a] = beta[a], gradient[a]
+        mix(history, size, 2 * size, groups.system)
+        gain = 0.0
+        for a in range(size):
+            gain += (history[0, a] - beta[a]) * (history[0, size + a] + gradient[a]) / 2
+            beta[a] = history[0, a]
+        kept = 0 if _assess(work, groups, alpha, pieces, ridge)[1] - penalty < gain else MEMORY
+        for a in range(size):
+            beta[a], gradient[a] = history[kept, a], history[kept, size + a]
+    return budget
+
+
 @inner_kernel
 def _evaluate(work: Working, problem: Problem, fused: Any) -> float:
     """Compute the residual. Unless in least squares, also the gradient; and return the loss.
@@ -389,7 +507,13 @@ def admit(work: Working, problem: Problem, first: int) -> None:
 
 @inner_kernel
 def _check_outside(
-    work: Working, screen: Screen, problem: Problem, bar: float, tol: float, remember: bool
+    work: Working,
+    screen: Screen,
+    problem: Problem,
+    groups: Any,
+    bar: float,
+    tol: float,
+    remember: bool,
 ) -> bool:
     """Admit the columns whose gradient exceeds `bar`; return whether there was room for all.
 
@@ -420,13 +544,20 @@ def _check_outside(
         s, limit = slot[j], bar * factors[j] + tol
         if not ratio[s] * seen[j] + radius[s] * norms[j] > limit:
             continue
-        center, total = problem.center[j], 0.0
-        for i in range(len(e)):
-            total += (columns[j, i] - center) * weighted[i]
-        size = abs(total) / problem.scale[j]
-        if size > limit and quad.size[0] < len(work.members):
-            work.members[quad.size[0]], seen[j] = j, -math.inf
-            quad.size[0] += 1
+        span, size = 1 if groups is None else groups.column_spans[j], 0.0
+        for c in range(span):
+            center, total = problem.center[j + c], 0.0
+            for i in range(len(e)):
+                total += (columns[j + c, i] - center) * weighted[i]
+            total /= problem.scale[j + c]
+            size += total * total
+        size, end = math.sqrt(size), quad.size[0]
+        if size > limit and end + span <= len(work.members):
+            for c in range(span):
+                work.members[end + c] = j + c
+                if groups is not None:
+                    groups.member_spans[end + c] = groups.column_spans[j + c]
+            quad.size[0], seen[j] = end + span, -math.inf
             users[s] -= 1
             continue
         room = room and size <= limit
@@ -443,6 +574,7 @@ def _newton_step(
     work: Working,
     problem: Problem,
     fused: Any,
+    groups: Any,
     alpha: float,
     objective: float,
     tol: float,
@@ -469,9 +601,13 @@ def _newton_step(
         if renew:  # numba would compile the callee again for a literal 0
             _fill_gram(work.Z, work.gram_weights, quad.gram, size - size, size)
             work.wasted_steps[0] = quad.size[1] = 0
-        sweeps += descend(quad, alpha, pieces, ridge, damping * now / then, tol, min(budget, 200))
+        stiffness, most = damping * now / then, min(budget, 200)
+        if groups is None:
+            sweeps += descend(quad, alpha, pieces, ridge, stiffness, tol, most)
+        else:
+            sweeps += _descend_groups(quad, groups, alpha, pieces, ridge, stiffness, tol, most)
         loss = _evaluate(work, problem, fused)
-        if loss + _assess(quad, alpha, pieces, ridge)[1] <= ceiling:
+        if loss + _assess(quad, groups, alpha, pieces, ridge)[1] <= ceiling:
             break
         for a in range(size):
             quad.beta[a] = start[a]
@@ -484,14 +620,18 @@ def _newton_step(
 
 
 @inner_kernel
-def _warm_start(work: Working, betas: np.ndarray, k: int, reach: float) -> None:
+def _warm_start(work: Working, groups: Any, betas: np.ndarray, k: int, reach: float) -> None:
     """Extend the move that led to step k by `reach`, and renew the least-squares gradient."""
     quad = work.quadratic
     size = quad.size[0]
     for a in range(size if reach else 0):
-        last = betas[k - 1, a]
-        guess = last + reach * (last - betas[k - 2, a])
-        quad.beta[a] = guess if guess * last > 0 else 0.0
+        span, agreement = 1 if groups is None else groups.member_spans[a], 0.0
+        for c in range(span):
+            last = betas[k - 1, a + c]
+            quad.beta[a + c] = last + reach * (last - betas[k - 2, a + c])
+            agreement += quad.beta[a + c] * last
+        for c in range(span):
+            quad.beta[a + c] = quad.beta[a + c] if agreement > 0 else 0.0
     for a in range(size):
         total = work.target[a]
         for c in range(size):
@@ -505,6 +645,7 @@ def follow(
     screen: Any,
     problem: Problem,
     fused: Any,
+    groups: Any,
     plan: np.ndarray,
     budget: int,
     floor: float,
@@ -518,36 +659,39 @@ def follow(
     A row of `plan` holds alpha, the tolerance and the warm start's reach. A step may take
     `budget` sweeps, and is saturated if a GLM's loss falls below `floor`. A row of `record`
     gets the status, the sweeps, the loss and the penalty. `screen` is None if every column is a
-    member. numba then compiles nothing that only it needs, and likewise for `fused`.
+    member. numba then compiles nothing that only it needs, nor for `fused` and `groups`.
     """
     quad = work.quadratic
     pieces, ridge, glm = problem.pieces, problem.ridge, fused is not None
     for k in range(first, stop):
         alpha, tol, sweeps, steps, looks = plan[k, 0], plan[k, 1], 0, 0, 0
-        _warm_start(work, betas, k, plan[k, 2])
+        _warm_start(work, groups, betas, k, plan[k, 2])
         loss = _evaluate(work, problem, fused) if fused is not None else math.inf
         while loss >= floor:
-            worst, penalty = _assess(quad, alpha, pieces, ridge)
+            worst, penalty = _assess(quad, groups, alpha, pieces, ridge)
             # One early look outside saves polishing a solution that lacks a column.
             due = (worst <= tol or steps == 1) and quad.size[0] < problem.n_members
             if screen is not None and due:
                 if not glm:
                     _evaluate(work, problem, fused)
-                if not _check_outside(work, screen, problem, alpha * pieces[0, 1], tol, not looks):
+                bar = alpha * pieces[0, 1]
+                if not _check_outside(work, screen, problem, groups, bar, tol, not looks):
                     record[k, 0] = FULL
                     return k
-                worst, looks = _assess(quad, alpha, pieces, ridge)[0], looks + 1
+                worst, looks = _assess(quad, groups, alpha, pieces, ridge)[0], looks + 1
             if worst <= tol or sweeps >= budget:
                 break
-            inner = max(tol / 2, worst / 30 if glm or steps == 0 else 0.0)
+            inner, most = max(tol / 2, worst / 30 if glm or steps == 0 else 0.0), budget - sweeps
             if fused is not None:
                 loss, used = _newton_step(
-                    work, problem, fused, alpha, loss + penalty, inner, budget
+                    work, problem, fused, groups, alpha, loss + penalty, inner, budget
                 )
                 cost = 1 + used * quad.size[0] // (4 * len(problem.y))  # in passes over the rows
                 work.wasted_steps[0] += cost if steps >= 2 else 0
+            elif groups is None:
+                used = descend(quad, alpha, pieces, ridge, 1.0, inner, most)
             else:
-                used = descend(quad, alpha, pieces, ridge, 1.0, inner, budget - sweeps)
+                used = _descend_groups(quad, groups, alpha, pieces, ridge, 1.0, inner, most)
             sweeps, steps = sweeps + used, steps + 1
         if loss < floor:
             record[k, 0] = SATURATED
@@ -621,9 +765,11 @@ def sweep(
     shares: Any,
     pieces: np.ndarray,
     ridge: float,
+    slack: float,
 ) -> float:
     """Move each block once, on a quadratic model of the loss; return the largest violation met.
 
+    A lone coefficient whose violation is under `slack` stays, which saves a pass over its column.
     The model's weighted residual is ``residual + variance * shift``. With one response `shift`
     is one number, which centres the columns without filling them in. With several it has one for
     each row: the change in the predictors, averaged by the classes' `shares`.
@@ -643,13 +789,11 @@ def sweep(
                 gradient += shift[0] * at.total[a]
             pulls[a] = gradient + curvature * beta[a]
             pull, agreement = pull + pulls[a] * pulls[a], agreement + pulls[a] * beta[a]
-        pull = math.sqrt(pull)
-        start = agreement / pull if agreement > 0 else 0.0
+        ratio = _shrinkage(pull, agreement, curvature, own, pieces, ridge)
         curvature += own * ridge
-        ratio = _downhill(start, pull, curvature, own, pieces) / pull if pull > 0 else 0.0
         for a in range(first, stop):
             change = ratio * pulls[a] - beta[a]
-            if change == 0:
+            if change == 0 or (ratio > 0 and stop == first + 1 and abs(change) * curvature < slack):
                 continue
             beta[a], largest = ratio * pulls[a], max(largest, abs(change) * curvature)
             low = starts[at.column[a]]

@@ -47,6 +47,14 @@ def quadratic(
     )
 
 
+def _groups(blocks: np.ndarray) -> cd.Groups:
+    p, firsts = len(blocks), np.flatnonzero(np.diff(blocks, prepend=-1))
+    spans = np.zeros(p, np.int64)
+    spans[firsts] = np.diff(firsts, append=p)
+    history, system = np.empty((cd.MEMORY + 1, 2 * p + 2)), np.empty((cd.MEMORY, cd.MEMORY + 1))
+    return cd.Groups(spans, np.ones(p + 1, np.int64), history, system)
+
+
 class GramSolver:
     """The kernels' state, which it sets up, enlarges and reads."""
 
@@ -71,7 +79,13 @@ class GramSolver:
         # With few columns, one product gives least squares all that it needs from X.
         self.whole = linear and n_candidates <= min(len(task.y), 1000)
         inside = usable if self.whole else task.factors == 0
-        self._start_screen(usable & ~inside, np.hypot(task.sd, task.mean - center) / task.scale)
+        outside, norms = usable & ~inside, np.hypot(task.sd, task.mean - center) / task.scale
+        self.groups = None if task.blocks is None else _groups(task.blocks)
+        if self.groups is not None and task.blocks is not None:
+            # A group is screened at its first column. Centred, its columns are orthonormal.
+            outside &= self.groups.column_spans > 0
+            norms = np.sqrt(1 + np.bincount(task.blocks, (task.mean - center) ** 2))[task.blocks]
+        self._start_screen(outside, norms)
         self._start_work(np.flatnonzero(inside), constant)
 
     def _start_screen(self, outside: np.ndarray, norms: np.ndarray) -> None:
@@ -102,6 +116,8 @@ class GramSolver:
         if self.whole:
             quad.gram[:], work.target[:] = products(problem, members)
             quad.factors[:] = problem.factors[members]
+            if self.groups is not None:
+                self.groups.member_spans[:size] = self.groups.column_spans
         else:
             cd.admit(work, problem, 0)
 
@@ -138,8 +154,11 @@ class GramSolver:
         """Return the largest gradient of a penalised column, over its factor."""
         quad, seen = self.work.quadratic, self.screen.seen
         inside, outside = np.flatnonzero(quad.factors), np.flatnonzero(seen > 0)
+        pull = np.abs(quad.gradient)
+        if self.whole and (blocks := self.task.blocks) is not None:
+            pull = np.sqrt(np.bincount(blocks, pull**2))[blocks]
         return max(
-            (np.abs(quad.gradient[inside]) / quad.factors[inside]).max(initial=0),
+            (pull[inside] / quad.factors[inside]).max(initial=0),
             (seen[outside] / self.problem.factors[outside]).max(initial=0),
         )
 
@@ -147,7 +166,8 @@ class GramSolver:
         """Solve at each alpha, until the loss falls below `floor`."""
         task = self.task
         plan = np.column_stack([alphas, task.tolerances(alphas, tol), task.reaches(alphas)])
-        fixed = None if self.whole else self.screen, self.problem, self.fused, plan, max_iter, floor
+        screen = None if self.whole else self.screen
+        fixed = screen, self.problem, self.fused, self.groups, plan, max_iter, floor
         betas, record = np.zeros((len(plan), len(self.work.members))), np.zeros((len(plan), 4))
         stride = max(1, int(_WORK_PER_CALL / max(self.problem.columns.size, 1)))
         starts = range(0, len(plan), stride)

@@ -19,6 +19,7 @@ from hdstat.solvers.path.gram import GramSolver
 from hdstat.solvers.path.problem import HUGE, Path, PathProblem, Steps
 from hdstat.solvers.penalties import Penalty, lasso
 
+_SMALL_GROUP = 12  # columns, on average
 _LEAST_LEVEL = 1e-3  # As in glmnet, a ridge's path starts where this elastic net's would.
 
 
@@ -92,8 +93,7 @@ def solve_path(
     if (weights @ y <= family.bounds[0]).any():
         raise InputError("The response is zero in all of the rows to be fitted.")
     task, back = _rebase(given, groups)
-    plain = y.ndim == 1 and task.blocks is None and not sparse.issparse(X)
-    kind = GramSolver if plain else BlockSolver
+    kind = GramSolver if _suits_gram(task) else BlockSolver
     solver = kind(task)
     top = _alpha_max(solver, tol, max_iter)
     if back is not None and not penalty.selects:  # It belongs to the columns, not the components.
@@ -139,6 +139,14 @@ def _rebase(task: PathProblem, groups: np.ndarray | None) -> tuple[PathProblem, 
     if not task.penalty.selects and penalised.any() and not sparse.issparse(task.X):
         return bases.principal_components(task)
     return task, None
+
+
+def _suits_gram(task: PathProblem) -> bool:
+    """Tell whether the columns in play should stay few enough for their Gram matrix to pay."""
+    n, p = task.X.shape
+    if task.y.ndim == 2 or sparse.issparse(task.X):
+        return False
+    return task.blocks is None or p <= 2 * n or p <= _SMALL_GROUP * (task.blocks[-1] + 1)
 
 
 def _floor(task: PathProblem, share: float) -> float:
