@@ -43,7 +43,7 @@ def independent_columns(r: np.ndarray) -> np.ndarray:
 
     `r` is the `triangle` of the matrix in question.
     """
-    floor = ALIAS_TOLERANCE * np.sqrt(np.vecdot(r, r, axis=0))
+    floor = ALIAS_TOLERANCE * np.sqrt(np.vecdot(r.T, r.T))
     keep = np.abs(r.diagonal()) > floor
     if keep.all():
         return keep
