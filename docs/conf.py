@@ -53,6 +53,16 @@ def find_reexport(app, env, node, text):
     )
 
 
+def alias_members(app, env):
+    """Let examples link to methods, which they look up under the module that defines the class."""
+    objects = env.get_domain("py").objects
+    defined = {entry.node_id: name for name, entry in objects.items() if entry.aliased}
+    for name, entry in list(objects.items()):
+        owner, _, member = name.rpartition(".")
+        if owner in defined:
+            objects.setdefault(f"{defined[owner]}.{member}", entry._replace(aliased=True))
+
+
 def citation_key(text):
     """Reduce "Fan, J. and Liao, Y. (2014)" and "Fan and Liao 2014" alike to fan-liao-2014."""
     words = re.findall(r"\w{2,}", text.lower())
@@ -81,6 +91,7 @@ def link_citations(app, page, source):
 
 
 def setup(app):
-    """Register the two hooks above."""
+    """Register the hooks above."""
+    app.connect("env-updated", alias_members, priority=400)
     app.connect("source-read", link_citations)
     app.connect("missing-reference", find_reexport)
