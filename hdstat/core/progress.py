@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -18,7 +19,8 @@ def progress(steps: Iterable[T], label: str, total: int | None = None) -> Iterat
     for done, step in enumerate(steps, 1):
         yield step
         if time.monotonic() - start > DELAY and sys.stderr is not None:  # pythonw has none
-            from tqdm.auto import tqdm
+            with warnings.catch_warnings(action="ignore"):  # in notebooks without ipywidgets
+                from tqdm.auto import tqdm
 
             # disable=None keeps logs and pipes clean.
             with tqdm(desc=label, total=total, initial=done, leave=False, disable=None) as bar:

@@ -49,5 +49,7 @@ def frequencies(record: GLMRecord, rng: np.random.Generator, ax: Axes | None) ->
     reach = [middle - lower, upper - middle]
     ax.errorbar(centres, middle, reach, fmt="o", ms=3, lw=1, color=FIT, label="model's 95% range")
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=whole))
+    if record.design.classes:
+        ax.set_xticks([0, 1], [literal(str(label), 25) for label in record.design.classes])
     ax.legend(frameon=False)
     return ax

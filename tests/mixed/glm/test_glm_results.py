@@ -129,3 +129,13 @@ def test_plots_and_summaries(name):
     result = fitted(name)
     assert len(result.plot_diagnostics().axes) == 3 + bool(result.cov_re)
     assert f"{result.llf:.2f}" in str(result.summary())
+
+
+def test_frequencies_name_the_classes():
+    rng = np.random.default_rng(0)
+    data = {"y": rng.choice(["no", "yes"], 80), "g": np.arange(80) // 8}
+    result = hd.MixedGLM.from_formula("y ~ (1 | g)", data, family="binomial").fit()
+    assert [tick.get_text() for tick in result.plot_frequencies().get_xticklabels()] == [
+        "no",
+        "yes",
+    ]
