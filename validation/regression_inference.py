@@ -2,9 +2,9 @@
 
 Usage: python validation/regression_inference.py [PART ...] [--runs N] [--seed FIRST]
 
-The parts are linear, collinear, logistic, options, fgmm and stability. The exit status is 1 if a
-limit is missed. Terms are those of a lasso at a fixed alpha, which selects 10 to 60 of them: the
-tests do not depend on alpha, and cross-validation would take most of the time.
+The parts are linear, collinear, wide, logistic, options, fgmm and stability. The exit status is 1
+if a limit is missed. Terms are those of a lasso at a fixed alpha, which selects 10 to 60 of them:
+the tests do not depend on alpha, and cross-validation would take most of the time.
 """
 
 import argparse
@@ -35,6 +35,11 @@ COLLINEAR = {
     "diabetes": (442, 10, 0, 0, 0, "diabetes"),
     "diabetes, wide": (442, 460, 0, 0, 0, "diabetes"),
     "diabetes, logit": (442, 10, 0, 0, 0, "diabetes", "binomial"),
+}
+WIDE = {
+    "wide, factors": (60, 2000, "factors", 3, 1.2),
+    "wide, AR": (100, 5000, 0.8, 3, 0.9),
+    "wide, equal": (80, 3000, "equal", 3, 1.0),
 }
 LOGISTIC = {
     "logit noise": (200, 300, 0, 0, 0, "binomial"),
@@ -151,6 +156,7 @@ def some(*names):
 PARTS = {
     "linear": (penalised, LINEAR, 300, limits(0.07, 0.92)),
     "collinear": (penalised, COLLINEAR, 140, limits(0.08, 0.87).replace(" <= 0.985", "")),
+    "wide": (penalised, WIDE, 140, limits(0.08, 0.87).replace(" <= 0.985", "")),
     "logistic": (penalised, LOGISTIC, 140, limits(0.08, 0.87).replace(" <= 0.985", "")),
     "options": (penalised, OPTIONS, 140, limits(0.08, 0.87).replace(" <= 0.985", "")),
     "fgmm": (

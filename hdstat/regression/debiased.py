@@ -133,10 +133,12 @@ class _Debiaser:
         for start in range(0, len(wanted), step):
             targets = wanted[start : start + step]
             fits = columns.scaled_lassos(targets, NODE_LEVEL * self.level)
-            for i, (j, fit) in enumerate(zip(targets, fits, strict=True), start):
-                z = columns.residual(j, columns.unshrunk_if_collinear(j, fit))
-                sums[:, i] = z @ columns.values(j), z @ r, z @ z, (z * evened) @ (z * evened)
-                scores += [z * evened] if self.keep_scores else []
+            z = columns.residuals(targets, list(map(columns.unshrunk_if_collinear, targets, fits)))
+            part = sums[:, start : start + step]
+            part[:3] = np.vecdot(z, columns.values(targets)), z @ r, np.vecdot(z, z)
+            z *= evened
+            part[3] = np.vecdot(z, z)
+            scores += list(z) if self.keep_scores else []
         overlap, pull, plain, robust = sums
         variance = self._variance(r, plain, robust)
         unit = np.where(overlap > 0, share * overlap, np.nan) * columns.scale[wanted]

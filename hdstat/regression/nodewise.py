@@ -3,23 +3,70 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse, special
 
+from hdstat.core.jit import lean_kernel
 from hdstat.core.linalg import triangle
 from hdstat.solvers.path.columns import column_moments
-from hdstat.solvers.path.coordinate_descent import descend
-from hdstat.solvers.path.gram import quadratic
 
-_LASSO = np.array([[0.0, 1, 0], [np.inf, 0, 0]])
 _LEAST_NOISE = 1e-7
+_TOL, _ROUGH_TOL = 0.01, 0.1  # the largest move in a sweep, over the lasso's alpha
 _FIRST_BATCH = 40  # columns that join a working set at once, until it is larger
 _COLLINEAR = 5.0  # a variance inflation factor, beyond what sampling alone would give
 _SPARE_ROWS, _MOST_COLUMNS = 10, 2000  # what least squares on all columns needs
 
 Fit = tuple[np.ndarray, np.ndarray]  # some columns, and their coefficients
+
+
+@lean_kernel
+def _scaled_lasso(
+    values: np.ndarray,
+    rows: Any,
+    starts: np.ndarray,
+    centres: np.ndarray,
+    members: np.ndarray,
+    beta: np.ndarray,
+    r: np.ndarray,
+    n: int,
+    n_free: int,
+    level: float,
+    noise: float,
+    tol: float,
+) -> tuple[float, float]:
+    """Move `beta`, its residual `r` and the `noise` in turn; return the last, and a shift.
+
+    The columns are compressed, with `rows` of None if they are dense. Each still holds its entry
+    of `centres` times one vector of mean square 1, and `r` lacks the shift times that vector.
+    """
+    shift = 0.0
+    for sweep in range(5000):
+        largest, square, count = 0.0, 0.0, 0
+        for a in range(len(members)):
+            j, pull = members[a], 0.0
+            if beta[a] == 0 and sweep % 3:  # Few that are out come back, so they are seldom read.
+                continue
+            low, x = starts[j], values[starts[j] : starts[j + 1]]
+            for t in range(len(x)):
+                pull += x[t] * r[t if rows is None else rows[np.uint64(low + t)]]
+            pull, bar = pull / n + shift * centres[j], level * noise * (j >= n_free)
+            new = math.copysign(max(abs(pull + beta[a]) - bar, 0.0), pull + beta[a])
+            change, beta[a], count = new - beta[a], new, count + (new != 0 and j >= n_free)
+            for t in range(len(x) if change else 0):
+                r[t if rows is None else rows[np.uint64(low + t)]] -= change * x[t]
+            largest, shift = max(largest, abs(change)), shift + change * centres[j]
+        for i in range(len(r)):
+            square += r[i] * r[i]
+        before, noise = noise, math.sqrt(max(square / n - shift * shift, _LEAST_NOISE**2))
+        # Among very many columns the noise would fall to zero, and leave no residual to test with.
+        if 2 * count >= n - n_free:
+            noise = max(noise, before)
+        if largest <= tol * level * noise and abs(noise - before) <= tol * noise / 5:
+            break
+    return noise, shift
 
 
 class WeightedColumns:
@@ -54,9 +101,20 @@ class WeightedColumns:
             total -= np.multiply.outer(beta @ self.level[members], self.root)
         return total
 
-    def values(self, column: int) -> np.ndarray:
-        """Return one column."""
-        return self._combine(self.Z, np.array([column]), np.ones(1))
+    def values(self, columns: np.ndarray) -> np.ndarray:
+        """Return some columns, as rows."""
+        if self.sparse:
+            return self.Z[columns].toarray() - np.outer(self.level[columns], self.root)
+        return self.Z[columns]
+
+    def residuals(self, targets: np.ndarray, fits: list[Fit]) -> np.ndarray:
+        """Return what each fit leaves of its target, as rows."""
+        if self._short is self.Z:
+            return np.array([self.residual(j, fit) for j, fit in zip(targets, fits, strict=True)])
+        beta = np.zeros((len(targets), len(self.Z)))  # With few columns, one product is quicker.
+        for row, target, (members, own) in zip(beta, targets, fits, strict=True):
+            row[target], row[members] = 1.0, -own
+        return beta @ self.Z
 
     def residual(self, target: int, fit: Fit, short: bool = False) -> np.ndarray:
         """Return what a fit leaves of its target."""
@@ -97,20 +155,29 @@ class WeightedColumns:
         """Return the regressors' combination for each row of `beta`."""
         return self._combine(self.Z, slice(self.n_regressors), beta)
 
-    def _solve(self, target: int, start: Fit, noise: float, level: float) -> tuple[Fit, float]:
-        """Fit a target on a working set; return the nonzero part, and the residual's size."""
-        (members, beta), gram = start, self._gram(np.append(start[0], target))
-        cross, gram = gram[-1, :-1], np.ascontiguousarray(gram[:-1, :-1])
-        model = quadratic(gram, cross - gram @ beta, beta, 1.0 * (members >= self.n_free))
-        model.size[2] = len(members) < 200  # A larger Cholesky factor costs more than it saves.
-        for _ in range(20):
-            descend(model, level * noise, _LASSO, 0.0, 1.0, 1e-3 * level * noise, 1000)
-            left = 1 - beta @ (cross + model.gradient)
-            before, noise = noise, math.sqrt(max(left, _LEAST_NOISE**2))
-            if abs(noise - before) < 0.01 * before:
-                break
-        used = (beta != 0) | (members < self.n_free)
-        return (members[used], beta[used]), noise
+    @cached_property
+    def _compressed(self) -> tuple[np.ndarray, Any, np.ndarray, np.ndarray]:
+        """The columns as `_scaled_lasso` takes them."""
+        Z, centres = self._rough, self.sparse * math.sqrt(self.mass) * self.level
+        if self.sparse:
+            return Z.data, Z.indices.astype(np.uint32), Z.indptr.astype(np.int64), centres
+        return Z.ravel(), None, Z.shape[1] * np.arange(len(Z) + 1, dtype=np.int64), centres
+
+    @cached_property
+    def _rough(self) -> Any:
+        """Dense columns in single precision, which is ample for the lassos' tolerance."""
+        return self.Z if self.sparse else self._short.astype(np.float32, order="C")
+
+    def _solve(
+        self, start: Fit, r: np.ndarray, noise: float, level: float, tol: float
+    ) -> tuple[Fit, float]:
+        """Fit on a working set and update the residual; return the nonzero part, and the noise."""
+        settings = self.n, self.n_free, level, noise, tol
+        noise, shift = _scaled_lasso(*self._compressed, *start, r, *settings)
+        if self.sparse:
+            r += shift / math.sqrt(self.mass) * self.root
+        used = (start[1] != 0) | (start[0] < self.n_free)
+        return (start[0][used], start[1][used]), noise
 
     def unshrunk_if_collinear(self, target: int, fit: Fit) -> Fit:
         """Refit by least squares a target that its few neighbours nearly determine."""
@@ -128,23 +195,30 @@ class WeightedColumns:
         free = np.arange(self.n_free)
         fits = [(free[free != t], np.zeros(self.n_free - (t < self.n_free))) for t in targets]
         noise, pending = np.ones(len(targets)), list(range(len(targets)))
+        R = self.values(targets) if self.sparse else self._short[targets]
+        tols = np.full(len(targets), _TOL)
         for turn in range(40):
             for i in pending:
                 if len(fits[i][0]):
-                    fits[i], noise[i] = self._solve(targets[i], fits[i], noise[i], level)
+                    fits[i], noise[i] = self._solve(fits[i], R[i], noise[i], level, tols[i])
             if not pending or turn == 39:
                 break
-            residuals = np.array([self.residual(targets[i], fits[i], True) for i in pending])
             # Residuals are centred, so the columns' own centring would change nothing.
-            pulls = np.abs(residuals @ self._short.T)[:, : self.n_regressors] / self.n
+            pulls = np.abs((R[pending] / self.n).astype(np.float32) @ self._rough.T)
             unsolved = []
-            for i, pull in zip(pending, pulls, strict=True):
-                (members, beta), bar = fits[i], level * noise[i]
+            for i, pull in zip(pending, pulls[:, : self.n_regressors], strict=True):
+                (members, beta), bar = fits[i], float(level * noise[i])
                 pull[members] = pull[targets[i] : targets[i] + 1] = 0
-                if pull.max(initial=0) > 1.02 * bar:
-                    new = np.flatnonzero(pull > 0.8 * bar)  # Those near the bar may pass it soon.
+                if (worst := pull.max(initial=0)) > 1.02 * bar or tols[i] > _TOL:
+                    new = np.flatnonzero(pull > 0.85 * bar)  # Those near the bar may pass it soon.
                     most = 10 * _FIRST_BATCH if self.sparse else _FIRST_BATCH
-                    new = new[np.argsort(-pull[new])[: max(most, 2 * len(members))]]
+                    most = max(most, 2 * len(members))
+                    # While columns that belong are still left waiting, a rough fit will do.
+                    waiting = len(new) > most and worst > 1.2 * bar
+                    tols[i], new = (
+                        _ROUGH_TOL if waiting else _TOL,
+                        new[np.argsort(-pull[new])[:most]],
+                    )
                     fits[i] = np.concatenate([members, new]), np.concatenate([beta, 0.0 * new])
                     unsolved.append(i)
             pending = unsolved

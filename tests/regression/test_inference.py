@@ -10,6 +10,7 @@ from sklearn.linear_model import Lasso
 from statsmodels.stats.multitest import multipletests
 
 import hdstat as hd
+from hdstat.regression.nodewise import WeightedColumns
 
 simulate = hd.datasets.simulate_endogenous
 
@@ -68,6 +69,22 @@ def test_collinear_columns_among_very_many_are_not_made_significant():
         result = hd.PenalizedGLM(y, X).fit(0.5)
         hits += (result.test_terms(["x8", "x9"]).pvalue < 0.001).any()
     assert hits <= 1
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csc_array])
+def test_a_column_keeps_a_residual_among_very_many(container):
+    rng = np.random.default_rng(0)
+    X = stats.zscore(rng.normal(size=(60, 5000)))
+    columns = WeightedColumns(container(X + 3), np.ones(60), True, 0, 5000)
+    targets = np.arange(5)
+    fits = columns.scaled_lassos(targets, 0.5 * stats.norm.isf(1e-4) / np.sqrt(60))
+    for j, (members, beta) in zip(targets, fits, strict=True):
+        z = X[:, j] - X[:, members] @ beta
+        pulls = X.T @ z / 60
+        alpha = np.median(np.abs(pulls[members]))
+        assert z.std() > 0.1 and len(members) < 59  # that many would leave nothing
+        assert_allclose(pulls[members], alpha * np.sign(beta), rtol=0.05)
+        assert np.abs(np.delete(pulls, j)).max() < 1.05 * alpha
 
 
 def test_uneven_weights_do_not_make_noise_significant():
