@@ -33,6 +33,7 @@ codeautolink_concat_default = True
 
 autodoc_default_options = {"members": True, "inherited-members": "tuple, ValueError, UserWarning"}
 autodoc_member_order, autodoc_typehints = "groupwise", "none"
+toc_object_entries_show_parents = "hide"
 default_role = "py:obj"  # `name` in a docstring links to that object, if there is one
 napoleon_custom_sections = [("Attributes", "params_style")]
 
@@ -41,12 +42,12 @@ html_static_path, html_css_files = ["_static"], ["manual.css"]
 
 
 def find_reexport(app, env, node, text):
-    """Link a name such as hdstat.PFA to its page, which is under the family that defines it."""
+    """Link a name such as hdstat.PFA or hd.PFA to its page, under the family that defines it."""
     target = node.get("reftarget", "")
-    if node.get("refdomain") != "py" or not target.startswith("hdstat."):
+    if node.get("refdomain") != "py" or not target.startswith(("hdstat.", "hd.")):
         return None
     node["refspecific"] = True
-    short = target.removeprefix("hdstat.")
+    short = target.partition(".")[2]
     python = env.get_domain("py")
     return python.resolve_xref(
         env, node.get("refdoc"), app.builder, node["reftype"], short, node, text
