@@ -19,7 +19,7 @@ def triangle(matrix: np.ndarray) -> np.ndarray:
     n, p = matrix.shape
     step = max(2**15 // max(p, 1), 16 * p)
     if n > step and p:
-        # Cross-products are five times faster, and good to 12 digits if no column is near the rest.
+        # Cholesky of X'X is five times faster, and good to 12 digits unless X is nearly collinear.
         whole = np.asarray(matrix, dtype=float)
         products = np.dot(whole.T, whole)
         r, failed = lapack.dpotrf(products)

@@ -1,4 +1,4 @@
-"""What the families' plots share. matplotlib is slow to import, so that waits for a plot."""
+"""What all models' plots share. matplotlib is slow to import, so the first plot imports it."""
 
 from __future__ import annotations
 

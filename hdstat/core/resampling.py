@@ -37,7 +37,7 @@ def _thread_pools() -> Any:
 
 
 class _BlasLimit:
-    """BLAS's thread count belongs to the process, so the last fit to end must restore it."""
+    """A process-wide limit of one BLAS thread, which is lifted when the last fit using it ends."""
 
     def __init__(self) -> None:
         self.reset()

@@ -321,7 +321,8 @@ def compare(
     Mixed models get AIC, BIC and likelihood-ratio tests, each against the row above when it is
     nested in this one. REML fits whose fixed effects differ are refitted by ML first. `Heckman`
     fits get the same, and reject models their net profit value.
-    `PenalizedGLM` and `FGMM` fits get AIC, BIC and RIC per observation, under a row for no fit.
+    `PenalizedGLM` and `FGMM` fits get AIC, BIC and RIC per observation, below a row for the null
+    model.
 
     Parameters
     ----------

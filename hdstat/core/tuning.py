@@ -25,7 +25,7 @@ _MOST_TICKS = 16
 def content_order(y: np.ndarray, X: np.ndarray) -> np.ndarray:
     """Order rows by what they hold, whatever their order and the columns' order and units.
 
-    Random draws that are dealt out in this order give the same fit to shuffled data.
+    Assigning random folds in this order makes a fit invariant to shuffling the rows.
     """
     distance = np.zeros(len(X))
     step = max(1, 2**20 // len(X))
@@ -55,7 +55,7 @@ def assign_folds(
     if len(units) < 2:
         raise InputError("Cross-validation needs at least two rows, in different groups.")
     units, sizes = units[generator(seed).permutation(len(units))], np.bincount(groups)
-    # Dealing similar groups one after another spreads them over the folds.
+    # Folds are assigned in rotation, so sorting similar groups together spreads them evenly.
     kind = np.zeros(len(sizes)) if strata is None else np.bincount(groups, strata) / sizes
     units = units[np.lexsort((-sizes[units], kind[units]))]
     folds = np.empty(len(sizes), dtype=np.intp)

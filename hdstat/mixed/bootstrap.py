@@ -54,7 +54,7 @@ class Bootstrap:
         alpha : float
             0.05 gives 95% intervals.
         method : {"auto", "percentile"}
-            Percentiles of the draws cover too seldom when groups are few. So by default the
+            Percentile intervals have too low a coverage when groups are few. So by default the
             coefficients get bootstrap-t intervals, the covariance parameters get those of the
             profile likelihood, and only a `statistic` of your own gets percentiles.
 

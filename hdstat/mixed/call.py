@@ -1,4 +1,4 @@
-"""How a model was asked for, kept so that `update` can ask again with changes."""
+"""The arguments that a model was built with, kept so that `update` can rebuild it."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ def updated_formula(old: str, change: str) -> str:
     for sign, piece in _split(right, "+-"):
         if _stands_apart(piece):
             apart[_bare(piece)] = piece
-        elif (sign, piece) in (("-", "1"), ("+", "0")):  # in brackets it would lose its effect
+        elif (sign, piece) in (("-", "1"), ("+", "0")):  # brackets would undo the removal
             no_intercept = True
         elif piece:
             fixed.append(f"{sign} {piece}")

@@ -35,7 +35,7 @@ class Comparison:
         return lies_within(np.column_stack([self.matrices[small], shift]), self.matrices[large])
 
     def comparable(self, reml: bool | None) -> list[GroupedRecord]:
-        """Return the fits by one criterion; by default REML where all are and that is valid."""
+        """Return the fits all by REML or all by ML. By default, REML fits stay so if comparable."""
         if reml or (reml is None and all(record.reml for record in self.records)):
             # Restricted likelihoods are of different data unless the fixed effects are the same.
             same = all(
@@ -107,6 +107,6 @@ def _aligned(
 
 
 def _same_volume(a: np.ndarray, b: np.ndarray) -> bool:
-    """Tell whether two codings of one span give one restricted likelihood."""
+    """Tell whether two designs with the same column space give the same REML likelihood."""
     volumes = [np.log(np.abs(triangle(X).diagonal())).sum() for X in (a, b)]
     return a.shape == b.shape and abs(volumes[0] - volumes[1]) < 1e-8

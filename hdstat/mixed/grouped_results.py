@@ -73,7 +73,7 @@ class GroupedResults(LikelihoodCriteria, MeansResults):
             Type 1 tests each term given those before it, with main effects before interactions.
             Type 2 tests it given all terms that do not contain it. Type 3 tests it given all the
             others, with levels weighted equally and covariates at zero, whatever the coding. A
-            nested factor is averaged within the factor that holds it.
+            nested factor is averaged within the factor in which it is nested.
 
         Returns
         -------
@@ -210,15 +210,15 @@ class GroupedResults(LikelihoodCriteria, MeansResults):
         alpha : float
             0.05 gives 95% intervals.
         method : {"profile", "wald"}
-            Wald's intervals, on the log or logit scale, are quicker. They cover too seldom when
+            Wald intervals, on the log or logit scale, are quicker. Their coverage is too low when
             groups are few or a variance is small, and an estimate on a boundary has none.
 
         Returns
         -------
         DataFrame
             The columns estimate, se, lower and upper, by group and parameter, and for a variance
-            its root with that interval: sd, sd_lower and sd_upper. A fit that did not converge has
-            no intervals.
+            the standard deviation with its interval: sd, sd_lower and sd_upper. A fit that did not
+            converge has no intervals.
 
         Examples
         --------
@@ -373,7 +373,7 @@ class GroupedResults(LikelihoodCriteria, MeansResults):
         """Evaluate a statistic on a refit, whose model holds the simulated response."""
         model = copy.copy(self.model)
         model.design, model.layout = record.design, record.layout
-        if model.call:  # whose frame has the real response
+        if model.call:  # its frame holds the observed response, so drop the frame
             model.call = call.Call(None, model.call.options)
         return statistic(type(self)(model, record))
 

@@ -72,7 +72,7 @@ class MeansResults(WaldResults):
             undoes it first, so that contrasts are differences on the response's scale, as they
             also are under "response" for any other transform.
         adjust : {"tukey", "dunnett", "holm", "sidak", "bonferroni", "none"}, optional
-            How p-values and intervals allow for their number, within each level after the bar.
+            The adjustment for multiple comparisons, within each level of the factors after "|".
             By default Tukey's method for all pairs, Šidák's for other plain differences, and
             otherwise none. "dunnett" uses the multivariate t distribution, for any contrasts.
             Holm's p-values come with Bonferroni's intervals.

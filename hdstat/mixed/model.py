@@ -215,14 +215,14 @@ class MixedModel(Model):
         """Fit the model to each of many responses, sharing the work on the design.
 
         Each response takes the place of the formula's whole left side, which may be left out, as
-        in ``"~ x + (1 | g)"``. A gap costs only that response's row of data, and a failed fit
-        only that response's row of the results.
+        in ``"~ x + (1 | g)"``. A missing value drops its row for that response only. A fit that
+        fails gives NaN for that response, and does not affect the others.
 
         Parameters
         ----------
         Y : DataFrame, matrix, AnnData, or list of the data's column names
             A column for each response. Labelled rows are paired with the data's by label, and a
-            table with the samples in its columns is turned round.
+            table with the samples in its columns is transposed.
         reml, df, cov_type, max_iter
             As in `fit`.
         n_jobs : int
@@ -311,7 +311,7 @@ def _read_formula(
 
 
 def _lay_out(design: Design, correlation: Correlation | None, roles: MixedRoles) -> Layout:
-    if not len(design.y):  # an irregular sequence holds the place of the responses to come
+    if not len(design.y):  # a placeholder response, until fit_many supplies the real ones
         design = replace(design, y=np.sin(np.arange(len(design.X)) ** 2.0 + 1))
     return Layout(design, correlation, roles)
 

@@ -386,7 +386,7 @@ class MixedRecord(GroupedRecord):
         curvature, layout = self.curvature, self.layout
         if self.df_method == "satterthwaite":
             return Satterthwaite(curvature, curvature.observed_root)
-        # Each as the R package that fits such a model: pbkrtest, or else mmrm.
+        # Follow pbkrtest for independent residuals, and mmrm for other models.
         root = curvature.expected_root if layout.plain else curvature.observed_root
         return KenwardRoger(curvature, root)
 

@@ -102,7 +102,7 @@ def variances(record: GroupedRecord, alpha: float) -> tuple[list[SummaryTable], 
     note += "profile likelihood"
     if len(profiled) < len(rows[:MAX_ROWS]):
         note += ", or Wald's where those are narrow; variance_components profiles them all"
-    # Rows past the last that prints would be mistaken for profiles.
+    # Rows that do not print are not profiled, so blank their Wald intervals.
     frame = record.component_table(alpha, profiled).drop(columns=["sd_lower", "sd_upper"])
     frame.iloc[rows[MAX_ROWS:], 2:4] = np.nan
     frame.index = [label(group, name) for group, name in frame.index]

@@ -395,7 +395,7 @@ class MixedResults(GroupedResults):
     def plot_variogram(
         self, ax: Axes | None = None, *, group: Any = None, time: Any = None, seed: int = 0
     ) -> Axes:
-        """Plot the residuals' semivariogram likewise; it suits irregular times.
+        """Plot the residuals' semivariogram against the fitted model's; it suits irregular times.
 
         The arguments are those of `plot_autocorrelation`.
         """

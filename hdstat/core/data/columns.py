@@ -22,7 +22,7 @@ Column: TypeAlias = "np.ndarray | Factor"
 def read_column(values: Any, name: str, clocks: dict[str, Clock] | None = None) -> Column:
     """Read a pandas array as floats, datetimes, durations or a Factor, in a copy.
 
-    Datetimes are read by the clock that `clocks` holds under `name`, or else add theirs to it.
+    Datetimes use the `Clock` in ``clocks[name]``. If there is none, one is chosen and stored there.
     """
     kind = values.dtype.kind
     if kind in "fiu":
@@ -127,7 +127,7 @@ def as_classes(column: Column, name: str) -> Factor:
     check_one_spelling(classes, name, "If they do differ, rename one.")
     if len(classes) == 1:
         raise InputError(f"Outcome {name!r} has only one class, {classes[0]!r}; it needs two.")
-    # An order that is just Python's, with capitals first, is not one that the user chose.
+    # Python's default sort puts capitals first. The user did not choose that, so ignore case.
     if not factor.ordered and set(map(type, classes)) == {str} and classes == sorted(classes):
         classes = sorted(classes, key=str.casefold)
         return Factor(factor.positions(classes), classes)

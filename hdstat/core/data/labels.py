@@ -143,7 +143,7 @@ def _tidy(found: list[Any]) -> list[Any]:
     looks = _looks(found)
     if looks is found:
         return found
-    # The label is one that the user wrote, and the same one in any order of the rows.
+    # Pick one of the forms that the user wrote, in a way that does not depend on the rows' order.
     chosen: dict[str, str] = {}
     for _, written, look in sorted(
         (label.strip() != look, label.strip(), look)
@@ -183,7 +183,7 @@ def spelling_keys(labels: Sequence[Any]) -> list[str]:
     if not len(labels):
         return []
     text = labels if set(map(type, labels)) == {str} else map(_as_text, labels)
-    # One string goes through each step many times faster than a list of them.
+    # Processing the labels as one joined string is many times faster than one by one.
     whole = unicodedata.normalize("NFKC", "\n".join(_looks(list(text)))).casefold() + "\n"
     whole = whole.replace(".\n", "\n").replace(" 00:00:00\n", "\n")
     if re.search(r"\n[-+\d]", "\n" + whole):  # several times quicker than the substitution

@@ -1,4 +1,4 @@
-"""Find columns that record the outcome or the old decision, so that ``.`` can leave them out."""
+"""Find columns that reveal the outcome or who was accepted, so that ``.`` can leave them out."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def _marks(values: Any, inside: np.ndarray, outside: np.ndarray) -> bool:
 def leaking_columns(
     table: Table, sides: Sequence[tuple[np.ndarray, np.ndarray]], skip: Collection[str]
 ) -> list[str]:
-    """List the columns in which one value marks one side of a pair of sets of rows.
+    """List the columns that are constant on one of two `sides`, at a value rare on the other.
 
     Examples are a decline code that only rejected rows have, and a spend that is zero in all of
     them. A score that the old system merely cut at a threshold is a fair feature, and stays.

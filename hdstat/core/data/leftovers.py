@@ -1,4 +1,4 @@
-"""What a frame shows of the file behind it: unnamed or unsplit columns, and a row of totals."""
+"""Detect signs of a misread file: unnamed or unsplit columns, and a row of totals."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def check_no_totals(columns: Iterable[np.ndarray], complete: np.ndarray) -> None
         if not math.isfinite(total):
             continue
         gap = abs(column[last] - above.sum(dtype=float)) - 1e-6 * total
-        # A rounding error has a variance of unit**2 / 12, and the total was summed before them.
+        # The total may be of unrounded values. Each rounding error has a variance of unit**2 / 12.
         slack = 4.5 * math.sqrt((len(above) + 1) / 12)
         if gap > slack or gap > slack * (unit := rounding_unit(np.append(total, above[:99]))):
             return
@@ -71,7 +71,7 @@ def title_row(name: str) -> str:
 
 
 def refuse_unnamed(name: str) -> InputError:
-    """Build the refusal of a column that came in with all the others, and has no header."""
+    """Build the error for a column without a header that the user did not select by name."""
     return InputError(
         f"Column {name!r} has no header, and may hold the rows' names. Read the file with "
         "index_col=0, or drop the column. If it is a variable, give it a name."

@@ -22,7 +22,7 @@ _MANY_COLUMNS = 6  # above this, one bulk copy beats a look-up for each column
 
 
 def one_source(value: Any, argument: str) -> dict[str, Any]:
-    """Key a column name by itself, and a vector by its argument, in brackets to avoid a clash."""
+    """Return ``{name: name}`` for a column's name, and ``{"(argument)": value}`` for a vector."""
     if value is None:
         return {}
     return {value if isinstance(value, str) else f"({argument})": value}
@@ -105,7 +105,7 @@ class Table:
         return table
 
     def variables(self, argument: str) -> Table:
-        """Check a frame whose every column will be used, and leave out its fillers."""
+        """Check a frame that is used whole. Drop unnamed columns that are empty or count rows."""
         hint = leftovers.misread(self.names)
         if len(self.names) == 1:  # pandas puts the fields that have no header in the index
             split, text = self.index.nlevels > 1, not self.numeric(self.names)
@@ -160,7 +160,7 @@ class Table:
             return source.to_pandas(integer_object_nulls=True).array
         if not isinstance(source, pd.Series):
             source = pd.Series(np.ravel(source) if np.ndim(source) == 2 else source)
-        elif not self.labelled:  # the first labelled vector lends its labels to the rows
+        elif not self.labelled:  # the rows take the index of the first labelled vector
             self.index, self.labelled = source.index, True
         return as_array(source)
 

@@ -23,8 +23,8 @@ class Clock:
     ----------
     zone : tzinfo or None
     local : bool
-        Whether the zone's own clock is read. It is when all rows have one time of day, so that
-        dates stay whole days apart when the clocks change. Otherwise elapsed time counts.
+        Whether local time is used, rather than UTC. It is used when all rows have the same time
+        of day, so that dates stay whole days apart across a change to or from summer time.
     """
 
     zone: Any

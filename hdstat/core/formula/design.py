@@ -333,13 +333,13 @@ def _finish(design: Design) -> Design:
     if len(set(names)) < len(names):
         repeated = pd.Index(names)[pd.Index(names).duplicated()].tolist()
         raise InputError(f"The design has two columns named {listing(repeated)}. Rename one.")
-    # The bulk copy lives on in X.
+    # X now holds the numeric columns, so free the sample's copy.
     sample = replace(design.sample, block=None)
     return replace(design, sample=sample, source_index=_own_labels(design.source_index))
 
 
 def _own_labels(index: pd.Index) -> pd.Index:
-    """Forget the labels that a subset's index still holds of the frame that it was cut from."""
+    """Drop the unused levels that an index keeps from a larger frame."""
     if isinstance(index, pd.CategoricalIndex):
         return index.remove_unused_categories()
     if not isinstance(index, pd.MultiIndex):
@@ -493,14 +493,14 @@ def array_design(
     names = [n for n in table.names if n != groups] if isinstance(groups, str) else table.names
     read = response not in _UNREAD
     paired = response in ("counts", "shares") and np.shape(endog)[1:] == (2,)
-    if paired:  # the failures wait under the key that their sum with the successes then takes
+    if paired:  # the key TRIALS holds the failures until the successes are added to them
         halves = endog.iloc if isinstance(endog, pd.DataFrame) else np.asarray(endog)
         endog, columns = halves[:, 0], {**(columns or {}), TRIALS: halves[:, 1]}
     name = str(getattr(endog, "name", None) or "y") if read else ""
     taken = name in table or name in (columns or {}) or name in labels
     key = name if read and getattr(endog, "name", None) and not taken else "endog"
     if key != "endog":
-        table.array(endog, "endog")  # rows that do not match are the argument's fault
+        table.array(endog, "endog")  # so that an error about unmatched rows names `endog`
     sources = ({key: endog} if read else {}) | dict(columns or {})
     outcome = key if response in _LABELLED and not paired else None
     sample = read_sample(table, names, sources, labels, outcome=outcome)

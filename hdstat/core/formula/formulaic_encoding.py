@@ -1,4 +1,4 @@
-"""Encode a `formulaic.Formula`, under the guards that formula strings get."""
+"""Encode a `formulaic.Formula`, with the same checks as a formula string."""
 
 from __future__ import annotations
 

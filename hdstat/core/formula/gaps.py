@@ -1,4 +1,4 @@
-"""Decide which rows a missing value costs, given that a term may fill it in.
+"""Decide which rows to drop for a missing value, given that a term may fill it in.
 
 A value that is computed from a missing one is missing, although numpy says that NaN > 0 is False.
 The exceptions are R's logic, the functions that are made for missing values, and those of the
@@ -30,7 +30,7 @@ _LIBRARIES = ("formulaic", "hdstat", "numpy", "pandas", "patsy", "scipy")
 def find_gaps(
     table: Table, programs: Iterable[Program], strict: Iterable[Any]
 ) -> dict[str, np.ndarray]:
-    """Return the rows to drop for each column that only `programs` read, and not `strict` users."""
+    """Return the rows to drop for each column that `programs` read, except those in `strict`."""
     gaps: dict[str, np.ndarray] = {}
     needed = {name for name in strict if isinstance(name, str)}
     for program in programs:
@@ -84,7 +84,7 @@ class _Tracer:
         return gaps
 
     def fills(self, node: ast.Call, value: Any, gaps: np.ndarray) -> bool:
-        """Tell whether a function looks for gaps, and they do not spoil its other rows."""
+        """Tell whether a user's function handles missing values, leaving other rows unaffected."""
         function = inspect.unwrap(self.value(node.func))
         code = getattr(function, "__code__", None)
         if code is None or function.__module__.partition(".")[0] in _LIBRARIES:

@@ -238,7 +238,7 @@ class Program:
         return self.learnt[code].transform(x, *args, **named)
 
     def predict(self, columns: Mapping[str, Column]) -> Any:
-        """Return the value on new rows, unless they would redefine it, as in ``x - x.mean()``."""
+        """Return the value on new rows. Refuse a term that mixes rows, such as ``x - x.mean()``."""
         if not self._row_wise:
             self._check_row_wise()
             self._row_wise = True

@@ -1,4 +1,4 @@
-"""Build a design on some rows of a table. The others are left out by choice, and are no loss."""
+"""Build a design on some rows of a table. The other rows do not count as missing data."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Compiled eigenvectors of G, and the coordinates that they give.
+"""Compiled loops that decompose G into eigenvectors, and build a `Chart` from them.
 
 Most arrays have a row for each of several points, of which only the `active` are computed.
 """
@@ -15,7 +15,7 @@ from hdstat.mixed.engine.newton_kernels import STRIDE
 
 @lean_kernel
 def diagonalise(active: ndarray, a: ndarray, values: ndarray, vectors: ndarray) -> None:
-    """Rotate the `vectors` whose `values` are zero until `a` is diagonal in them (Jacobi)."""
+    """Diagonalise `a` by Jacobi rotations, among the `vectors` whose `values` are zero."""
     q = values.shape[1]
     for r in range(active.shape[0]):
         again, sweeps = active[r], 0
@@ -88,7 +88,7 @@ def fill_charts(
     basis: ndarray,
     limits: ndarray,
 ) -> None:
-    """Fill the `basis` and `limits` of each `Chart`. The residual parameters' must hold zeros."""
+    """Fill the `basis` and `limits` of each `Chart`. `basis` must start as zeros."""
     k = entries.shape[1]
     for r in range(active.shape[0]):
         for j in range(theta.shape[1] if active[r] else 0):
@@ -102,7 +102,7 @@ def fill_charts(
                 )
             else:
                 a, b = entries[0, j], entries[1, j]
-                push = 0.0  # the slope in the smaller eigenvalue
+                push = 0.0  # the deviance's derivative in the smaller eigenvalue
                 for i in range(k):
                     s, t = entries[0, i], entries[1, i]
                     both = vectors[r, s, a] * vectors[r, t, b] + vectors[r, s, b] * vectors[r, t, a]
@@ -111,6 +111,6 @@ def fill_charts(
                 reach = 100 * values[r, b] + 10
                 if a == b:
                     low, high = -values[r, a], reach
-                elif values[r, b] > 0:  # two null directions cannot covary yet
+                elif values[r, b] > 0:  # if both variances are zero, so is their covariance
                     low, high, bend = -reach, reach, 2 * push / values[r, b] if push > 0 else 0.0
             limits[r, 0, j], limits[r, 1, j], limits[r, 2, j] = low, high, bend

@@ -1,7 +1,7 @@
-"""Factor I + Z'KZ: sparse while elimination keeps it so, then dense in LAPACK.
+"""The Cholesky factor of I + Z'KZ, with sparse leading columns and a dense trailing block.
 
-Nested terms stay sparse throughout. Of crossed terms the largest does, and the others end in
-the dense square. `sparse_kernels` describes the storage.
+With nested terms, the whole factor is sparse. With crossed terms, only the largest term's columns
+are; the others fill in, and LAPACK factors their block. `sparse_kernels` describes the storage.
 """
 
 from __future__ import annotations
@@ -15,20 +15,20 @@ from hdstat.mixed.engine import sparse_kernels as kernels
 
 _NOTHING = np.empty(0, dtype=np.intp)
 _SMALL = 48  # below this order, a call to LAPACK costs more than it saves
-_WORTH_ORDERING = 300  # a smaller square costs less than a search for a better order
+_WORTH_ORDERING = 300  # a smaller dense block is cheaper to factor than to reorder
 _REMEDY = "Leave out a random term that is crossed with another, or with the series."
 _SPARSE_PENALTY = 30  # the cost of a sparse operation, in dense ones
 
 
 class Pattern:
-    """Where the factor has entries, if each row joins the columns in `left` and in `right`.
+    """The factor's sparsity pattern. Each data row links its columns in `left` to those in `right`.
 
     Attributes
     ----------
     split, order : int
         How many columns are sparse, and how many dense.
     dense : ndarray or slice
-        Which columns those are.
+        Which columns are dense.
     diagonal : ndarray
         Where each column's pivot is stored.
     """
@@ -39,7 +39,7 @@ class Pattern:
         self._position, column = None, np.arange(size)
         graph = self._analyse(left, right)
         if self.order > _WORTH_ORDERING:
-            self._check_memory(self.order**2 / 2)  # no order would save more
+            self._check_memory(self.order**2 / 2)  # reordering would save half at best
             column = self._reorder(*graph)
             self._position = column.argsort()
             self._analyse(self._position[left], self._position[right])
@@ -62,7 +62,7 @@ class Pattern:
         check_memory(3 * length, f"The factor of {self.size:,} crossed random effects", _REMEDY)
 
     def _analyse(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Lay out the factor for columns in this order; return each one's earlier neighbours."""
+        """Find the pattern for this order of columns; return each column's earlier neighbours."""
         size = self.size
         counts = np.zeros(size, dtype=np.intp)
         kernels.link(left, right, counts, _NOTHING)
@@ -85,7 +85,7 @@ class Pattern:
         return ends, earlier
 
     def _reorder(self, ends: np.ndarray, earlier: np.ndarray) -> np.ndarray:
-        """Return the columns in an order that shrinks the dense square, whose cost is cubic."""
+        """Return the columns in an order that shrinks the dense block, whose cost is cubic."""
         first = max(0, self.size - 3 * self.order)
         count = self.size - first
         bits = np.zeros((count, count // 64 + 1), np.uint64)
@@ -138,7 +138,7 @@ class Cholesky:
         if failed or not self.pivots.min() > 0:
             raise np.linalg.LinAlgError("the random effects' equations are not positive definite")
         self._reciprocals = 1 / self.pivots
-        if p.order:  # LAPACK's factor holds the pivots' roots, and its solve divides by them
+        if p.order:  # LAPACK stores the pivots' square roots, and divides by them when it solves
             self.pivots[p.dense] **= 2
             self._reciprocals[p.dense] = 1.0
 

@@ -1,7 +1,8 @@
 """Widen Z for random terms whose level changes within a correlated series.
 
-K, the inverse residual covariance, mixes the rows of a series. It can still act on Z variable by
-variable if the levels that it mixes are dealt into separate variables, called slots here.
+Z is stored with one value for each row and variable. Multiplying by K, the inverse residual
+covariance, combines rows of a series that belong to different levels. Each variable is therefore
+split into several copies, called slots, so that K never combines two levels within one slot.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from hdstat.mixed.engine.rows import Rows, is_nested
 
 
 class Widened(NamedTuple):
-    """Z by slots.
+    """Z with each variable split into slots.
 
     Attributes
     ----------
@@ -60,12 +61,12 @@ def widen(rows: Rows, cols: np.ndarray, spans: list[slice], banded: bool) -> Wid
 
 
 def _slots(series: np.ndarray, codes: np.ndarray, banded: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's slot, and for each slot and row a row that has the level found there."""
+    """Return each row's slot, and for each slot and row, a row with the level that it holds."""
     n, width = len(codes), codes.max() + 1
     cell, keys = dense_codes(series * width + codes)
     own = cell - np.searchsorted(keys // width, series)
     count, row = own.max() + 1, np.arange(n)
-    if banded and count > 3:  # a run of one level meets only two others, so three slots take turns
+    if banded and count > 3:  # K links a run of one level only to the runs before and after it
         own = np.cumsum(np.diff(codes, prepend=0) != 0) % 3
         sources = np.tile(row, (3, 1))
         linked = np.flatnonzero(series[1:] == series[:-1])

@@ -24,10 +24,10 @@ from hdstat.mixed.engine.parameters import Point, Space
 from hdstat.mixed.engine.residual import Residual, function_logs
 from hdstat.mixed.engine.rows import Rows
 
-# A zero eigenvalue of G is replaced by this. It changes no sum, yet keeps F invertible, and so
-# the gradient in G exact on the boundary.
+# A zero eigenvalue of G is replaced by this. It is too small to change the deviance, but it keeps
+# F invertible, which the gradient in G needs on the boundary.
 _FLOOR = 1e-40
-_COSTLY = 500  # dense columns
+_COSTLY = 500  # columns in the factor's dense block, beyond which that block dominates the time
 
 
 class System:
@@ -42,9 +42,9 @@ class System:
         The divisor of sigma2: n - p under REML, and n under ML.
     reml : bool
     also : ndarray of int, optional
-        Further rows of levels, whose effects' covariances will be asked for.
+        Further combinations of levels, such as new rows', whose effects' covariances are needed.
     one_way : bool
-        Whether to evaluate from `cells`, as a model may that `is_one_way`.
+        Whether to evaluate from the per-group summaries in `cells`. It requires `is_one_way`.
 
     Attributes
     ----------
@@ -80,14 +80,14 @@ class System:
         widths = [span.stop - span.start for span in spans]
         sizes = ((self.rows.groups.max(axis=1) + 1) * widths).tolist()
         steps, size = np.empty((self.space.width, 3), dtype=np.intp), 0
-        for t in sorted(range(len(sizes)), key=lambda t: -sizes[t]):  # the largest fills in least
+        for t in sorted(range(len(sizes)), key=lambda t: -sizes[t]):  # largest first: less fill-in
             steps[spans[t]] = [(size + a, size + sizes[t], widths[t]) for a in range(widths[t])]
             size += sizes[t]
         return steps
 
     @cached_property
     def _ranks(self) -> list[np.ndarray]:
-        """Rare levels go first: they join few others, so more of the factor stays sparse."""
+        """Each level's rank by frequency. Eliminating rare levels first causes less fill-in."""
         groups = self.rows.groups
         return [np.bincount(g).argsort(kind="stable").argsort() for g in groups if len(groups) > 1]
 
@@ -217,7 +217,7 @@ class Deviance:
 
     @cached_property
     def _variables(self) -> tuple[Absorbed, bool]:
-        """W absorbed, and whether `normal` has since made it orthonormal."""
+        """The result of `absorb` for W, and whether `normal` has since made it orthonormal."""
         return self.absorb(self.system.rows.W), False
 
     def absorb(self, v: np.ndarray) -> Absorbed:
@@ -232,7 +232,7 @@ class Deviance:
         return Absorbed(effects, rest, self.residual.solve(rest))
 
     def project(self, v: np.ndarray) -> Absorbed:
-        """Return what both the random and the fixed effects leave of `v`; `solved` is then P v."""
+        """Remove the random and fixed effects from `v`. `solved` is then REML's projection P v."""
         own = self.absorb(v)
         along = own.inner(self.normal)[:, :-1]
         return Absorbed(*(a - along @ b[:-1] for a, b in zip(own, self.normal, strict=True)))
@@ -309,7 +309,7 @@ class Deviance:
 class OneWayDeviance(Deviance):
     """A `Deviance` that is read from the `Evaluations` of one response.
 
-    It turns to the rows only when it is asked about them.
+    Quantities for single rows, such as residuals, are computed only on request.
 
     Attributes
     ----------

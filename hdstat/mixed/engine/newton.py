@@ -1,7 +1,7 @@
 """Minimise the deviance by Newton steps on the average information, within the constraints.
 
-`solvers.newton` has no constraints, and these optima often lie on one: a covariance matrix is
-singular, or a correlation at its limit.
+`solvers.newton` cannot be used, because it is unconstrained and these optima often lie on the
+boundary: a covariance matrix is singular, or a correlation is at its limit.
 """
 
 from __future__ import annotations
@@ -18,9 +18,9 @@ from hdstat.mixed.engine.parameters import Chart
 from hdstat.mixed.engine.starting import is_backfitted, match_moments
 
 _ROUGH = 1e-6  # the tolerance where rounding stops further progress
-_THRIFTY = 1e-8  # and where steps are costly: under 1e-4 of a standard error
-_CLOSE = 1e-3  # after a step this short, the information has hardly changed
-_MEMORY = 8  # secants
+_THRIFTY = 1e-8  # the tolerance where steps are costly: under 1e-4 of a standard error
+_CLOSE = 1e-3  # below this predicted decrease, the information hardly changes and is reused
+_MEMORY = 8  # past steps that the BFGS correction uses
 
 
 class DevianceOptimum(NamedTuple):
@@ -29,7 +29,7 @@ class DevianceOptimum(NamedTuple):
     Attributes
     ----------
     held : ndarray of bool
-        The coordinates of `chart` that rest on a limit, or drift towards an infinite one.
+        The coordinates of `chart` that are at a bound, or drift towards an infinite one.
     """
 
     at: Deviance
@@ -40,7 +40,7 @@ class DevianceOptimum(NamedTuple):
 
 
 def minimise(at: Deviance, max_iter: int) -> DevianceOptimum:
-    """Search from `at` until a step promises nothing more."""
+    """Take Newton steps from `at` until the predicted decrease in deviance is negligible."""
     secants = np.empty((0, 2, at.system.space.size))
     tolerance = _THRIFTY if at.system.costly else TOLERANCE
     best, promise, stalls = np.inf, np.inf, 0
@@ -59,7 +59,7 @@ def minimise(at: Deviance, max_iter: int) -> DevianceOptimum:
         if after is None and not len(secants):
             converged = promise < _ROUGH
             break
-        # Far from the optimum, or after a failure, old secants describe another surface.
+        # After a long or a failed step, the earlier steps no longer describe the local curvature.
         if after is None or promise > 1:
             secants = secants[:0]
         else:
@@ -72,7 +72,7 @@ def minimise(at: Deviance, max_iter: int) -> DevianceOptimum:
 def _propose(
     at: Deviance, information: np.ndarray, secants: np.ndarray
 ) -> tuple[Chart, np.ndarray, np.ndarray, float]:
-    """Return a chart, a step in it, the coordinates held at a limit, and the promised fall."""
+    """Return a chart, a step in it, the coordinates at a bound, and the predicted decrease."""
     space = at.system.space
     chart = space.chart(at.point, at.gradient)
     step, held = np.zeros(space.size), np.empty(space.size, dtype=bool)
@@ -85,7 +85,7 @@ def _propose(
 
 
 def _leap(at: Deviance, step: np.ndarray, promise: float) -> Deviance | None:
-    """Match moments instead of stepping, if a variance is far off and that gains enough."""
+    """Try `match_moments` if the step would change a variance greatly; None if it gains little."""
     space = at.system.space
     if (
         promise > 1
@@ -99,7 +99,7 @@ def _leap(at: Deviance, step: np.ndarray, promise: float) -> Deviance | None:
 
 def _line_search(at: Deviance, direction: np.ndarray, promise: float) -> Deviance | None:
     noise = 1e-13 * (abs(at.deviance) + at.system.dof)
-    if promise < _ROUGH:  # near a singular R, the gradient outlasts the deviance's last digits
+    if promise < _ROUGH:  # if R is nearly singular, rounding hides small decreases in the deviance
         noise = max(noise, _ROUGH / 10)
 
     bend = _bend(at, direction) if is_backfitted(at.system) else 0.0
@@ -111,10 +111,12 @@ def _line_search(at: Deviance, direction: np.ndarray, promise: float) -> Devianc
 
 
 def _bend(at: Deviance, direction: np.ndarray) -> np.ndarray:
-    """Return each scalar variance's step over v, the variance of its term's group means.
+    """Return the ratios d / v by which `_line_search` corrects the steps d of scalar variances.
 
-    In a balanced design the deviance is m log(v) + S / v. A step d on the average information
-    then misses the minimum, which lies at d / (1 - d / v). Steps onto zero stay as they are.
+    Here v is the variance of a term's m group means, and S their sum of squares. In a balanced
+    design the deviance is m log(v) + S / v, and the step to its minimum is d / (1 - d / v), where
+    d is the average-information step. Steps of half a variance or more are not corrected, so that
+    a step to zero still ends at zero.
     """
     squares = -at.system.dof * at.rss_slope  # S / v^2, where the information is S / v^3
     bend = direction * at.information.diagonal() / np.maximum(squares, 1e-100)
@@ -131,7 +133,7 @@ def backtrack(
 ) -> Any:
     """Shorten a step until the deviance falls enough, and return that attempt, or else None.
 
-    Where `attempt` cannot evaluate a length and returns None, it is divided by `retreat`.
+    If `attempt` returns None for a step length, the length is divided by `retreat`.
     """
     length = 1.0
     for _ in range(tries):

@@ -7,8 +7,10 @@ from numpy import ndarray
 from hdstat.core.jit import lean_kernel
 
 STRIDE = 1.5  # the longest step of a residual parameter
-TOLERANCE = 1e-12  # on the fall in deviance that a step promises: 1e-6 of a standard error
-HEIGHT, PROMISE, LENGTH, SCALE, TRIALS = range(5)  # the columns of a search's `state`
+TOLERANCE = 1e-12  # on a step's predicted decrease in deviance: 1e-6 of a standard error
+# The columns of a search's `state`: the deviance, its predicted decrease, the step length, a
+# further factor on the step, and the number of accepted trials.
+HEIGHT, PROMISE, LENGTH, SCALE, TRIALS = range(5)
 
 
 @lean_kernel
@@ -41,14 +43,14 @@ def bounded_step(
     held: ndarray,
     step: ndarray,
 ) -> None:
-    """Descend the quadratic model from a zero `step`, holding each coordinate at its limit."""
+    """Find the Newton `step`, which must start as zeros; fix coordinates that reach a bound."""
     size = gradient.shape[0]
     move, scaled = size, size + 1  # spare rows of `work`, after its L D L' factor
     for j in range(size):
         held[j] = limits[0 if gradient[j] > 0 else 1, j] == 0
     while True:
         for i in range(size):
-            # The ridge serves a parameter that has lost its effect, as a range under a full nugget.
+            # The ridge is for a parameter with no effect, such as a range when the nugget is 1.
             extra = 1e-11 * abs(hessian[i, i]) + 1e-100 + (limits[2, i] if held[anchor[i]] else 0.0)
             pull, pivot = -gradient[i] - extra * step[i], hessian[i, i] + extra
             for j in range(size):
@@ -84,7 +86,7 @@ def bounded_step(
 def judge(
     active: ndarray, deviance: ndarray, dof: float, state: ndarray, accepted: ndarray
 ) -> None:
-    """Accept and count each trial that fell far enough, and halve the others' steps."""
+    """Accept each trial that lowers the deviance enough, and halve the other trials' steps."""
     for r in range(active.shape[0]):
         own = state[r]
         highest = own[HEIGHT] + 1e-13 * (abs(own[HEIGHT]) + dof) - 1e-2 * own[LENGTH] * own[PROMISE]
@@ -113,7 +115,7 @@ def advance(
     and the observed second derivatives.
     """
     for r in range(active.shape[0]):
-        # The observed curvature serves near the optimum, and only where it is positive.
+        # Use the observed Hessian only near the optimum, and only if it is positive definite.
         observed, pending = 0 < state[r, PROMISE] < 3, accepted[r]
         slope, step, rests = slopes[r, 0], steps[r], held[r]
         while pending:
@@ -131,6 +133,6 @@ def advance(
             pending, observed = observed & (not curved & (promise >= 0) & (promise < 3)), False
             # A last small step onto a limit makes a zero variance exactly zero.
             active[r] = landing | (not promise < TOLERANCE)
-            # Scoring is linear in the variances, sigma2 among them, and not in their ratios.
+            # A scoring step applies to the variances, but theta holds their ratios to sigma2.
             state[r, SCALE] = 1.0 if whole else 1 / growth if growth > 0.01 else 100.0
             state[r, PROMISE] = promise

@@ -44,7 +44,7 @@ def connect(
 
 @kernel
 def minimum_degree(bits: ndarray, degree: ndarray, step: ndarray) -> None:
-    """Write the `step` at which each node goes, until all that are left have many neighbours."""
+    """Record the `step` at which each node is eliminated, until the remaining graph is dense."""
     size, words = bits.shape
     for count in range(size):
         best = degree.argmin()

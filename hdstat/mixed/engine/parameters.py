@@ -30,17 +30,17 @@ class Point(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """Coordinates in which the positive semidefinite cone is a box, to first order.
+    """Local coordinates in which simple bounds keep G positive semidefinite, to first order.
 
-    G's coordinates are its entries in its own eigenvectors.
+    G's coordinates are its entries in the basis of its current eigenvectors.
 
     Attributes
     ----------
     basis : ndarray
         The change in `theta` for each coordinate, as columns.
     limits : ndarray
-        In three rows: the lower and upper limits of a step, and what the cone's curvature adds to
-        a coordinate's second derivative once its `Space.anchor` is held at zero.
+        In three rows: the lower and upper limits of a step, and what the curved boundary adds to
+        a covariance's second derivative when its variance, `Space.anchor`, is fixed at zero.
     """
 
     basis: np.ndarray
@@ -172,7 +172,7 @@ class Space:
     ) -> None:
         """Fill the fields of a `Chart` around each `active` row of points."""
         if self.n_random > self.width and np.count_nonzero(values) < values.size - 1:
-            # Choose G's null vectors so that any way downhill from zero lies along one of them.
+            # Diagonalise the gradient in G's null space, so that no descent direction is missed.
             vectors = vectors.copy()
             slope = vectors.mT @ self.slope_matrix(gradient) @ vectors
             kernels.diagonalise(active, slope, values, vectors)

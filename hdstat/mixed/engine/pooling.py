@@ -1,8 +1,8 @@
 """Replace the data by fewer rows with the same likelihood.
 
-Rotating rows that are exchangeable under every parameter value changes neither the model nor
-the likelihood, and a QR decomposition picks the rotation that turns most rows into zeros. Those
-count only in log-determinants, which `Rows.share` keeps track of.
+An orthogonal transformation of rows that are exchangeable at every parameter value leaves the
+likelihood unchanged. A QR decomposition gives the one that turns most rows into zeros. Zero rows
+enter only the log-determinants, so they are dropped and counted in `Rows.share`.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ def _pool_cells(rows: Rows) -> Rows:
     top, cells = top.take(used, axis=0).T, replace(rows, W=rows.W[:0], Z=rows.Z[:0])
     parts = [replace(cells[member[used // max(width, 1)]], W=top[width:], Z=top[:width])]
     spare = sizes - np.bincount(parts[0].stratum, minlength=len(sizes))
-    # What is left has no random effects. It goes to a level of its own, where Z is zero.
+    # The remaining rows have no random effects. They get an extra level, in which Z is zero.
     nowhere = rows.groups.max(axis=1, keepdims=True) + 1
     for stratum in np.flatnonzero(spare).tolist():
         W = _root(np.vstack(rests[stratum])).T
@@ -71,7 +71,7 @@ def _pool_cells(rows: Rows) -> Rows:
 def _rotate_cells(
     rows: Rows, cell: np.ndarray, n_cells: int, sizes: np.ndarray
 ) -> tuple[np.ndarray, dict[int, list[np.ndarray]]]:
-    """Return the cells' triangles of [Z W], and by stratum the triangles of what is left of W."""
+    """Return each cell's QR factor of [Z W], and by stratum the QR factors of W's residuals."""
     top = np.zeros((n_cells * len(rows.Z), len(rows.Z) + len(rows.W)))
     rests: dict[int, list[np.ndarray]] = {}
     order = stable_order(rows.stratum) if len(sizes) > 1 else None
@@ -86,7 +86,7 @@ def _rotate_cells(
 
 
 def _clusters(rows: Rows) -> np.ndarray | None:
-    """Return the grouping that holds all the others and the series, if there is one."""
+    """Return the grouping in which all other groupings and the series are nested, if any."""
     candidates = [*rows.groups, rows.first.cumsum() - 1]
     if rows.first.all() and len(rows.groups):  # a series of one row lies in any group
         candidates.pop()
@@ -117,7 +117,7 @@ def _features(rows: Rows, cluster: np.ndarray, order: np.ndarray) -> np.ndarray:
 
 
 def _may_repeat(rows: Rows, cluster: np.ndarray) -> bool:
-    """Tell cheaply whether enough clusters could be alike: few are, at irregular times."""
+    """Tell cheaply whether enough clusters might share a covariance matrix to be worth pooling."""
     totals = np.bincount(cluster, rows.Z.sum(axis=0) + sum(_extras(rows), rows.time)).astype(
         np.float32
     )

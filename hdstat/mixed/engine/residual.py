@@ -18,7 +18,7 @@ def stratum_means(rows: Rows, values: np.ndarray) -> np.ndarray:
 def function_logs(rows: Rows, function: VarianceModel, theta: np.ndarray) -> np.ndarray:
     """Return the log of a variance function in each row, then its derivative in each parameter.
 
-    They are centred within strata, so that the function moves no stratum's typical variance.
+    They are centred within strata, so that each stratum's geometric mean variance is unchanged.
     """
     assert rows.covariate is not None
     own, count = function.log_variance(theta, rows.covariate), len(function.levels)

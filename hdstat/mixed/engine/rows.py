@@ -78,7 +78,7 @@ def is_nested(inner: np.ndarray, outer: np.ndarray) -> bool:
 
 
 def equal_runs(first: np.ndarray) -> list[np.ndarray]:
-    """Split rows into runs that begin where `first`; return their indices, a matrix per length."""
+    """Split the rows before each that `first` marks; return a matrix of indices for each length."""
     starts = np.flatnonzero(first)
     lengths = np.diff(starts, append=len(first))
     order = stable_order(lengths)
@@ -98,7 +98,7 @@ def common_patterns(features: np.ndarray, least: int) -> tuple[list[np.ndarray],
         edges = np.flatnonzero(np.r_[True, np.diff(keys[order]) > features.shape[1], True])
         for i in np.flatnonzero(np.diff(edges) >= least):
             members = np.sort(order[edges[i] : edges[i + 1]])
-            # Equal keys only suggest equal rows.
+            # Different rows can have the same key, so compare the rows themselves.
             gap = features[members]
             gap -= features[members[0]]
             same = (np.abs(gap, out=gap) <= tolerance).all(axis=1)

@@ -23,7 +23,7 @@ def scatter(cols: ndarray, z: ndarray, v: ndarray, out: ndarray) -> None:
         for a in range(z.shape[0]):
             last, total = cols[a, 0], 0.0
             for i in range(z.shape[1]):
-                if cols[a, i] != last:  # summing a run first avoids waiting on memory
+                if cols[a, i] != last:  # one write for each run of rows is faster
                     out[c, uintp(last)] += total
                     last, total = cols[a, i], 0.0
                 total += z[a, i] * v[c, i]
@@ -71,7 +71,7 @@ def remove_moments(
 
 @lean_kernel
 def link(left: ndarray, right: ndarray, cursor: ndarray, out: ndarray) -> None:
-    """File each pair of columns that share a row under the later one; only count if no `out`."""
+    """List for each column the earlier ones that share a row with it; if `out` is empty, count."""
     for a in range(left.shape[0]):
         for s in range(right.shape[0]):
             for i in range(left.shape[1]):
@@ -89,9 +89,10 @@ def link(left: ndarray, right: ndarray, cursor: ndarray, out: ndarray) -> None:
 def fill(
     ends: ndarray, earlier: ndarray, stop: int, work: ndarray, cursor: ndarray, rows: ndarray
 ) -> None:
-    """List the factor's entries below the diagonal, in columns before `stop`; or only count.
+    """List the factor's entries below the diagonal, in columns before `stop`.
 
     Row i of the factor covers the paths up the elimination tree from its `earlier` neighbours.
+    If `rows` is empty, the entries are only counted.
     """
     for i in range(ends.shape[0]):
         work[i, 0], work[i, 1] = -1, i  # parent in the tree, last row to visit
@@ -174,7 +175,7 @@ def eliminate(start: ndarray, rows: ndarray, split: int, x: ndarray) -> None:
 
 @lean_kernel
 def sweep(plan: ndarray, x: ndarray, b: ndarray) -> None:
-    """For each (to, source, at) in turn, take ``x[at]`` times entry `source` of b from `to`."""
+    """Solve a triangular system: ``b[i] -= x[at] * b[j]`` for each (i, j, at) in `plan`."""
     for c in range(b.shape[0]):
         for k in range(plan.shape[0]):
             b[c, plan[k, 0]] -= x[plan[k, 2]] * b[c, plan[k, 1]]
@@ -206,11 +207,11 @@ def invert(start: ndarray, rows: ndarray, split: int, x: ndarray, y: ndarray) ->
 
 @lean_kernel
 def rotate(cell: ndarray, q: int, v: ndarray, top: ndarray) -> None:
-    """Rotate each row of `v` into its cell's triangle in `top`, till its first `q` are zero."""
-    for a in range(q):  # rows in the inner loop, whose square roots can then overlap
+    """Update each cell's QR factor in `top` by Givens rotations of the first `q` variables."""
+    for a in range(q):  # with rows innermost, the processor overlaps their square roots
         for i in range(v.shape[1]):
             value = v[a, i]
-            if abs(value) <= 1e-13:  # Z is standardised; rounding error must not open a new row
+            if abs(value) <= 1e-13:  # Z is standardised, so this is only rounding error
                 continue
             k = uintp(cell[i] * q + a)
             length = math.sqrt(top[k, a] * top[k, a] + value * value)

@@ -15,7 +15,7 @@ _SWEEPS = 10
 
 
 def first_guess(system: System, correlation: Sequence[float]) -> Deviance | None:
-    """Evaluate with random effects as large as the residuals, and the rest from least squares."""
+    """Start with variance ratios of 1, and residual parameters from least-squares residuals."""
     rows, space = system.rows, system.space
     theta = np.concatenate([space.on_diagonal, np.zeros(space.size - space.n_random)])
     theta[space.correlation] = correlation
@@ -40,12 +40,12 @@ def first_guess(system: System, correlation: Sequence[float]) -> Deviance | None
 
 
 def is_backfitted(system: System) -> bool:
-    """Tell whether `first_guess` is close already, as it is for large crossed scalar terms."""
+    """Tell whether `first_guess` uses backfitting, as it does for large crossed scalar terms."""
     return system.costly and system.space.width == len(system.space.spans)
 
 
 def _backfit(system: System) -> np.ndarray:
-    """Estimate the variances of scalar terms without a factor, by updating each term in turn.
+    """Estimate the variances of scalar terms by backfitting, which needs no Cholesky factor.
 
     A variance is its effects' sum of squares over their effective number. That number comes from
     belief propagation: a row tells less about one level if its other levels are uncertain.
@@ -57,9 +57,9 @@ def _backfit(system: System) -> np.ndarray:
     rest, doubt, noise = y.copy(), np.zeros(squares.shape), np.ones(len(y))
     known = list(counts)
     for sweep in range(_SWEEPS):
-        for t in np.argsort(levels):  # a coarse term goes first, or a finer one would take its part
+        for t in np.argsort(levels):  # coarsest first, or a nested term would absorb its effects
             g, z = rows.groups[t], rows.Z[t]
-            if sweep % 3 == 0:  # the uncertainties settle sooner than the effects
+            if sweep % 3 == 0:  # the conditional variances converge sooner than the effects
                 noise -= doubt[t]
                 weight = squares[t] / noise
                 known[t] = np.bincount(g, weight)
@@ -84,7 +84,7 @@ def _sample_correlations(system: System, structure: TableCorrelation, count: int
 
 
 def match_moments(at: Deviance) -> Deviance:
-    """Move each G to the spread of its predicted effects, as if the groups were balanced.
+    """Update each G by the method of moments, as if the groups were balanced.
 
     Newton steps on the average information at most double a variance that is too small,
     and overshoot one that is too large.

@@ -28,7 +28,7 @@ from hdstat.mixed.fitting.identification import (
 from hdstat.mixed.fitting.layout import Layout
 from hdstat.mixed.fitting.search import climb, search
 
-_SETTLED = 1e-7  # a change in the fitted mean, in residual standard deviations, that is none
+_SETTLED = 1e-7  # the tolerance on the fitted mean, in residual standard deviations
 _NEGLIGIBLE = 1e-8  # a residual variance below this share of the largest variance is zero
 
 
@@ -128,7 +128,7 @@ class MixedEstimate:
         return np.where(self._live, logs, -np.inf)[self.layout.stratum_rank]
 
     def check_bounded(self) -> None:
-        """Refuse strata whose variance fell to nothing while the likelihood kept rising."""
+        """Refuse strata in which the likelihood grows without bound as the variance tends to 0."""
         if self.layout.strata and not self._live.all():
             dead = np.flatnonzero(~self._live).tolist()
             rising = [s for s in dead if self._cost_of_scaling(s, 2.0) > 0.3]
@@ -137,18 +137,18 @@ class MixedEstimate:
 
     @cached_property
     def _live(self) -> np.ndarray:
-        """Mark the residual variances that are not zero. Their logs can only drift towards it."""
+        """Mark the nonzero residual variances. A search on the log scale never reaches zero."""
         if self.system.one_way:
             return np.ones(1, dtype=bool)
         ratios = [1.0, *map(math.exp, self.theta[self.layout.space.strata])]
-        # A tiny variance is real if the data pin it down: then halving it costs likelihood.
+        # A tiny variance counts as positive if halving it lowers the likelihood.
         small = np.less(ratios, _NEGLIGIBLE * max(0.0, *ratios, *self.optimum.at.point.values))
         for stratum in np.flatnonzero(small).tolist():
             small[stratum] = self._cost_of_scaling(stratum, 0.5) < 1e-3
         return ~small
 
     def unrounded(self) -> MixedEstimate:
-        """Return a copy that takes no residual variance for zero, so that it can be moved."""
+        """Return a copy that rounds no residual variance to zero, so that all can be profiled."""
         other = copy.copy(self)
         vars(other)["_live"] = np.ones_like(self._live)
         return other
@@ -185,7 +185,7 @@ def estimate(layout: Layout, reml: bool, max_iter: int, identified: bool = False
 
 
 def _follow_mean(found: MixedEstimate, max_iter: int, identified: bool) -> MixedEstimate:
-    """Alternate between the fitted mean and the optimum with the variance function held at it."""
+    """Alternately fit with the variance function at a fixed mean, and update that mean."""
     y, system = found.layout.design.y, found.system
     held, last = None, None
     for _ in range(max_iter + 1):
@@ -200,7 +200,7 @@ def _follow_mean(found: MixedEstimate, max_iter: int, identified: bool) -> Mixed
         if np.abs(scaled).max() < _SETTLED:
             return found
         held = fitted
-        if last is not None and (turn := scaled - last[1]).any():  # a secant step damps a cycle
+        if last is not None and (turn := scaled - last[1]).any():  # damp oscillations
             held = fitted - np.clip(scaled @ turn / (turn @ turn), -2, 0.9) * (fitted - last[0])
         last, layout = (fitted, scaled), layout.with_mean(held)
         moved = System(

@@ -26,7 +26,8 @@ def check_identified(layout: Layout, at: Deviance) -> None:
     """Raise `InputError` if the information is singular at the starting point `at`."""
     if is_informative(at):
         return
-    # One response can hide information, as when its group means are all equal. Noise cannot.
+    # The information can be singular for one response alone, as when its group means are equal.
+    # Random responses show whether the design itself is at fault.
     rows, rng = layout.response.rows, np.random.default_rng(0)
     information, slope = np.zeros_like(at.information), np.zeros_like(at.rss_slope)
     for _ in range(_DRAWS):
@@ -46,7 +47,7 @@ def check_strata_vary(layout: Layout) -> None:
         return
     codes, X, y = layout.strata.codes, layout.X, layout.design.y - layout.offset
     members = np.split(stable_order(codes), np.bincount(codes).cumsum()[:-1])
-    few = 2 * X.shape[1] + 10  # rows that nearly always show some variance, at little cost
+    few = 2 * X.shape[1] + 10  # a cheap first check on this many rows clears most strata
     flat = [
         stratum
         for stratum, rows in enumerate(members)
@@ -57,7 +58,7 @@ def check_strata_vary(layout: Layout) -> None:
 
 
 def _exact(X: np.ndarray, y: np.ndarray) -> bool:
-    """Tell whether X reproduces y with rows to spare."""
+    """Tell whether X fits y exactly although there are residual degrees of freedom."""
     X = X[:, X.any(axis=0)]
     X = X / np.abs(X).max(axis=0)
     beta, _, rank, _ = np.linalg.lstsq(X, y, rcond=1e-11)
@@ -76,7 +77,7 @@ def no_variance(layout: Layout, strata: list[int]) -> InputError:
 
 
 def explain_failure(layout: Layout) -> str:
-    """Name too few complete series, the usual reason why an unstructured fit has no maximum."""
+    """Return a message if an unstructured fit has too few complete series to have a maximum."""
     structure, series = layout.structure, layout.series
     inner = structure.inner if isinstance(structure, SeparateTables) else structure
     if not isinstance(inner, Unstructured) or series is None:
@@ -102,7 +103,7 @@ def explain_failure(layout: Layout) -> str:
 def _weakest(
     information: np.ndarray, slope: np.ndarray, dof: int
 ) -> tuple[np.ndarray, bool] | None:
-    """Return the flat directions, if any, as rows, and whether sigma2 moves with them."""
+    """Return any directions without information, as rows, and whether they involve sigma2."""
     size = information.diagonal() + dof * slope**2
     if size.min() < 1e-18:
         return np.eye(len(size))[size < 1e-18], False

@@ -16,7 +16,7 @@ from hdstat.core.formula.encoding import plain_encoder
 
 
 def label_sources(value: Any, argument: str, table: Table) -> dict[str, Any]:
-    """Do as `one_source`, where ``"a:b"`` or a list of names stands for several columns."""
+    """Extend `one_source`, so that ``"a:b"`` or a list of names stands for several columns."""
     if isinstance(value, str) and value not in table:
         return {name: name for part in re.split("[:/]", value) for name in [part.strip(" `")]}
     names = isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)

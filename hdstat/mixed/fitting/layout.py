@@ -1,4 +1,4 @@
-"""Check a mixed model's covariance side, and lay its data out for the engine."""
+"""Check a mixed model's random terms and residual structure, and arrange its data for fitting."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from hdstat.mixed.fitting.series import Series, arrange_places, arrange_series, 
 from hdstat.mixed.structures.tables import SeparateTables, VisitCorrelation
 from hdstat.mixed.structures.variance import VarianceModel
 
-_UNEQUAL = 1e4  # a ratio of the strata's variances beyond which W is scaled to them
+_UNEQUAL = 1e4  # a ratio of the strata's variances beyond which W is orthonormalised with weights
 
 
 class Term(NamedTuple):
@@ -55,7 +55,8 @@ class Term(NamedTuple):
 class Response(NamedTuple):
     """Rows whose W is orthonormal: the weighted ``[X y]`` is W times `triangle`.
 
-    If the strata's variances are very unequal, W is orthonormal under a guess at them.
+    If the strata's variances are very unequal, W is orthonormal when weighted by rough estimates
+    of their inverses.
     """
 
     rows: Rows
@@ -191,7 +192,7 @@ class Layout:
 
     @property
     def offset(self) -> np.ndarray | float:
-        """The part of the mean that is known, in each row."""
+        """Each row's offset, or 0 if the model has none."""
         return 0.0 if self.design.offset is None else self.design.offset
 
     def sort(self, values: np.ndarray) -> np.ndarray:
@@ -229,10 +230,10 @@ class Layout:
         return other
 
     def standardise(self, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Do as `respond` does for the rows of `Y` at once, in a model without strata.
+        """Apply `respond` to all the responses in the rows of `Y`, in a model without strata.
 
-        Returns which rows are complete and vary clearly; and for each of those the last variable
-        of W, and the last column of the triangle.
+        Returns the indices of the responses that are complete and not fitted exactly by X; and
+        for each of those the last variable of W, and the last column of `Response.triangle`.
         """
         basis, rest = self.response.rows.W[:-1], self.sort(self._weighted(Y - self.offset))
         column = np.zeros((len(Y), len(basis) + 1))

@@ -1,4 +1,4 @@
-"""Which inputs, beside the formula's, the residuals' model reads, and under which keys."""
+"""The inputs that describe the residuals, such as series, times and weights, and their keys."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class MixedRoles:
     arms, levels : tuple of str
         The `by` of the correlation and of the variance `function`.
     schedule : tuple
-        All the labels of an ordered time, attended or not.
+        All the levels of an ordered time, including visits that no subject attended.
     """
 
     series: tuple[str, ...] = ()
@@ -154,7 +154,7 @@ def keep_places(
 def count_places(
     sample: Sample, structure: Correlation, series: np.ndarray, kept: np.ndarray
 ) -> None:
-    """Give the sample, which holds the `kept` rows, each one's position in its whole `series`."""
+    """Add to the sample each `kept` row's position in its `series`, counting dropped rows too."""
     order, _, counts = sort_series(series, None)
     position = np.empty(len(series))
     position[order] = counts

@@ -15,7 +15,7 @@ from hdstat.mixed.engine.starting import is_backfitted, match_moments
 
 _RIVAL = 12.0  # a start this close in deviance to the best may lead to a higher peak
 _FEW = 2000  # rows; with more, a second peak seldom comes close
-_VERY_FEW = 200  # rows; so few that scattered starts both pay and cost little
+_VERY_FEW = 200  # rows; with so few, random starts are cheap and may find a higher peak
 _SCATTERED = 8
 _PATIENCE = 6  # Newton steps before a kink is suspected
 
@@ -60,7 +60,7 @@ def _promising(
 
 
 def _neighbours(at: Deviance, n: int) -> list[Deviance]:
-    """Scan the ranges around a peak finely, and return a start on each other peak that shows."""
+    """Scan a fine grid of ranges around an optimum, and return a start at each other peak."""
     span, theta = at.system.space.correlation, at.point.theta
     shifts = np.linspace(-1.2, 1.2, 49) if n < _FEW else np.linspace(-0.4, 0.4, 9)
     starts = [[theta[span.start] + shift, *theta[span][1:]] for shift in shifts]
@@ -71,7 +71,8 @@ def _neighbours(at: Deviance, n: int) -> list[Deviance]:
 def _opposites(start: Deviance, end: Deviance) -> list[Deviance]:
     """Start afresh with small and with large random effects.
 
-    They compete with the residual correlation, and on few data each may have a peak of its own.
+    Random effects and residual correlation can explain the same dependence, so in a small sample
+    the likelihood may have a peak for each explanation.
     """
     space, found = start.system.space, []
     for size, source in ((0.01, end), (3.0, start)):
@@ -91,7 +92,7 @@ def _scattered(end: Deviance) -> Iterator[Deviance]:
 
 
 def climb(at: Deviance, max_iter: int) -> DevianceOptimum:
-    """Minimise from `at`. A peak may lie on a kink, where no Newton step promises nothing."""
+    """Minimise from `at`, allowing for an optimum at a kink, where the gradient is not zero."""
     structure = at.system.structure
     if not (isinstance(structure, DistanceCorrelation) and structure.kinked):
         return minimise(at, max_iter)

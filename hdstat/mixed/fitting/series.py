@@ -159,7 +159,7 @@ def _starts(first: np.ndarray, grouping: Grouping | None) -> np.ndarray:
 
 
 def _in_order(visits: Factor, name: str) -> Factor:
-    """Put visits in the order of time, which the alphabet's is not."""
+    """Order labels such as "week 2" and "week 10" by their numbers, not alphabetically."""
     levels = visits.levels
     if visits.ordered or not isinstance(levels[0], str):
         return visits
@@ -211,7 +211,7 @@ def arrange_places(
 def separate_arms(
     structure: VisitCorrelation, series: Series, arms: Grouping, grouping: Grouping | None
 ) -> tuple[SeparateTables, Series]:
-    """Give each arm visits of its own, so that one table holds a matrix for each."""
+    """Treat each arm's visits as distinct, so that each arm gets its own correlation matrix."""
     arm, timing = arms.codes[series.order], series.timing
     if len(mixed := np.flatnonzero((np.diff(arm) != 0) & ~series.first[1:])):
         row = series.order[mixed[0]]

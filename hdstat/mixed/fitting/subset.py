@@ -35,7 +35,7 @@ def with_copies(layout: Layout, rows: np.ndarray, copy: np.ndarray, y: np.ndarra
 
 
 def take_rows(design: Design, rows: np.ndarray, copy: np.ndarray | None = None) -> Design:
-    """Take rows, by mask or position. Transforms such as splines stay as they were learnt.
+    """Take rows, by mask or position. Transforms such as splines keep their original knots.
 
     If each row has the number of a `copy`, every copy gets groups of its own.
     """

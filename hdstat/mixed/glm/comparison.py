@@ -1,4 +1,4 @@
-"""Put generalised mixed models' likelihoods on one footing before they are compared."""
+"""Make the likelihoods of generalised mixed models comparable."""
 
 from __future__ import annotations
 

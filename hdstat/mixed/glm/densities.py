@@ -1,6 +1,6 @@
 """The response's distributions, with the further derivatives that Laplace's approximation needs.
 
-A loss is a row's negative log density, less the `constant` that lacks the linear predictor. A
+A loss is a row's negative log density, without the `constant` that is free of the predictor. A
 binomial response is a proportion here, and its trials are part of the row's weight.
 """
 
@@ -23,7 +23,7 @@ LINKS = {
     "gamma": ("log",),
 }
 
-_LEAST_EXCESS = 1e-14  # the negative binomial's parameter where it stands for the Poisson
+_LEAST_EXCESS = 1e-14  # the negative binomial's lowest `phi`, which represents the Poisson limit
 
 
 class Density:
@@ -53,7 +53,7 @@ class Density:
         raise NotImplementedError
 
     def constant(self, y: np.ndarray, phi: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rest of the negative log density where it has `phi`, and its derivative."""
+        """Return the negative log density's terms in `phi` but not `eta`, and their derivative."""
         raise NotImplementedError
 
     def start(self, y: np.ndarray, mean: np.ndarray) -> list[float]:
@@ -126,7 +126,7 @@ class Logit(Binomial):
     def at_nodes(self, eta: np.ndarray, y: np.ndarray, phi: float) -> tuple[np.ndarray, np.ndarray]:
         if eta.max() > 700:  # the exponential would overflow
             return super().at_nodes(eta, y, phi)
-        inverse = 1 + np.exp(eta)  # of the chance of a failure
+        inverse = 1 + np.exp(eta)  # 1 / P(failure)
         return np.log(inverse) - y * eta, (1 - y) - 1 / inverse
 
     def third(self, eta: np.ndarray, y: np.ndarray, phi: float, found: Derivatives) -> np.ndarray:
@@ -249,7 +249,7 @@ class NegativeBinomial(Density):
 
     def start(self, y: np.ndarray, mean: np.ndarray) -> list[float]:
         alpha = ((y - mean) ** 2 - mean).sum() / (mean @ mean)
-        return [math.log1p(max(alpha * self.typical / 2, 0.1))]  # the groups will explain some
+        return [math.log1p(max(alpha * self.typical / 2, 0.1))]  # groups explain about half
 
     def reported(self, phi: float) -> float:
         return math.expm1(phi - _LEAST_EXCESS) / self.typical  # exactly zero on the bound

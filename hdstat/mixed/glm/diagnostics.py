@@ -16,7 +16,7 @@ from hdstat.mixed.glm.modes import Mode
 from hdstat.mixed.glm.record import GLMRecord
 
 _BATCH = 2**21  # simulated values that are held at once
-_PLAIN_RATIO, _PLAIN_LEVEL = 1.25, 1e-3  # overdispersion that is both large and certain
+_PLAIN_RATIO, _PLAIN_LEVEL = 1.25, 1e-3  # the Pearson ratio and p-value at which a summary warns
 
 
 class FitCheck(NamedTuple):
@@ -78,7 +78,7 @@ def _two_classes(record: GLMRecord) -> bool:
 
 
 def _chi_square(record: GLMRecord, mode: Mode, n_fixed: float) -> tuple[float, float]:
-    """Return Pearson's statistic, and the degrees of freedom that the effects leave it."""
+    """Return Pearson's statistic, and its residual degrees of freedom."""
     trials, prior = _trials(record), record.layout.prior
     count = (trials > 0) * (1.0 if prior is None else record.layout.sort(prior))
     used = np.vdot(mode.leverage(), mode.z * mode.w) + n_fixed
@@ -86,7 +86,7 @@ def _chi_square(record: GLMRecord, mode: Mode, n_fixed: float) -> tuple[float, f
 
 
 def _own_chi_square(record: GLMRecord) -> tuple[float, float]:
-    # A coefficient of a column that the groups' effects could mimic costs less than one df.
+    # A fixed effect that is partly confounded with the random effects uses less than one df.
     mode = record.mode
     effects, rest = mode.absorb(mode.data.system.rows.W)
     within = (rest * mode.w) @ rest.T
@@ -95,7 +95,7 @@ def _own_chi_square(record: GLMRecord) -> tuple[float, float]:
 
 
 def plain_overdispersion(record: GLMRecord) -> float | None:
-    """Return Pearson's ratio if it leaves no doubt, without simulating."""
+    """Return Pearson's statistic over its df if that clearly shows overdispersion, or else None."""
     if record.density.bounds or _two_classes(record):
         return None
     statistic, df = _own_chi_square(record)
@@ -179,6 +179,6 @@ def quantile_residuals(
     for batch in _draws(record, rng, n_sim, not conditional):
         below += np.count_nonzero(batch < y, axis=0)
         tied += np.count_nonzero(batch == y, axis=0)
-    least = 0.5 / max(len(y), n_sim + 1)  # or a response beyond all draws would land anywhere
+    least = 0.5 / max(len(y), n_sim + 1)  # bounds the residual of a response beyond all draws
     rank = (below + tied * rng.random(len(y))) / (n_sim + 1)
     return special.ndtri(rank.clip(least, 1 - least))

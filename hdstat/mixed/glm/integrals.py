@@ -16,7 +16,7 @@ from hdstat.mixed.engine import sparse_kernels as kernels
 from hdstat.mixed.engine.parameters import Point
 from hdstat.mixed.glm.modes import Counts, Mode
 
-EXACT = 1e-18  # the tolerance of a mode whose error must not show in differences of gradients
+EXACT = 1e-18  # a tolerance on the modes that is tight enough for finite differences of gradients
 
 _BLOCK = 2**15  # rows times nodes, so that the temporary arrays stay in the cache
 
@@ -69,7 +69,7 @@ class Laplace:
         leverage = mode.leverage()
         in_phi = mode.in_phi[0].sum() if data.density.bounds else 0.0
         s, v = self._follow_mode(leverage, 0.0, mode.slope, in_phi)
-        # The last two terms allow for the step that the search for the mode left out.
+        # The last two terms correct for the Newton step that still separates u from the mode.
         self.deviance += 2 * mode.value - mode.decrement + float(np.dot(v, mode.pull))
         if not data.size:
             return
@@ -85,9 +85,9 @@ class Laplace:
     def _follow_mode(
         self, leverage: np.ndarray, drift: np.ndarray | float, slope: np.ndarray, in_phi: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Fill in the gradient of all but G, allowing for the mode's and A's movement.
+        """Fill in the gradient in the coefficients and the dispersion, on which u and A depend too.
 
-        Returns the vectors s and v of the method's page.
+        Returns the vectors s and v of docs/glmm-method.md.
         """
         data, mode = self.data, self.mode
         h = np.einsum("ai,ai->i", leverage, mode.z)
@@ -131,7 +131,7 @@ def _rule(n_nodes: int, q: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Quadrature(Laplace):
-    """The same by adaptive Gauss-Hermite quadrature, for one grouping of one or two effects.
+    """The model by adaptive Gauss-Hermite quadrature, for one grouping of one or two effects.
 
     A group's nodes are u + C z, where C is the upper-triangular root of the inverse of its A.
     """

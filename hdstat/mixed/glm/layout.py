@@ -132,8 +132,8 @@ class GLMLayout(Layout):
         n = self.sort(np.broadcast_to(self.trials, len(X))) if family is BINOMIAL else None
         rough = data.y + 0.5 if n is None else (data.y * n + 0.25) / (n + 0.5)
         start = np.linalg.solve(X.T @ X, X.T @ (family.link(rough) - data.offset))
-        # If the rows off the response's bounds fix every coefficient, none can run off to
-        # infinity, and a rough fit will do.
+        # If the rows with positive counts, or proportions strictly between 0 and 1, determine every
+        # coefficient, separation is impossible and a rough fit is enough.
         inside = gram(X, 1.0 * ((data.y > 0) & (data.y < family.bounds[1])))
         safe = np.linalg.eigvalsh(inside)[0] > 1e-8 * inside.trace()
         found = fit_glm(

@@ -156,8 +156,9 @@ class MixedGLM(Model):
         ----------
         n_nodes : "auto" or int
             The nodes of adaptive Gauss-Hermite quadrature for each effect, as lme4's ``nAGQ``.
-            1 is Laplace's approximation. More need one grouping with one or two effects. There
-            "auto" adds nodes until the log-likelihood moves by under 0.001; elsewhere it is 1.
+            1 is Laplace's approximation. More nodes need one grouping with one or two effects.
+            For such models, "auto" adds nodes until the log-likelihood changes by under 0.001;
+            for other models, it means 1.
         max_iter : int
             The most steps to take with each number of nodes.
 

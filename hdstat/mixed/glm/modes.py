@@ -23,7 +23,7 @@ _MOST_STEPS = 200
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """A model's data in the engine's order, with the rows of each largest term's level together.
+    """A model's data, sorted by the levels of the random term that has the most.
 
     Attributes
     ----------
@@ -123,7 +123,7 @@ class Mode:
     Raises
     ------
     numpy.linalg.LinAlgError
-        If the search fails, as it may at wild parameters.
+        If the search fails, as it may at extreme parameter values.
     """
 
     def __init__(
@@ -198,7 +198,8 @@ class Mode:
         b = data.turn(self.root, self.u - back[0]) + grown
         slope += self.w * data.less(np.zeros_like(slope), self.z, back)
         scores = self.scores - data.totals(rows.Z, slope)[0]
-        # u is inv(F) b, which is steady if G is large, and also F' scores, which is if it is small.
+        # u equals both inv(F) b, which is stable for large G, and F' scores, which is stable for
+        # small G. Take a weighted mean of the two.
         u, total = np.empty(data.size), self.w.sum()
         for span, place, q in data.blocks:
             own, information = root[span, span], total * q / (place.stop - place.start)

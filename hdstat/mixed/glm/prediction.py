@@ -34,7 +34,7 @@ def predictor_variance(record: GLMRecord, targets: Targets) -> np.ndarray:
     if len(targets.X) and (targets.groups >= 0).any():
         groups, z = np.maximum(targets.groups, 0), _known(record, targets)
         system, factor, rows = layout.system, mode.factor, layout.system.rows
-        if len(layout.terms) > 1:  # new combinations of levels need covariances that it lacks
+        if len(layout.terms) > 1:  # the fit's factor lacks entries for new combinations of levels
             system = System(rows, layout.space, None, len(rows), False, groups)
             factor = Cholesky(system.pattern, mode.z, mode.z * mode.w)
         cols, product = system.columns(groups), np.zeros(z.shape)

@@ -68,7 +68,7 @@ class GLMRecord(GroupedRecord):
     Attributes
     ----------
     n_nodes : int or str
-        As it was asked for.
+        The argument of `fit`, which may be "auto".
     """
 
     layout: GLMLayout

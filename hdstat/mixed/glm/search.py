@@ -21,11 +21,11 @@ from hdstat.solvers.newton import invert
 LADDERS = {1: (5, 9, 15, 25, 41, 65, 101, 151, 201), 2: (3, 5, 7, 9, 13, 17, 23, 31, 41, 55)}
 SETTLED = 1e-3  # in the log-likelihood
 
-_TOLERANCE = 1e-9  # on the fall in deviance that a step promises: 2e-5 of a standard error
+_TOLERANCE = 1e-9  # on a step's predicted decrease in deviance: 2e-5 of a standard error
 _ROUGH = 1e-5  # the same, where rounding stops further progress
-_DRAFT = 1e-2  # the same, for a rule that a finer one will replace
+_DRAFT = 1e-2  # the same, for a quadrature rule that a finer one will replace
 _EACH = 1e-5  # an error in each group's log-likelihood that does not show in standard errors
-_PATIENCE = 15  # steps, after which exact second derivatives replace the secants
+_PATIENCE = 15  # steps, after which the Hessian is computed in place of its BFGS approximation
 
 
 class Summit(NamedTuple):
@@ -34,11 +34,11 @@ class Summit(NamedTuple):
     Attributes
     ----------
     held : ndarray of bool
-        The coordinates of `chart` that rest on a limit.
+        The coordinates of `chart` that are at a bound.
     hessian : ndarray
         The search's approximation to the second derivatives.
     unsettled : float
-        How far the log-likelihood still moved with the last nodes that "auto" could add, or 0.
+        The last change in the log-likelihood, if "auto" ran out of nodes; otherwise 0.
     enough : int or None
         A smaller number of nodes that will do for the second derivatives.
     """
@@ -56,7 +56,7 @@ class Summit(NamedTuple):
 def maximise(data: Counts, start: np.ndarray, n_nodes: int | None, max_iter: int) -> Summit:
     """Fit with this many nodes, or else with as many as the log-likelihood needs."""
     ladder = LADDERS[data.space.width] if n_nodes is None else (n_nodes,)
-    # No name holds a finished evaluation, since each has several arrays as long as the data.
+    # Only the latest evaluation is kept, since each has several arrays as long as the data.
     tolerance = _DRAFT if n_nodes is None else _TOLERANCE
     found = _climb(
         _required(integrate(data, start, ladder[0], None, 1e-2)), None, tolerance, max_iter
@@ -102,7 +102,7 @@ def _polished(at: Laplace) -> Laplace:
 
 
 def _climb(at: Laplace, hessian: np.ndarray | None, tolerance: float, max_iter: int) -> Summit:
-    """Take quasi-Newton steps within the constraints, until one promises under `tolerance`."""
+    """Take quasi-Newton steps within the constraints, until the predicted decrease is small."""
     space = at.data.space
     hessian = (at.information if hessian is None else hessian).copy()
     work, exact = np.empty((space.size + 2, space.size)), False
@@ -126,7 +126,7 @@ def _climb(at: Laplace, hessian: np.ndarray | None, tolerance: float, max_iter: 
             at = _polished(at)
             hessian = _positive_hessian(at)
             continue
-        if promise > 2:  # so far from the optimum, old secants describe another surface
+        if promise > 2:  # after a long step, the BFGS updates no longer describe the curvature
             hessian = at.information.copy()
         secant = [at.point.theta - theta, at.gradient - slope]
         correct(hessian, np.array([secant]), work[0])
@@ -138,7 +138,7 @@ def _climb(at: Laplace, hessian: np.ndarray | None, tolerance: float, max_iter: 
 def _line_search(at: Laplace, direction: np.ndarray, promise: float) -> Laplace | None:
     size = abs(at.mode.value) + abs(at.data.constant) + len(at.data.y)
     noise = 1e-14 * size + 4 * at.mode.decrement
-    # A mode need be only as exact as the next step, which will promise far less than this one.
+    # The modes need only be accurate enough for the next step, which will be far smaller.
     tolerance = min(max(1e-6 * promise, EXACT), 1e-2)
 
     def attempt(length: float) -> Laplace | None:
@@ -162,7 +162,7 @@ def _curvature(at: Laplace, basis: np.ndarray, hessian: np.ndarray) -> np.ndarra
 
 
 def _positive_hessian(at: Laplace) -> np.ndarray:
-    """Return the second derivatives, with any negative curvature mirrored."""
+    """Return the Hessian, with its eigenvalues replaced by their absolute values."""
     space = at.data.space
     chart, rough = space.chart(at.point, at.gradient), at.information
     local = np.diag(np.einsum("ij,ij->j", chart.basis, rough @ chart.basis))
@@ -182,8 +182,7 @@ def covariance(found: Summit) -> tuple[np.ndarray, bool]:
     if found.enough:
         at = _required(integrate(at.data, at.point.theta, found.enough, at.mode))
     basis = found.chart.basis[:, free]
-    bend = (found.chart.limits[2] * found.held[at.data.space.anchor])[
-        free
-    ]  # of the singular matrices' cone
+    # Where G is singular, the curvature of the boundary adds to the information.
+    bend = (found.chart.limits[2] * found.held[at.data.space.anchor])[free]
     inverse, singular = invert(_curvature(at, basis, found.hessian) + np.diag(bend))
     return 2 * basis @ inverse @ basis.T, singular

@@ -21,7 +21,7 @@ def starting_point(data: Counts, beta: np.ndarray) -> np.ndarray:
         score, own = scores[place].reshape(-1, q), information[place].reshape(-1, q)
         excess[span] = (score**2 - own).sum(axis=0) / (own**2).sum(axis=0)
         least[span] = np.minimum(0.1 / own.mean(axis=0), 0.5)
-        # Nested terms each see much of the others' variance.
+        # The estimate for a nested term includes much of the other terms' variance.
         others = np.delete(rows.groups, t, axis=0) if len(rows.groups) > 1 else ()
         groups = rows.groups[t]
         excess[span] /= 1 + sum(is_nested(g, groups) or is_nested(groups, g) for g in others)

@@ -1,4 +1,4 @@
-"""Weights that count: the trials behind a proportion, or the observations behind a row."""
+"""Weights that are counts: a proportion's number of trials, or a row's frequency."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def with_trials(design: Design, key: str) -> Design:
     assert trials is not None
     check_counts(trials, f"The weights {key!r} are the trials of the proportion {name!r}, so they")
     successes = design.y * trials
-    # A proportion that was stored with a few decimals still tells its count.
+    # Allow for proportions that were rounded to three decimals.
     wrong = np.abs(successes - np.rint(successes)) > np.clip(5.01e-4 * trials, 0, 0.1)
     if wrong.any():
         raise InputError(

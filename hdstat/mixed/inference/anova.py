@@ -55,7 +55,7 @@ def adjusted_hypotheses(
     """Return for each term the rows of its test of type 1 or 2.
 
     Each term is made orthogonal to those that it is adjusted for: in the columns' plain inner
-    product, or, given the coefficients' covariance `cov`, in the fit's own. Unless `any_margin`,
+    product, or, if `cov` is given, in that of the coefficients' information. Unless `any_margin`,
     a term lies within another only if both have the same numeric variables, as in SAS.
     """
     terms, r = fixed_terms(design), triangle(design.X)
@@ -74,7 +74,7 @@ def adjusted_hypotheses(
         q, pivots = np.linalg.qr(r[:, columns[live]])
         own = slice(np.count_nonzero(live[: len(before)]), None)
         # The rows' basis changes Satterthwaite's df. In type 2, mmrm gives each row one of the
-        # term's coefficients, and lmerTest does so only for a term that no other holds.
+        # term's coefficients, and lmerTest does so only for a term that no other contains.
         scale = pivots[own, own]
         if kind == 1 or (len(others) < len(terms) - 1 and not as_mmrm):
             scale = np.diag(scale.diagonal())
@@ -130,7 +130,7 @@ def type3_hypotheses(design: Design, kept: np.ndarray, basis: str) -> dict[str, 
 def _nested_blocks(
     encoder: TermEncoder, terms: dict[str, FixedTerm], basis: str
 ) -> dict[str, np.ndarray]:
-    """Recode the terms of nested factors by contrasts within each level that holds them."""
+    """Recode the terms of nested factors by contrasts within each level of the outer factor."""
     values = {label: variable.value for label, variable in encoder.variables.items()}
     codes = {label: value.codes for label, value in values.items() if isinstance(value, Factor)}
 

@@ -23,7 +23,7 @@ RESIDUAL = "Residual"
 
 
 class Component(NamedTuple):
-    """A reported parameter: whose it is, and whether it is a variance."""
+    """A reported parameter, with its grouping factor and its kind, such as "variance"."""
 
     group: str
     kind: str
@@ -90,7 +90,7 @@ def standard_errors(
     for direction in curvature.observed_root.T:
         move = optimum.chart.basis @ direction[:-1]
         growth = direction[-1] + optimum.at.rss_slope @ move
-        # A nearly flat direction is long, and even a small part of it could leave the range.
+        # Where a standard error is huge, shorten the step so that the parameters stay in range.
         h = step / max(
             1.0, abs(growth), np.abs(move[optimum.at.system.space.n_random :]).max(initial=0)
         )

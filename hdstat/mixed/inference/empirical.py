@@ -63,14 +63,14 @@ class Sandwich:
         p, parts = len(white) - 1, []
         for index in equal_runs(np.diff(codes[order], prepend=-1) > 0):
             block = white.T[order[index]]
-            # Turn each cluster's rows so that its block of the hat matrix is diagonal.
+            # Rotate each cluster's rows so that its block of the hat matrix is diagonal.
             left, size, right = np.linalg.svd(block[..., :p], full_matrices=False)
             resid = (left * block[..., p:]).sum(axis=1)
             own = np.repeat(codes[order[index[:, 0]]], size.shape[1])
             parts.append(((size[..., None] * right).reshape(-1, p), resid.ravel(), own))
         self._rows, resid, own = (np.concatenate(field) for field in zip(*parts, strict=True))
         free = 1 - (self._rows**2).sum(axis=1)
-        # A direction that one cluster alone determines leaves no residual to enlarge.
+        # With a leverage of 1, the residual is zero and cannot be rescaled.
         self._gain = np.where(free > 1e-10, np.maximum(free, 1e-10) ** -POWERS[kind], 0.0)
         self.blind = self._rows[self._gain == 0]
         self._total = sparse.csr_array((np.ones(len(own)), (own, np.arange(len(own)))))

@@ -15,8 +15,8 @@ from hdstat.mixed.engine.rows import Rows, stable_order
 from hdstat.mixed.fitting.layout import Layout
 from hdstat.mixed.inference.new_rows import Places
 
-ENTRIES = 2**20  # of a working matrix
-_SAME = 1e-9  # typical spacings
+ENTRIES = 2**20  # the most entries of a working matrix
+_SAME = 1e-9  # rows closer than this many typical spacings share a time or place
 
 
 class Forecast(NamedTuple):

@@ -63,7 +63,7 @@ class Grid:
             self.values[name] = column.levels + [np.nan] * bool((column.codes < 0).any())
         for name, values in at.items():
             self.values[name] = self._read_at(self._check_name(name, "at="), values)
-        # For each nested factor, those that hold it, the closest first.
+        # For each nested factor, the factors in which it is nested, the innermost first.
         self._outer: dict[str, list[str]] = {}
         cells = {name: f.codes % (len(f.levels) + 1) for name, f in self._factors.items()}
         ranked = sorted(cells.items(), key=lambda item: -item[1].max()) if aliased else []
@@ -121,7 +121,7 @@ class Grid:
         return np.bincount(cells, minlength=math.prod(sizes)).reshape(sizes)
 
     def cell_counts(self, names: list[str]) -> np.ndarray:
-        """Count the rows in each cell of `names`. A covariate divides no rows."""
+        """Count the rows in each cell of `names`. Covariates do not split the counts."""
         factors = [name for name in names if name in self._factors]
         counts = self._counts(factors, names, factors) if factors else len(self.design.X)
         return np.broadcast_to(counts, [len(self.values[name]) for name in names]).ravel()
@@ -148,7 +148,7 @@ class Grid:
                 siblings = seen.sum(axis=varying.index(name), keepdims=True)
                 weights *= seen if k or self.proportional else seen / np.maximum(siblings, 1)
         if self.proportional and (counted := [n for n in others if n in self._factors]):
-            # A two-valued covariate that at= moves off its values rules out no row.
+            # If at= gives a two-valued covariate a new value, it does not restrict the count.
             factors = self._factors.items()
             among = [
                 n for n, f in factors if n in counted or set(self.values[n]) <= {*f.levels, np.nan}

@@ -81,7 +81,7 @@ class MeansRequest:
 
     @property
     def adjustment(self) -> str:
-        """How the tests and intervals allow for their number."""
+        """The adjustment of the tests and intervals for multiple comparisons."""
         named = self.kind if isinstance(self.kind, str) else None
         pairs = named == "pairwise" and not self.interaction and self.alternative == "two-sided"
         if self.adjust == "tukey" and not pairs:
@@ -120,7 +120,7 @@ class MarginalMeans:
     family : ndarray of int
         Its cell of the factors after the bar.
     shown : Transform
-        Whose inverse takes `value` to the scale that is reported.
+        Its inverse takes `value` to the scale that is reported.
     """
 
     def __init__(self, fit: Coefficients, request: MeansRequest) -> None:
@@ -155,7 +155,7 @@ class MarginalMeans:
         self.known &= abs(self.weights) @ self._unknown.astype(float) == 0
 
     def _regrid(self) -> None:
-        """Go over to the response's scale, by the delta method."""
+        """Transform the means to the response's scale, by the delta method."""
         self._unknown = ~estimable(self.fit.design.X, self.fit.kept, self.rows)
         self.rows = self.rows * self.shown.slope(self.value)[:, None]
         self.value, self.shown = self.shown.inverse(self.value), IDENTITY

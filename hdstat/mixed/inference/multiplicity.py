@@ -1,4 +1,4 @@
-"""Adjust comparisons among k means for their number."""
+"""Adjust tests and intervals for multiple comparisons among k means."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def adjusted(
     side: int = 0,
     cov: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return one family's p-values, and the reach of simultaneous intervals in standard errors.
+    """Return one family's p-values, and the critical values of its simultaneous intervals.
 
     Tukey's method needs the number of means `k`, and Dunnett's the estimates' covariance `cov`.
     `side` is 1 or -1 for a one-sided test against larger or smaller values.

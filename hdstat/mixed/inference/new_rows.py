@@ -20,7 +20,7 @@ from hdstat.mixed.fitting.series import Series, read_time
 
 
 class Spread(NamedTuple):
-    """What sets some rows' residual variance. What is unknown is NaN, or a `stratum` of -1."""
+    """The inputs of some rows' residual variance. An unknown one is NaN, or a `stratum` of -1."""
 
     stratum: np.ndarray
     weights: np.ndarray
@@ -157,7 +157,7 @@ class ResidualInputs:
         return (values - fitted.origin[:, series]) / fitted.timing.unit
 
     def _time(self, fitted: Series, series: np.ndarray) -> np.ndarray:
-        """Return the times as the engine counts them, and NaN for those that it cannot."""
+        """Return the times on the fit's scale, and NaN for those that cannot be converted."""
         layout, key, unknown = self.layout, self.layout.roles.time, np.full(len(series), np.nan)
         assert key and layout.structure
         if layout.structure.clock in ("labels", "unused"):

@@ -42,7 +42,7 @@ class Targets(NamedTuple):
 
 
 class Predictor:
-    """What a fit says about its own rows and levels."""
+    """The residuals, predicted random effects, prediction errors and simulations of a fit."""
 
     def __init__(self, estimate: MixedEstimate) -> None:
         self.estimate, self.layout = estimate, estimate.layout
@@ -55,7 +55,7 @@ class Predictor:
 
     @property
     def _length(self) -> float:
-        """The length of the residual, which is 1 in the engine's last column."""
+        """The norm of the residual vector, which the engine scales to 1."""
         return self.layout.response.triangle[-1, -1] * np.sqrt(self.at.rss)
 
     @cached_property
@@ -117,9 +117,10 @@ class Predictor:
         return total
 
     def cover(self, groups: np.ndarray) -> Deviance | None:
-        """Return the optimum with a factor that serves rows in these groups; None if none is known.
+        """Return the optimum, with a Cholesky factor that has entries for rows in these groups.
 
-        New combinations of levels need covariances that the fit's own factor lacks.
+        New combinations of levels need covariances that the fit's own factor lacks. The result is
+        None if none of the groups was fitted.
         """
         if not (groups >= 0).any():
             return None

@@ -111,8 +111,8 @@ class Predictions(NamedTuple):
     ) -> np.ndarray:
         """Return Satterthwaite's degrees of freedom for each `variance`.
 
-        `of_fixed` gives those of contrasts of the coefficients, which serve where the error has
-        no other part, or where data are ample.
+        `of_fixed` gives the degrees of freedom of contrasts of the coefficients. They are used if
+        only the coefficients contribute to the error, or if the sample is large.
         """
         layout, optimum = predictor.layout, predictor.estimate.optimum
         groupings = [term.grouping for term in layout.terms] + [layout.series_grouping] * bool(
@@ -165,7 +165,7 @@ def prepare(
 
 
 def _through_effects(predictor: Predictor, targets: Targets, forecast: Forecast) -> np.ndarray:
-    """Return the error's variance through the random effects, which the fitted residuals share."""
+    """Return the part of a forecast's error variance that is due to the predicted effects."""
     at, system = predictor.at, predictor.at.system
     groups, term = targets.groups, system.space.term
     z = predictor.root.T @ targets.Z * (groups >= 0)[term]

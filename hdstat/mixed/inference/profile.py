@@ -21,8 +21,8 @@ from hdstat.mixed.inference.surface import Height, Surface
 
 _STIFFNESS = 15.0  # the penalty's curvature, as a multiple of the profile's
 _MOST_STEPS = 200
-_PATIENCE = 10  # steps outside the interval
-_VAST = 20.0  # on the log scale: an interval that reaches this far has no end
+_PATIENCE = 10  # steps outside the interval, after which the search returns to a point inside
+_VAST = 20.0  # an interval that reaches this far on the log scale is reported as unbounded
 
 
 class End(NamedTuple):
@@ -84,7 +84,7 @@ class Profile:
         if self.base.information:
             return self.base.information()
         x = self.surface.optimum.copy()
-        if not self.space.point(x).values.all():  # differences must stay inside the cone
+        if not self.space.point(x).values.all():  # the steps must keep G positive semidefinite
             x[: self.space.n_random] += (
                 2 * self._steps(x)[: self.space.n_random].max() * (self.space.on_diagonal)
             )
@@ -155,7 +155,7 @@ class Profile:
 
 @dataclass(frozen=True)
 class _Scale:
-    """A log or logit scale that rises towards `side`. With the `margin`, limits are finite."""
+    """A log or logit scale that rises towards `side`. `margin` keeps it finite at the limits."""
 
     low: float
     high: float
@@ -220,7 +220,7 @@ class _Climb:
         stalls, stuck, lost, inside = 0, False, 0, self._state()
         for count in range(_MOST_STEPS):
             lost = lost + 1 if self.rise > 1.1 * root**2 else 0
-            if lost > _PATIENCE:  # a long step has led into another valley: take a shorter one
+            if lost > _PATIENCE:  # a long step reached another local minimum: take a shorter one
                 self.point, self.height, self.level, self.normal, self.hessian = inside
                 self.hessian, wanted, lost = self.hessian.copy(), (below + wanted) / 2, 0
                 self._travelled = math.inf
@@ -264,7 +264,7 @@ class _Climb:
         self.target = level + slope / (2 * self.weight)
 
     def _propose(self) -> tuple[np.ndarray, float, bool]:
-        """Return a Newton step, the fall that it promises, and whether it is on a long way."""
+        """Return a Newton step, its predicted decrease, and whether `STRIDE` cut it short."""
         space, normal = self.space, self.normal
         gradient = self.height.gradient + 2 * self.weight * (self.level - self.target) * normal
         basis, limits = space.chart(self.point, gradient)
@@ -273,7 +273,8 @@ class _Climb:
         work = np.empty((space.size + 2, space.size))
         bounded_step(gradient @ basis, hessian, limits, space.anchor, work, held, step)
         move, k = basis @ step, space.n_random
-        # Far out on a log scale the deviance is flat, so the way back promises almost nothing.
+        # At extreme values of a log parameter the deviance is flat, so a small predicted decrease
+        # does not show convergence.
         useful = (move[k:] * (self.profile.middle - self.point.theta[k:]) > 0) | (
             move[k:] * normal[k:] * (self.target - self.level) > 1e-3 * self.unit**2
         )
@@ -291,14 +292,14 @@ class _Climb:
                 level, slope = self.scale(values[self.j])
                 after = height.deviance + self.weight * (level - self.target) ** 2
                 if after <= before - 0.05 * length * promise + 1e-7:
-                    # Over a short step the direction of steepest rise hardly turns.
+                    # The parameter's gradient changes slowly, so it is reused over short steps.
                     step = point.theta - self.point.theta
                     self._travelled += math.sqrt(abs(step @ self.hessian @ step))
                     if self._travelled > 0.3 or len(self.among) <= 4:
                         self._slopes = profile.slopes(point.theta, values, self.among)[:, self.j]
                         self._travelled = 0.0
                     self._accept(point, height, level, slope * self._slopes)
-                    # Along a singular matrix's curved edge, steps can shrink to a crawl.
+                    # Where G is singular, steps along the boundary can become too short to help.
                     return length > 0.05 or before - after > 1e-3
             length *= 0.4
         return False
@@ -308,7 +309,7 @@ class _Climb:
         seen, expected = step @ change, step @ self.hessian @ step
         if height.information and abs(seen - expected) > 0.5 + 0.1 * expected:
             self.hessian = height.information()
-        else:  # a secant of the Lagrangian, since the level curves too
+        else:  # apply BFGS to the Lagrangian, since the profiled parameter is nonlinear in theta
             pull = 2 * self.weight * (self.target - level)
             if abs(level - self.target) < self.unit:
                 change = change - pull * (normal - self.normal)

@@ -126,7 +126,7 @@ def observed_root(
 ) -> np.ndarray:
     """Return a square root of the coordinates' covariance. Some of its columns may be zero.
 
-    What rests on a boundary is taken as known, as lmerTest's Cholesky coordinates imply.
+    A parameter on the boundary is taken as known, as lmerTest's Cholesky coordinates imply.
     """
     if held.any():
         bend = (limits[..., 2, :] * held[..., space.anchor])[..., None] * np.eye(space.size)
@@ -151,7 +151,7 @@ def _inverse_root(matrix: np.ndarray) -> np.ndarray:
 
 
 def satterthwaite_df(rows: np.ndarray, wobbles: np.ndarray) -> np.ndarray:
-    """Return each row's degrees of freedom, given `Satterthwaite`'s wobbles."""
+    """Return each row's degrees of freedom, given the perturbations `Satterthwaite.wobbles`."""
     spread = np.zeros(rows.shape[:-1])
     for k in range(wobbles.shape[-3]):
         spread += np.vecdot(rows @ wobbles[..., k, :, :], rows) ** 2

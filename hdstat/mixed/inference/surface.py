@@ -1,4 +1,4 @@
-"""The deviance as a function of all covariance parameters, which is what a profile climbs."""
+"""The deviance as a function of all covariance parameters, as the profile likelihood needs it."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ class LinearSurface:
         at = best if np.array_equal(x, self.optimum) else evaluate(best.system, theta)
         if at is None:
             return None
-        # The engine's deviance has sigma2 at its best for theta, which is `ratio` times ours.
+        # The engine profiles sigma2 out. Its value there is `ratio` times the one in x.
         dof, excess = at.system.dof, math.log(at.rss / best.rss) - x[-1]
         ratio = math.exp(excess)
         slope = np.append(at.gradient + dof * (ratio - 1) * at.rss_slope, dof * (1 - ratio))

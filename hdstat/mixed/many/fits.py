@@ -23,7 +23,9 @@ from hdstat.mixed.inference import small_sample
 from hdstat.mixed.inference.components import RESIDUAL, Component, label, random_components
 from hdstat.mixed.record import MixedRecord
 
-_ALONE, _TOGETHER = 20, 500  # responses in one task, which must not depend on n_jobs
+# The responses in one task, if they are fitted singly or together. Results must not depend on
+# n_jobs, so these sizes do not either.
+_ALONE, _TOGETHER = 20, 500
 _ROOM = 2_000_000  # values of the responses in one task
 
 
@@ -133,7 +135,7 @@ class Refitter:
         return fits
 
     def _fit_together(self, Y: np.ndarray, fits: Fits) -> None:
-        """Fill the rows of the complete responses that the one-way search settles."""
+        """Fill the rows of the complete responses for which the one-way search converges."""
         layout, system = self.layout, one_way_system(self.layout, self.reml)
         assert system
         start = first_guess(system, [])

@@ -67,7 +67,7 @@ def _resize(record: MixedRecord, size: int) -> tuple[np.ndarray, np.ndarray]:
             f"n_groups needs independent groups, but other terms or series cross {outer.name!r}. "
             "Leave it out, and fit data of the planned size instead."
         )
-    # Even steps through groups that are sorted by their factors keep the arms in proportion.
+    # Systematic sampling of the groups, sorted by their covariates, keeps the arms in proportion.
     means = [np.bincount(outer.codes, x) / np.bincount(outer.codes) for x in layout.X.T]
     keys = sorted(means, key=lambda mean: -len(np.unique(mean)))
     order = np.lexsort([np.arange(outer.size), *keys])

@@ -41,7 +41,7 @@ class ManyMixedResults:
 
     @property
     def params(self) -> pd.DataFrame:
-        """The coefficients. One that a response's gaps leave undetermined is NaN."""
+        """The coefficients. One that missing values leave undetermined is NaN."""
         return self._table(self._fits.params)
 
     @property

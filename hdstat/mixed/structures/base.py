@@ -70,7 +70,7 @@ class Correlation:
     title: ClassVar[str]
     #: Whether times are whole "steps", any "real" numbers, mere "labels", or "unused".
     clock: ClassVar[Literal["steps", "real", "labels", "unused"]]
-    #: Whether few data often give the likelihood peaks that `starts` miss.
+    #: Whether, in small samples, the likelihood often has local maxima that `starts` miss.
     rugged: ClassVar[bool] = False
 
     def starts(self, timing: Timing) -> list[list[float]]:
@@ -136,7 +136,7 @@ class DistanceCorrelation(Correlation):
 
     #: Whether the derivative jumps where the range, ``exp(theta[0])``, equals a distance.
     kinked: ClassVar[bool] = False
-    #: Whether the correlation ends at the range, so that the likelihood has many peaks in it.
+    #: Whether the correlation is 0 beyond the range, which gives the likelihood many local maxima.
     compact: ClassVar[bool] = False
 
     def between(self, theta: np.ndarray, s: np.ndarray, t: np.ndarray) -> np.ndarray:  # noqa: D102
@@ -162,7 +162,7 @@ class TableCorrelation(Correlation):
         raise NotImplementedError
 
     def index(self, s: np.ndarray, t: np.ndarray) -> np.ndarray:
-        """Return the position, in 1 followed by the correlations, for two whole times."""
+        """Return the index of two whole times' correlation in ``[1, *correlations]``."""
         raise NotImplementedError
 
     def from_partial(self, partial: np.ndarray) -> np.ndarray:

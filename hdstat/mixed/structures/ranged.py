@@ -122,7 +122,7 @@ class Gaussian(RangedCorrelation):
     title, reach = "Gaussian", 6.0
 
     def starts(self, timing: Timing) -> list[list[float]]:  # noqa: D102
-        # The cost is quadratic in the range, so long series reach a long one only by search.
+        # The cost is quadratic in the range, so long series start from short ranges only.
         longest = timing.longest if timing.most_rows <= 1000 else min(timing.longest, 10.0)
         return super().starts(replace(timing, longest=longest))
 
@@ -148,7 +148,7 @@ class RationalQuadratic(RangedCorrelation):
 
 
 class _Compact(RangedCorrelation):
-    """No correlation beyond the range. The likelihood then has many peaks in it."""
+    """A correlation that is 0 beyond the range, which gives the likelihood many local maxima."""
 
     reach, compact = 1.0, True
 
@@ -241,5 +241,5 @@ class Matern(RangedCorrelation):
 
 
 def _decline(u: np.ndarray) -> np.ndarray:
-    # Exact zeros: products of tinier values underflow, which slows BLAS a hundredfold.
+    # Tiny values are set to zero: their products underflow, which slows BLAS a hundredfold.
     return np.exp(-np.minimum(u, 45.0)) * (u < 45)

@@ -130,7 +130,7 @@ class ARMA(StateCorrelation):
         return [(-7.0, 7.0)] * (self.p + self.q)
 
     def _coefficients(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Partial correlations make the one polynomial stationary and the other invertible."""
+        """Turn partial correlations into stationary AR and invertible MA coefficients."""
         ar, ma = np.tanh(theta[:, : self.p]), -np.tanh(theta[:, self.p :])
         for weights in (ar, ma):
             for k in range(1, weights.shape[1]):  # the Durbin-Levinson recursion

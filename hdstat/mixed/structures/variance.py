@@ -118,7 +118,7 @@ class ConstPowerVariance(VarianceFunction):
     """
 
     title = "a constant plus a power"
-    # The first entry is log(1 + constant) for v in its unit, so that a constant of 0 is reached.
+    # The first entry is log(1 + constant), for v / unit, so that the constant can be exactly 0.
     starts: ClassVar[list[list[float]]] = [[0.7, 1.0], [0.7, -1.0]]
     bounds: ClassVar[list[tuple[float, float]]] = [(0.0, 30.0), (-20.0, 20.0)]
 

@@ -1,8 +1,9 @@
 """Tell a table's columns of labels from its measurements.
 
-A column holds labels if the sample sheet says so, by its heading or by listing most of its values,
-or if it is unlike the measurements: distinct text among numbers, or distinct whole numbers ahead
-of fractions. Every other column is a feature.
+The sample sheet is the table with a row of covariates for each sample. A column of the features'
+table holds labels if the sheet has its heading or most of its values. It also does if it is unlike
+the measurements: distinct text among numbers, or distinct whole numbers before columns of
+fractions. Every other column is a feature.
 """
 
 from __future__ import annotations
@@ -89,7 +90,7 @@ def sheet_labels(sheet: Table, features: Any, id_columns: bool) -> list[pd.Index
 
 
 def _is_cut_from(frame: Any, sheet: Table) -> bool:
-    """Tell whether a sheet holds the features too, so that a shared name marks no id."""
+    """Tell whether the sheet also holds the features. A shared heading then does not mean an id."""
     first = frame.columns[:_EDGE]
     return 2 * sum(str(name) in sheet for name in first) > len(first)
 
@@ -104,7 +105,7 @@ def counts_rows(labels: pd.Index) -> bool:
 def find_id_columns(
     frame: Any, header: pd.Index, sheet: Table, keys: list[pd.Index]
 ) -> tuple[list[pd.Index], list[int]]:
-    """Return a frame's columns of ids, and the positions of those and of the empty fillers."""
+    """Return a frame's columns of ids, and the positions of those and of empty unnamed columns."""
     p, key_names = len(header), [key.name for key in keys if key.name is not None]
     shared = np.flatnonzero(header.isin(key_names)).tolist() if header.nlevels == 1 else []
     at = sorted({*range(min(p, _EDGE)), *shared, *range(max(p - _EDGE, 0), p)})
@@ -139,7 +140,8 @@ def find_id_columns(
 def _listed_by_sheet(edge: Any, integer: list[bool], keys: list[pd.Index]) -> set[int]:
     """Return the positions of the columns of distinct integers that repeat a sheet's numeric ids.
 
-    Among counts, which may agree by chance, every id must be there. Among fractions, most will do.
+    If the features are counts, which may match by chance, a column must hold every id. Otherwise
+    three quarters of the ids are enough.
     """
     n, among_counts = len(edge), 2 * sum(integer) > len(integer)
     ids = [key for key in keys if key.dtype.kind in "iu" and 4 * len(key) > n >= 4]

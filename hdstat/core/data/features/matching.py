@@ -1,7 +1,7 @@
-"""Find a sheet's samples along one side of a matrix.
+"""Find the samples of a sample sheet among the rows or the columns of a matrix.
 
-The labels that agree best pair the samples, and every row of the sheet must then be found. Row
-numbers are not labels: they never pick a subset, and count only where the matrix has no better.
+Samples are matched by the labels that agree best, and every row of the sheet must then be found.
+Row numbers never select a subset of samples, and are used only if the matrix has no other labels.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ def best_match(matrix: LabelledMatrix, keys: list[pd.Index], n: int) -> LabelMat
     """Return the labels that agree best, and refuse a tie between different pairings."""
     found: list[LabelMatch] = []
     for axis in matrix.axes if keys else ():
-        # Beside a side of just the sheet's length, one far longer is that of the features.
+        # Skip an axis that is far longer than the sheet, if the other has just the sheet's length.
         if matrix.shape[1 - axis] != n or matrix.shape[axis] <= 100 * n or len(matrix.axes) == 1:
             found += _matches(matrix, axis, keys)
     if not found:
@@ -111,7 +111,7 @@ def every_sample(match: LabelMatch, name: str) -> np.ndarray:
 def without_match(
     matrix: LabelledMatrix, sheet: Table, keys: list[pd.Index], name: str
 ) -> tuple[int, np.ndarray]:
-    """Return the samples' axis and positions when no labels agree, unless both sides have some."""
+    """Return the samples' axis and positions when no labels agree; refuse conflicting labels."""
     n = len(sheet)
     axis = next((axis for axis in matrix.axes if matrix.shape[axis] == n), None)
     if axis is None:

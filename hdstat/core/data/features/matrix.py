@@ -105,8 +105,9 @@ class LabelledMatrix:
     def _spare_labels(self, rows: np.ndarray) -> dict[int, pd.Index]:
         """Tell annotations from unlisted samples, among the columns that are no listed sample.
 
-        Text is an annotation. So are numbers ahead of it and of the samples, distinct whole
-        numbers in the first column, and whole numbers beside samples of fractions.
+        A column is an annotation if it holds text, or precedes a text column that precedes the
+        samples, or comes first and holds distinct whole numbers, or holds whole numbers while the
+        samples hold fractions.
         """
         spare = np.delete(np.arange(self.shape[1]), rows).tolist()
         at = sorted({*spare[:_MOST_ANNOTATIONS], *spare[-_MOST_ANNOTATIONS:]})

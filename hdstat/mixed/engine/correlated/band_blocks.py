@@ -1,4 +1,4 @@
-"""`blocks.Blocks` of long series, in which rows far apart do not correlate to rounding.
+"""Banded `blocks.Blocks`, for long series whose distant rows have a negligible correlation.
 
 A band matrix has a row for each row of the data: its diagonal entry, then those that follow it.
 """
@@ -20,7 +20,7 @@ _CHUNK = 2**15  # entries that fit the cache together
 
 
 class Band:
-    """Series that start where `first`, and how far a `structure` reaches along them."""
+    """The banded correlation matrix of some series. `first` marks the first row of each series."""
 
     def __init__(
         self, structure: DistanceCorrelation, first: np.ndarray, time: np.ndarray, share: np.ndarray
@@ -29,10 +29,10 @@ class Band:
         series, gaps = first.cumsum() - 1, np.diff(time)[~first[1:]]
         self._ends = np.append(np.flatnonzero(first)[1:], len(first))[series]
         self._distances = np.geomspace(gaps.min(), 1.1 * np.ptp(time), 1000)
-        self._line = time + series * 1.1 * np.ptp(time)  # rises through all series
+        self._line = time + series * 1.1 * np.ptp(time)  # increasing across all series
 
     def widths(self, theta: np.ndarray) -> np.ndarray:
-        """Count for each row those, from itself on, that it correlates with."""
+        """Return each row's bandwidth: one plus the number of later rows it correlates with."""
         value, slopes = self.structure.at(theta, self._distances)
         felt = np.flatnonzero(np.abs([value, *slopes]).max(axis=0)[:-1] > _NEGLIGIBLE)
         reach = self._distances[felt.max(initial=0) + 1]

@@ -49,7 +49,7 @@ class Blocks(Protocol):
         """Return the derivative of C in each parameter times the vector `u`."""
 
     def gradient(self, pairs: Pairs) -> np.ndarray:
-        """Return the derivatives of `logdet` less each pair's ``trace(left' C right)``."""
+        """Return the gradient of `logdet` minus the sum of ``trace(left' C right)`` over pairs."""
 
 
 def factoriser(
@@ -59,9 +59,10 @@ def factoriser(
     share: np.ndarray,
     coords: np.ndarray | None = None,
 ) -> Callable[[np.ndarray], Blocks]:
-    """Prepare series that start where `first`; return the function from parameters to `Blocks`.
+    """Return a function that takes the correlation's parameters and gives its `Blocks`.
 
-    That function raises `numpy.linalg.LinAlgError` where C is not positive definite.
+    `first` marks the first row of each series. The function raises `numpy.linalg.LinAlgError`
+    where C is not positive definite.
     """
     if structure is None:
         return Identity
@@ -71,7 +72,7 @@ def factoriser(
     if isinstance(structure, ChainCorrelation) and coords is None:
         gaps = np.ones(len(time))
         np.subtract(time[1:], time[:-1], out=gaps[1:], where=~first[1:])
-        if structure.clock == "steps":  # powers are slow, and there are few distinct ones
+        if structure.clock == "steps":  # powers are slow, so compute each distinct one once
             which, steps = dense_codes(gaps.astype(np.intp))
             return partial(Chain, structure, steps, which, 1.0 - first, share)
         return partial(Chain, structure, gaps, slice(None), 1.0 - first, share)

@@ -38,7 +38,7 @@ class _Batch:
 
 
 class Patterns:
-    """Series that start where `first`, sorted by their length and their times or places.
+    """Series, grouped by their length and their times or places. `first` marks their first rows.
 
     Attributes
     ----------
@@ -58,7 +58,7 @@ class Patterns:
         places = time[:, None] if coords is None else coords.T
         for run in equal_runs(first):
             length, times = run.shape[1], places[run]
-            # A batch of its own must save more than its overhead.
+            # Series with the same times share a factor if there are enough to repay the overhead.
             patterns, single = common_patterns(times.reshape(len(run), -1), 2 + 4000 // length**2)
             for m in patterns:
                 found.append((run[m], times[m[:1]], share[run[m, 0]].sum(keepdims=True)))
@@ -70,7 +70,7 @@ class Patterns:
 
     @cached_property
     def batches(self) -> list[_Batch]:
-        """The series with their matrices' indices, which long ones may never need."""
+        """The series with their pairwise distances, which are not needed if a band is used."""
         structure, batches = self.structure, []
         check_memory(
             8 * self._entries,
@@ -101,7 +101,7 @@ def _invert_lower(roots: np.ndarray) -> np.ndarray:
 
 
 class _Dense:
-    """What the two kinds of structure share."""
+    """The Cholesky factors and solves that `Smooth` and `Tabulated` share."""
 
     def __init__(self, batches: list[_Batch], matrices: list[np.ndarray]) -> None:
         self._batches = batches
@@ -137,7 +137,7 @@ class _Dense:
         return self._apply(self._roots, v)
 
     def _adjoints(self, pairs: Pairs) -> Iterator[np.ndarray]:
-        """Yield, batch by batch, what `gradient` would be for each entry of C."""
+        """Yield, for each batch, the derivatives of `gradient`'s objective in the entries of C."""
         for batch, inverse in zip(self._batches, self._inverses, strict=True):
             adjoint = batch.share[:, None, None] * (inverse.mT @ inverse)
             for left, right in pairs:

@@ -1,6 +1,6 @@
 """Compiled loops along series. Callers allocate the outputs: that compiles faster.
 
-The chain kernels serve the correlation ``level * prod(decay[i + 1 : j + 1])`` between rows i < j.
+In the chain kernels, rows i < j have the correlation ``level * prod(decay[i + 1 : j + 1])``.
 The decay is 0 where a series starts, and `slope` is its derivative.
 """
 

@@ -11,7 +11,7 @@ from hdstat.mixed.engine.correlated import state_kernels as kernels
 from hdstat.mixed.engine.rows import Pairs
 from hdstat.mixed.structures.base import powers
 
-_STEP = 1e-30  # the imaginary part of so small a complex step is the exact derivative
+_STEP = 1e-30  # for complex-step differentiation, which is exact to rounding
 
 
 class Filtered:
@@ -73,7 +73,7 @@ class Filtered:
 
     @cached_property
     def _doubled(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each parameter, A and g of a state that holds its own derivative, then itself."""
+        """For each parameter, A and g of an augmented state: its derivative, then its value."""
         found = []
         for A, g in self._stepped:
             r = len(g)

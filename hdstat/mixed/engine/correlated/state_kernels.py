@@ -38,10 +38,10 @@ def state_factor(A: ndarray, g: ndarray, which: ndarray, work: ndarray, out: nda
 def state_sweep(
     A: ndarray, which: ndarray, gain: ndarray, feedback: float, v: ndarray, x: ndarray, out: ndarray
 ) -> None:
-    """Fill `out` with what the earlier rows of `v` pass on to each row, through the states `x`.
+    """Fill `out` with each row's prediction from the earlier rows of `v`, using the states `x`.
 
-    Rows are on the first axis. A row passes on `gain` times its value, less `feedback` times what
-    it received.
+    Rows are on the first axis. Row i adds ``gain[i] * (v[i] - feedback * out[i])`` to the state.
+    `feedback` is 1 if `v` holds values, as in a Kalman filter, and 0 if it holds innovations.
     """
     r, m = gain.shape[1], v.shape[1]
     for i in range(v.shape[0]):

@@ -57,12 +57,12 @@ def whiten(
 def orthonormalise(
     active: ndarray, white: ndarray, within: ndarray, weights: ndarray, mix: ndarray, out: ndarray
 ) -> None:
-    """Fill `mix`, the inverse root of W' inv(V) W, and add its weighted logarithms to `out`."""
+    """Fill `mix`, the inverse Cholesky factor of W' inv(V) W; add its deviance terms to `out`."""
     count, blocks, q, _, lanes = white.shape
     m = weights.shape[0]
     for r in range(count):
         for v in range(m if active[r] else 0):
-            for u in range(v + 1):  # row v of the lower factor waits in the lower triangle
+            for u in range(v + 1):  # the lower triangle holds the Cholesky factor meanwhile
                 total = within[r, u, v]
                 for h in range(blocks):
                     for a in range(q):

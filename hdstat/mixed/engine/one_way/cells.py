@@ -14,7 +14,7 @@ from hdstat.mixed.engine.sparse_kernels import rotate
 LARGEST = 1e6  # of G's eigenvalues; beyond it, forming I + R G R' loses too many digits
 _WIDEST, _MOST_VARIABLES = 6, 32  # of Z and of W; beyond them, matrix products are faster
 _LANES = 256  # groups that fit the cache together
-_CHUNK = 100_000  # numbers that do
+_CHUNK = 100_000  # numbers that fit the cache together
 
 
 def is_one_way(rows: Rows, space: Space) -> bool:
@@ -24,7 +24,7 @@ def is_one_way(rows: Rows, space: Space) -> bool:
 
 
 class Cells:
-    """Each group's rows, rotated so that Z becomes a triangle R, beside which W becomes T.
+    """The QR decomposition of each group's Z. R is the triangular factor, and T is Q'W.
 
     Parameters
     ----------

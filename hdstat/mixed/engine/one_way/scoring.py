@@ -1,6 +1,6 @@
 """Minimise many responses' deviances side by side: by Fisher scoring, and then by Newton steps.
 
-A response that this does not settle is left to the general search in `engine.newton`.
+A response for which this does not converge is left to the general search in `engine.newton`.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 from hdstat.mixed.engine import newton_kernels as kernels
 from hdstat.mixed.engine.one_way.cells import LARGEST, Cells, Evaluations
 
-_PATIENCE = 40  # evaluations
+_PATIENCE = 40  # the most evaluations of the deviance
 _FEW_GROUPS = 16  # with fewer, random slopes may give the likelihood several peaks
 
 
@@ -41,7 +41,7 @@ def minimise_each(cells: Cells, max_iter: int) -> Optima:
     heights = np.where(found.converged, found.at.deviance, np.inf).reshape(count, -1)
     # Starts that reach the same peak differ by rounding; the first of them is kept.
     lowest = (heights <= heights.min(axis=1, keepdims=True) + 1e-6).argmax(axis=1)
-    # If the usual start fails, the likelihood may have no maximum, which the general search tells.
+    # If the first start fails, there may be no maximum. Keep that failure for the general search.
     rows = np.arange(count) * len(starts) + lowest * np.isfinite(heights[:, 0])
     return Optima(found.at.take(rows, cells), *(field[rows] for field in found[1:]))
 
