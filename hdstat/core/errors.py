@@ -9,11 +9,34 @@ from inspect import currentframe
 
 
 class InputError(ValueError):
-    """Data or an argument that hdstat refuses. The message names the cause and the remedy."""
+    """Data or an argument that hdstat refuses. The message names the cause and the remedy.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("sleepstudy")
+    >>> try:
+    ...     hd.MixedModel.from_formula("Reaction ~ Day + (1 | Subject)", data)
+    ... except hd.InputError as error:
+    ...     print(error)
+    The data has no column 'Day'. Did you mean 'Days'?
+    """
 
 
 class ConvergenceWarning(UserWarning):
-    """A fit stopped before it reached its optimum."""
+    """A fit stopped before it reached its optimum.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("sleepstudy")
+    >>> model = hd.MixedModel.from_formula("Reaction ~ Days + (Days || Subject)", data)
+    >>> with warnings.catch_warnings(action="ignore", category=hd.ConvergenceWarning):
+    ...     result = model.fit(max_iter=1)
+    >>> result.converged
+    False
+    """
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

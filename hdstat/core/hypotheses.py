@@ -89,6 +89,16 @@ class TTest:
         Its value under the hypothesis.
     index : Index
         Its label.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("sleepstudy")
+    >>> formula = "Reaction ~ Days + (Days | Subject)"
+    >>> result = hd.MixedModel.from_formula(formula, data).fit()
+    >>> test = result.t_test("Days = 8")
+    >>> test.effect.round(2), test.sd.round(2), test.pvalue.round(2)
+    (array([10.47]), array([1.55]), array([0.13]))
     """
 
     effect: np.ndarray
@@ -111,7 +121,17 @@ class TTest:
         return t_pvalue(self.tvalue, self.df_denom)
 
     def conf_int(self, alpha: float = 0.05) -> np.ndarray:
-        """Return the lower and upper confidence limits in two columns."""
+        """Return the lower and upper confidence limits in two columns.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> formula = "Reaction ~ Days + (Days | Subject)"
+        >>> result = hd.MixedModel.from_formula(formula, data).fit()
+        >>> result.t_test("Intercept + 9 * Days").conf_int().round(1)
+        array([[314.7, 376.5]])
+        """
         half = t_quantile(alpha, self.df_denom) * self.sd
         return np.column_stack([self.effect - half, self.effect + half])
 
@@ -151,6 +171,16 @@ class FTest:
     df_num : int
     df_denom : float
         If infinite, ``df_num * fvalue`` is referred to the chi-squared distribution.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("sleepstudy")
+    >>> formula = "Reaction ~ Days + (Days | Subject)"
+    >>> result = hd.MixedModel.from_formula(formula, data).fit()
+    >>> test = result.f_test("Intercept = 250, Days = 8")
+    >>> round(test.fvalue, 2), test.df_num, round(test.df_denom, 1), round(test.pvalue, 2)
+    (1.37, 2, 17.0, 0.28)
     """
 
     fvalue: float

@@ -100,7 +100,18 @@ class Results:
         raise NotImplementedError
 
     def glance(self) -> pd.DataFrame:
-        """Return the fit's single values in one row, as R's broom does."""
+        """Return the fit's single values in one row, as R's broom does.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> formula = "Reaction ~ Days + (Days | Subject)"
+        >>> result = hd.MixedModel.from_formula(formula, data).fit()
+        >>> result.glance()[["nobs", "llf", "aic", "converged"]].round(1)
+           nobs    llf     aic  converged
+        0   180 -871.8  1755.6       True
+        """
         names = ("nobs", "n_dropped", *self._glance, "converged")
         return pd.DataFrame([{name: getattr(self, name) for name in names}])
 
@@ -223,6 +234,17 @@ class WaldResults(Results):
         -------
         DataFrame
             The lower limits in column 0 and the upper in column 1, as in statsmodels.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> formula = "Reaction ~ Days + (Days | Subject)"
+        >>> result = hd.MixedModel.from_formula(formula, data).fit()
+        >>> result.conf_int().round(1)
+                       0      1
+        Intercept  237.0  265.8
+        Days         7.2   13.7
         """
         return pd.DataFrame(self._coefficients.conf_int(alpha), self._labels.view())
 
@@ -237,6 +259,16 @@ class WaldResults(Results):
         Returns
         -------
         TTest
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> formula = "Reaction ~ Days + (Days | Subject)"
+        >>> result = hd.MixedModel.from_formula(formula, data).fit()
+        >>> result.t_test("Days = 8").summary_frame().round(2)
+                  estimate    se    df    t  pvalue  lower  upper
+        Days = 8     10.47  1.55  17.0  1.6    0.13   7.21  13.73
         """
         rows, null, labels = read_hypothesis(hypothesis, self._names)
         return self._t_test(rows, null, pd.Index(labels))
@@ -252,6 +284,15 @@ class WaldResults(Results):
         Returns
         -------
         FTest
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("Orthodont")
+        >>> formula = "distance ~ age * Sex + (1 | Subject)"
+        >>> result = hd.MixedModel.from_formula(formula, data).fit()
+        >>> result.f_test("Sex[T.Male] = 0, age:Sex[T.Male] = 0")
+        F = 7.797 on 2 and 59.7 df, p = 0.0010
         """
         unit = np.sqrt(self._cov.diagonal())
         rows, null, _ = read_hypothesis(hypothesis, self._names, joint_units=unit)
@@ -269,6 +310,17 @@ class WaldResults(Results):
         -------
         DataFrame
             The columns term, estimate, se, df, statistic, pvalue, lower and upper.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> formula = "Reaction ~ Days + (Days | Subject)"
+        >>> result = hd.MixedModel.from_formula(formula, data).fit()
+        >>> result.tidy().round(2)
+                term  estimate    se    df  statistic  pvalue   lower   upper
+        0  Intercept    251.41  6.82  17.0      36.84     0.0  237.01  265.80
+        1       Days     10.47  1.55  17.0       6.77     0.0    7.21   13.73
         """
         table = self._coefficients.summary_frame(alpha).rename(columns={"t": "statistic"})
         return table.reset_index(names="term")

@@ -102,6 +102,20 @@ class Summary:
         Labelled single values.
     tables : sequence of SummaryTable
     notes : sequence of str
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("sleepstudy")
+    >>> formula = "Reaction ~ Days + (Days | Subject)"
+    >>> result = hd.MixedModel.from_formula(formula, data).fit()
+    >>> summary = result.summary()
+    >>> [table.title for table in summary.tables]
+    ['Fixed effects', 'Variances and correlations']
+    >>> summary.tables[0].frame[["coef", "std err"]].round(2)
+                 coef  std err
+    Intercept  251.41     6.82
+    Days        10.47     1.55
     """
 
     title: str

@@ -32,6 +32,18 @@ class Bootstrap:
         One row for each refit that converged.
     n_failed : int
         The number that did not.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("sleepstudy")
+    >>> formula = "Reaction ~ Days + (Days | Subject)"
+    >>> result = hd.MixedModel.from_formula(formula, data).fit()
+    >>> boot = result.bootstrap(200)
+    >>> boot.draws.shape, boot.n_failed
+    ((200, 6), 0)
+    >>> boot.draws.columns.tolist()[:4]
+    ['Intercept', 'Days', 'Subject: Intercept', 'Subject: Days']
     """
 
     estimate: pd.Series
@@ -62,6 +74,15 @@ class Bootstrap:
         -------
         DataFrame
             The lower limits in column 0 and the upper in column 1.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> formula = "Reaction ~ Days + (Days | Subject)"
+        >>> result = hd.MixedModel.from_formula(formula, data).fit()
+        >>> result.bootstrap(500).conf_int().loc["Days"].round(1).tolist()
+        [7.2, 13.7]
         """
         tail = check_number("alpha", alpha, 0, 1, strict=True) / 2
         check_choice("method", method, ("auto", "percentile"))

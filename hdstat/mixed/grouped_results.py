@@ -246,6 +246,19 @@ class GroupedResults(LikelihoodCriteria, MeansResults):
         -------
         DataFrame
             The parameter's value, and the rise in deviance when it is held there.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> formula = "Reaction ~ Days + (Days | Subject)"
+        >>> result = hd.MixedModel.from_formula(formula, data).fit()
+        >>> curve = result.profile("Subject: Days")
+        >>> curve.iloc[[0, 10, 20]].round(1)
+            value  deviance
+        0    12.4       6.0
+        10   35.1       0.0
+        20  106.3       6.0
         """
         return self.record.profile_curve(self.record.component(parameter), alpha)
 
@@ -329,6 +342,18 @@ class GroupedResults(LikelihoodCriteria, MeansResults):
         -------
         DataFrame
             One column for each draw.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> formula = "Reaction ~ Days + (Days | Subject)"
+        >>> result = hd.MixedModel.from_formula(formula, data).fit()
+        >>> result.simulate(2).head(3).round()
+               0      1
+        0  314.0  200.0
+        1  318.0  185.0
+        2  348.0  234.0
         """
         size = 4 * self.nobs * check_count("n_sim", n_sim)
         check_memory(
@@ -363,6 +388,15 @@ class GroupedResults(LikelihoodCriteria, MeansResults):
         -------
         Bootstrap
             With `draws`, `bse`, `conf_int()` and `summary()`.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> formula = "Reaction ~ Days + (Days | Subject)"
+        >>> result = hd.MixedModel.from_formula(formula, data).fit()
+        >>> result.bootstrap(200).bse[["Intercept", "Days"]].round(1).to_dict()
+        {'Intercept': 6.7, 'Days': 1.6}
         """
         if statistic is not None and not callable(statistic):
             raise InputError("statistic must be a function of the results, as lambda r: r.icc.")

@@ -120,7 +120,20 @@ class MeansResults(WaldResults):
         return MarginalMeans(fit, MeansRequest(spec, **options))
 
     def emmeans_cov(self, spec: str | Sequence[str], **options: Any) -> pd.DataFrame:
-        """Return the covariance matrix of the estimates of `emmeans`, given the same arguments."""
+        """Return the covariance matrix of the estimates of `emmeans`, given the same arguments.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("Orthodont")
+        >>> formula = "distance ~ age * Sex + (1 | Subject)"
+        >>> result = hd.MixedModel.from_formula(formula, data).fit()
+        >>> result.emmeans_cov("age", at={"age": [8, 14]}).round(2)
+        age    8     14
+        age
+        8    0.18  0.11
+        14   0.11  0.18
+        """
         return self._means(spec, **options).covariance()
 
     def emmeans_table(

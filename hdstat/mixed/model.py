@@ -126,6 +126,14 @@ class MixedModel(Model):
         ------
         InputError
             If the formula or the data cannot be used; the message names the cause.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("Orthodont")
+        >>> model = hd.MixedModel.from_formula("distance ~ age * Sex + (age | Subject)", data)
+        >>> model.exog_names
+        ['Intercept', 'Sex[T.Male]', 'age', 'age:Sex[T.Male]']
         """
         options: dict[str, Any] = {"correlation": correlation, "variance": variance}
         options |= {"variance_by": variance_by, "weights": weights}
@@ -191,6 +199,16 @@ class MixedModel(Model):
         ------
         InputError
             If the data cannot identify the covariance parameters.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> model = hd.MixedModel.from_formula("Reaction ~ Days + (Days | Subject)", data)
+        >>> round(model.fit().llf, 2), round(model.fit(reml=False).llf, 2)
+        (-871.81, -875.97)
+        >>> model.fit(df="kenward-roger").df.round(1).to_dict()
+        {'Intercept': 17.0, 'Days': 17.0}
         """
         if not len(self.design.y):
             raise InputError(

@@ -39,6 +39,24 @@ class MixedResults(GroupedResults):
     ----------
     reml : bool
     df_method : {"satterthwaite", "kenward-roger"}
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("sleepstudy")
+    >>> formula = "Reaction ~ Days + (Days | Subject)"
+    >>> result = hd.MixedModel.from_formula(formula, data).fit()
+    >>> result.params.round(2).to_dict()
+    {'Intercept': 251.41, 'Days': 10.47}
+    >>> result.cov_re["Subject"].round(1)
+               Intercept  Days
+    Intercept      612.1   9.6
+    Days             9.6  35.1
+    >>> result.random_effects["Subject"].head(2).round(1)
+             Intercept  Days
+    Subject
+    308            2.3   9.2
+    309          -40.4  -8.6
     """
 
     record: MixedRecord
@@ -96,6 +114,21 @@ class MixedResults(GroupedResults):
         -------
         DataFrame
             Labelled by time. It leaves out the random effects.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("Orthodont")
+        >>> formula = "distance ~ age * Sex"
+        >>> structure = hd.Unstructured("Subject", "age")
+        >>> result = hd.MixedModel.from_formula(formula, data, correlation=structure).fit()
+        >>> result.residual_covariance().round(1)
+        age    8   10   12   14
+        age
+        8    5.4  2.7  3.8  2.7
+        10   2.7  4.2  3.0  3.3
+        12   3.8  3.0  6.3  4.1
+        14   2.7  3.3  4.1  5.0
         """
         return series_covariance(self._estimate, series)
 
@@ -127,6 +160,17 @@ class MixedResults(GroupedResults):
         Returns
         -------
         Series
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> formula = "Reaction ~ Days + (Days | Subject)"
+        >>> result = hd.MixedModel.from_formula(formula, data).fit()
+        >>> result.residuals().head(3).round(1).tolist()
+        [-4.1, -14.6, -42.2]
+        >>> result.residuals(level=0).head(3).round(1).tolist()
+        [-1.8, -3.2, -21.5]
         """
         return self._layout.design.y - self.predict(level=level)
 
@@ -269,6 +313,38 @@ class MixedResults(GroupedResults):
         Returns
         -------
         Summary
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy")
+        >>> formula = "Reaction ~ Days + (Days | Subject)"
+        >>> result = hd.MixedModel.from_formula(formula, data).fit()
+        >>> print(result.summary())
+        Linear mixed model, fitted by REML
+        ================================================================================
+        Formula: Reaction ~ Days + (Days | Subject)
+        Observations:                      180    AIC:                           1755.63
+        Rows dropped (missing):              0    BIC:                           1774.79
+        Residuals:                 independent    Degrees of freedom:      Satterthwaite
+        Groups:                   Subject (18)    R2 marginal, conditional: 0.279, 0.799
+        Log-likelihood:                -871.81    Converged:                         yes
+        <BLANKLINE>
+        Fixed effects
+        --------------------------------------------------------------------------------
+                      coef    std err      df        t    P>|t|    [0.025    0.975]
+        Intercept    251.4      6.825    17.0    36.84    1e-17     237.0     265.8
+        Days         10.47      1.546    17.0     6.77    3e-06     7.206     13.73
+        <BLANKLINE>
+        Variances and correlations
+        --------------------------------------------------------------------------------
+                                         estimate   std err    [0.025   0.975]   std dev
+        Subject: Intercept                  612.1     288.8     226.0     1562     24.74
+        Subject: Days                       35.07     14.78     15.42    83.76     5.922
+        Subject: corr(Intercept, Days)    0.06555    0.3250   -0.4983   0.6657
+        Residual                            654.9     77.19     524.3    832.8     25.59
+        ================================================================================
+        Intervals of variances and correlations are from the profile likelihood.
         """
         record = self.record
         facts = report.facts(record, self._likelihood_facts())
@@ -309,6 +385,16 @@ class MixedResults(GroupedResults):
         """Tabulate the residuals' semivariogram, over their variance; it suits irregular times.
 
         The arguments and the columns are those of `autocorrelation`.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("Ovary")
+        >>> formula = "follicles ~ sin(2 * pi * Time) + (1 | Mare)"
+        >>> structure = hd.Exponential("Mare", "Time")
+        >>> result = hd.MixedModel.from_formula(formula, data, correlation=structure).fit()
+        >>> result.variogram()["observed"].round(2).tolist()[:3]
+        [0.44, 0.64, 0.67]
         """
         return self._serial(group, time, normalized, seed, variogram=True)
 

@@ -32,6 +32,16 @@ class FitCheck(NamedTuple):
         One-sided: the chance of so large a value if the model is right. It is at least
         ``1 / (n_sim + 1)``.
     n_sim : int
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("epil")
+    >>> formula = "y ~ trt + (1 | subject)"
+    >>> result = hd.MixedGLM.from_formula(formula, data, family="poisson").fit()
+    >>> check = result.check_dispersion()
+    >>> round(check.observed, 1), round(check.expected, 1), round(check.pvalue, 3)
+    (2.0, 1.0, 0.004)
     """
 
     statistic: str

@@ -111,6 +111,14 @@ class MixedGLM(Model):
         InputError
             If the response does not suit the family, or is constant, or is separated by some
             columns. The message names them.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("cbpp")
+        >>> formula = "cbind(incidence, size - incidence) ~ period + (1 | herd)"
+        >>> hd.MixedGLM.from_formula(formula, data, link="cloglog").exog_names
+        ['Intercept', 'period[T.2]', 'period[T.3]', 'period[T.4]']
         """
         call = Call(data, {"family": family, "link": link, "weights": weights})
         link, prior = _link(family, link), one_source(weights, "weights")
@@ -165,6 +173,17 @@ class MixedGLM(Model):
         Returns
         -------
         MixedGLMResults
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("cbpp")
+        >>> formula = "cbind(incidence, size - incidence) ~ period + (1 | herd)"
+        >>> model = hd.MixedGLM.from_formula(formula, data)
+        >>> model.fit().params.round(2).tolist()
+        [-1.4, -0.99, -1.13, -1.58]
+        >>> round(model.fit(n_nodes=1).llf, 2)  # Laplace's approximation, as in lme4
+        -92.03
         """
         layout = self.layout
         if isinstance(n_nodes, str):

@@ -84,6 +84,18 @@ class MixedGLMResults(GroupedResults):
         -------
         DataFrame
             The columns ratio, lower and upper. The intercept's row is a baseline, not a ratio.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("cbpp")
+        >>> formula = "cbind(incidence, size - incidence) ~ period + (1 | herd)"
+        >>> hd.MixedGLM.from_formula(formula, data).fit().ratios().round(2)
+                     ratio  lower  upper
+        Intercept     0.25   0.16   0.39
+        period[T.2]   0.37   0.20   0.68
+        period[T.3]   0.32   0.17   0.61
+        period[T.4]   0.21   0.09   0.48
         """
         if report.ratio_name(self.record) is None:
             raise InputError("A probit model's coefficients are not logs of ratios. Use the logit.")
@@ -128,6 +140,15 @@ class MixedGLMResults(GroupedResults):
         Returns
         -------
         Series
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("epil")
+        >>> formula = "y ~ trt + (1 | subject)"
+        >>> result = hd.MixedGLM.from_formula(formula, data, family="poisson").fit()
+        >>> result.quantile_residuals().head(3).round(2).tolist()
+        [0.02, -0.44, -0.55]
         """
         n_sim, conditional = check_count("n_sim", n_sim), check_flag("conditional", conditional)
         values = diagnostics.quantile_residuals(self.record, generator(seed), n_sim, conditional)
@@ -169,6 +190,16 @@ class MixedGLMResults(GroupedResults):
         Returns
         -------
         FitCheck
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("epil")
+        >>> formula = "y ~ trt + (1 | subject)"
+        >>> result = hd.MixedGLM.from_formula(formula, data, family="poisson").fit()
+        >>> check = result.check_zeros()
+        >>> check.observed, round(check.expected), round(check.pvalue, 3)
+        (23, 14, 0.004)
         """
         n_sim = check_count("n_sim", n_sim)
         return diagnostics.check_zeros(self.record.itemised, generator(seed), n_sim)
@@ -264,6 +295,15 @@ class MixedGLMResults(GroupedResults):
         Returns
         -------
         Summary
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("cbpp")
+        >>> formula = "cbind(incidence, size - incidence) ~ period + (1 | herd)"
+        >>> summary = hd.MixedGLM.from_formula(formula, data).fit().summary()
+        >>> [table.title for table in summary.tables]
+        ['Fixed effects', 'Odds ratios', 'Variances and correlations']
         """
         record = self.record
         facts = report.facts(record, self._likelihood_facts())

@@ -118,6 +118,19 @@ class ManyMixedResults:
         -------
         DataFrame
             The columns response, term, estimate, se, df, statistic, pvalue, qvalue, lower, upper.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy").assign(Speed=lambda d: 1000 / d["Reaction"])
+        >>> model = hd.MixedModel.from_formula("~ Days + (Days | Subject)", data)
+        >>> table = model.fit_many(["Reaction", "Speed"]).tidy()
+        >>> table[["response", "term", "estimate", "se", "df"]].round(2)
+           response       term  estimate    se    df
+        0  Reaction  Intercept    251.41  6.82  17.0
+        1  Reaction       Days     10.47  1.55  17.0
+        2     Speed  Intercept      3.97  0.11  17.0
+        3     Speed       Days     -0.11  0.02  17.0
         """
         fits, count = self._fits, len(self._responses)
         half = t_quantile(alpha, fits.df) * fits.bse
@@ -139,6 +152,16 @@ class ManyMixedResults:
         Returns
         -------
         Summary
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("sleepstudy").assign(Speed=lambda d: 1000 / d["Reaction"])
+        >>> model = hd.MixedModel.from_formula("~ Days + (Days | Subject)", data)
+        >>> model.fit_many(["Reaction", "Speed"]).summary().tables[0].frame
+                   tested  q <= 0.05  positive  negative
+        Intercept       2          2         2         0
+        Days            2          2         1         1
         """
         fits, params = self._fits, self.params
         found = self.qvalues <= check_number("fdr", fdr, 0, 1, strict=True)

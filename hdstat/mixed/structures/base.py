@@ -62,6 +62,16 @@ class Correlation:
     time : str or vector, optional
         Each row's time. By default, its position in its series, where a row that is dropped for
         a missing value keeps its place.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("Milk")
+    >>> formula = "protein ~ Diet + Time"
+    >>> structure = hd.AR1(group="Cow", time="Time")
+    >>> result = hd.MixedModel.from_formula(formula, data, correlation=structure).fit()
+    >>> result.correlation_params.round(2).to_dict()
+    {'phi': 0.68}
     """
 
     group: Any = None

@@ -29,6 +29,16 @@ class RangedCorrelation(DistanceCorrelation):
     coords : list of str, or matrix, optional
         Each row's place, instead of a `time`. Distances are Euclidean, so give all coordinates in
         one unit. With a nugget, several rows may share a place.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("Milk")
+    >>> formula = "protein ~ Diet + Time"
+    >>> structure = hd.Exponential("Cow", time="Time", nugget=True)
+    >>> result = hd.MixedModel.from_formula(formula, data, correlation=structure).fit()
+    >>> result.correlation_params.round(2).to_dict()
+    {'range': 5.07, 'nugget': 0.18}
     """
 
     nugget: bool = False
@@ -74,6 +84,16 @@ class Exponential(RangedCorrelation, ChainCorrelation):
     ----------
     group, time, nugget, coords : optional
         As in `RangedCorrelation`.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("Ovary")
+    >>> formula = "follicles ~ sin(2 * pi * Time) + (1 | Mare)"
+    >>> structure = hd.Exponential("Mare", "Time")
+    >>> result = hd.MixedModel.from_formula(formula, data, correlation=structure).fit()
+    >>> result.correlation_params.round(3).to_dict()
+    {'range': 0.097}
     """
 
     title, reach = "exponential", 36.0
@@ -100,6 +120,16 @@ class ContinuousAR1(Exponential):
     ----------
     group, time : str or vector, optional
         As in `Correlation`. Dates count in days.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("Milk")
+    >>> formula = "protein ~ Diet + Time"
+    >>> structure = hd.ContinuousAR1("Cow", "Time")
+    >>> result = hd.MixedModel.from_formula(formula, data, correlation=structure).fit()
+    >>> result.correlation_params.round(2).to_dict()
+    {'phi': 0.68}
     """
 
     title = "continuous AR(1)"
@@ -117,6 +147,16 @@ class Gaussian(RangedCorrelation):
     group, time, nugget, coords : optional
         As in `RangedCorrelation`. Without a nugget, a range of more than a few spacings makes the
         correlation matrix singular.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("Milk")
+    >>> formula = "protein ~ Diet + Time"
+    >>> structure = hd.Gaussian("Cow", "Time", nugget=True)
+    >>> result = hd.MixedModel.from_formula(formula, data, correlation=structure).fit()
+    >>> result.correlation_params.round(2).to_dict()
+    {'range': 4.86, 'nugget': 0.31}
     """
 
     title, reach = "Gaussian", 6.0
@@ -138,6 +178,16 @@ class RationalQuadratic(RangedCorrelation):
     ----------
     group, time, nugget, coords : optional
         As in `RangedCorrelation`.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("Milk")
+    >>> formula = "protein ~ Diet + Time"
+    >>> structure = hd.RationalQuadratic("Cow", "Time", nugget=True)
+    >>> result = hd.MixedModel.from_formula(formula, data, correlation=structure).fit()
+    >>> result.correlation_params.round(2).to_dict()
+    {'range': 4.33, 'nugget': 0.28}
     """
 
     title, reach = "rational quadratic", 1e6
@@ -167,6 +217,16 @@ class Spherical(_Compact):
     ----------
     group, time, nugget, coords : optional
         As in `RangedCorrelation`.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("sleepstudy")
+    >>> formula = "Reaction ~ Days"
+    >>> structure = hd.Spherical("Subject", "Days")
+    >>> result = hd.MixedModel.from_formula(formula, data, correlation=structure).fit()
+    >>> result.correlation_params.round(2).to_dict()
+    {'range': 8.34}
     """
 
     title = "spherical"
@@ -185,6 +245,16 @@ class Linear(_Compact):
     ----------
     group, time, nugget, coords : optional
         As in `RangedCorrelation`.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("sleepstudy")
+    >>> formula = "Reaction ~ Days"
+    >>> structure = hd.Linear("Subject", "Days")
+    >>> result = hd.MixedModel.from_formula(formula, data, correlation=structure).fit()
+    >>> result.correlation_params.round(2).to_dict()
+    {'range': 6.57}
     """
 
     title, kinked = "linear", True
@@ -207,6 +277,16 @@ class Matern(RangedCorrelation):
     nu : float
         The smoothness, from 0.1 to 10, which is not estimated. 0.5 gives `Exponential`, and large
         values approach `Gaussian`. 0.5, 1.5 and 2.5 are the fastest.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("Milk")
+    >>> formula = "protein ~ Diet + Time"
+    >>> structure = hd.Matern("Cow", "Time", nugget=True, nu=2.5)
+    >>> result = hd.MixedModel.from_formula(formula, data, correlation=structure).fit()
+    >>> result.correlation_params.round(2).to_dict()
+    {'range': 1.77, 'nugget': 0.29}
     """
 
     nu: float = 1.5

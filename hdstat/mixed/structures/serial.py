@@ -23,6 +23,16 @@ class AR1(ChainCorrelation):
     ----------
     group, time : str or vector, optional
         As in `Correlation`.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("Ovary")
+    >>> formula = "follicles ~ sin(2 * pi * Time) + (1 | Mare)"
+    >>> structure = hd.AR1("Mare")
+    >>> result = hd.MixedModel.from_formula(formula, data, correlation=structure).fit()
+    >>> result.correlation_params.round(2).to_dict()
+    {'phi': 0.62}
     """
 
     title, clock = "AR(1)", "steps"
@@ -54,6 +64,16 @@ class CompoundSymmetry(ChainCorrelation):
     ----------
     group, time : str or vector, optional
         As in `Correlation`. Times only order the rows for the normalised residuals.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("Orthodont")
+    >>> formula = "distance ~ age * Sex"
+    >>> structure = hd.CompoundSymmetry("Subject")
+    >>> result = hd.MixedModel.from_formula(formula, data, correlation=structure).fit()
+    >>> result.correlation_params.round(2).to_dict()
+    {'rho': 0.63}
     """
 
     title, clock = "compound symmetry", "unused"
@@ -98,8 +118,8 @@ class ARMA(StateCorrelation):
     ...     hd.datasets.load("Ovary"),
     ...     correlation=hd.ARMA("Mare", p=1, q=1),
     ... )
-    >>> model.fit().correlation_params.index.tolist()
-    ['phi1', 'theta1']
+    >>> model.fit().correlation_params.round(2).to_dict()
+    {'phi1': 0.81, 'theta1': -0.28}
     """
 
     p: int = 0

@@ -20,6 +20,16 @@ class Toeplitz(TableCorrelation):
     ----------
     group, time : str or vector, optional
         As in `Correlation`.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("Orthodont")
+    >>> formula = "distance ~ age * Sex"
+    >>> structure = hd.Toeplitz("Subject", "age")
+    >>> result = hd.MixedModel.from_formula(formula, data, correlation=structure).fit()
+    >>> result.correlation_params.round(2).to_dict()
+    {'lag 2': 0.64, 'lag 4': 0.7, 'lag 6': 0.48}
     """
 
     title, clock = "Toeplitz", "steps"
@@ -78,6 +88,18 @@ class Unstructured(VisitCorrelation):
         As in `Correlation`. `time` is required unless all series are complete.
     by : str or vector, optional
         Labels, such as a trial's arms, whose every level has a covariance matrix of its own.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("Orthodont")
+    >>> formula = "distance ~ age * Sex"
+    >>> structure = hd.Unstructured("Subject", "age")
+    >>> result = hd.MixedModel.from_formula(formula, data, correlation=structure).fit()
+    >>> result.residual_variances.round(1).to_dict()
+    {8: 5.4, 10: 4.2, 12: 6.3, 14: 5.0}
+    >>> result.correlation_params.head(3).round(2).to_dict()
+    {'corr(8, 10)': 0.57, 'corr(8, 12)': 0.66, 'corr(10, 12)': 0.58}
     """
 
     title, own_variances = "unstructured", True
@@ -113,6 +135,16 @@ class Antedependence(VisitCorrelation):
         ``"week 4"`` that differ only in a number.
     by : str or vector, optional
         Labels, such as a trial's arms, whose every level has its own correlations and variance.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("Orthodont")
+    >>> formula = "distance ~ age * Sex"
+    >>> structure = hd.Antedependence("Subject", "age")
+    >>> result = hd.MixedModel.from_formula(formula, data, correlation=structure).fit()
+    >>> result.correlation_params.round(2).to_dict()
+    {'corr(8, 10)': 0.59, 'corr(10, 12)': 0.56, 'corr(12, 14)': 0.71}
     """
 
     title, ordered = "antedependence", True

@@ -25,6 +25,16 @@ class VarianceFunction:
     by : str or vector, optional
         Labels, as ``"a"`` or ``"a:b"``, whose every level has its own parameters. The levels share
         one scale, unless the model's `variance_by` names them too.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("Orthodont")
+    >>> formula = "distance ~ age * Sex + (1 | Subject)"
+    >>> function = hd.ExpVariance("age", by="Sex")
+    >>> result = hd.MixedModel.from_formula(formula, data, variance=function).fit()
+    >>> result.variance_params.round(2).to_dict()
+    {'rate Sex[Female]': -0.1, 'rate Sex[Male]': -0.03}
     """
 
     covariate: Any = None
@@ -71,8 +81,8 @@ class PowerVariance(VarianceFunction):
     ...     hd.datasets.load("sleepstudy"),
     ...     variance=hd.PowerVariance(),
     ... )
-    >>> model.fit().variance_params.index.tolist()
-    ['power']
+    >>> model.fit().variance_params.round(1).to_dict()
+    {'power': 2.6}
     """
 
     title, takes_zero = "a power", False
@@ -92,6 +102,16 @@ class ExpVariance(VarianceFunction):
     ----------
     covariate, by : str or vector, optional
         As in `VarianceFunction`.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("sleepstudy")
+    >>> formula = "Reaction ~ Days + (Days | Subject)"
+    >>> function = hd.ExpVariance("Days")
+    >>> result = hd.MixedModel.from_formula(formula, data, variance=function).fit()
+    >>> result.variance_params.round(2).to_dict()
+    {'rate': 0.09}
     """
 
     title = "an exponential"
@@ -115,6 +135,16 @@ class ConstPowerVariance(VarianceFunction):
     ----------
     covariate, by : str or vector, optional
         As in `VarianceFunction`.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("sleepstudy")
+    >>> formula = "Reaction ~ Days + (Days | Subject)"
+    >>> function = hd.ConstPowerVariance("Days")
+    >>> result = hd.MixedModel.from_formula(formula, data, variance=function).fit()
+    >>> result.variance_params.round(2).to_dict()
+    {'constant': 106.69, 'power': 2.22}
     """
 
     title = "a constant plus a power"
