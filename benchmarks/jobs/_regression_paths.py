@@ -211,7 +211,7 @@ def jobs(kind, path_sizes, tuning_sizes):
 
     def tuned(frame):
         own = model(kind, frame)
-        return own.fit(folds=np.arange(own.nobs) % 10, tol=TOL)
+        return own.fit(folds=np.arange(len(own.design.y)) % 10, tol=TOL)
 
     return [
         Job(

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import optimize, sparse, special
+from scipy import sparse, special
 
 from hdstat.core.errors import InputError
 from hdstat.regression.inference import AdjustedInference
-from hdstat.regression.nodewise import WeightedColumns
+from hdstat.regression.nodewise import WeightedColumns, shares_left
 from hdstat.regression.problem import SparseProblem
 from hdstat.regression.refit import RegressionEstimate
 from hdstat.solvers.families import BINOMIAL, GAUSSIAN, Family
@@ -97,7 +97,7 @@ class _Debiaser:
         n, move = len(r), inverse @ columns.products(r)
         df = n - self.centred - round(projection.trace())
         r, robust, scores = r - columns.times(move), np.empty(len(wanted)), []
-        step, evened = max(1, _BLOCK // n), r * np.sqrt(df / n / self._shares_left(df))
+        step, evened = max(1, _BLOCK // n), r * np.sqrt(df / n / shares_left(self.weights, df))
         for start in range(0, len(wanted), step):
             part = columns.times(inverse[wanted[start : start + step]]) * evened
             robust[start : start + step] = np.einsum("ij,ij->i", part, part)
@@ -109,24 +109,12 @@ class _Debiaser:
             estimate, se, df if self.family == GAUSSIAN else math.inf, np.array(scores)
         )
 
-    def _shares_left(self, df: int) -> np.ndarray:
-        """Return one minus each row's leverage, in a fit that leaves `df` degrees of freedom.
-
-        A row of weight w has a leverage near ``a w / (1 + a w)``, for the a that gives their sum.
-        """
-        w, n = self.weights, len(self.y)
-        if df == n or np.ptp(w) == 0:
-            return np.full(n, df / n)
-        log_w = np.log(w)
-        log_a = optimize.brentq(lambda t: special.expit(-t - log_w).sum() - df, -800, 800)
-        return special.expit(-log_a - log_w)
-
     def _by_lassos(
         self, columns: WeightedColumns, wanted: np.ndarray, beta: np.ndarray, r: np.ndarray
     ) -> _Estimates:
         (n, p), linear = self.X.shape, self.family == GAUSSIAN
         df = max(n - self.centred - np.count_nonzero(beta), 1)
-        left = self._shares_left(df)
+        left = shares_left(self.weights, df)
         share = np.average(left, weights=self.weights)
         evened = r * share / left  # The fit has taken more of a heavy row's residual.
         sums, scores, step = np.empty((4, len(wanted))), [], max(1, _BLOCK // max(n, p))

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+from scipy import optimize, sparse, special
 
 from hdstat.core.jit import lean_kernel
 from hdstat.core.linalg import triangle
@@ -20,6 +20,19 @@ _COLLINEAR = 5.0  # a variance inflation factor, beyond what sampling alone woul
 _SPARE_ROWS, _MOST_COLUMNS = 10, 2000  # what least squares on all columns needs
 
 Fit = tuple[np.ndarray, np.ndarray]  # some columns, and their coefficients
+
+
+def shares_left(weights: np.ndarray, df: int) -> np.ndarray:
+    """Return one minus each row's leverage, in a fit that leaves `df` degrees of freedom.
+
+    A row of weight w has a leverage near ``a w / (1 + a w)``, for the a that gives their sum.
+    """
+    n = len(weights)
+    if df == n or np.ptp(weights) == 0:
+        return np.full(n, df / n)
+    log_w = np.log(weights)
+    log_a = optimize.brentq(lambda t: special.expit(-t - log_w).sum() - df, -800, 800)
+    return special.expit(-log_a - log_w)
 
 
 @lean_kernel
@@ -141,7 +154,10 @@ class WeightedColumns:
         values, vectors = values[kept], vectors[:, kept]
         inverse = vectors / values @ vectors.T
         # Even among independent columns, chance leaves the least of p residuals about this share.
-        chance = special.chdtri(self.n - len(values), 1 - 0.5 / p) / self.n
+        # Uneven weights, such as those of a strong logistic fit, leave less.
+        weights = self.root**2
+        left = np.average(shares_left(weights, self.n - len(values)), weights=weights)
+        chance = special.chdtri(self.n * left, 1 - 0.5 / p) / self.n
         if inverse.diagonal().max() * chance <= _COLLINEAR:
             return None
         return inverse, vectors @ vectors.T
@@ -173,11 +189,12 @@ class WeightedColumns:
     ) -> tuple[Fit, float]:
         """Fit on a working set and update the residual; return the nonzero part, and the noise."""
         settings = self.n, self.n_free, level, noise, tol
-        noise, shift = _scaled_lasso(*self._compressed, *start, r, *settings)
+        (values, rows, starts, centres), (members, beta) = self._compressed, start
+        noise, shift = _scaled_lasso(values, rows, starts, centres, members, beta, r, *settings)
         if self.sparse:
             r += shift / math.sqrt(self.mass) * self.root
-        used = (start[1] != 0) | (start[0] < self.n_free)
-        return (start[0][used], start[1][used]), noise
+        used = (beta != 0) | (members < self.n_free)
+        return (members[used], beta[used]), noise
 
     def unshrunk_if_collinear(self, target: int, fit: Fit) -> Fit:
         """Refit by least squares a target that its few neighbours nearly determine."""

@@ -87,6 +87,15 @@ def test_a_column_keeps_a_residual_among_very_many(container):
         assert np.abs(np.delete(pulls, j)).max() < 1.05 * alpha
 
 
+def test_a_strong_logistic_fit_does_not_make_its_columns_look_collinear():
+    rng = np.random.default_rng(0)
+    X = sm.add_constant(rng.normal(size=(400, 300)))
+    for _ in range(4):
+        y = X[:, 1:4].sum(axis=1) * 2 + rng.logistic(size=400) > 0
+        errors = hd.PenalizedGLM(y, X, family="binomial").fit(0.05).bse[1:4]
+        assert_allclose(errors, sm.Logit(y, X[:, :4]).fit(disp=0).bse[1:], rtol=0.3)
+
+
 def test_uneven_weights_do_not_make_noise_significant():
     rng, statistics = np.random.default_rng(0), []
     for _ in range(30):
