@@ -12,15 +12,20 @@ Gram matrix is the exact Hessian. `groups` is None if each column is penalised b
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hdstat.core.jit import inner_kernel, lean_kernel
+from hdstat.core.jit import inner_kernel, kernel, lean_kernel
 
 CONVERGED, EXHAUSTED, SATURATED, FULL = 0, 1, 2, 3
 MEMORY = 5  # sweeps between extrapolations
 _ROWS = 1024  # rows in a block that should stay in the cache
+
+
+# numba compiles a kernel again inside each of its callers. One that is pasted in saves a round.
+_pasted = partial(kernel, _nrt=False, inline="always")
 
 
 class Problem(NamedTuple):
@@ -42,7 +47,8 @@ class Problem(NamedTuple):
 class Quadratic(NamedTuple):
     """A penalised quadratic in the members' coefficients. `size[0]` of them are in use."""
 
-    size: np.ndarray  # the members, those in the Cholesky factor, and 1 if that factor is used
+    # The members, those in the Cholesky factor, 1 if that factor is used, and those in `gram`.
+    size: np.ndarray
     gram: np.ndarray
     order: np.ndarray  # the members in the factor
     root: np.ndarray  # the upper Cholesky factor of their part of `gram`
@@ -205,7 +211,7 @@ def _forward(root: np.ndarray, count: int, v: np.ndarray) -> None:
             rest[c] -= value * row[c]
 
 
-@inner_kernel
+@_pasted
 def _refactor(
     work: Quadratic, moving: np.ndarray, bend: np.ndarray, v: np.ndarray, factored: np.ndarray
 ) -> None:
@@ -325,7 +331,7 @@ def _conjugate(
     return count
 
 
-@lean_kernel
+@_pasted
 def descend(
     work: Quadratic,
     alpha: float,
@@ -485,11 +491,12 @@ def _evaluate(work: Working, problem: Problem, fused: Any) -> float:
     return loss
 
 
-@lean_kernel
-def admit(work: Working, problem: Problem, first: int) -> None:
-    """Standardise the members from `first` on, and extend the Gram matrix. -1 is the intercept."""
+@inner_kernel
+def _admit(work: Working, problem: Problem) -> None:
+    """Standardise the new members, and extend the Gram matrix. -1 is the intercept."""
     quad = work.quadratic
-    w, columns = problem.weights, problem.columns
+    w, columns, first = problem.weights, problem.columns, quad.size[3]
+    quad.size[3] = quad.size[0]
     for a in range(first, quad.size[0]):
         j, z = work.members[a], work.Z[a]
         if j >= 0:
@@ -515,7 +522,7 @@ def _check_outside(
     tol: float,
     remember: bool,
 ) -> bool:
-    """Admit the columns whose gradient exceeds `bar`; return whether there was room for all.
+    """Enlist the columns whose gradient exceeds `bar`; return whether there was room for all.
 
     If e = c e0 + d for a past residual e0, then |z'e| <= |c| |z'e0| + |z| |d|.
     """
@@ -539,7 +546,7 @@ def _check_outside(
         radius[fresh] = 1e150  # This residual is overwritten, so its columns must be reread.
         for i in range(len(e)):
             past[fresh, i] = e[i]
-    first, room, factors = quad.size[0], True, problem.factors
+    room, factors = True, problem.factors
     for j in range(len(seen)):
         s, limit = slot[j], bar * factors[j] + tol
         if not ratio[s] * seen[j] + radius[s] * norms[j] > limit:
@@ -565,7 +572,6 @@ def _check_outside(
             users[s] -= 1
             users[fresh] += 1
             seen[j], slot[j] = size, fresh
-    admit(work, problem, first)
     return room
 
 
@@ -663,6 +669,8 @@ def follow(
     """
     quad = work.quadratic
     pieces, ridge, glm = problem.pieces, problem.ridge, fused is not None
+    if screen is not None:
+        _admit(work, problem)
     for k in range(first, stop):
         alpha, tol, sweeps, steps, looks = plan[k, 0], plan[k, 1], 0, 0, 0
         _warm_start(work, groups, betas, k, plan[k, 2])
@@ -675,7 +683,9 @@ def follow(
                 if not glm:
                     _evaluate(work, problem, fused)
                 bar = alpha * pieces[0, 1]
-                if not _check_outside(work, screen, problem, groups, bar, tol, not looks):
+                room = _check_outside(work, screen, problem, groups, bar, tol, not looks)
+                _admit(work, problem)
+                if not room:
                     record[k, 0] = FULL
                     return k
                 worst, looks = _assess(quad, groups, alpha, pieces, ridge)[0], looks + 1

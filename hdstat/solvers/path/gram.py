@@ -41,7 +41,7 @@ def quadratic(
 ) -> cd.Quadratic:
     """Wrap a Hessian, and minus the gradient at `beta`, for `descend` to update in place."""
     room = len(beta)
-    size, order = np.array([room, 0, 1], np.int64), np.zeros(room, np.int64)
+    size, order = np.array([room, 0, 1, room], np.int64), np.zeros(room, np.int64)
     return cd.Quadratic(
         size, gram, order, np.empty((room, room)), factors, beta, gradient, np.zeros((9, room))
     )
@@ -108,7 +108,7 @@ class GramSolver:
         size = len(members)
         self.work = work = self._storage(size if self.whole else size + 160)
         quad = work.quadratic
-        quad.size[:], work.members[:size] = (size, 0, not problem.ridge), members
+        quad.size[:], work.members[:size] = (size, 0, not problem.ridge, 0), members
         curvature = task.family.derivatives(task.offset + task.null, task.y)[2]
         work.variance[:] = work.gram_weights[:] = task.weights * curvature
         if constant:
@@ -118,8 +118,6 @@ class GramSolver:
             quad.factors[:] = problem.factors[members]
             if self.groups is not None:
                 self.groups.member_spans[:size] = self.groups.column_spans
-        else:
-            cd.admit(work, problem, 0)
 
     def _storage(self, room: int) -> cd.Working:
         n, room = len(self.problem.y), min(room, self.problem.n_members)
