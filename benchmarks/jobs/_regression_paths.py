@@ -1,9 +1,10 @@
 """Paths and their cross-validation for counts, classes, ridge, groups and sparse columns.
 
-Every solver gets the same 100 alphas. Ours meets the optimality conditions at each to 1e-5 of the
-response's spread. A peer's tolerance is the loosest power of ten at which it was found to come
-within 2e-5, except that no ridge is asked for more than 1e-11, which leaves it less exact. adelie
-has no multinomial lasso by single coefficients; skglm has neither that nor binomial counts.
+Every solver gets the same 100 alphas, and must meet the optimality conditions at each to 2e-5 of
+the response's spread. A peer's tolerance is the loosest power of ten that was found to do so,
+except that no ridge is asked for more than 1e-11, which leaves it less exact. On dense columns
+that overshoots, so we ask 1e-5 of ourselves. adelie has no multinomial lasso by single
+coefficients, and skglm has neither that nor binomial counts.
 """
 
 from functools import partial
@@ -14,7 +15,7 @@ from scipy import sparse, special
 
 from jobs import Job, Peer, within
 
-TOL, GROUP, TRIALS = 1e-5, 5, 8
+GROUP, TRIALS = 5, 8
 COMPARED = [33, 66, 99]  # the steps at which the shares of deviance explained must agree
 # The family, then the tolerances of glmnet and adelie, and whether skglm takes part.
 KINDS = {
@@ -25,6 +26,7 @@ KINDS = {
     "group lasso": ("gaussian", None, 1e-11, True),
     "sparse": ("gaussian", 1e-9, 1e-9, True),
 }
+TOL = dict.fromkeys(KINDS, 1e-5) | {"sparse": 2e-5}
 
 
 def expression(size, binary=False):
@@ -130,7 +132,7 @@ def adelie(kind, X, y, alphas):
 def skglm(kind, X, y, alphas):
     from skglm import datafits, penalties, solvers
 
-    p, options = X.shape[1], {"tol": TOL * y.std(), "fit_intercept": True}
+    p, options = X.shape[1], {"tol": 2e-5 * y.std(), "fit_intercept": True}
     if kind in ("ridge", "sparse"):
         penalty = penalties.L1_plus_L2(1.0, 0.0) if kind == "ridge" else penalties.L1(1.0)
         coef = solvers.AndersonCD(**options).path(X, y, datafits.Quadratic(), penalty, alphas)[1]
@@ -211,14 +213,14 @@ def jobs(kind, path_sizes, tuning_sizes):
 
     def tuned(frame):
         own = model(kind, frame)
-        return own.fit(folds=np.arange(len(own.design.y)) % 10, tol=TOL)
+        return own.fit(folds=np.arange(len(own.design.y)) % 10, tol=TOL[kind])
 
     return [
         Job(
             f"PenalizedGLM, {kind} path",
             path_sizes,
             make,
-            lambda frame: model(kind, frame).fit_path(tol=TOL),
+            lambda frame: model(kind, frame).fit_path(tol=TOL[kind]),
             lambda result, frame: result.table["rsquared"].iloc[COMPARED],
             peer=path,
             linear=False,

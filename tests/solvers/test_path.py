@@ -234,6 +234,16 @@ def test_new_families_and_sparse_columns_are_stationary(p, compressed, name, fam
     assert max(worst, np.abs(level).max()) < 1e-6 * y.std()
 
 
+def test_a_redundant_column_in_a_group_shares_its_coefficient_and_changes_no_fit():
+    X, y = problem(80, 12, "gaussian")
+    groups = np.arange(12) // 3
+    plain = solve_path(X, y, lasso(), groups=groups)
+    wider = np.column_stack([X, 2 * X[:, 0]])
+    path = solve_path(wider, y, lasso(), groups=np.append(groups, 0))
+    assert_allclose(path.linear_predictor(wider), plain.linear_predictor(X), atol=1e-5)
+    assert_allclose(path.dense()[:, 0], 2 * path.dense()[:, 12])
+
+
 def group_violation(path, X, y, family, groups, w, slope):
     """Return the largest violation by any group, each of which must be in or out as a whole."""
     B, G, level = gradients(path, X, y, family, w)

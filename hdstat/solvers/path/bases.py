@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -15,8 +15,9 @@ from hdstat.solvers.path.problem import PathProblem
 
 _BATCH = 2**16  # entries of X
 
-#: A problem, and a function that turns its coefficients, in columns, into the original's.
-Rebased = tuple[PathProblem, Callable[[np.ndarray], np.ndarray]]
+#: A problem, and a function that turns some of its columns and their coefficients, with a row for
+#: each, into the original's.
+Rebased = tuple[PathProblem, Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]]
 
 
 def _whiten(covariances: np.ndarray) -> np.ndarray:
@@ -31,25 +32,42 @@ def _whiten(covariances: np.ndarray) -> np.ndarray:
     return vectors / np.sqrt(np.where(values > 1e-10, values, np.inf))[:, None] / sd
 
 
-def _orthonormal(task: PathProblem, columns: np.ndarray) -> tuple[np.ndarray, Any]:
-    """Return the bases of equally large groups, and if X is dense their new columns, as rows.
+def _bases(task: PathProblem, columns: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Return the bases of equally large groups, with a row of `columns` for each.
 
-    `columns` has a row for each group.
+    If X is dense, the new columns go into the first rows of `out`.
     """
     if not sparse.issparse(task.X):
         X = task.X.T[columns]
         centred = X - task.mean[columns, None]
         bases = _whiten((centred * task.weights) @ centred.swapaxes(1, 2))
-        return bases, bases.swapaxes(1, 2) @ X
+        new = out[: columns.size]
+        np.matmul(bases.swapaxes(1, 2), X, out=new.reshape(X.shape))
+        if not (kept := bases.any(axis=1).ravel()).all():
+            new[: kept.sum()] = new[kept]
+        return bases
     if columns.shape[1] == 1:
-        return 1 / task.sd[columns, None], None
+        return 1 / task.sd[columns, None]
     parts, mean = (task.X[:, own] for own in columns), task.mean[columns, None]
     products = np.array([(X.T @ (X * task.weights[:, None])).toarray() for X in parts])
-    return _whiten(products - mean * mean.swapaxes(1, 2)), None
+    return _whiten(products - mean * mean.swapaxes(1, 2))
 
 
 def _on(task: PathProblem, X: Any, mean: np.ndarray, sd: np.ndarray, **rest: Any) -> PathProblem:
     return replace(task, X=X, mean=mean, sd=sd, standardize=False, **rest)
+
+
+def _batches(task: PathProblem, groups: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the columns of a few equally large groups at a time, so that they fit the cache."""
+    usable = np.flatnonzero(task.usable)
+    labels = np.where(task.factors > 0, groups, -1 - np.arange(len(groups)))[usable]
+    order = np.argsort(labels, kind="stable")
+    firsts = np.flatnonzero(np.diff(labels[order], prepend=-np.inf))
+    sizes, entries = np.diff(firsts, append=len(usable)), task.X.size / len(groups)
+    for size in np.unique(sizes):
+        alike = usable[order[firsts[sizes == size, None] + np.arange(size)]]
+        step = max(1, int(_BATCH / (size * entries)))
+        yield from np.split(alike, range(step, len(alike), step))
 
 
 def orthonormal_groups(task: PathProblem, groups: np.ndarray) -> Rebased:
@@ -57,37 +75,32 @@ def orthonormal_groups(task: PathProblem, groups: np.ndarray) -> Rebased:
 
     A group's factor is the mean of its columns', times the root of its rank.
     """
-    usable = np.flatnonzero(task.usable)
-    labels = np.where(task.factors > 0, groups, -1 - np.arange(len(groups)))[usable]
-    order = np.argsort(labels, kind="stable")
-    usable, firsts = usable[order], np.flatnonzero(np.diff(labels[order], prepend=-np.inf))
-    sizes, parts, factors, ranks = np.diff(firsts, append=len(usable)), [], [], []
-    new: list[np.ndarray] = []
-    for size in np.unique(sizes):
-        alike = usable[firsts[sizes == size, None] + np.arange(size)]
-        # A few groups at a time stay in the cache.
-        step = max(1, _BATCH // (size * len(task.y))) if not sparse.issparse(task.X) else len(alike)
-        for columns in np.split(alike, range(step, len(alike), step)):
-            bases, rows = _orthonormal(task, columns)
-            kept = bases.any(axis=1)
-            ranks.append(kept.sum(axis=1))
-            factors.append(task.factors[columns].mean(axis=1))
-            parts.append((bases.swapaxes(1, 2)[kept], columns.repeat(ranks[-1], axis=0)))
-            new += [] if rows is None else [rows[kept]]
-    values, places = (np.concatenate([part[k].ravel() for part in parts]) for k in (0, 1))
-    lengths = np.concatenate([np.full(len(part), part.shape[1]) for part, _ in parts])
-    T = sparse.csc_array(
-        (values, places, np.append(0, lengths.cumsum())), (len(groups), len(lengths))
-    )
+    n, p = task.X.shape
+    new, count, parts = np.empty((0 if sparse.issparse(task.X) else p, n)), 0, []
+    for columns in _batches(task, groups):
+        bases = _bases(task, columns, new[count:])
+        kept = bases.any(axis=1)
+        rank = kept.sum(axis=1)
+        entries = bases.swapaxes(1, 2)[kept].ravel(), columns.repeat(rank, axis=0).ravel()
+        lengths = np.full(rank.sum(), columns.shape[1])
+        parts.append((*entries, lengths, rank, task.factors[columns].mean(axis=1)))
+        count += len(lengths)
+    values, places, lengths, ranks, factors = map(np.concatenate, zip(*parts, strict=True))
+    T = sparse.csc_array((values, places, np.append(0, lengths.cumsum())), (p, count))
     if sparse.issparse(task.X):
-        filled = np.diff(task.X.indptr) @ np.bincount(T.indices, minlength=T.shape[0])
-        size = 3 * min(filled, len(task.y) * T.shape[1])
+        filled = np.diff(task.X.indptr) @ np.bincount(T.indices, minlength=p)
+        size = 3 * min(filled, n * count)
         check_memory(size, "Making the groups orthonormal", "Use smaller groups of columns.")
-    X = (task.X @ T).tocsc() if sparse.issparse(task.X) else np.concatenate(new).T
-    rank = np.concatenate(ranks)
-    own = np.repeat(np.concatenate(factors) * np.sqrt(rank), rank)
-    blocks = np.repeat(np.arange(len(rank)), rank)
-    return _on(task, X, task.mean @ T, np.ones(len(own)), factors=own, blocks=blocks), T.__matmul__
+    X = (task.X @ T).tocsc() if sparse.issparse(task.X) else new[:count].T
+
+    def back(columns: np.ndarray, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        part = T[:, columns].tocsr()
+        used = np.flatnonzero(np.diff(part.indptr))
+        return used, part[used] @ coef
+
+    own = np.repeat(factors * np.sqrt(ranks), ranks)
+    blocks = np.repeat(np.arange(len(ranks)), ranks)
+    return _on(task, X, task.mean @ T, np.ones(count), factors=own, blocks=blocks), back
 
 
 def principal_components(task: PathProblem) -> Rebased:
@@ -105,11 +118,12 @@ def principal_components(task: PathProblem) -> Rebased:
     mean = np.append(task.mean[free] / task.scale[free], level)
     sd = np.append(task.sd[free] / task.scale[free], np.sqrt(values[keep]))
 
-    def back(coef: np.ndarray) -> np.ndarray:
-        full = np.zeros((len(task.mean), coef.shape[1]))
-        full[free] = coef[: len(free)] / task.scale[free, None]
-        full[shrunk] = V @ coef[len(free) :] / unit[:, None]
-        return full
+    def back(columns: np.ndarray, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own, full = np.zeros((len(mean), coef.shape[1])), np.zeros((len(task.mean), coef.shape[1]))
+        own[columns] = coef
+        full[free] = own[: len(free)] / task.scale[free, None]
+        full[shrunk] = V @ own[len(free) :] / unit[:, None]
+        return np.arange(len(full)), full
 
     factors = np.repeat([0.0, 1.0], [len(free), V.shape[1]])
     return _on(task, X, mean, sd, factors=factors), back

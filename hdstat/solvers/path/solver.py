@@ -177,10 +177,7 @@ def _original(
     if task.y.ndim == 2:
         intercepts -= intercepts.mean(axis=1, keepdims=True)
     if back is not None:
-        full = np.zeros((len(task.mean), constants.size))
-        full[columns] = coef
-        coef = back(full)
-        columns = np.arange(len(coef))
+        columns, coef = back(columns, coef)
     used = coef.any(axis=1)
     coef = coef[used].reshape(used.sum(), *constants.shape).swapaxes(0, 1)
     return columns[used], coef, intercepts
