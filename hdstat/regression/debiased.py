@@ -65,9 +65,9 @@ class _Debiaser:
         """
         if (inverted := columns.collinear_inverse()) is None:
             return self._by_lassos(columns, wanted, beta, r)
-        found = self._by_least_squares(columns, wanted, beta, r, *inverted)
+        found = self._by_least_squares(columns, wanted, beta, r, inverted[0])
         # Only sparsity tells apart the columns that are exact combinations of others.
-        tied = inverted[1].diagonal()[wanted] < 1 - 1e-6
+        tied = inverted[1][wanted] < 1 - 1e-6
         if tied.any():
             rest = self._by_lassos(columns, wanted[tied], beta, r)
             found.estimate[tied], found.se[tied] = rest.estimate, rest.se
@@ -91,18 +91,17 @@ class _Debiaser:
         wanted: np.ndarray,
         beta: np.ndarray,
         r: np.ndarray,
-        inverse: np.ndarray,
-        projection: np.ndarray,
+        root: np.ndarray,
     ) -> _Estimates:
-        n, move = len(r), inverse @ columns.products(r)
-        df = n - self.centred - round(projection.trace())
+        n, move = len(r), root @ (columns.products(r) @ root)
+        df = n - self.centred - root.shape[1]
         r, robust, scores = r - columns.times(move), np.empty(len(wanted)), []
         step, evened = max(1, _BLOCK // n), r * np.sqrt(df / n / shares_left(self.weights, df))
         for start in range(0, len(wanted), step):
-            part = columns.times(inverse[wanted[start : start + step]]) * evened
+            part = columns.times(root[wanted[start : start + step]] @ root.T) * evened
             robust[start : start + step] = np.einsum("ij,ij->i", part, part)
             scores += list(part) if self.keep_scores else []
-        variance = self._variance(r, n * inverse.diagonal()[wanted], robust, df / n)
+        variance = self._variance(r, n * np.vecdot(root, root)[wanted], robust, df / n)
         scale = np.where(np.isinf(columns.scale[wanted]), np.nan, columns.scale[wanted])
         estimate, se = beta[wanted] + move[wanted] / scale, np.sqrt(variance) / n / scale
         return _Estimates(
@@ -120,8 +119,7 @@ class _Debiaser:
         sums, scores, step = np.empty((4, len(wanted))), [], max(1, _BLOCK // max(n, p))
         for start in range(0, len(wanted), step):
             targets = wanted[start : start + step]
-            fits = columns.scaled_lassos(targets, NODE_LEVEL * self.level)
-            z = columns.residuals(targets, list(map(columns.unshrunk_if_collinear, targets, fits)))
+            z = columns.directions(targets, NODE_LEVEL * self.level)
             part = sums[:, start : start + step]
             part[:3] = np.vecdot(z, columns.values(targets)), z @ r, np.vecdot(z, z)
             z *= evened

@@ -17,6 +17,7 @@ _LEAST_NOISE = 1e-7
 _TOL, _ROUGH_TOL = 0.01, 0.1  # the largest move in a sweep, over the lasso's alpha
 _FIRST_BATCH = 40  # columns that join a working set at once, until it is larger
 _COLLINEAR = 5.0  # a variance inflation factor, beyond what sampling alone would give
+_EMPTY = 1e-5  # a direction's variance, over the mean of all
 _SPARE_ROWS, _MOST_COLUMNS = 10, 2000  # what least squares on all columns needs
 
 Fit = tuple[np.ndarray, np.ndarray]  # some columns, and their coefficients
@@ -120,7 +121,7 @@ class WeightedColumns:
             return self.Z[columns].toarray() - np.outer(self.level[columns], self.root)
         return self.Z[columns]
 
-    def residuals(self, targets: np.ndarray, fits: list[Fit]) -> np.ndarray:
+    def _residuals(self, targets: np.ndarray, fits: list[Fit]) -> np.ndarray:
         """Return what each fit leaves of its target, as rows."""
         if self._short is self.Z:
             return np.array([self.residual(j, fit) for j, fit in zip(targets, fits, strict=True)])
@@ -134,6 +135,31 @@ class WeightedColumns:
         members, beta = np.concatenate([[target], fit[0]]), np.concatenate([[1.0], -fit[1]])
         return self._combine(self._short if short else self.Z, members, beta)
 
+    @cached_property
+    def _dual(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Factors of the pseudo-inverse of wide regressors, if most directions are nearly empty."""
+        if self.sparse or not self.n - _SPARE_ROWS < self.n_regressors or self.n > _MOST_COLUMNS:
+            return None
+        _, sizes, turned = np.linalg.svd(triangle(self.Z[: self.n_regressors]))
+        sizes = sizes[: self.n_regressors]
+        if np.median(sizes**2) > _EMPTY * np.mean(sizes**2):
+            return None
+        kept = np.flatnonzero(sizes > 1e-10 * sizes[0])
+        return turned[kept].T / sizes[kept] ** 2, turned[kept]
+
+    def directions(self, targets: np.ndarray, level: float) -> np.ndarray:
+        """Return, as rows, the part of each target that the other columns do not explain.
+
+        A few neighbours leave too much of a wavelength of a smooth spectrum to its other ones.
+        Its row of the pseudo-inverse is nearly orthogonal to them all.
+        """
+        fits = map(self._unshrunk_if_collinear, targets, self.scaled_lassos(targets, level))
+        z = self._residuals(targets, list(fits))
+        determined = np.vecdot(z, z) < 0.01 * self.n
+        if determined.any() and self._dual is not None:
+            z[determined] = self.Z[targets[determined]] @ self._dual[0] @ self._dual[1]
+        return z
+
     def _gram(self, members: np.ndarray) -> np.ndarray:
         part = self._short[members]
         gram = part @ part.T / self.n
@@ -144,23 +170,28 @@ class WeightedColumns:
     def collinear_inverse(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Invert the regressors' Gram matrix, if they are collinear and fewer than the rows.
 
-        Returns the pseudo-inverse, and the projection on the combinations that can be estimated.
+        Returns a root R of the pseudo-inverse RR', and how much of each coefficient can be
+        estimated, from 0 to 1.
         """
         p = self.n_regressors
         if p > min(self.n - _SPARE_ROWS, _MOST_COLUMNS):
             return None
         values, vectors = np.linalg.eigh(self._gram(np.arange(p)))
         kept = values > 1e-11 * values[-1]
+        if not self.sparse and values[0] < 1e-9 * values[-1]:
+            # Products have lost the weakest directions, which spectra have, to rounding.
+            _, sizes, turned = np.linalg.svd(triangle(self._short[:p].T))
+            values, vectors, kept = sizes**2 / self.n, turned.T, sizes > 1e-10 * sizes[0]
         values, vectors = values[kept], vectors[:, kept]
-        inverse = vectors / values @ vectors.T
+        root = vectors / np.sqrt(values)
         # Even among independent columns, chance leaves the least of p residuals about this share.
         # Uneven weights, such as those of a strong logistic fit, leave less.
         weights = self.root**2
         left = np.average(shares_left(weights, self.n - len(values)), weights=weights)
         chance = special.chdtri(self.n * left, 1 - 0.5 / p) / self.n
-        if inverse.diagonal().max() * chance <= _COLLINEAR:
+        if np.vecdot(root, root).max() * chance <= _COLLINEAR:
             return None
-        return inverse, vectors @ vectors.T
+        return root, np.vecdot(vectors, vectors)
 
     def products(self, r: np.ndarray) -> np.ndarray:
         """Return the regressors' mean products with a vector."""
@@ -196,7 +227,7 @@ class WeightedColumns:
         used = (beta != 0) | (members < self.n_free)
         return (members[used], beta[used]), noise
 
-    def unshrunk_if_collinear(self, target: int, fit: Fit) -> Fit:
+    def _unshrunk_if_collinear(self, target: int, fit: Fit) -> Fit:
         """Refit by least squares a target that its few neighbours nearly determine."""
         left = self.residual(target, fit, short=True)
         spare = max(1 - len(fit[0]) / self.n, 0)  # as in generalised cross-validation

@@ -96,6 +96,34 @@ def test_a_strong_logistic_fit_does_not_make_its_columns_look_collinear():
         assert_allclose(errors, sm.Logit(y, X[:, :4]).fit(disp=0).bse[1:], rtol=0.3)
 
 
+def spectra(n):
+    """Simulate 100 wavelengths of mixtures whose components fade over seven orders of size."""
+    rng = np.random.default_rng(0)
+    waves = np.cos(np.outer(np.arange(100), np.arange(100) + 0.5) * np.pi / 100)
+    sizes = np.maximum(0.4 ** np.arange(100), 3e-7)
+    X = sm.add_constant(rng.normal(size=(n, 100)) * sizes @ waves)
+    return X, X[:, [15, 41, 50]] @ [-8, 24, -16], rng
+
+
+def test_smooth_spectra_get_least_squares():
+    X, signal, rng = spectra(170)
+    y = signal + rng.normal(size=170)
+    exact, result = sm.OLS(y, X).fit(), hd.PenalizedGLM(y, X).fit(0.01)
+    tested = result.bse.notna().to_numpy()
+    assert tested.sum() > 2
+    assert np.abs((result.debiased - exact.params) / exact.bse).max() < 1e-4
+    assert_allclose(result.bse[tested], np.maximum(exact.bse, exact.HC1_se)[tested], rtol=1e-4)
+
+
+def test_smooth_spectra_with_few_rows_show_no_false_effects():
+    X, signal, rng = spectra(80)
+    others, statistics = [f"x{j}" for j in range(2, 101, 3) if j not in (16, 42, 51)], []
+    for _ in range(8):
+        result = hd.PenalizedGLM(signal + rng.normal(size=80), X).fit(0.1)
+        statistics.append(result.test_terms(others).tvalue)
+    assert np.sqrt(np.mean(np.square(statistics))) < 1.15
+
+
 def test_uneven_weights_do_not_make_noise_significant():
     rng, statistics = np.random.default_rng(0), []
     for _ in range(30):
