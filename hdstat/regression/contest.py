@@ -22,7 +22,8 @@ class Contest:
 
     problem: PenalizedProblem  # without the vetoed columns
     search_error: float
-    lasso_error: float
+    lasso_error: float  # the least at any alpha
+    alpha_error: float  # that at `alpha`
     alpha: float
     coef: np.ndarray
     support: np.ndarray
@@ -65,4 +66,6 @@ def contest(problem: SparseProblem, vetoed: np.ndarray, seed: int, max_iter: int
     coef = path.coefficients(slice(step, step + 1))[0]
     support = np.union1d(roles.candidates[coef[roles.candidates] != 0], roles.forced)
     own = _search_error(rival, folds, max_iter)
-    return Contest(rival, own, least, float(path.alphas[step]), coef, support)
+    return Contest(
+        rival, own, least, float(tuning.curve.score[step]), float(path.alphas[step]), coef, support
+    )

@@ -34,6 +34,8 @@ class FGMMResults(SparseResults, EstimateResults):
     method : str
     is_lasso : bool
         Whether no sparse model fits, so that the fit is a lasso on the columns not vetoed.
+    alpha : float or None
+        The penalty's strength in that lasso, or in the smoothed algorithm.
     overidentification : OveridentificationTest
         Hansen's J, with `statistic`, `df` and `pvalue`. A pass does not certify the model.
 
@@ -50,7 +52,7 @@ class FGMMResults(SparseResults, EstimateResults):
     def __init__(self, model: Any, record: FGMMRecord) -> None:
         super().__init__(model, record)
         self.method, self.overidentification = record.method, record.fit.test
-        self.is_lasso = record.lasso
+        self.is_lasso, self.alpha = record.lasso, record.alpha
 
     @property
     def smoothed_params(self) -> pd.Series:

@@ -63,13 +63,13 @@ def criteria(fits: PenalizedPath, ax: Axes | None) -> Axes:
 
 
 def stability(record: StabilityRecord, ax: Axes | None) -> Axes:
-    """Draw each column's probability of being among the first to enter, and name the stable."""
+    """Draw each column's probability of being among the first to enter, and name the leaders."""
     from matplotlib.ticker import MaxNLocator
 
     found = record.stability
     ax = axes(ax, "Stability selection", "Columns that each half may choose", "Share of halves")
     shares = np.pad(found.shares, ((0, 0), (1, 0)))
-    named = min(_NAMED, np.count_nonzero(shares[:, -1] >= found.threshold))
+    named = min(_NAMED, np.count_nonzero(shares[:, -1] >= found.threshold) or 3, len(shares))
     ax.plot(shares[named:_MOST_LINES].T, color="#bbbbbb", lw=0.6)
     for row, name in zip(shares, record.problem.named(found.columns[:named]), strict=False):
         ax.plot(row, lw=1.6, label=literal(name, 20))

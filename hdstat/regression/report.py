@@ -202,8 +202,9 @@ def _fgmm_notes(record: FGMMRecord) -> list[str]:
     if record.lasso:
         notes.insert(
             0,
-            "No sparse model fits: the search predicts worse than the lasso. This is a lasso on "
-            "the columns that were not vetoed, and it assumes that they are exogenous. "
+            "No sparse model fits: the search predicts worse than the lasso. This is the "
+            "sparsest lasso within 3% of the best, on the columns that were not vetoed, and it "
+            "assumes that they are exogenous. "
             "fit(fallback=False) gives the search's fit.",
         )
     if len(vetoes):
@@ -251,7 +252,9 @@ def fgmm_summary(record: FGMMRecord, llf: float, alpha: float) -> Parts:
         facts["Vetoed"] = len(record.fit.selection.vetoes)
     if record.contest:
         facts["CV error, search"] = record.contest.search_error
-        facts["CV error, lasso"] = record.contest.lasso_error
+        facts["CV error, best lasso"] = record.contest.lasso_error
+        if record.lasso:
+            facts["CV error, this fit"] = record.contest.alpha_error
     facts |= _fit_facts(record, llf)
     if np.isfinite(test.statistic):
         facts[f"Hansen's J ({test.df} df)"] = f"{test.statistic:.2f}"
@@ -292,17 +295,23 @@ def exogeneity_summary(
     exhausted: bool,
 ) -> Summary:
     """Summarise the four tests, the moment test first."""
+    rerun = ", rerun without the curved terms," if failed else ""
     strongest = correlations.abs().nlargest(5).index.tolist()
     notes = [
         "The moment test rejects at 5%: some columns are correlated with the error, or the model "
         f"is not sparse and linear. The most correlated are {listing(strongest)}."
         if frame["p-value"]["moment"] <= 0.05
         else "The moment test does not reject at 5%. It is cautious, so this certifies little.",
-        "The error is the residual on the terms of FGMM's default search and any spare ones: "
+        f"The error is the residual on the terms of FGMM's default search{rerun} and any spare "
+        "ones: "
         f"{listing(selected, 10) or 'none'}.",
     ]
     if failed:
-        notes.append(f"Kept out of these as curved, or else endogenous: {listing(failed, 8)}.")
+        notes.append(
+            f"Curved, or else endogenous: {listing(failed, 8)}. Each failed its own moment check, "
+            "which a term of a true linear model would pass, so it is among the tested columns. "
+            "Try a transform, such as a logarithm or a spline, and test again."
+        )
     if exhausted:
         notes.append("The spare terms left nothing to test, so p-values are 1. Try spare=0.")
     table = SummaryTable("", frame.loc[["moment", "max", "ks", "cvm"]], {"p-value": "p"})
