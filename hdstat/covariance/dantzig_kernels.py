@@ -7,15 +7,16 @@ zero or a constraint becomes tight; a step of the dual variables then finds the 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from hdstat.core.jit import kernel
+from hdstat.core.jit import inner_kernel, kernel
 
 _PIVOT = 1e-9  # rates below this share of a step's length are rounding
 
 
-@kernel
+@inner_kernel
 def _direction(
     S: np.ndarray,
     inverse: np.ndarray,
@@ -26,6 +27,7 @@ def _direction(
     want: np.ndarray,
     x: np.ndarray,
     out: np.ndarray,
+    error: np.ndarray,
 ) -> float:
     """Set the first `k` of `size` weights so that ``out = x @ S[rows]`` is `want` in `columns`.
 
@@ -34,7 +36,6 @@ def _direction(
     """
     for i in range(len(out)):
         out[i] = x[k] * S[rows[k], i] if size > k else 0.0
-    error = np.empty(k)
     for a in range(k):
         x[a] = 0.0
     length = 1.0
@@ -53,7 +54,7 @@ def _direction(
     return _PIVOT * length if moved < 1e-4 * length else math.inf
 
 
-@kernel
+@inner_kernel
 def _exchange(
     B: np.ndarray, k: int, left: np.ndarray, right: np.ndarray, pivot: float, at: int, to: int
 ) -> None:
@@ -80,21 +81,25 @@ def dantzig_path(
     """
     p = len(c)
     tight, support = np.empty(p + 1, np.int64), np.empty(p + 1, np.int64)
-    b, db, u, du = np.zeros(p + 1), np.zeros(p + 1), np.zeros(p + 1), np.zeros(p + 1)
-    left, right, want = np.zeros(p + 1), np.zeros(p + 1), np.zeros(p + 1)
-    side, sign = np.zeros(p), np.zeros(p)  # of each tight constraint and each non-zero coefficient
-    residual, dr, dual, dd = c.copy(), np.zeros(p), np.zeros(p), np.zeros(p)
-    t, k, done = bounds[0] + 1.0, 0, 0
+    work = np.zeros((14, p + 1))
+    b, db, u, du, left, right = work[0], work[1], work[2], work[3], work[4], work[5]
+    want, error, residual, dual = work[6], work[7], work[8], work[9]
+    side, sign = work[10], work[11]  # of each tight constraint and each non-zero coefficient
+    dr, dd = work[12][:p], work[13][:p]
+    # A plain 0 or -1 would have each callee compiled once more, for that constant.
+    k: Any = np.int64(0)
+    none: Any = np.int64(-1)
+    t, done = bounds[0] + 1.0, 0
     for i in range(p):
-        t = max(t, abs(c[i]) / w[i] + 1.0)
+        t, residual[i] = max(t, abs(c[i]) / w[i] + 1.0), c[i]
     for _ in range(1000 + 50 * p):
         # The primal step: how far can t fall?
         for e in range(k):
             want[e] = side[tight[e]] * w[tight[e]]
-        tiny = _direction(S, B, support, tight, k, k, want, db, dr)
+        tiny = _direction(S, B, support, tight, k, k, want, db, dr, error)
         if tiny == math.inf:
             break
-        step, leaving, new_row, new_side = math.inf, -1, -1, 0.0
+        step, leaving, new_row, new_side = math.inf, none, none, 0.0
         for a in range(k):
             if db[a] * sign[support[a]] < -tiny and abs(b[a] / db[a]) < step:
                 step, leaving = abs(b[a] / db[a]), a
@@ -102,7 +107,7 @@ def dantzig_path(
             for s in (1.0, -1.0):
                 rate, room = w[i] - s * dr[i], max(t * w[i] - s * residual[i], 0.0)
                 if side[i] == 0 and rate > tiny and room < step * rate:
-                    step, leaving, new_row, new_side = room / rate, -1, i, s
+                    step, leaving, new_row, new_side = room / rate, none, i, s
         while done < len(bounds) and bounds[done] >= t - step - 1e-12:
             for a in range(k):
                 path[done, support[a]] = b[a] + (t - bounds[done]) * db[a]
@@ -124,21 +129,21 @@ def dantzig_path(
         else:
             tight[k], u[k], du[k], side[new_row] = new_row, 0.0, new_side, new_side
         size = k + (leaving < 0)
-        tiny = _direction(S, B.T, tight, support, k, size, want, du, dd)
+        tiny = _direction(S, B.T, tight, support, k, size, want, du, dd, error)
         # B is updated from its own entries: mixing in the corrected du would amplify its errors.
         for e in range(k):
             right[e] = B[leaving, e] if leaving >= 0 else 0.0
         for a in range(k if leaving < 0 else 0):
             for e in range(k):
                 right[e] += S[new_row, support[a]] * B[a, e]
-        step, slack, entering = math.inf, -1, -1
+        step, slack, entering = math.inf, none, none
         for e in range(k):
             if du[e] * side[tight[e]] < -tiny and abs(u[e] / du[e]) < step:
                 step, slack = abs(u[e] / du[e]), e
         for j in range(p):
             room = max(w[j] - math.copysign(1.0, dd[j]) * dual[j], 0.0)
             if sign[j] == 0 and abs(dd[j]) > tiny and room < step * abs(dd[j]):
-                step, slack, entering = room / abs(dd[j]), -1, j
+                step, slack, entering = room / abs(dd[j]), none, j
         if step == math.inf:
             break
         for e in range(size):
@@ -157,7 +162,7 @@ def dantzig_path(
         else:
             side[tight[slack]] = 0.0
         if entering >= 0 and leaving >= 0:
-            _exchange(B, k, left, right, left[leaving], leaving, -1)
+            _exchange(B, k, left, right, left[leaving], leaving, none)
             support[leaving], b[leaving] = entering, 0.0
         elif entering >= 0:
             pivot = -S[new_row, entering]
@@ -167,10 +172,10 @@ def dantzig_path(
             B[k, k], support[k], b[k] = -1 / pivot, entering, 0.0
             k += 1
         elif leaving < 0:
-            _exchange(B, k, left, right, right[slack], -1, slack)
+            _exchange(B, k, left, right, right[slack], none, slack)
             tight[slack], u[slack] = new_row, u[k]
         else:
-            _exchange(B, k, left, right, right[slack], -1, -1)
+            _exchange(B, k, left, right, right[slack], none, none)
             k -= 1
             for a in range(k + 1):
                 B[leaving, a] = B[k, a]

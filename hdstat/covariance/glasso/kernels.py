@@ -16,7 +16,7 @@ import math
 
 import numpy as np
 
-from hdstat.core.jit import kernel
+from hdstat.core.jit import inner_kernel, kernel, lean_kernel
 
 _PANEL = 8  # columns of W that are written together: one cache line
 _SLIGHT = 16  # times the tolerance
@@ -62,7 +62,7 @@ def _newton_step(
     return first >= 0
 
 
-@kernel
+@inner_kernel
 def _descend(beta: np.ndarray, a: int, slope: float, curvature: float, penalty: float) -> float:
     """Minimise over one coordinate, and return its move."""
     old = beta[a]
@@ -109,7 +109,7 @@ def quadratic_lasso(
     return False
 
 
-@kernel
+@inner_kernel
 def _combine(
     matrix: np.ndarray, rows: np.ndarray, weights: np.ndarray, k: int, out: np.ndarray
 ) -> None:
@@ -130,7 +130,7 @@ def _combine(
             )
 
 
-@kernel
+@inner_kernel
 def _violators(
     target: np.ndarray,
     column: np.ndarray,
@@ -202,7 +202,7 @@ def _solve_active(
     return kept
 
 
-@kernel
+@inner_kernel
 def _refresh(W: np.ndarray, rows: np.ndarray, start: int | np.int64, stop: int, j: int) -> None:
     """Bring some rows up to date with the columns of the panel before `j`."""
     for a in range(start, stop):
@@ -210,7 +210,7 @@ def _refresh(W: np.ndarray, rows: np.ndarray, start: int | np.int64, stop: int, 
             W[rows[a], i] = W[i, rows[a]]
 
 
-@kernel
+@inner_kernel
 def _store(W: np.ndarray, j: int, column: np.ndarray, unit: np.ndarray) -> float:
     """Write row `j`, and its panel's columns once it is complete; return the squared change."""
     p, first = len(W), j - j % _PANEL
@@ -292,7 +292,7 @@ def sweep(
     return change
 
 
-@kernel
+@lean_kernel
 def assemble(
     count: np.ndarray, index: np.ndarray, value: np.ndarray, schur: np.ndarray, C: np.ndarray
 ) -> None:
@@ -305,7 +305,7 @@ def assemble(
             C[index[a, j], j] += half
 
 
-@kernel
+@lean_kernel
 def read_lassos(C: np.ndarray, count: np.ndarray, index: np.ndarray, value: np.ndarray) -> None:
     """Recover each column's lasso from a precision matrix."""
     for j in range(len(C)):
@@ -352,7 +352,7 @@ def certify(
     return squares
 
 
-@kernel
+@lean_kernel
 def components(S: np.ndarray, rho: float, order: np.ndarray, ends: np.ndarray) -> int:
     """List the variables in `order`, by connected component of ``|S| > rho``; count those."""
     p = len(S)
