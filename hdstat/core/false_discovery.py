@@ -56,14 +56,14 @@ def _sort(values: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.nda
     return order, ordered
 
 
-def _storey(values: np.ndarray, listed: int, n_tests: int) -> float:
-    upper = values[values > 0.5]
-    if not len(upper):
+def _storey(values: np.ndarray, listed: int, n_tests: int, stated: bool) -> float:
+    """Estimate the share of nulls. Unless `n_tests` was `stated`, the list may have been cut."""
+    upper, unlisted = values[values > 0.5], n_tests - listed
+    if not listed or (not len(upper) and (unlisted or not stated)):
         return 1.0
-    unlisted = n_tests - listed
     # Null p-values reach up to 1. A list that stops well short was cut, and hides its nulls.
     # Above 0.99 a cut would hide too few to matter.
-    if not unlisted and upper.max() < 0.99 and (2 * upper.max() - 1) ** len(upper) < 1e-3:
+    if not stated and upper.max() < 0.99 and (2 * upper.max() - 1) ** len(upper) < 1e-3:
         return 1.0
     return min(1.0, float(1 + len(upper) + unlisted) / (n_tests / 2))
 
@@ -72,7 +72,8 @@ def null_proportion(pvalues: Any, *, n_tests: int | None = None) -> float:
     """Estimate the share of true null hypotheses, from the p-values above one half.
 
     This is the estimate of Storey, Taylor and Siegmund (2004). It is 1, the safe value, for a
-    list that has no p-value above one half or that evidently stops short of 1.
+    list that has no p-value above one half or that evidently stops short of 1, unless `n_tests`
+    says that the list is whole.
 
     Parameters
     ----------
@@ -83,7 +84,7 @@ def null_proportion(pvalues: Any, *, n_tests: int | None = None) -> float:
     -------
     float
     """
-    return _storey(*_read(pvalues, n_tests))
+    return _storey(*_read(pvalues, n_tests), n_tests is not None)
 
 
 def qvalues(pvalues: Any, method: str = "bh", *, n_tests: int | None = None) -> Any:
@@ -124,7 +125,7 @@ def qvalues(pvalues: Any, method: str = "bh", *, n_tests: int | None = None) -> 
     np.minimum(bounds[-1:], 1, out=bounds[-1:])
     np.fmin.accumulate(bounds[::-1], out=bounds[::-1])
     if method == "storey":
-        bounds *= _storey(values, listed, count)
+        bounds *= _storey(values, listed, count, n_tests is not None)
     result = positions[1:].view(float)  # fresh memory would cost as much as filling it
     result[order] = ordered
     if isinstance(pvalues, pd.Series):

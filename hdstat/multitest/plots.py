@@ -71,8 +71,10 @@ def fdp(record: PFARecord, ax: Axes | None) -> Axes:
     most = min(max(int(np.sum(ordered <= 0.1)), 20), len(ordered))
     ranks = np.unique((np.linspace(0, 1, _CURVE_POINTS) ** 2 * (most - 1)).astype(int))
     table = record.fdp(ordered[ranks], step=len(ordered) // plotting.MAX_POINTS + 1)
-    ax.plot(table["rejections"], table["fdp"], color=FIT, lw=2, label="PFA")
-    ax.plot(table["rejections"], table["storey_fdp"], color=DATA, ls="--", label="Storey")
+    label = "Storey (no factor removed)" if record.keeps_factors else "PFA"
+    ax.plot(table["rejections"], table["fdp"], color=FIT, lw=2, label=label)
+    if not record.keeps_factors:
+        ax.plot(table["rejections"], table["storey_fdp"], color=DATA, ls="--", label="Storey")
     ax.plot(table["rejections"], table["efron_fdp"], color=GUIDE, ls=":", label="Efron")
     ax.legend()
     return ax
@@ -81,7 +83,11 @@ def fdp(record: PFARecord, ax: Axes | None) -> Axes:
 def discoveries(table: pd.DataFrame, chosen: int, level: float, ax: Axes | None) -> Axes:
     """Draw `PFAResults.plot_discoveries`."""
     ax = plotting.axes(ax, f"Discoveries at FDR {level:g}", "Number of factors", "Features")
-    ax.plot(table["discoveries"], "o-", color=DATA, label="Discoveries")
+    ax.plot(table["discoveries"], "o-", color=DATA, label="Reported test")
+    kept = table[(table["test"] != "factor-adjusted") & (table.index > 0)]
+    if len(kept):
+        ax.plot(kept["discoveries"], "o", color=DATA, mfc="white", label="No factor removed")
+        ax.plot(table["factor_adjusted"], "s:", color=FIT, ms=4, label="Factor-adjusted test")
     ax.plot(table["shared"], "o--", color=GUIDE, ms=3, label="Shared with this fit")
     ax.axvline(chosen, color=FIT, lw=1, label="This fit")
     ax.set_ylim(bottom=0)

@@ -23,6 +23,15 @@ from hdstat.multitest.outcome import Outcome
 from hdstat.multitest.z_statistics import ZStatistics
 
 
+def _count(pvalues: np.ndarray) -> int:
+    """Count the tests. Stating that number keeps a list from being taken for a cut one."""
+    return int(np.count_nonzero(~np.isnan(pvalues)))
+
+
+def _share_of_nulls(pvalues: np.ndarray) -> float:
+    return null_proportion(pvalues, n_tests=_count(pvalues))
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class PFARecord(FitRecord):
     """The data, the options and the tests. Arrays cover the features that were tested."""
@@ -80,7 +89,15 @@ class PFARecord(FitRecord):
     @cached_property
     def qvalues(self) -> np.ndarray:
         """Their q-values."""
-        return qvalues(self.pvalues, self.options.fdr_method)
+        return self._qvalues_of(self.pvalues)
+
+    def _qvalues_of(self, pvalues: np.ndarray) -> np.ndarray:
+        return qvalues(pvalues, self.options.fdr_method, n_tests=_count(pvalues))
+
+    @property
+    def pi0(self) -> float:
+        """Storey's estimate of the share of null features."""
+        return _share_of_nulls(self.pvalues)
 
     @cached_property
     def unadjusted_pvalues(self) -> np.ndarray:
@@ -90,7 +107,7 @@ class PFARecord(FitRecord):
     @cached_property
     def unadjusted_qvalues(self) -> np.ndarray:
         """Their q-values."""
-        return qvalues(self.unadjusted_pvalues, self.options.fdr_method)
+        return self._qvalues_of(self.unadjusted_pvalues)
 
     @property
     def null_spread(self) -> float:
@@ -107,13 +124,18 @@ class PFARecord(FitRecord):
         if choice is None:
             return self.unadjusted_qvalues
         rival = choice.moderated if self.n_removed else choice.factor_adjusted
-        return qvalues(rival.pvalues(self.options.alternative), self.options.fdr_method)
+        return self._qvalues_of(rival.pvalues(self.options.alternative))
+
+    @property
+    def keeps_factors(self) -> bool:
+        """Whether the default for raw data removed no factor. The FDP is then Storey's."""
+        return self.tests.choice is not None and not self.n_removed
 
     @cached_property
     def _chances_of_null(self) -> np.ndarray:
         two_sided = self.options.alternative == "two-sided"
         p = self.pvalues if two_sided else 2 * np.minimum(self.pvalues, 1 - self.pvalues)
-        return local_fdr(p, null_proportion(p))
+        return local_fdr(p, _share_of_nulls(p))
 
     @property
     def left_out(self) -> pd.Series:
@@ -158,10 +180,10 @@ class PFARecord(FitRecord):
     def fdp(self, levels: np.ndarray, pi0: float | None = None, step: int = 1) -> pd.DataFrame:
         """Tabulate `false_discoveries` at thresholds on the ordinary p-values."""
         p = self.unadjusted_pvalues
-        pi0 = null_proportion(p) if pi0 is None else pi0
+        pi0 = _share_of_nulls(p) if pi0 is None else pi0
         side, tests = self.options.alternative, self.tests
         expected = len(p) * pi0 * levels
-        if self.n_removed or not tests.choice:
+        if not self.keeps_factors:
             null = self._chances_of_null if tests.choice else np.ones(len(p))
             tails, df = levels / len(ALTERNATIVES[side]), tests.unadjusted.df
             expected = tests.null_law.expected_rejections(tails, df, side, null, step)

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from hdstat.core.errors import listing
-from hdstat.core.false_discovery import FDR_METHODS, null_proportion
+from hdstat.core.false_discovery import FDR_METHODS
 from hdstat.core.results import aliased_note
 from hdstat.core.summary import SummaryTable
 from hdstat.multitest.factors.realized import FACTOR_FITS
@@ -44,6 +44,7 @@ def _facts(record: PFARecord) -> dict[str, Any]:
     facts: dict[str, Any] = {"Contrast": outcome.contrast.label} if outcome.contrast else {}
     if record.tests.choice:
         facts["Test"] = f"{record.test} {'t' if record.tests.adjusted.df_num == 1 else 'F'}"
+    rule = "the most allowed" if outcome.at_limit else outcome.factor_rule
     facts |= {
         "Covariance": outcome.covariance,
         "Features": len(record.pvalues),
@@ -51,7 +52,7 @@ def _facts(record: PFARecord) -> dict[str, Any]:
         "Alternative": record.options.alternative
         if record.tests.adjusted.df_num == 1
         else "any (F test)",
-        "Factors": f"{record.tests.n_factors} ({outcome.factor_rule})",
+        "Factors": f"{record.tests.n_factors} ({rule})",
         "Factor fit": FACTOR_FITS.get(outcome.factor_fit, outcome.factor_fit),
         "Variance in factors": f"{1 - record.tests.uniqueness.mean():.1%}",
     }
@@ -64,7 +65,7 @@ def _facts(record: PFARecord) -> dict[str, Any]:
         facts["SE inflation"] = f"{sizes['loadings'] * sizes['overfit'] * sizes['leverage']:.3f}"
         facts["Noise skewness"] = f"{sizes['skewness']:.2f}"
     return facts | {
-        "Share of nulls (pi0)": f"{null_proportion(record.pvalues):.2f}",
+        "Share of nulls (pi0)": f"{record.pi0:.2f}",
         "Null spread": f"{record.null_spread:.2f}",
     }
 
@@ -86,6 +87,9 @@ def _false_discoveries(record: PFARecord) -> SummaryTable:
     frame = frame.set_axis(["rejections", "false", "FDP", "Storey's", "Efron's"], axis=1)
     formats = {"false": ",.1f"} | dict.fromkeys(frame.columns[2:], ".3f")
     title = "Estimated false discoveries of the unadjusted tests"
+    if record.keeps_factors:
+        frame = frame.drop(columns="FDP").rename(columns={"Storey's": "FDP (Storey's)"})
+        formats["FDP (Storey's)"] = formats["FDP"]
     return SummaryTable(title, frame.rename_axis("p at most"), formats)
 
 

@@ -13,7 +13,6 @@ import pandas as pd
 
 from hdstat.core.checks import check_count, check_flag, check_number
 from hdstat.core.errors import InputError
-from hdstat.core.false_discovery import null_proportion
 from hdstat.core.plotting import panels
 from hdstat.core.resampling import run_tasks
 from hdstat.core.results import Results
@@ -207,7 +206,7 @@ class PFAResults(Results):
     @property
     def pi0(self) -> float:
         """Storey's estimate of the share of null features, from `pvalues`."""
-        return null_proportion(self.record.pvalues)
+        return self.record.pi0
 
     @property
     def null_spread(self) -> float:
@@ -366,7 +365,9 @@ class PFAResults(Results):
         -------
         DataFrame
             By number of factors: the discoveries, how many of them are shared with this fit,
-            and the `null_spread`.
+            the `null_spread`, the `test` that is reported, and the discoveries of the
+            factor-adjusted test. A moderated test removes no factor, so its count hardly moves:
+            the first five factors serve only to measure the noise's skewness and balance.
         """
         counts = (
             report.factor_grid(self.record) if n_factors is None else np.ravel(n_factors).tolist()
@@ -377,7 +378,7 @@ class PFAResults(Results):
             options = replace(options, method="corrected")
         task = partial(_refit, self.record, options, level)
         rows = run_tasks(task, counts, n_jobs=n_jobs, label="Refitting")
-        columns = ["discoveries", "shared", "null_spread"]
+        columns = ["discoveries", "shared", "null_spread", "test", "factor_adjusted"]
         return pd.DataFrame(rows, pd.Index(counts, name="n_factors"), columns)
 
     def summary(self) -> Summary:
@@ -406,7 +407,7 @@ class PFAResults(Results):
         return plots.volcano(self.record, ax, check_number("level", level, 0, 1))
 
     def plot_fdp(self, ax: Axes | None = None) -> Axes:
-        """Plot the three estimates of `fdp` against the number of rejections."""
+        """Plot the estimates of `fdp` against the number of rejections."""
         return plots.fdp(self.record, ax)
 
     def plot_discoveries(
@@ -417,7 +418,9 @@ class PFAResults(Results):
         return plots.discoveries(table, self.n_factors, level, ax)
 
 
-def _refit(record: PFARecord, options: PFAOptions, level: float, k: int) -> tuple[int, int, float]:
+def _refit(record: PFARecord, options: PFAOptions, level: float, k: int) -> tuple[Any, ...]:
     other = PFARecord.of(record.source, replace(options, n_factors=k, epsilon=None))
     found, before = (fit.tests.tested[fit.qvalues <= level] for fit in (other, record))
-    return len(found), int(np.isin(found, before).sum()), other.null_spread
+    adjusted = other.rival_qvalues if other.keeps_factors else other.qvalues
+    shared, n_adjusted = int(np.isin(found, before).sum()), int(np.sum(adjusted <= level))
+    return len(found), shared, other.null_spread, other.test, n_adjusted

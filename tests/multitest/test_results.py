@@ -53,6 +53,25 @@ def test_another_contrast_reuses_the_factors(treated_sd, monkeypatch):
         assert_frame_equal(first.with_contrast(contrast).summary_frame(), expected.summary_frame())
 
 
+def test_share_of_nulls_when_nearly_all_features_change():
+    moved = Y.add(20.0 * (SAMPLES["group"] == "treated"), axis=0)
+    result = hd.PFA.from_formula("~ .", SAMPLES, moved).fit(0, contrast="group")
+    assert result.pvalues.max() < 0.5
+    assert result.pi0 == 2 / 400
+    assert hd.multitest.null_proportion(result.pvalues) == 1  # a bare list may have been cut
+
+
+def test_a_fit_that_removes_no_factor_says_whose_figures_it_shows():
+    sheet, values, _ = hd.datasets.simulate_expression(confounding=1.5)
+    model = hd.PFA.from_formula("~ group", sheet, values)
+    result = model.fit()
+    assert "FDP (Storey's)" in str(result.summary())
+    assert [line.get_label()[:5] for line in result.plot_fdp().lines] == ["Store", "Efron"]
+    row = result.discoveries_by_factors([result.n_factors]).iloc[0]
+    assert (row["test"], row["discoveries"]) == ("moderated", len(result.discoveries()))
+    assert row["factor_adjusted"] == len(model.fit(confounded=True).discoveries())
+
+
 def test_discoveries_by_factors():
     table = RESULT.discoveries_by_factors(level=0.1)
     assert table.loc[3, "discoveries"] == table.loc[3, "shared"] == len(RESULT.discoveries(0.1))
