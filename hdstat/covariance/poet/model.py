@@ -253,8 +253,9 @@ def _with_gaps(table: Table, numeric: list[str], build: Callable[..., Design]) -
     filled = Table(pd.concat([frame, pd.DataFrame(others, table.index)], axis=1))
     design = build(filled)
     holes, encoder = np.zeros((len(table), len(design.names)), dtype=bool), design.encoder
+    reads = encoder.term_sources
     for term, span in encoder.term_columns.items():
-        sources = [where[name] for name in encoder.term_sources.get(term, [term]) if name in where]
+        sources = [where[name] for name in reads.get(term, [term]) if name in where]
         holes[:, span] = missing[:, sources].any(axis=1, keepdims=True)
     blank = holes[:, np.array(design.names) != "Intercept"].all(axis=1)
     if blank.any():

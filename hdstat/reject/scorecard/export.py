@@ -68,6 +68,7 @@ class Exporter:
         self.training, self.rule, self.encoder = training, policy.rule, cast(Any, design.encoder)
         self.description = f"{title}: {design.formula or design.response}"
         self.columns, self.dates = design.sample.columns, set(design.sample.clocks)
+        self._sources = self.encoder.term_sources
         tables = zip(training.woe, training.woe_tables, strict=True)
         self.woe = {term.name: (term, table[-1]) for term, table in tables}
         self.beta = np.zeros((len(design.names), policy.beta.shape[1]))
@@ -75,7 +76,7 @@ class Exporter:
         self.beta[training.kept], self.means[training.kept] = policy.beta, training.means
         self.factors: list[dict[str, Any]] = []
         self.exported, self.unsupported = {}, []
-        for name in filter(self.encoder.term_sources.get, self.encoder.term_columns):
+        for name in filter(self._sources.get, self.encoder.term_columns):
             try:
                 self.exported[name] = self.parts(name, self.beta[self.encoder.term_columns[name]])
             except UnsupportedError:
@@ -126,7 +127,7 @@ class Exporter:
         # Terms of the same columns, such as x and I(x^2), are joined: neither is a reason alone.
         spans, groups, terms = self.encoder.term_columns, defaultdict(list), []
         for name in spans:
-            groups[frozenset(self.encoder.term_sources[name])].append(name)
+            groups[frozenset(self._sources[name])].append(name)
         constant = [j for name in groups.pop(frozenset(), []) for j in spans[name]]
         for members in groups.values():
             at = [j for name in members for j in spans[name]]
