@@ -40,7 +40,7 @@ def check_size(design: Design, n_squares: int) -> Design:
 
 def read_symmetric(matrix: Any, name: str) -> tuple[np.ndarray, list[str]]:
     """Return a copy of a finite, symmetric matrix in C order, and its columns' names."""
-    if isinstance(matrix, pd.DataFrame):
+    if isinstance(matrix, pd.DataFrame) and not matrix.index.equals(matrix.columns):
         order = match_labels(matrix.columns.tolist(), matrix.index.tolist())
         if np.array_equal(np.sort(order), np.arange(len(matrix))):
             matrix = matrix.iloc[order]

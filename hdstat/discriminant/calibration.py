@@ -44,7 +44,8 @@ class Calibration:
 
 def _fit(u: np.ndarray, targets: np.ndarray, start: np.ndarray, free_slope: bool) -> Optimum:
     """Fit the log-probabilities ``a_k + b u_k``. The parameters are each a but the first, and b."""
-    K = u.shape[1]
+    # Sums over a row's few classes are many times faster when each class is contiguous.
+    K, u, targets = u.shape[1], np.asfortranarray(u), np.asfortranarray(targets)
 
     def sums(beta: np.ndarray, hessian: bool) -> Sums:
         logs = log_softmax(np.append(0.0, beta[: K - 1]) + (beta[-1] if free_slope else 1.0) * u)
@@ -53,10 +54,10 @@ def _fit(u: np.ndarray, targets: np.ndarray, start: np.ndarray, free_slope: bool
         H = np.empty((K + 1, K + 1))
         H[:K, :K] = np.diag(p.sum(axis=0)) - p.T @ p
         H[K, :K] = H[:K, K] = (p * centred).sum(axis=0)
-        H[K, K] = np.vdot(p, centred**2)
-        gradient = np.append((p - targets).sum(axis=0), np.vdot(p - targets, u))
+        H[K, K] = np.vdot(p.T, centred.T**2)
+        gradient = np.append((p - targets).sum(axis=0), np.vdot((p - targets).T, u.T))
         free = slice(1, K + free_slope)
-        return Sums(-float(np.vdot(targets, logs)), gradient[free], H[free, free])
+        return Sums(-float(np.vdot(targets.T, logs.T)), gradient[free], H[free, free])
 
     return minimize(sums, start, tol=1e-9)
 
@@ -69,7 +70,7 @@ def calibrate_scores(
     Platt's (1999) softened targets keep the slope finite when the scores separate the classes.
     It is then shrunk by its likelihood ratio, so that a rule which knows nothing gives the priors.
     """
-    K, counts = len(priors), np.bincount(y)
+    K, counts, scores = len(priors), np.bincount(y), np.asfortranarray(scores)
     gaps, own = scores - scores.max(axis=1, keepdims=True), np.eye(K)[y]
     margins = -np.sort(gaps, axis=1)[:, -2]
     reach = float(np.quantile(margins, 0.9) or margins.max() or 1.0)

@@ -44,8 +44,11 @@ class _Side:
         return self.equation.design.encoder.encode(sample)[:, self.equation.kept]
 
 
-def _changes(sides: list[_Side]) -> Iterator[tuple[str, str, Column, Column, float]]:
-    """Yield each effect's label, its variable, the values before and after, and their distance."""
+def _changes(sides: list[_Side]) -> Iterator[tuple[str, Column | None, dict[str, Column], float]]:
+    """Yield each variable, its values before and after each labelled change, and their distance.
+
+    A number starts from its own values, which are given as None.
+    """
     encoders = [side.equation.design.encoder for side in sides]
     variables = [v for encoder in encoders for v in getattr(encoder, "variables", {}).values()]
     stepped = {name for variable in variables if variable.levels for name in variable.sources}
@@ -65,14 +68,14 @@ def _changes(sides: list[_Side]) -> Iterator[tuple[str, str, Column, Column, flo
             levels = [f"{value:g}" if column.dtype.kind == "f" else value for value in values]
         else:
             if column.dtype.kind in "Mm":
-                yield name, name, column, column + np.timedelta64(1, "D"), 1.0
+                yield name, None, {name: column + np.timedelta64(1, "D")}, 1.0
             elif np.ptp(column) > 0:
                 step = 1.0 if name in stepped else _NUDGE * float(np.std(column))
-                yield name, name, column, column + step, step
+                yield name, None, {name: column + step}, step
             continue
         first, *others = (column[np.full(len(column), row)] for row in rows)
-        for level, other in zip(levels[1:], others, strict=True):
-            yield f"{name}[T.{level}]", name, first, other, 1.0
+        labels = (f"{name}[T.{level}]" for level in levels[1:])
+        yield name, first, dict(zip(labels, others, strict=True)), 1.0
 
 
 def _effects(
@@ -104,10 +107,11 @@ def _effects(
         by_m = weights if linear else slope(1, 0, 0)
         return np.r_[weights @ mean(m, s, rest), slope(0, 1, 0) @ W, by_m @ X, errors]
 
-    found = {
-        label: (average({name: after}) - average({name: before})) / distance
-        for label, name, before, after, distance in _changes([*filter(None, (outcome, selection))])
-    }
+    found, observed = {}, average({})
+    for name, before, changes, distance in _changes([*filter(None, (outcome, selection))]):
+        base = observed if before is None else average({name: before})
+        for label, after in changes.items():
+            found[label] = (average({name: after}) - base) / distance
     table = np.reshape([*found.values()], (-1, 1 + len(record.theta)))
     effect, gradient = table[:, 0], table[:, 1:]
     se = np.sqrt(((gradient @ record.cov) * gradient).sum(axis=1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,8 @@ def _from_polars(series: Any) -> Any:
     if kind in ("Enum", "Categorical"):
         levels = series.dtype.categories.to_list() if kind == "Enum" else None
         return pd.Categorical(series.to_numpy(), levels, ordered=kind == "Enum")
+    if kind == "String" and find_spec("pyarrow"):  # Arrow's text is hashed and sorted in bulk
+        return series.to_pandas().array
     values = series.to_numpy()
     if kind == "Date":  # pandas has no unit of days
         values = values.astype("datetime64[s]")

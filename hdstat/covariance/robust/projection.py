@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import lapack
 
 from hdstat.core.checks import check_choice, check_count, check_memory, check_number
 from hdstat.core.errors import ConvergenceWarning, InputError, warn
@@ -58,7 +58,9 @@ def nearest_psd(
 
 def _negative_part(matrix: np.ndarray) -> np.ndarray:
     """Return the positive semidefinite N whose addition clips the eigenvalues at zero."""
-    values, vectors = linalg.eigh(matrix, driver="evd", check_finite=False)
+    if not lapack.dpotrf(matrix.T, lower=True, clean=False)[1]:  # a tenth of the work below
+        return np.zeros_like(matrix)
+    values, vectors = np.linalg.eigh(matrix)
     below = values < -1e-14 * np.abs(values).max()
     root = vectors[:, below] * np.sqrt(-values[below])
     return root @ root.T

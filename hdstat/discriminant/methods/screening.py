@@ -31,6 +31,14 @@ class ScreenedColumns:
 
 def varies(X: np.ndarray) -> np.ndarray:
     """Mark the columns that differ between rows by more than rounding."""
+    found = np.abs(X[0] - X[-1]) > 1e-13 * np.abs(X[0])  # two rows settle most columns
+    if X.ndim == 2 and 2 * np.count_nonzero(found) > len(found):
+        found[~found] = _has_range(X[:, ~found])
+        return found
+    return _has_range(X)
+
+
+def _has_range(X: np.ndarray) -> np.ndarray:
     low, high = X.min(axis=0), X.max(axis=0)
     return high - low > 1e-14 * np.maximum(np.abs(low), np.abs(high))
 

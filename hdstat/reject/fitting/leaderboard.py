@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -126,16 +126,21 @@ def _numeric_features(training: TrainingSet) -> pd.DataFrame:
     return pd.DataFrame(dict(enumerate(found)), pd.RangeIndex(len(table)))
 
 
-def _learn_challenger(fold: LedgerFold, estimator: Any) -> Any:
-    from sklearn.base import clone
+def _raw_features(training: TrainingSet) -> pd.DataFrame:
+    table = Table(training.ledger.data)
+    return pd.DataFrame({name: table.array(name) for name in training.columns})
+
+
+def _reads_raw_data(estimator: Any) -> bool:
     from sklearn.compose import ColumnTransformer
 
-    training, table = fold.training, Table(fold.training.ledger.data)
-    if isinstance(getattr(estimator, "steps", [(None, None)])[0][1], ColumnTransformer):
-        columns, names = pd.DataFrame({k: table.array(k) for k in training.columns}), None
-    else:
-        columns, names = _numeric_features(training), training.names
-    challenger = _Challenger(clone(estimator), columns, names, training.prices)
+    return isinstance(getattr(estimator, "steps", [(None, None)])[0][1], ColumnTransformer)
+
+
+def _learn_challenger(fold: LedgerFold, blank: _Challenger) -> Any:
+    from sklearn.base import clone
+
+    training, challenger = fold.training, replace(blank, estimator=clone(blank.estimator))
     train = fold.train.batches.items[0].unweighted()[0]
     train = train.take(train.entries.good | train.entries.fraud)
     count_classes(training.task_of(train).batches, known_outcomes)
@@ -152,6 +157,7 @@ def _learners(training: TrainingSet, names: Any, challengers: Any) -> dict[str, 
     found = {name: known[name] for name in (check_choice("methods", n, METHODS) for n in names)}
     if not isinstance(challengers, Mapping | None):
         raise InputError("challengers must be a dict of names and scikit-learn classifiers.")
+    read = cache(lambda raw: (_raw_features if raw else _numeric_features)(training))
     for name, estimator in (challengers or {}).items():
         if name in found or name == "current system":
             raise InputError(f"The leaderboard already has a row {name!r}. Rename the challenger.")
@@ -159,7 +165,9 @@ def _learners(training: TrainingSet, names: Any, challengers: Any) -> dict[str, 
             raise InputError(f"The challenger {name!r} has no predict_proba or decision_function.")
         if training.batches.lazy:
             raise InputError("Challengers need a ledger in memory. Build one of a sample of rows.")
-        found[name] = partial(_learn_challenger, estimator=estimator)
+        raw = _reads_raw_data(estimator)
+        blank = _Challenger(estimator, read(raw), None if raw else training.names, training.prices)
+        found[name] = partial(_learn_challenger, blank=blank)
     if not found:
         raise InputError(f"methods is empty. Choose from {listing(METHODS, 8)}.")
     return found
