@@ -242,7 +242,17 @@ class PenalizedRegressor(_Regressor, _Penalized):
 
 
 class PenalizedClassifier(_Classifier, _Penalized):
-    """`hdstat.PenalizedGLM` for two classes or more, with `PenalizedRegressor`'s arguments."""
+    """`hdstat.PenalizedGLM` for two classes or more, with `PenalizedRegressor`'s arguments.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> from hdstat.sklearn import PenalizedClassifier
+    >>> data = hd.datasets.load("Golub")
+    >>> X, y = data.drop(columns="label"), data["label"]
+    >>> PenalizedClassifier(alpha=0.1).fit(X, y).predict(X[:2]).tolist()
+    ['ALL', 'ALL']
+    """
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -288,6 +298,14 @@ class FGMMRegressor(_Regressor):
     """`hdstat.FGMM`'s default search, with the columns as their own instruments.
 
     Its checks need dense columns, so a sparse X is filled in.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> from hdstat.sklearn import FGMMRegressor
+    >>> data = hd.datasets.simulate_endogenous()
+    >>> FGMMRegressor().fit(data.drop(columns="y"), data["y"]).results_.selected
+    ['x1', 'x2', 'x3', 'x4', 'x5']
     """
 
     _sparse = "csc"
@@ -343,7 +361,17 @@ class _Discriminant(_Classifier):
 
 
 class SparseLDAClassifier(_Discriminant):
-    """`hdstat.SparseLDA`, for any number of classes and two features or more."""
+    """`hdstat.SparseLDA`, for any number of classes and two features or more.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> from hdstat.sklearn import SparseLDAClassifier
+    >>> data = hd.datasets.load("Golub")
+    >>> X, y = data.drop(columns="label"), data["label"]
+    >>> SparseLDAClassifier().fit(X, y).predict(X[:2]).tolist()
+    ['ALL', 'ALL']
+    """
 
     _model = "SparseLDA"
 
@@ -376,7 +404,17 @@ class SparseLDAClassifier(_Discriminant):
 
 
 class QuadroClassifier(_Discriminant):
-    """`hdstat.Quadro`, for two features or more."""
+    """`hdstat.Quadro`, for two features or more.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> from hdstat.sklearn import QuadroClassifier
+    >>> data = hd.datasets.load("Golub")
+    >>> X, y = data.drop(columns="label"), data["label"]
+    >>> QuadroClassifier(screen=10).fit(X, y).predict(X[:2]).tolist()
+    ['ALL', 'ALL']
+    """
 
     _model = "Quadro"
 
@@ -417,7 +455,16 @@ class _Covariance(EmpiricalCovariance):
 
 
 class GraphicalLassoCovariance(_Covariance):
-    """`hdstat.GraphicalLasso`."""
+    """`hdstat.GraphicalLasso`.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> from hdstat.sklearn import GraphicalLassoCovariance
+    >>> X = hd.datasets.load("Golub").iloc[:, 1:11]
+    >>> GraphicalLassoCovariance(alpha=0.3).fit(X).precision_.shape
+    (10, 10)
+    """
 
     _model = "GraphicalLasso"
 
@@ -442,7 +489,16 @@ class GraphicalLassoCovariance(_Covariance):
 
 
 class POETCovariance(_Covariance):
-    """`hdstat.POET`."""
+    """`hdstat.POET`.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> from hdstat.sklearn import POETCovariance
+    >>> X = hd.datasets.load("Golub").iloc[:, 1:101]
+    >>> POETCovariance(n_factors=2).fit(X).covariance_.shape
+    (100, 100)
+    """
 
     _model = "POET"
 

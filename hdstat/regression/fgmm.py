@@ -93,6 +93,13 @@ class FGMM(Model):
         ------
         InputError
             If the formula or the data cannot be used; the message names the cause.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_endogenous()
+        >>> hd.FGMM.from_formula("y ~ .", data, include="x9").fit().selected
+        ['x1', 'x2', 'x3', 'x4', 'x5', 'x9']
         """
         table = Table(data)
         external = ExternalInstruments(instruments, table)
@@ -146,6 +153,13 @@ class FGMM(Model):
         Returns
         -------
         FGMMResults
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_endogenous()
+        >>> hd.FGMM.from_formula("y ~ .", data).fit(fallback=False).selected
+        ['x1', 'x2', 'x3', 'x4', 'x5']
         """
         smoothed = check_choice("method", method, ("search", "smoothed")) == "smoothed"
         check_choice("estimator", estimator, ("ls", "gmm"))

@@ -164,6 +164,14 @@ class PenalizedGLM(Model):
         ------
         InputError
             If the formula or the data cannot be used; the message names the cause.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_endogenous(n_endogenous=0)
+        >>> model = hd.PenalizedGLM.from_formula("y ~ .", data, "mcp", unpenalized="x9")
+        >>> model.fit("ric").selected
+        ['x1', 'x2', 'x3', 'x4', 'x5', 'x9']
         """
         chosen, columns = _penalty(penalty, l1_ratio, gamma), one_source(weights, "weights")
         design = formula_design(
@@ -254,6 +262,13 @@ class PenalizedGLM(Model):
         -------
         PathResults
             A path ends early if the classes become separated.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_endogenous(n_endogenous=0)
+        >>> hd.PenalizedGLM.from_formula("y ~ .", data).fit_path(n_alphas=5).params.shape
+        (5, 301)
         """
         if min_ratio is not None:
             check_number("min_ratio", min_ratio, 0, 1, strict=True)
@@ -303,6 +318,14 @@ class PenalizedGLM(Model):
         Returns
         -------
         PenalizedResults
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_endogenous(n_endogenous=0)
+        >>> model = hd.PenalizedGLM.from_formula("y ~ .", data)
+        >>> model.fit(rule="1se").params[["x1", "x6"]].round(1).tolist()
+        [4.7, 0.0]
         """
         problem = self._with(tol, max_iter)
         method = (

@@ -35,6 +35,14 @@ class PathResults(ProblemResults):
         The least alpha that selects no penalised column.
     saturated : bool
         Whether the path ended early because the classes became separated.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.simulate_endogenous(n_endogenous=0)
+    >>> path = hd.PenalizedGLM.from_formula("y ~ .", data).fit_path([2.0, 1.0, 0.2])
+    >>> path.table["n_selected"].tolist()
+    [2, 3, 9]
     """
 
     record: PathRecord
@@ -100,6 +108,14 @@ class RefitResults(EstimateResults):
     """The selected columns, fitted without a penalty as by R's `lm` or `glm`.
 
     Standard errors and tests ignore the selection, so they overstate the evidence.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.simulate_endogenous(n_endogenous=0)
+    >>> result = hd.PenalizedGLM.from_formula("y ~ .", data).fit(0.2)
+    >>> result.refit.params[["x1", "x2"]].round(1).tolist()
+    [5.0, -4.0]
     """
 
     record: RefitRecord

@@ -111,6 +111,14 @@ class SparseResults(LikelihoodCriteria, ProblemResults):
         DataFrame
             The lower limits in column 0 and the upper in column 1, and NaN for a column that is
             not selected. For a multinomial response the rows are pairs of a column and a class.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_endogenous(n_endogenous=0)
+        >>> result = hd.PenalizedGLM.from_formula("y ~ .", data).fit(0.2)
+        >>> result.conf_int().loc["x1"].round(1).tolist()
+        [4.6, 5.4]
         """
         limits = [self._spread(side) for side in self.record.inference.limits(alpha).T]
         if self.record.problem.several:
@@ -132,6 +140,14 @@ class SparseResults(LikelihoodCriteria, ProblemResults):
         DataFrame
             The columns term, estimate, se, df, statistic, pvalue, lower and upper. Where the
             estimate is shrunken, the others describe the further column debiased.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_endogenous(n_endogenous=0)
+        >>> result = hd.PenalizedGLM.from_formula("y ~ .", data).fit(0.2)
+        >>> result.tidy().query("pvalue < 0.05")["term"].tolist()
+        ['x1', 'x2', 'x3', 'x4', 'x5']
         """
         return report.term_table(self.record, alpha, adjust).reset_index()
 
@@ -161,6 +177,14 @@ class SparseResults(LikelihoodCriteria, ProblemResults):
         Returns
         -------
         Series, or for a multinomial response a DataFrame with a column for each class
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_endogenous(n_endogenous=0)
+        >>> result = hd.PenalizedGLM.from_formula("y ~ .", data).fit(0.2)
+        >>> result.predict(data[:2]).round(1).tolist()
+        [-2.1, 3.4]
         """
         used, problem = self.record.used, self.record.problem
         coef = self.record.coef[used]
@@ -247,6 +271,14 @@ class SparseResults(LikelihoodCriteria, ProblemResults):
         ------
         InputError
             Unless the family is Gaussian, for a perfect fit, and if no column is left to test.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_endogenous()
+        >>> test = hd.PenalizedGLM.from_formula("y ~ .", data).fit(0.2).test_exogeneity()
+        >>> float(test.pvalues["moment"])
+        0.001
         """
         spare, power = check_count("spare", spare, 0), check_count("power", power, 1, 20)
         problem, n_boot = self.record.problem, check_count("n_boot", n_boot, 19)

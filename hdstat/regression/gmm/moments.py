@@ -91,6 +91,14 @@ class OveridentificationTest:
     statistic, pvalue : float
         NaN if there is nothing to test: no spare instrument, or no residual.
     df : int
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.simulate_endogenous()
+    >>> test = hd.FGMM.from_formula("y ~ .", data).fit().overidentification
+    >>> test.df, bool(test.pvalue < 0.05)
+    (5, False)
     """
 
     statistic: float
