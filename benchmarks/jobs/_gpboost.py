@@ -1,5 +1,6 @@
 """GPBoost as a peer of the linear and the generalised mixed models."""
 
+import numpy as np
 import pandas as pd
 
 from jobs import Peer
@@ -14,7 +15,9 @@ def gpboost(response, fixed, groups, agree, likelihood="gaussian"):
         X = pd.get_dummies(frame[fixed], drop_first=True).assign(one=1).to_numpy(float)
         model = gpboost.GPModel(group_data=frame[groups], likelihood=likelihood)
         model.fit(frame[response].to_numpy(float), X)
-        model.get_coef(std_err=True)
-        return [-model.get_current_neg_log_likelihood()]
+        errors = np.asarray(model.get_coef(std_err=True))[1]
+        # Integrating out the coefficients turns the likelihood into roughly the restricted one.
+        integral = np.log(np.sqrt(2 * np.pi) * errors).sum() if likelihood == "gaussian" else 0
+        return [integral - model.get_current_neg_log_likelihood()]
 
     return Peer("gpboost", call, agree)

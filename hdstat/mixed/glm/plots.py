@@ -41,8 +41,10 @@ def frequencies(record: GLMRecord, rng: np.random.Generator, ax: Axes | None) ->
     else:
         edges = np.linspace(low, high, _MOST_BARS + 1)
     centres = (edges[1:] + edges[:-1]) / 2
-    draws = [np.histogram(record.simulate(rng, 1, False), edges)[0] for _ in range(200)]
-    lower, middle, upper = np.quantile(draws, [0.025, 0.5, 0.975], axis=0)
+    # Large data get fewer draws. The extremes of 39 still cover 95% on average.
+    count = np.clip(4_000_000 // len(y), 39, 199)
+    draws = [np.histogram(record.simulate(rng, 1, False), edges)[0] for _ in range(count)]
+    lower, middle, upper = np.quantile(draws, [0.025, 0.5, 0.975], axis=0, method="weibull")
     ax = plotting.axes(ax, "Frequencies", literal(record.design.response), "Rows")
     width = 0.85 * (edges[1] - edges[0])
     ax.bar(centres, np.histogram(y, edges)[0], width, color=DATA, alpha=0.5, label="observed")
