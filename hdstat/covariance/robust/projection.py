@@ -14,6 +14,8 @@ from hdstat.covariance.matrices import like_input, read_symmetric
 
 METHODS = ("clip", "sup")
 
+_TUNING = 400  # iterations; convergence is proved only for a step that then stays fixed
+
 
 def nearest_psd(
     matrix: Any, method: str = "clip", *, tol: float = 0.01, max_iter: int = 5000
@@ -84,9 +86,9 @@ def project_sup(matrix: np.ndarray, tol: float = 0.01, max_iter: int = 5000) -> 
         return matrix
     best, lowest = negative, 0.0
     # The multiplier has unit l1 norm, so this step puts it on the scale of the changes.
-    step = np.abs(negative).sum()
+    step = np.abs(negative).sum() * min(1, 10 / len(matrix))
     state = np.zeros_like(matrix)
-    for _ in progress(range(max_iter), "Projecting"):
+    for done in progress(range(1, max_iter + 1), "Projecting"):
         change = state + negative
         if np.abs(change).max() < np.abs(best).max():
             best = change
@@ -94,6 +96,11 @@ def project_sup(matrix: np.ndarray, tol: float = 0.01, max_iter: int = 5000) -> 
             lowest = max(lowest, -np.vdot(negative, matrix) / np.abs(negative).sum())
         if np.abs(best).max() <= (1 + tol) * lowest + 1e-14 * np.abs(matrix).max():
             break
+        if done % 10 == 0 and done < _TUNING and negative.any():
+            # The splitting is fastest when the change and the scaled multiplier are of like size.
+            factor = np.sqrt(np.linalg.norm(change) / np.linalg.norm(negative) / 2)
+            step, negative = factor * step, factor * negative
+            state = change - negative
         state += 1.6 * (_shrink_largest(change + negative, step) - change)
         negative = _negative_part(matrix + state)
     else:
