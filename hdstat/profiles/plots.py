@@ -62,12 +62,12 @@ def _mark_outliers(record: ModulusRecord, ax: Axes, curves: np.ndarray) -> None:
         _legend(ax)
 
 
-def _legend(ax: Axes) -> None:
+def _legend(ax: Axes, ncols: int = 3) -> None:
     """Make room above the curves; a search for the best place among them would be slow."""
-    rows = -(-len(ax.get_legend_handles_labels()[1]) // 3)
+    rows = -(-len(ax.get_legend_handles_labels()[1]) // ncols)
     low, high = ax.get_ylim()
     ax.set_ylim(low, high + 0.08 * rows * (high - low))
-    ax.legend(frameon=False, fontsize="small", loc="upper center", ncols=3)
+    ax.legend(frameon=False, fontsize="small", loc="upper center", ncols=ncols)
 
 
 def profiles(record: ModulusRecord, ax: Axes | None) -> Axes:
@@ -100,7 +100,7 @@ def shape(record: ModulusRecord, ax: Axes | None) -> Axes:
     if test.rival is not None and np.ptp(other := test.rival(position)):
         best = np.polyval(np.polyfit(other, size * test.measured, 1), other)
         ax.plot(position, best, color=GUIDE, lw=1, ls="--", label=test.rival.title.lower())
-    _legend(ax)
+    _legend(ax, 2)
     return ax
 
 

@@ -236,6 +236,11 @@ def _shift_notes(record: ProfileRecord) -> list[str]:
             f"Level means are rougher than their replicates explain, by a factor of "
             f"{average.overdispersion:.2f} in variance. The interval allows for that."
         )
+    if average.heights:
+        found.append(
+            "The shape is nearly flat, so the slope rests on the profiles' heights too. A shift "
+            "that moves only the heights is taken for noise; name it in fit()."
+        )
     if average.sampled:
         found.append(f"The sets of shifts were sampled, with seed {record.options.seed}.")
     return [*found, "The likelihood and the variances are those of the selected shifts."]

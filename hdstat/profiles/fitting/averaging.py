@@ -41,12 +41,15 @@ class Average:
     force_error : float
         The expected relative error of a level's force.
     sampled : bool
+    heights : bool
+        Whether the slopes draw on the profiles' heights as well as their shapes.
     """
 
     mixture: Mixture
     overdispersion: float
     force_error: float
     sampled: bool
+    heights: bool = False
 
 
 class _Transitions:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,8 +10,10 @@ import numpy as np
 from hdstat.core.errors import InputError
 from hdstat.core.progress import progress
 from hdstat.core.resampling import generator
+from hdstat.profiles.beam import Beam
 from hdstat.profiles.fitting.averaging import Average, average
 from hdstat.profiles.fitting.covariance import KINDS, Covariance
+from hdstat.profiles.fitting.heights import is_flat, with_heights
 from hdstat.profiles.fitting.lattice import Point
 from hdstat.profiles.fitting.likelihood import Curves, Likelihood, Noise, ShiftFit
 from hdstat.profiles.fitting.mixture import Mixture
@@ -142,7 +144,13 @@ def _handle_shifts(
         cuts = tuple(np.flatnonzero(mixture.probabilities > 0.5).tolist())
         if not identified(cuts, curves.force):
             cuts = tuple(np.flatnonzero(mixture.sets[mixture.weights.argmax()]).tolist())
-        return outcome, [], likelihood.fit(cuts)
+        fit = likelihood.fit(cuts)
+        # A beam's scans are often levelled one by one, so their heights are never trusted.
+        if is_flat(curves.theory) and not isinstance(shape.shape, Beam):
+            found, weights = likelihood.statistics(fit.theta), _offset_weights(curves, fit)
+            mixture = with_heights(mixture, found.theory[0] * curves.force, found.offsets, weights)
+            outcome = replace(outcome, mixture=mixture, heights=True)
+        return outcome, [], fit
     if options.method == "gfoba":
         fit, moves = gfoba(search, fixed, free, cost)
     else:
@@ -164,6 +172,11 @@ def _average(likelihood: Likelihood, baseline: bool, seed: int) -> Average:
     return outcome
 
 
+def _offset_weights(curves: Curves, fit: ShiftFit) -> np.ndarray:
+    """Return the precision of each level's mean offset."""
+    return curves.counts / (fit.q * (curves.counts * fit.level + fit.profile) + fit.point)
+
+
 def _adjustments(likelihood: Likelihood, fit: ShiftFit, mixture: Mixture) -> np.ndarray:
     """Estimate the segments' curves by generalised least squares, and average over the sets."""
     _, means, counts, force, theory, _ = likelihood.curves
@@ -173,7 +186,7 @@ def _adjustments(likelihood: Likelihood, fit: ShiftFit, mixture: Mixture) -> np.
         return smoother(mixture.sets, mixture.weights, weights) @ values - np.outer(bent, unit)
 
     shape_weights = counts / fit.point
-    offset_weights = counts / (fit.q * (counts * fit.level + fit.profile) + fit.point)
+    offset_weights = _offset_weights(likelihood.curves, fit)
     # Level effects disturb a curve's height but not its shape, so heights have other weights.
     found = likelihood.statistics(fit.theta)
     offsets = found.offsets[:, None], found.theory[:1]
