@@ -243,8 +243,8 @@ class Tuning:
         shape = [len(self.axes[name]) for name in varied]
         first, *others, last = varied
         values = np.fmin.reduce(self.curve.score.reshape(shape[0], -1, shape[-1]), axis=1)
-        at_best = f", at the best {' and '.join(others)}" if others else ""
-        ax = plotting.axes(ax, f"Tuning{at_best} (the star is chosen)", last, first)
+        at_best = f"\nat the best {' and '.join(others)}" if others else ""
+        ax = plotting.axes(ax, f"Tuning (the star is chosen){at_best}", last, first)
         image = ax.imshow(values, cmap="viridis_r", aspect="auto")
         ax.figure.colorbar(image, ax=ax, label=self.criterion, shrink=0.85)
         for axis, name in ((ax.yaxis, first), (ax.xaxis, last)):

@@ -115,7 +115,11 @@ class SparseLDAResults(ClassifierResults):
         }
 
     def plot_sizes(self, ax: Axes | None = None) -> Axes:
-        """Draw `error_by_size`: the cross-validated error against the number of columns."""
+        """Draw `error_by_size`: the cross-validated error against the number of columns.
+
+        The size is chosen by the Brier score and a charge for each column, and so need not be the
+        smallest with the least error.
+        """
         return plots.sizes(self.error_by_size, ax)
 
     def plot_tuning(self, ax: Axes | None = None) -> Axes:

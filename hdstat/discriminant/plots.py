@@ -34,7 +34,8 @@ def scores(record: ClassifierRecord, ax: Axes | None) -> Axes:
     if low <= (cut := record.calibration.cut) <= high:
         ax.axvline(cut, color=GUIDE, lw=1, label="the rule's cut")
     ax.locator_params("y", integer=True)
-    ax.legend(frameon=False)
+    ax.margins(y=0.3)  # room for the legend
+    ax.legend(frameon=False, fontsize="small", loc="upper left")
     return ax
 
 
@@ -80,7 +81,7 @@ def sizes(table: pd.DataFrame, ax: Axes | None) -> Axes:
     ax.plot(counts, error, marker="o", ms=3, color=DATA)
     ax.fill_between(counts, (error - se).clip(0), error + se, color=DATA, alpha=0.2, lw=0)
     chosen = table["chosen"].idxmax()
-    ax.axvline(chosen, color=FIT, lw=1, ls="--", label=f"chosen: {chosen:,}")
+    ax.axvline(chosen, color=FIT, lw=1, ls="--", label=f"chosen by Brier score: {chosen:,}")
     ax.legend(frameon=False)
     return ax
 

@@ -19,7 +19,13 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_RATE = "First attempts rejected"
+
+def _has_accounts(record: RejectRecord) -> bool:
+    return "account" in record.training.ledger.roles.columns
+
+
+def _rate_label(record: RejectRecord) -> str:
+    return "First attempts rejected" if _has_accounts(record) else "Share rejected"
 
 
 def diagnostics(record: RejectRecord) -> Figure:
@@ -46,7 +52,7 @@ def _money(ax: Axes) -> None:
 def profit(record: RejectRecord, ax: Axes | None, curve: Any = None) -> Axes:
     """Draw `RejectResults.plot_profit`."""
     curve, found = record.profit_curve() if curve is None else curve, record.evaluation
-    ax = plotting.axes(ax, "Profit", _RATE, "NPV, out of sample")
+    ax = plotting.axes(ax, "Profit", _rate_label(record), "NPV, out of sample")
     ax.plot(curve["reject_rate"], curve["npv"], color=DATA)
     ax.plot(found.reject_rate, found.npv, "o", color=FIT, label="This model")
     old = record.training.ledger.reject_rate, found.incumbent_npv
@@ -59,7 +65,7 @@ def profit(record: RejectRecord, ax: Axes | None, curve: Any = None) -> Axes:
 def gains(record: RejectRecord, ax: Axes | None, curve: Any = None) -> Axes:
     """Draw `RejectResults.plot_gains`."""
     curve = record.profit_curve() if curve is None else curve
-    ax = plotting.axes(ax, "Gains", _RATE, "Bad intents caught")
+    ax = plotting.axes(ax, "Gains", _rate_label(record), "Share of the bad rejected")
     rate = curve["reject_rate"]
     ax.plot(rate, curve["frauds_caught"], color=DATA, label="This ranking")
     ax.plot(rate, rate, ":", color=GUIDE, label="At random")
@@ -72,7 +78,9 @@ def gains(record: RejectRecord, ax: Axes | None, curve: Any = None) -> Axes:
 
 def scores(record: RejectRecord, ax: Axes | None) -> Axes:
     """Draw `RejectResults.plot_scores`."""
-    ax = plotting.axes(ax, "Scores by account's outcome", "First score (log-odds)", "Density")
+    title = "Scores by account's outcome" if _has_accounts(record) else "Scores by outcome"
+    score = "First score" if record.stages[1:] else "Score"
+    ax = plotting.axes(ax, title, f"{score} (log-odds)", "Density")
     sample = record.training.sample()
     rows = sample.scored
     groups = {"Good": (rows.good, DATA), "Bad": (rows.fraud, FIT)}
@@ -93,14 +101,14 @@ def scores(record: RejectRecord, ax: Axes | None) -> Axes:
 def sensitivity(record: RejectRecord, ax: Axes | None) -> Axes:
     """Draw `RejectResults.plot_sensitivity`."""
     found = record.evaluation
-    ax = plotting.axes(
-        ax, "Sensitivity", "Good share of never-accepted intents", "NPV, out of sample"
-    )
-    ax.plot(found.sensitivity()["npv"], color=DATA)
-    ax.plot(1 - found.bad_rate, found.npv, "o", color=FIT, label="As evaluated")
+    ax = plotting.axes(ax, "Sensitivity", "Bad rate of the rejects", "NPV, out of sample")
     low, high = found.bad_rate_range
+    rates = np.linspace(0, min(max(2 * high, 0.1), 1), 21)
+    ax.plot(rates, found.at_gamma(1 - rates), color=DATA)
+    ax.plot(found.bad_rate, found.npv, "o", color=FIT, label="As evaluated")
     if low < high:
-        ax.axvspan(1 - high, 1 - low, color=GUIDE, alpha=0.2, lw=0, label="Range allowed for")
+        ax.axvspan(low, high, color=GUIDE, alpha=0.2, lw=0, label="Range allowed for")
+    _percent(ax.xaxis)
     ax.axhline(found.incumbent_npv, color=GUIDE, ls=":", label="Current system, as earned")
     ax.margins(y=0.3)  # room for the legend
     _money(ax)

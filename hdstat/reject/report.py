@@ -75,7 +75,9 @@ def tables(record: RejectRecord, glances: list[pd.DataFrame]) -> list[SummaryTab
         features = performance.information_values(performance.bins(record)).rename_axis(None)
         features.columns = ["bins", "information value", "range of points"]
         formats = {"information value": ".3f", "range of points": ".0f"}
-        found.append(SummaryTable("Binned features", features, formats))
+        idle = features["bins"] < 2
+        title = "Binned features" + f" ({idle.sum()} more earn no points)" * bool(idle.any())
+        found += [SummaryTable(title, features[~idle], formats)] * (not idle.all())
     return found
 
 

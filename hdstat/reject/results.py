@@ -411,7 +411,7 @@ class RejectResults(StageResults):
         return plots.scores(self.record, ax)
 
     def plot_sensitivity(self, ax: Axes | None = None) -> Axes:
-        """Draw NPV against the good share of never-accepted intents."""
+        """Draw NPV against the bad rate of the rejects."""
         return plots.sensitivity(self.record, ax)
 
     def plot_roc(self, ax: Axes | None = None, ledger: Any = None) -> Axes:

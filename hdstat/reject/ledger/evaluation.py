@@ -365,7 +365,7 @@ class Evaluation:
         if low < high:
             text += f", provided that the rejects' bad rate is from {low:.1%} to {high:.1%}"
         if np.isfinite(zero := 1 - self.break_even()):
-            text += f". It would be zero at a bad rate of {zero:.1%}"
+            text += f". Its estimate falls to zero at a bad rate of {zero:.1%}"
         return [self.risks[0].assumption.note, text + "."]
 
     def summary(self) -> Summary:

@@ -428,6 +428,8 @@ class Ledger:
     def segment_summary(self) -> SummaryTable:
         """Return `segment_table` as part of a summary."""
         table = self.segment_table
+        if "account" not in self.roles.columns:  # each row is then an account and an intent
+            table = table.drop(columns=["accounts", "intents"])
         return SummaryTable("Segments", table[table["rows"] > 0], {"amount": ",.0f"})
 
     def segment_note(self) -> str:
