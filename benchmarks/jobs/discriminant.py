@@ -98,6 +98,12 @@ def signature(name, sizes):
     )
 
 
+def comparison(frame):
+    import hdstat as hd
+
+    return hd.discriminant.compare_classifiers("label ~ .", frame)
+
+
 def estimator(name, sizes, make, fit, answer, peer=None, linear=False):
     """Describe a function of one matrix; `fit` takes the package and the matrix."""
 
@@ -174,6 +180,13 @@ JOBS = [
     classifier(
         "SparseLogistic", answer=logistic_scores, peer=Peer("glmnet", CV_GLMNET, within(5e-3))
     ),
+    Job(
+        "compare_classifiers",
+        {"60 x 15": (60, 15), "150 x 200": (150, 200)},
+        classes,
+        comparison,
+        answer=lambda result, frame: [len(result)],
+    ),
     estimator(
         "GraphicalLasso",
         widths(150, 20, 100, 1000),
@@ -196,6 +209,13 @@ JOBS = [
         rows,
         lambda hd, X: hd.GraphicalLasso(X).fit(),
         lambda result, frame: [result.alpha],
+    ),
+    estimator(
+        "GraphicalLasso, edge stability",
+        widths(150, 20, 100, 300),
+        rows,
+        lambda hd, X: hd.GraphicalLasso(X).fit().edge_stability(),
+        lambda result, frame: [len(result)],
     ),
     estimator(
         "GraphicalLasso, CV",
@@ -235,6 +255,13 @@ JOBS = [
         lambda hd, S: hd.covariance.nearest_psd(S),
         mean_square,
         Peer("statsmodels", statsmodels_clip, within(1e-10)),
+    ),
+    estimator(
+        "nearest_psd, sup-norm",
+        widths(30, 20, 60, 200),
+        indefinite,
+        lambda hd, S: hd.covariance.nearest_psd(S, "sup"),
+        mean_square,
     ),
     estimator(
         "clime",

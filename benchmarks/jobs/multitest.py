@@ -69,6 +69,17 @@ def anova(frame):
     return tested(hd.PFA.from_formula("~ C(group) + age", *split(frame)).fit(contrast="group"))
 
 
+def repeated(frame):
+    """Treat the samples of each group as pairs from one patient."""
+    import hdstat as hd
+
+    data, features = split(frame)
+    group = np.asarray(data["group"])
+    patient = N * group + np.argsort(np.argsort(group, kind="stable")) // 2
+    sheet = pd.DataFrame({"group": group, "patient": patient})
+    return tested(hd.PFA.from_formula("~ group + (1 | patient)", sheet, features).fit())
+
+
 def reads(p):
     """Turn the simulated features into counts, at unequal depths."""
     frame, rng = expression(p), np.random.default_rng(p)
@@ -237,7 +248,15 @@ JOBS = [
         resample=lambda result, frame: result.discoveries_by_factors([1, 2, 8]),
         peer=Peer("sva", SVA, at_least(0.05)),
     ),
-    Job("PFA, F test", FEWER, three_groups, anova, power, peer=Peer("sva", SVA, at_least(0.05))),
+    Job(
+        "PFA, F test",
+        FEWER,
+        three_groups,
+        anova,
+        power,
+        resample=lambda result, frame: tested(result.with_contrast("age")),
+        peer=Peer("sva", SVA, at_least(0.05)),
+    ),
     Job(
         "PFA, 4% missing",
         FEATURES,
@@ -246,10 +265,11 @@ JOBS = [
         power,
         response_arrays,
     ),
+    Job("PFA, replicates", FEATURES, expression, repeated, power),
     Job("PFA, counts", FEATURES, reads, counted, power),
     Job(
         "PFA, large",
-        {f"{n:,} x {p:,}": (n, p) for n, p in ((2000, 1000), (2000, 5000), (100, 500_000))},
+        {f"{n:,} x {p:,}": (n, p) for n, p in ((2000, 1000), (2000, 5000), (100, 200_000))},
         sized,
         alternating,
         lambda result, frame: [result.pi0],

@@ -26,7 +26,7 @@ def scans(size, tilt=0.0):
     return frame[keep].sample(frac=1, random_state=0)
 
 
-def job(name, sizes, shifts, correlation="auto", tilt=0.0, peer=None, linear=True, compared=False):
+def job(name, sizes, shifts, correlation="auto", tilt=0.0, peer=None, linear=True, resample=None):
     roles = {"position": "x", "level": "level", "replicate": "replicate"}
 
     def options():
@@ -55,10 +55,18 @@ def job(name, sizes, shifts, correlation="auto", tilt=0.0, peer=None, linear=Tru
         answer=lambda result, frame: [result.llf],
         arrays=arrays,
         predict=lambda result, frame: result.predict(frame),
-        resample=(lambda result, frame: result.model.compare_methods()) if compared else None,
+        resample=resample,
         peer=peer,
         linear=linear,
     )
+
+
+def compared(result, frame):
+    return result.model.compare_methods()
+
+
+def exact_interval(result, frame):
+    return result.modulus_conf_int(exact=True)
 
 
 def mixed_model(frame):
@@ -78,8 +86,8 @@ JOBS = [
         "independent",
         peer=Peer("mixedlm", mixed_model, at_least(1e-5)),
     ),
-    job("average; compare_methods as resampling", POINTS, "average", compared=True),
-    job("average, tilted scans", POINTS, "average", tilt=1.0),
+    job("average; compare_methods as resampling", POINTS, "average", resample=compared),
+    job("average, tilted scans", POINTS, "average", tilt=1.0, resample=exact_interval),
     job("GFoBa", POINTS, "gfoba"),
     job("exhaustive", POINTS, "exhaustive"),
     job("average, many levels", LEVELS, "average", linear=False),

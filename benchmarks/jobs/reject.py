@@ -38,7 +38,7 @@ def read(frame, accounts=True):
     return hd.Ledger(frame, "fraud", "rejected", "amount", **roles)
 
 
-def reject_job(name, kind, terms, accounts=True, peer=None, contest=None, **settings):
+def reject_job(name, kind, terms, accounts=True, peer=None, resample=None, **settings):
     def fit(frame):
         import hdstat as hd
 
@@ -59,9 +59,22 @@ def reject_job(name, kind, terms, accounts=True, peer=None, contest=None, **sett
         answer=lambda result, frame: result.params.iloc[1:],
         arrays=arrays,
         predict=lambda result, frame: result.score(frame),
-        resample=contest and (lambda result, frame: result.model.leaderboard(contest)),
+        resample=resample,
         peer=peer,
     )
+
+
+def reports(result, frame):
+    """Make the tables of a model's validation, and export its scorecard."""
+    tables = "performance", "stability", "swap_set", "profit_curve", "sensitivity", "score_bands"
+    return [getattr(result, name)() for name in tables], result.scorecard().to_sql("rows")
+
+
+def leaderboard(frame):
+    import hdstat as hd
+
+    model = hd.ExpectedLossReject.from_formula(f"fraud ~ {MIXED_TERMS}", read(frame), margin=0.3)
+    return model.leaderboard(challengers={"logit": sklearn_logit()})
 
 
 def sklearn_logit():
@@ -228,9 +241,23 @@ JOBS = [
         {"30,000 rows": (30_000, 20), "300,000 rows": (300_000, 20)},
         Peer("optbinning", optbinning_card, at_least(0.002)),
     ),
-    card_job("card with a factor of 400 levels", {"300,000 rows": (300_000, 400)}),
+    card_job("card with a factor of 400 levels", {"30,000 rows": (30_000, 400)}),
     reject_job("tuned", "TwoStageReject", MIXED_TERMS),
-    reject_job("free rate", "ExpectedLossReject", MIXED_TERMS, contest=["expected-loss"]),
+    reject_job("reports as resampling", "ExpectedLossReject", MIXED_TERMS, resample=reports),
+    Job(
+        "Leaderboard of nine methods",
+        {f"{n:,} rows": n for n in (2000, 10_000, 100_000)},
+        ledger,
+        leaderboard,
+        answer=lambda result, frame: result["npv"],
+    ),
+    Job(
+        "Ledger and evaluate, each reject at its own risk",
+        ROWS,
+        ledger,
+        lambda frame: read(frame).evaluate(frame["x0"] > 3, 0.3),
+        answer=lambda result, frame: [result.npv],
+    ),
     reject_job(
         "augmentation",
         "BaselineReject",
@@ -241,8 +268,8 @@ JOBS = [
     ),
     Job(
         "Scorecard",
-        ROWS,
-        ledger,
+        {"1 row": 1} | {f"{n:,} rows": n for n in (50_000, 500_000)},
+        lambda n: ledger(max(n, 2000))[:n],
         lambda frame: scorecard().predict(frame),
         answer=lambda result, frame: result[:1000],
         predict=lambda result, frame: scorecard().score(frame),
