@@ -43,6 +43,11 @@ class PenalizedProblem(SparseProblem):
         options |= {"family": self.family, "factors": factors, "intercept": self.roles.centred}
         return solve_path(X, y, self.penalty, groups=self.column_groups, **options)
 
+    def condensable(self, n_folds: int) -> bool:
+        """Tell whether far fewer rows can stand in for those of each fold."""
+        n, p = self.design.X.shape
+        return self.linear and n > 4 * n_folds * (p + 1) and not sparse.issparse(self.design.X)
+
     def follow(self, alphas: Any = None, **grid: Any) -> PenalizedPath:
         """Fit all rows at the user's `alphas`, or else on the default `grid`."""
         if alphas is not None:
@@ -51,8 +56,13 @@ class PenalizedProblem(SparseProblem):
                 raise InputError(
                     "With more columns than rows alpha = 0 has no unique fit. Raise it."
                 )
-        rows = {"weights": self.weights, "offset": self.offset}
-        path = self.solve(self.design.X, self.y, alphas=alphas, **rows, **grid)
+        X, y, weights, offset = self.design.X, self.y, self.weights, self.offset
+        if not self.penalty.selects and self.condensable(1):  # A ridge reads X several times.
+            y, offset, ones = y if offset is None else y - offset, None, np.ones(len(y))
+            X, y, weights, _ = _condensed(
+                X, y, ones if weights is None else weights, np.zeros(len(y), int)
+            )
+        path = self.solve(X, y, alphas=alphas, weights=weights, offset=offset, **grid)
         if not len(path.alphas):
             raise InputError(
                 f"The classes are separated at alpha = {alphas[0]:g}, so the coefficients are "
@@ -148,7 +158,7 @@ def _score(
     )
     if problem.linear and offset is not None:
         y, offset = y - offset, None
-    if problem.linear and len(y) > 4 * count * (X.shape[1] + 1) and not sparse.issparse(X):
+    if problem.condensable(count):
         X, y, weights, folds = _condensed(X, y, weights, folds)
     score = partial(_score_fold, path, X, y, weights, offset)
     tasks = [folds == k for k in range(count)]
@@ -211,8 +221,9 @@ def _condensed(
 
 
 def _root(covariance: np.ndarray) -> np.ndarray:
-    """Return L, of at least one column, with ``L @ L.T`` equal to a semidefinite matrix."""
+    """Return a square L with ``L @ L.T`` equal to a semidefinite matrix."""
     sd = np.sqrt(covariance.diagonal())
     unit = np.where(sd > 0, sd, 1.0)
     factor, order, rank, _ = lapack.dpstrf(covariance / unit / unit[:, None], lower=1)
-    return np.tril(factor)[np.argsort(order), : max(rank, 1)] * sd[:, None]
+    factor[:, rank:] = 0
+    return np.tril(factor)[np.argsort(order)] * sd[:, None]
