@@ -14,7 +14,9 @@ from scipy.special import expit, kl_div, softmax
 from hdstat import InputError
 from hdstat.solvers.families import FAMILIES, POISSON
 from hdstat.solvers.multinomial import MULTINOMIAL
+from hdstat.solvers.path import coordinate_descent as cd
 from hdstat.solvers.path import solve_path
+from hdstat.solvers.path.gram import quadratic
 from hdstat.solvers.penalties import Penalty, elastic_net, lasso, mcp, ridge, scad
 
 ALL = FAMILIES | {"multinomial": MULTINOMIAL}
@@ -242,6 +244,18 @@ def test_a_redundant_column_in_a_group_shares_its_coefficient_and_changes_no_fit
     path = solve_path(wider, y, lasso(), groups=np.append(groups, 0))
     assert_allclose(path.linear_predictor(wider), plain.linear_predictor(X), atol=1e-5)
     assert_allclose(path.dense()[:, 0], 2 * path.dense()[:, 12])
+
+
+def test_a_tiny_move_across_zero_is_not_skipped():
+    # Minimising (b + 1 + 2e-9)^2 / 2 + |b| from 1e-9 takes a tiny step, but mends a violation of 2.
+    pieces, one, pull = np.array([[0.0, 1, 0], [np.inf, 0, 0]]), np.ones(1), -1 - 3e-9
+    model = quadratic(np.ones((1, 1)), np.array([pull]), np.array([1e-9]), one)
+    cd.descend(model, 1.0, pieces, 0.0, 1.0, 1e-6, 10)
+    first, ends, beta = np.zeros(1, int), np.arange(2), np.array([1e-9])
+    at = cd.Coordinates(first, first, ends, one, 0 * one, one, one, 0 * one)
+    state = beta, np.array([[pull]]), np.zeros(1), np.ones((1, 1))
+    cd.sweep(one, None, ends, at, *state, None, pieces, 0.0, 1e-6)
+    assert_allclose([model.beta[0], beta[0]], -2e-9, rtol=1e-5)
 
 
 def group_violation(path, X, y, family, groups, w, slope):

@@ -243,6 +243,7 @@ class BlockSolver:
         # The strong rule proposes columns; the check below decides.
         bar = max(2 * alpha - self.alpha, 0.8 * alpha) * task.pieces[0, 1]
         active = (self._lengths(self.beta, self.firsts) > 0) | (self.pull >= bar * self.factors)
+        active |= active.mean() > 0.7  # Reading the rest then costs less than missing one of them.
         active[:, 0], self.alpha = task.intercept, alpha
         at = self._coordinates(active, alpha)
         beta = self.beta[at.response, at.column]

@@ -359,7 +359,8 @@ def descend(
             new = _downhill(start, abs(pull), curvature, own, pieces)
             new = math.copysign(new, pull) if new else 0.0
             change, moved = stiffness * (new - old), abs(new - old) * (curvature + steepest)
-            if new != 0 and moved < tol / 2:  # not worth a pass over the gradients
+            # A small move is not worth a pass over the gradients, unless it reaches or crosses 0.
+            if new != 0 and new * old >= 0 and moved < tol / 2:
                 continue
             beta[a], largest = new, max(largest, moved)
             for c in range(size):
@@ -801,9 +802,10 @@ def sweep(
             pull, agreement = pull + pulls[a] * pulls[a], agreement + pulls[a] * beta[a]
         ratio = _shrinkage(pull, agreement, curvature, own, pieces, ridge)
         curvature += own * ridge
+        may_stay = stop == first + 1 and ratio > 0 and agreement >= 0  # It keeps its side of 0.
         for a in range(first, stop):
             change = ratio * pulls[a] - beta[a]
-            if change == 0 or (ratio > 0 and stop == first + 1 and abs(change) * curvature < slack):
+            if change == 0 or (may_stay and abs(change) * curvature < slack):
                 continue
             beta[a], largest = ratio * pulls[a], max(largest, abs(change) * curvature)
             low = starts[at.column[a]]
