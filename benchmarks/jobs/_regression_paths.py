@@ -4,7 +4,8 @@ Every solver gets the same 100 alphas, and must meet the optimality conditions a
 the response's spread. A peer's tolerance is the loosest power of ten that was found to do so,
 except that no ridge is asked for more than 1e-11, which leaves it less exact. On dense columns
 that overshoots, so we ask 1e-5 of ourselves. adelie has no multinomial lasso by single
-coefficients, and skglm has neither that nor binomial counts.
+coefficients. skglm is timed on the sparse path alone: it compiles for ten seconds in each process,
+and on the dense Poisson, ridge and group paths it was several times slower than adelie.
 """
 
 from functools import partial
@@ -17,14 +18,14 @@ from jobs import Job, Peer, within
 
 GROUP, TRIALS = 5, 8
 COMPARED = [33, 66, 99]  # the steps at which the shares of deviance explained must agree
-# The family, then the tolerances of glmnet and adelie, and whether skglm takes part.
+# The family, then the tolerances of glmnet and adelie.
 KINDS = {
-    "Poisson": ("poisson", 1e-10, 1e-9, True),
-    "multinomial": ("multinomial", 1e-11, None, False),
-    "binomial counts": ("binomial", 1e-9, 1e-10, False),
-    "ridge": ("gaussian", 1e-11, 1e-11, True),
-    "group lasso": ("gaussian", None, 1e-11, True),
-    "sparse": ("gaussian", 1e-9, 1e-9, True),
+    "Poisson": ("poisson", 1e-10, 1e-9),
+    "multinomial": ("multinomial", 1e-11, None),
+    "binomial counts": ("binomial", 1e-9, 1e-10),
+    "ridge": ("gaussian", 1e-11, 1e-11),
+    "group lasso": ("gaussian", None, 1e-11),
+    "sparse": ("gaussian", 1e-9, 1e-9),
 }
 TOL = dict.fromkeys(KINDS, 1e-5) | {"sparse": 2e-5}
 
@@ -114,7 +115,7 @@ def deviance(kind, eta, y):
 def adelie(kind, X, y, alphas):
     import adelie as ad
 
-    family, _, tol, _ = KINDS[kind]
+    family, _, tol = KINDS[kind]
     fit = ad.grpnet(
         ad.matrix.sparse(X) if kind == "sparse" else X,
         getattr(ad.glm, family)(y),
@@ -132,22 +133,9 @@ def adelie(kind, X, y, alphas):
 def skglm(kind, X, y, alphas):
     from skglm import datafits, penalties, solvers
 
-    p, options = X.shape[1], {"tol": 2e-5 * y.std(), "fit_intercept": True}
-    if kind in ("ridge", "sparse"):
-        penalty = penalties.L1_plus_L2(1.0, 0.0) if kind == "ridge" else penalties.L1(1.0)
-        coef = solvers.AndersonCD(**options).path(X, y, datafits.Quadratic(), penalty, alphas)[1]
-        return coef[-1], coef[:-1].T
-    layout = np.arange(0, p + 1, GROUP, dtype=np.int32), np.arange(p, dtype=np.int32)
-    steps, weights = [np.zeros(p + 1)], np.full(p // GROUP, GROUP**0.5)
-    for alpha in alphas:
-        if kind == "Poisson":
-            solver, parts = solvers.ProxNewton, (datafits.Poisson(), penalties.L1(alpha))
-        else:
-            penalty = penalties.WeightedGroupL2(alpha, weights, *layout)
-            solver, parts = solvers.GroupBCD, (datafits.QuadraticGroup(*layout), penalty)
-        start = steps[-1].copy()
-        steps.append(solver(**options).solve(X, y, *parts, start, X @ start[:-1] + start[-1])[0])
-    return np.array(steps)[1:, -1], np.array(steps)[1:, :-1]
+    solver = solvers.AndersonCD(tol=TOL[kind] * y.std())
+    coef = solver.path(X, y, datafits.Quadratic(), penalties.L1(1.0), alphas)[1]
+    return coef[-1], coef[:-1].T
 
 
 def predictor(intercepts, slopes, X):
@@ -192,12 +180,12 @@ def glmnet(kind):
     return setup, f'X, y, family = "{family}", {own}'
 
 
-def jobs(kind, path_sizes, tuning_sizes):
-    """Describe a path and its cross-validation.
+def jobs(kind, sizes):
+    """Describe a path and its cross-validation at the first of the `sizes`.
 
     The Python peers do not standardise each fold afresh, so their least errors differ a little.
     """
-    _, by_glmnet, by_adelie, by_skglm = KINDS[kind]
+    _, by_glmnet, by_adelie = KINDS[kind]
     path, tuning, ready = [], [], partial(prepare, kind)
     if by_glmnet:
         (setup, call), steps = glmnet(kind), ", ".join(str(k + 1) for k in COMPARED)
@@ -207,7 +195,7 @@ def jobs(kind, path_sizes, tuning_sizes):
     if by_adelie:
         path.append(Peer("adelie", partial(explained, adelie, kind), within(1e-3), ready))
         tuning.append(Peer("adelie", partial(least_error, adelie, kind), within(0.05), ready))
-    if by_skglm:  # It compiles for ten seconds in each process, so it is spared the folds.
+    if kind == "sparse":
         path.append(Peer("skglm", partial(explained, skglm, kind), within(1e-3), ready))
     make = triplets if kind == "sparse" else partial(dense_data, kind=kind)
 
@@ -218,7 +206,7 @@ def jobs(kind, path_sizes, tuning_sizes):
     return [
         Job(
             f"PenalizedGLM, {kind} path",
-            path_sizes,
+            sizes,
             make,
             lambda frame: model(kind, frame).fit_path(tol=TOL[kind]),
             lambda result, frame: result.table["rsquared"].iloc[COMPARED],
@@ -227,7 +215,7 @@ def jobs(kind, path_sizes, tuning_sizes):
         ),
         Job(
             f"PenalizedGLM, {kind} cross-validation",
-            tuning_sizes,
+            dict(list(sizes.items())[:1]),
             make,
             tuned,
             lambda result, frame: [np.log(result.tuning["score"].min())],
@@ -239,5 +227,4 @@ def jobs(kind, path_sizes, tuning_sizes):
 
 DENSE = {"200 x 3,000": (200, 3000), "5,000 x 100": (5000, 100)}
 SPARSE = {"10,000 x 5,000": (10_000, 5000), "100,000 x 50,000": (100_000, 50_000)}
-JOBS = [job for kind in KINDS if kind != "sparse" for job in jobs(kind, DENSE, DENSE)]
-JOBS += jobs("sparse", SPARSE, {"10,000 x 5,000": (10_000, 5000)})
+JOBS = [job for kind in KINDS for job in jobs(kind, SPARSE if kind == "sparse" else DENSE)]

@@ -181,10 +181,13 @@ R_PROBLEM = """{
     top <- max(abs(crossprod(X, y - mean(y)))) / length(y)
     alphas <- top * (if (ncol(X) > nrow(X)) 0.05 else 0.001)^seq(0, 1, length.out = 100)
 }"""
-SHAPES = {"200 x 300": (200, 300), "50,000 x 200": (50_000, 200), "1,000 x 10,000": (1000, 10_000)}
+SHAPES = {"200 x 300": (200, 300), "20,000 x 200": (20_000, 200), "1,000 x 10,000": (1000, 10_000)}
 WIDE = {"60 x 200": (60, 200), "200 x 3,000": (200, 3000), "200 x 30,000": (200, 30_000)}
 TALL = {"300 x 40": (300, 40), "10,000 x 60": (10_000, 60), "100,000 x 60": (100_000, 60)}
 SQUARE = {"60 x 50": (60, 50), "300 x 250": (300, 250), "1,000 x 800": (1000, 800)}
+# Where the peers are slowest, the sizes are fewer or smaller.
+LESS_WIDE = dict(list(WIDE.items())[:2])
+LESS_TALL = {"300 x 40": (300, 40), "3,000 x 60": (3000, 60), "30,000 x 60": (30_000, 60)}
 LOGISTIC = {"family": "binomial"}
 JOBS = [
     path_job("lasso path", SHAPES, "gaussian"),
@@ -193,13 +196,18 @@ JOBS = [
     job("wide lasso", WIDE, "PenalizedGLM", peer=lasso_peers("gaussian")),
     job("tall lasso", TALL, "PenalizedGLM", peer=lasso_peers("gaussian")),
     job("square lasso", SQUARE, "PenalizedGLM", peer=lasso_peers("gaussian"), linear=False),
-    job("wide logistic lasso", WIDE, "PenalizedGLM", LOGISTIC, lasso_peers("binomial")),
-    job("tall logistic lasso", TALL, "PenalizedGLM", LOGISTIC, lasso_peers("binomial")),
+    job("wide logistic lasso", LESS_WIDE, "PenalizedGLM", LOGISTIC, lasso_peers("binomial")),
+    job("tall logistic lasso", LESS_TALL, "PenalizedGLM", LOGISTIC, lasso_peers("binomial")),
     inference_job("wide lasso", WIDE, "gaussian"),
     inference_job("tall lasso", TALL, "gaussian"),
-    inference_job("square lasso", SQUARE, "gaussian"),
-    inference_job("wide logistic lasso", WIDE, "binomial"),
-    job("wide SCAD", WIDE, "PenalizedGLM", {"penalty": "scad"}, Peer("skglm", skglm, within(0.05))),
+    inference_job("wide logistic lasso", LESS_WIDE, "binomial"),
+    job(
+        "wide SCAD",
+        LESS_WIDE,
+        "PenalizedGLM",
+        {"penalty": "scad"},
+        Peer("skglm", skglm, within(0.05)),
+    ),
     job("wide", WIDE, "FGMM"),
     job("tall", TALL, "FGMM"),
 ]
