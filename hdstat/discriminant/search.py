@@ -58,13 +58,13 @@ def _trial(method: Method, X: np.ndarray, y: np.ndarray, held: np.ndarray) -> Tr
         features, Z = screen_by_rank(X, y, held, method.screen)
     else:
         # Taking from the transpose keeps each column's values together.
-        train = X.T.compress(~held, axis=1).T if held.any() else X
+        train = X.T.compress(~held, axis=1).T
         features, Z = screen(train, y[~held] == 1, method.screen, method.by_spread)
     if len(features.columns):
         rules = method.rules(Z, y[~held] if method.many_classes else y[~held] == 1)
     else:
         rules = [method.empty(0)] * math.prod(method.shape)
-    new = features(X).T.compress(held, axis=1).T
+    new = features(X, held)
     return Trial(features, rules, np.stack([rule(new) for rule in rules], axis=1))
 
 

@@ -21,9 +21,9 @@ class ScreenedColumns:
     center: np.ndarray
     scale: np.ndarray
 
-    def __call__(self, X: np.ndarray) -> np.ndarray:
-        """Return the standardised columns."""
-        Z = X[:, self.columns]
+    def __call__(self, X: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """Return the standardised columns, in all rows or in the marked ones."""
+        Z = X[:, self.columns] if rows is None else X.T[np.ix_(self.columns, rows)].T
         Z -= self.center
         Z /= self.scale
         return Z
@@ -111,7 +111,7 @@ def screen(
 ) -> tuple[ScreenedColumns, np.ndarray]:
     """Keep the `count` columns in which the classes differ most, in their original order.
 
-    Return them standardised too.
+    Return them standardised too, which may overwrite `X`.
     """
     columns = np.flatnonzero(varies(X))
     if len(columns) > count:
@@ -120,7 +120,7 @@ def screen(
         # Single precision keeps rounding from deciding between columns that tie.
         best = np.argsort(-evidence[columns].astype(np.float32), kind="stable")[:count]
         columns = columns[np.sort(best)]
-    return _standardised(X[:, columns], columns)
+    return _standardised(X if len(columns) == X.shape[1] else X[:, columns], columns)
 
 
 def _standardised(kept: np.ndarray, columns: np.ndarray) -> tuple[ScreenedColumns, np.ndarray]:
