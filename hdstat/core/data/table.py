@@ -220,6 +220,8 @@ class Table:
         if self._typed(names):
             if self.polars:
                 return self.data[list(names)].to_numpy().astype(float, copy=False)
+            if tuple(names) == self.names:  # selecting them all would take longer than the copy
+                return self.data.to_numpy(dtype=float, na_value=np.nan)
             where = list(map(self._where.__getitem__, names))
             first, adjacent = where[0], where == list(range(where[0], where[0] + len(where)))
             columns = slice(first, first + len(where)) if adjacent else where
