@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hdstat.core.tuning import assign_folds
-from hdstat.regression.gmm.search import search_part
+from hdstat.regression.gmm.search import entry_price, search_part
 from hdstat.regression.problem import SparseProblem
 from hdstat.regression.roles import standardize
 from hdstat.regression.tuning import PenalizedProblem, tune
@@ -27,11 +27,12 @@ class Contest:
     alpha: float
     coef: np.ndarray
     support: np.ndarray
+    beats_chance: bool  # whether the best lasso gains what the search charges for one column
 
     @property
     def lasso_wins(self) -> bool:
         """Whether the search is clearly behind."""
-        return self.search_error > SLACK * self.lasso_error
+        return self.beats_chance and self.search_error > SLACK * self.lasso_error
 
 
 def _search_error(problem: SparseProblem, folds: np.ndarray, max_iter: int) -> float:
@@ -66,6 +67,6 @@ def contest(problem: SparseProblem, vetoed: np.ndarray, seed: int, max_iter: int
     coef = path.coefficients(slice(step, step + 1))[0]
     support = np.union1d(roles.candidates[coef[roles.candidates] != 0], roles.forced)
     own = _search_error(rival, folds, max_iter)
-    return Contest(
-        rival, own, least, float(tuning.curve.score[step]), float(path.alphas[step]), coef, support
-    )
+    scores, alpha = tuning.curve.score, float(path.alphas[step])
+    gained = scores[0] > least * np.exp(entry_price(len(folds), len(roles.candidates)) / len(folds))
+    return Contest(rival, own, least, float(scores[step]), alpha, coef, support, bool(gained))

@@ -97,6 +97,14 @@ def test_no_single_move_improves_an_exogenous_fit(seed):
     assert cost(inside) <= min(map(cost, moves)) + 1e-6
 
 
+def test_a_lasso_that_wins_on_pure_noise_by_luck_is_not_returned():
+    noise = (hd.datasets.simulate_endogenous(n_endogenous=0, beta=(0,), seed=s) for s in range(80))
+    fits = [hd.FGMM.from_formula("y ~ .", data).fit() for data in noise]
+    contests = [fit.record.contest for fit in fits]
+    lucky = sum(found.search_error > 1.03 * found.lasso_error for found in contests)
+    assert lucky >= 3 and sum(fit.is_lasso for fit in fits) <= 1
+
+
 @given(st.integers(0, 10**6))
 def test_units_and_order_do_not_matter(seed):
     data, rng = simulate(120, 60, 40, seed=seed), np.random.default_rng(seed)
