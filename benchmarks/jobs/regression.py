@@ -93,7 +93,7 @@ def skglm(frame):
     return by_folds(frame, solve, False)
 
 
-def lasso_peers(family):
+def lasso_peers(family, tall=False):
     """Return the packages that cross-validate a lasso.
 
     glmnet has another grid of alphas, and the others do not standardise each fold afresh. So the
@@ -105,7 +105,8 @@ def lasso_peers(family):
         Peer("glmnet", glmnet, within(0.01)),
         Peer("adelie", partial(adelie, binomial=family == "binomial"), within(0.05)),
     ]
-    return peers + [Peer("scikit-learn", scikit_learn, within(0.05))] * (family == "gaussian")
+    # scikit-learn is the fastest on tall data, and otherwise behind adelie.
+    return peers + [Peer("scikit-learn", scikit_learn, within(0.05))] * tall
 
 
 def path_job(name, sizes, family):
@@ -194,7 +195,7 @@ JOBS = [
     path_job("logistic path", SHAPES, "binomial"),
     *_regression_paths.JOBS,
     job("wide lasso", WIDE, "PenalizedGLM", peer=lasso_peers("gaussian")),
-    job("tall lasso", TALL, "PenalizedGLM", peer=lasso_peers("gaussian")),
+    job("tall lasso", TALL, "PenalizedGLM", peer=lasso_peers("gaussian", tall=True)),
     job("square lasso", SQUARE, "PenalizedGLM", peer=lasso_peers("gaussian"), linear=False),
     job("wide logistic lasso", LESS_WIDE, "PenalizedGLM", LOGISTIC, lasso_peers("binomial")),
     job("tall logistic lasso", LESS_TALL, "PenalizedGLM", LOGISTIC, lasso_peers("binomial")),
@@ -203,7 +204,7 @@ JOBS = [
     inference_job("wide logistic lasso", LESS_WIDE, "binomial"),
     job(
         "wide SCAD",
-        LESS_WIDE,
+        {"200 x 3,000": (200, 3000)},
         "PenalizedGLM",
         {"penalty": "scad"},
         Peer("skglm", skglm, within(0.05)),
