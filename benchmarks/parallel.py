@@ -19,6 +19,10 @@ def jobs():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((1000, 5000))
     y = X[:, :30].sum(axis=1) + 4 * rng.standard_normal(1000)
+    sleep = hd.MixedModel.from_formula(
+        "Reaction ~ Days + (Days | Subject)", hd.datasets.load("sleepstudy")
+    )
+    responses = sleep.fit().simulate(50_000)
     lasso = hd.PenalizedGLM(y, X)
     tall = rng.standard_normal((5000, 150))
     labels = tall[:, :30].sum(axis=1) / 3 + rng.logistic(size=5000) > 0
@@ -32,6 +36,7 @@ def jobs():
     )
     return {
         "MixedModel, 1,000 bootstrap refits": lambda n: mixed.bootstrap(1000, n_jobs=n).draws,
+        "fit_many, 50,000 responses": lambda n: sleep.fit_many(responses, n_jobs=n).pvalues,
         "PenalizedGLM, 10 folds at 1,000 x 5,000": lambda n: lasso.fit(n_jobs=n).tuning,
         "The same, logistic, at 5,000 x 150": lambda n: logistic.fit(n_jobs=n).tuning,
         "SparseLDA's alternation, tuning on Golub": lambda n: (

@@ -82,11 +82,14 @@ def run_ours(job, options):
             times, answer = one_round(job, frame, options.fit_only)
             rounds = [times] * 5 if times["formula"] > 20 else []
         start = time.process_time()
-        while len(rounds) < 5 and time.process_time() - start < 0.5:
+        # A size's first round pays for fresh memory, so it stands alone only if it is long.
+        while len(rounds) < 5 and time.process_time() - start < (3 if len(rounds) < 2 else 0.5):
             times, answer = one_round(job, frame, options.fit_only)
             rounds.append(times)
-        medians = {name: statistics.median(times[name] for times in rounds) for name in rounds[0]}
-        if medians["formula"] < 0.2:  # as the peers are timed
+        medians = {
+            name: statistics.median_low(times[name] for times in rounds) for name in rounds[0]
+        }
+        if medians["formula"] < 2:  # as the peers are timed
             medians["formula"] = seconds(partial(job.fit, frame))[0]
         found.append(medians | {"megabytes": peak_megabytes(), "answer": answer})
     print(json.dumps({"sizes": found}))

@@ -232,9 +232,9 @@ class MixedModel(Model):
     ) -> ManyMixedResults:
         """Fit the model to each of many responses, sharing the work on the design.
 
-        Each response takes the place of the formula's whole left side, which may be left out, as
-        in ``"~ x + (1 | g)"``. A missing value drops its row for that response only. A fit that
-        fails gives NaN for that response, and does not affect the others.
+        Each response takes the place of the formula's left side, which must be a plain column or
+        be left out, as in ``"~ x + (1 | g)"``. A missing value drops its row for that response
+        only. A fit that fails gives NaN for that response, and does not affect the others.
 
         Parameters
         ----------
@@ -260,6 +260,12 @@ class MixedModel(Model):
         ((500, 2), True)
         """
         reml, layout = _check_options(reml, df, cov_type), self.layout
+        name = self.design.response
+        if self.formula and len(self.design.y) and name not in self.design.sample.columns:
+            raise InputError(
+                f"The formula's response is {name}, and fit_many cannot tell whether Y is on that "
+                "scale. Transform Y yourself, and start the formula with '~'."
+            )
         if self.reread and self.reread.data:  # rows that lack only the model's own response
             design, roles = self.reread.data()
             layout = _lay_out(design, self.correlation, roles)

@@ -210,3 +210,11 @@ def test_five_groups_reach_the_highest_peak(seed):
     single = M("y ~ t + (t | g)", frame).fit()
     assert single.llf == pytest.approx(highest, abs=1e-5)
     assert_single(M("~ t + (t | g)", frame).fit_many(["other", "y"]), "y", single)
+
+
+def test_a_transformed_response_is_refused():
+    data = hd.datasets.load("sleepstudy").rename(columns={"Reaction": "my y"})
+    with pytest.raises(hd.InputError, match="cannot tell whether Y is on that scale"):
+        hd.MixedModel.from_formula("log(`my y`) ~ Days + (1 | Subject)", data).fit_many(["my y"])
+    model = hd.MixedModel.from_formula("`my y` ~ Days + (1 | Subject)", data)
+    assert model.fit_many(["my y"]).llf.item() == pytest.approx(model.fit().llf)
