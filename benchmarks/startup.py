@@ -23,7 +23,7 @@ FITS = {
     "FGMM": "'y ~ .', hd.datasets.simulate_endogenous()",
     "Heckman": "'log(wage) ~ education', load('PSID1976'), selection='participation ~ youngkids'",
     "SparseLDA": "'label ~ .', load('Golub')",
-    "SparseLogistic": "'label ~ .', load('Golub')",
+    "discriminant.SparseLogistic": "'label ~ .', load('Golub')",
     "Quadro": "'label ~ .', load('Golub').iloc[:, :10]",
     "GraphicalLasso": "'~ .', hd.datasets.simulate_endogenous().iloc[:, :20]",
 }
