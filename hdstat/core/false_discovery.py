@@ -36,8 +36,8 @@ def _read(pvalues: Any, n_tests: int | None) -> tuple[np.ndarray, int, int]:
 def _sort(values: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the order of numbers that are not negative, with NaN last, and the sorted numbers.
 
-    Their bits sort as they do, and sorting is three times as fast as finding an order. So each
-    number's position takes the place of its last bits.
+    Such numbers sort in the same order as their bits read as integers, and `sort` is three times as
+    fast as `argsort`. So each number's last bits are replaced by its position before sorting.
     """
     room = 2 ** len(values).bit_length()
     order = values.view(np.int64) & (2**63 - room)
@@ -57,12 +57,12 @@ def _sort(values: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _storey(values: np.ndarray, listed: int, n_tests: int, stated: bool) -> float:
-    """Estimate the share of nulls. Unless `n_tests` was `stated`, the list may have been cut."""
+    """Estimate the share of nulls. Unless `n_tests` was `stated`, the list may be truncated."""
     upper, unlisted = values[values > 0.5], n_tests - listed
     if not listed or (not len(upper) and (unlisted or not stated)):
         return 1.0
-    # Null p-values reach up to 1. A list that stops well short was cut, and hides its nulls.
-    # Above 0.99 a cut would hide too few to matter.
+    # Null p-values are uniform up to 1, so a maximum far below 1 suggests a truncated list, which
+    # would understate the share of nulls. Truncation above 0.99 removes too few to matter.
     if not stated and upper.max() < 0.99 and (2 * upper.max() - 1) ** len(upper) < 1e-3:
         return 1.0
     return min(1.0, float(1 + len(upper) + unlisted) / (n_tests / 2))
@@ -126,7 +126,8 @@ def qvalues(pvalues: Any, method: str = "bh", *, n_tests: int | None = None) -> 
     np.fmin.accumulate(bounds[::-1], out=bounds[::-1])
     if method == "storey":
         bounds *= _storey(values, listed, count, n_tests is not None)
-    result = positions[1:].view(float)  # fresh memory would cost as much as filling it
+    # Reuse this array, because allocating another would take as long as filling it.
+    result = positions[1:].view(float)
     result[order] = ordered
     if isinstance(pvalues, pd.Series):
         return pd.Series(result, pvalues.index, name="qvalue", copy=False)

@@ -86,7 +86,7 @@ def dantzig_path(
     want, error, residual, dual = work[6], work[7], work[8], work[9]
     side, sign = work[10], work[11]  # of each tight constraint and each non-zero coefficient
     dr, dd = work[12][:p], work[13][:p]
-    # A plain 0 or -1 would have each callee compiled once more, for that constant.
+    # With a literal 0 or -1, numba would compile each called function again for that constant.
     k: Any = np.int64(0)
     none: Any = np.int64(-1)
     t, done = bounds[0] + 1.0, 0

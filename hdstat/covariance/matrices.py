@@ -71,8 +71,8 @@ def like_input(source: Any, values: np.ndarray, names: Sequence[str]) -> Any:
 def blank(*shape: int) -> np.ndarray:
     """Return an empty array that, unless it is small, starts and ends on a huge page's edge.
 
-    Linux then maps it in a few faults. In small pages, the first touch of a p x p matrix takes
-    longer than a sweep over it.
+    Linux then needs only a few page faults to map it. With ordinary pages, the first write to a p x
+    p matrix takes longer than a sweep of the graphical lasso.
     """
     size = math.prod(shape)
     if size < _HUGE_PAGE // 4:

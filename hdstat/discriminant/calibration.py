@@ -20,8 +20,8 @@ def log_softmax(scores: np.ndarray) -> np.ndarray:
 class Calibration:
     """Class k has the log-probability ``offsets[k] + slope * asinh(gap / reach)``, less a constant.
 
-    Its gap is its score less the row's highest. The curve is nearly linear over the usual gaps,
-    and gives little trust to far larger ones.
+    The gap is the class's score less the row's highest score. The curve is nearly linear over the
+    usual gaps and logarithmic beyond them, so extreme scores do not give extreme probabilities.
     """
 
     offsets: np.ndarray
@@ -67,26 +67,29 @@ def calibrate_scores(
 ) -> Calibration:
     """Fit the curve to held-out `scores`, which have a column for each class.
 
-    Platt's (1999) softened targets keep the slope finite when the scores separate the classes.
-    It is then shrunk by its likelihood ratio, so that a rule which knows nothing gives the priors.
+    Platt's (1999) smoothed targets keep the slope finite when the scores separate the classes. The
+    slope is then shrunk according to its likelihood ratio statistic, so that an uninformative rule
+    gives the priors.
     """
     K, counts, scores = len(priors), np.bincount(y), np.asfortranarray(scores)
     gaps, own = scores - scores.max(axis=1, keepdims=True), np.eye(K)[y]
     margins = -np.sort(gaps, axis=1)[:, -2]
     reach = float(np.quantile(margins, 0.9) or margins.max() or 1.0)
-    # Unclipped, one wild row on the wrong side would flatten every probability.
+    # Without clipping, one badly misclassified outlier would pull the slope towards zero.
     gaps = np.maximum(gaps, -2 * reach)
     doubt = 1 / (counts[y, None] / rows_per_group + 2)
     targets = own * (1 - doubt) + (1 - own) * doubt / (K - 1)
     totals = targets.sum(axis=0)
     start = np.append(np.log(totals[1:] / totals[0]), 0.0)
     fit, sharp = (_fit(np.arcsinh(gaps / r), targets, start, True) for r in (reach, reach / 30))
-    # One class's scores may be far tighter than another's, as a quadratic rule's often are. The
-    # gentle curve would then misplace the cut, so a sharp one that fits clearly better replaces it.
+    # One class's scores may vary far less than another's, as is common for a quadratic rule. The
+    # nearly linear curve then misplaces the cut, so a more strongly bent one is used if it fits
+    # clearly better.
     if 2 * (fit.value - sharp.value) > 6 * rows_per_group:
         fit, reach = sharp, reach / 30
-    # Rows in different folds help to score each other, so each chance likeness of two rows counts
-    # twice. That doubles the statistic of a rule that knows nothing, and so it is halved here.
+    # Each of two rows in different folds helps to fit the rule that scores the other, so their
+    # chance similarity counts twice. That doubles the null likelihood ratio statistic, so half of
+    # the statistic is used.
     ratio = (-float(totals @ np.log(totals / len(y))) - fit.value) / rows_per_group
     if fit.beta[-1] <= 0 or ratio <= 1:
         return Calibration(np.log(priors))

@@ -177,7 +177,7 @@ class Classifier(Model):
 
 
 def _take(X: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Return some rising columns, without a copy if they are adjacent."""
+    """Return the columns at increasing positions, without a copy if they are adjacent."""
     adjacent = columns[-1] - columns[0] + 1 == len(columns)
     return X[:, columns[0] : columns[-1] + 1] if adjacent else X[:, columns]
 
@@ -207,7 +207,7 @@ def _read_priors(priors: Any, classes: list[Any], counts: np.ndarray) -> pd.Seri
 
 
 def axis(name: str, values: Any, high: float = np.inf, *, from_zero: bool = False) -> list[float]:
-    """Read a number or several as an axis of a grid. It falls, unless it may start `from_zero`."""
+    """Read one or more tuning values: decreasing and positive, or increasing if `from_zero`."""
     values = np.ravel(np.array(values, dtype=object)).tolist()
     if not values:
         raise InputError(f"{name} is empty. Give at least one value, or leave it out.")
@@ -224,7 +224,7 @@ def alpha_axis(
     *,
     from_zero: bool = False,
 ) -> dict[str, list[float]]:
-    """Read a penalty's strength `name`, or the grid of its plural, as a named axis."""
+    """Read the argument `alpha`, or else the grid `alphas`, as an axis of tuning called `name`."""
     if alpha is None:
         values = default if alphas is None else alphas
         return {name: axis(f"{name}s", values, high, from_zero=from_zero)}

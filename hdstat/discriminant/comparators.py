@@ -46,7 +46,7 @@ class GLDA(Classifier):
         seed: int = 0,
         n_jobs: int = 1,
     ) -> ClassifierResults:
-        """Fit the rule. The arguments serve the error estimate."""
+        """Fit the rule. The arguments set the cross-validation, as in `SparseLDA.fit`."""
         method = baselines.GLDAMethod(self._size(self._X.shape[1]), self._priors, {})
         return ClassifierResults(self, self._fit(method, n_folds, groups, folds, seed, n_jobs))
 
@@ -73,7 +73,7 @@ class FAIR(Classifier):
         seed: int = 0,
         n_jobs: int = 1,
     ) -> ClassifierResults:
-        """Fit the rule. The arguments serve the error estimate."""
+        """Fit the rule. The arguments set the cross-validation, as in `SparseLDA.fit`."""
         method = baselines.FAIRMethod(self._size(self._X.shape[1]), self._priors, {})
         return ClassifierResults(self, self._fit(method, n_folds, groups, folds, seed, n_jobs))
 
@@ -113,7 +113,7 @@ class Scout(Classifier):
 class LPD(Classifier):
     """The direction b of least l1 norm for which ``S b`` is near the mean difference.
 
-    From Cai and Liu (2011). Bounds that no direction meets are passed over.
+    From Cai and Liu (2011). Tuning skips bounds for which the problem is infeasible.
 
     Examples
     --------

@@ -78,7 +78,7 @@ class SparseLDAResults(ClassifierResults):
 
     @property
     def shifted(self) -> list[str]:
-        """The columns whose `mean_difference` is not zero, the largest in spreads first.
+        """The columns whose `mean_difference` is not zero, by decreasing standardised size.
 
         Those are all that were screened, unless the means were penalised.
         """
@@ -159,7 +159,7 @@ class QuadroResults(ClassifierResults):
 
     @property
     def fitted_rayleigh_quotient(self) -> float:
-        """The quotient under the estimated moments, which the fit has made optimistic."""
+        """The Rayleigh quotient under the training moments, which is optimistic."""
         return getattr(self.record.rule.detail, "quotient", 0.0)
 
     def _facts(self) -> dict[str, Any]:

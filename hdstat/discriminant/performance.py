@@ -14,7 +14,7 @@ from hdstat.discriminant.methods.rules import by_class, rayleigh_quotient, row_w
 def standard_error(
     losses: np.ndarray, y: np.ndarray, priors: np.ndarray, groups: np.ndarray
 ) -> float:
-    """Return that of a prior-weighted mean of `losses`, clustered by group."""
+    """Return the standard error of a prior-weighted mean of `losses`, clustered by group."""
     parts = row_weights(y, priors)
     for rows in y == np.arange(len(priors))[:, None]:
         count = len(np.unique(groups[rows]))

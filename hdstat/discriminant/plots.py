@@ -106,7 +106,7 @@ def coefficients(record: ClassifierRecord, ax: Axes | None) -> Axes:
 
 
 def products(record: ClassifierRecord, ax: Axes | None) -> Axes:
-    """Draw the coefficients of the squares and products, among the weightiest columns in any."""
+    """Draw the coefficients of the squares and products, for the columns where they are largest."""
     rule, used = record.rule, np.unique(record.rule.pairs)
     i, j = np.searchsorted(used, rule.pairs)
     matrix = np.zeros((len(used), len(used)))

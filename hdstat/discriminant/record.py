@@ -68,7 +68,7 @@ class ClassifierRecord(FitRecord):
 
     @cached_property
     def used(self) -> np.ndarray:
-        """The positions among `screened` that the rule uses, the weightiest first."""
+        """The positions among `screened` that the rule uses, largest coefficients first."""
         rule = self.rule
         weight = np.abs(rule.linear) if rule.linear.ndim == 1 else np.ptp(rule.linear, axis=1)
         np.add.at(weight, rule.pairs.ravel(), np.tile(np.abs(rule.products), 2))

@@ -17,7 +17,7 @@ from hdstat.discriminant.record import ClassifierRecord
 
 
 def facts(record: ClassifierRecord, own: dict[str, Any]) -> dict[str, Any]:
-    """Return the single values at the top, with those that are a method's `own`."""
+    """Return the single values at the top of the summary, including the method's `own`."""
     held, tuning = record.performance, record.tuning
     found: dict[str, Any] = {}
     if (n_groups := int(record.groups.max()) + 1) < len(record.groups):
@@ -143,7 +143,8 @@ def comparison(records: Sequence[ClassifierRecord], names: Sequence[str]) -> pd.
                 "The classifiers must be fitted to the same rows, in the same order, and with "
                 "the same priors and groups."
             )
-    # Folds follow the columns' content, so fits of other formulas need those of the first.
+    # Folds depend on the predictors' values, so fits of other formulas are redone on the first
+    # fit's folds.
     aligned = [record.on_folds(first.search.folds) for record in records]
     best = min((record.performance for record in aligned), key=lambda held: round(held.error, 12))
     rows_of = best.y, best.priors, best.groups

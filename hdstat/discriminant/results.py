@@ -59,7 +59,7 @@ class ClassifierResults(Results):
 
     @property
     def selected(self) -> list[str]:
-        """The columns that the rule uses, the weightiest first."""
+        """The columns that the rule uses, largest coefficients first."""
         return self.record.screened[self.record.used].tolist()
 
     @property
@@ -85,7 +85,7 @@ class ClassifierResults(Results):
 
     @property
     def interactions(self) -> pd.DataFrame:
-        """The rule's squares and products, the weightiest first."""
+        """The rule's squares and products, largest coefficients first."""
         first, second = self.record.screened[self.record.rule.pairs]
         terms = self.tidy().set_index("term").rename_axis(None)
         table = terms.iloc[len(terms) - len(first) :].assign(first=first, second=second)
@@ -100,7 +100,7 @@ class ClassifierResults(Results):
         if all(name in table for name in plain) or not (used.size and {*self.selected} <= {*plain}):
             rows = design.encode(table)
             Z = features(rows.X)
-        else:  # a panel that measures the signature need not have the other columns
+        else:  # new data need only have the selected columns
             rows = replace(design, encoder=plain_encoder(self.selected)).encode(table)
             Z = np.zeros((len(rows.X), len(features.columns)))
             Z[:, used] = (rows.X - features.center[used]) / features.scale[used]
@@ -173,7 +173,7 @@ class ClassifierResults(Results):
         calibrate : bool
             Whether to map the scores to probabilities by a curve fitted to out-of-fold scores.
             Otherwise they are taken as log-odds, as the LDA and logistic models have it; after
-            screening, those are far too sure.
+            screening, those are far too extreme.
 
         Returns
         -------

@@ -27,7 +27,8 @@ def stratified_folds(
     y = design.y.astype(np.intp)
     counts = np.bincount(y)
     spread: np.ndarray = np.zeros(len(counts))
-    if len(set(counts)) < len(counts):  # of equal classes, the one further out counts as larger
+    # Classes of equal size are ordered by their distance from the overall mean.
+    if len(set(counts)) < len(counts):
         squares = deviations(X) ** 2
         spread = np.bincount(y, squares @ (1 / squares.sum(axis=0))).round(7)
     strata = np.argsort(np.lexsort((spread, counts)))[y]
@@ -102,7 +103,7 @@ class NestedSearch:
         self.chosen, self.rule = self._finish()
 
     def _finish(self) -> tuple[int, DecisionRule]:
-        """Refine the best rule that refining leaves as it was when tuning judged it."""
+        """Refit the best rule accurately, or the next best if that changes its scores much."""
         Z = self.whole.features(self.X)
         y = self.y if self.method.many_classes else self.y == 1
         drifted: list[tuple[int, DecisionRule]] = []

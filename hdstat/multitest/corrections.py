@@ -1,4 +1,4 @@
-"""The default tests of raw data: one with the factors removed, one without, and the choice."""
+"""The default tests of raw data, with and without the factors, and the choice between them."""
 
 from __future__ import annotations
 
@@ -26,14 +26,15 @@ _MOST_FITTED = 20_000  # features; the shift's error then adds about 0.1% to a v
 _CHANCE = 0.01
 _SLIGHTLY_WIDE = 2  # standard errors of the spread
 _LEVEL, _CLEAR_GAIN = 0.10, 0.02  # an FDR, and a share of the features
-_FEW = 0.01  # likewise
+_FEW = 0.01  # a share of the features
 
 
 def overfit_inflation(eigenvalues: np.ndarray, k: int, df: int) -> float:
-    """Return the factor on standard errors for components that fit their own sample too well.
+    """Return the inflation of standard errors for the overfitting of the principal components.
 
-    One residual direction, spread equally over all components, is held out. The components of
-    the rest predict it, and the error is compared with their own residual variance.
+    This is a leave-one-out estimate. One residual direction, with equal weight on all components,
+    is held out and predicted from the components of the other directions. The prediction error is
+    compared with the in-sample residual variance.
     """
     if k == 0:
         return 1.0
@@ -53,28 +54,31 @@ def overfit_inflation(eigenvalues: np.ndarray, k: int, df: int) -> float:
 
 
 def loading_inflation(w: np.ndarray) -> np.ndarray:
-    """Return the factor on standard errors, a matrix, for the noise in the loadings."""
+    """Return the matrix that inflates standard errors for the estimation error of the loadings."""
     return symmetric_root(np.eye(w.shape[1]) + w.T @ w)
 
 
 def unshrunk(w: np.ndarray, mixture: Mixture) -> np.ndarray:
-    """Undo the shrinkage of a weak factor's shift, which the noise in its loadings causes."""
+    """Correct the shifts of weak factors for the attenuation that noisy loadings cause."""
     strengths, axes = np.linalg.eigh(mixture.b @ mixture.b.T / mixture.b.shape[1])
     return axes.T @ w / np.sqrt(np.maximum(1 - 1 / np.maximum(strengths, 1), 0.1))[:, None]
 
 
 def leverage_inflation(leverage: np.ndarray) -> np.ndarray:
-    """Return the factors on standard errors for having few features to each factor.
+    """Return the inflation of standard errors when there are few features for each factor.
 
-    The error of the shift adds the share `leverage` to a feature's variance. The feature has also
-    lent that share of its noise to the components, which understates the variance as much again.
+    Estimating the shift raises a feature's variance by the share `leverage`. The components also
+    absorb that share of the feature's noise, so its variance is underestimated by as much again.
     """
     return 1 + leverage
 
 
 @dataclass(frozen=True)
 class _Noise:
-    """The features' noise: its moderated variance, that with the guard, and the prior's weight."""
+    """The features' moderated variances, and the degrees of freedom that the prior adds.
+
+    `guarded` is `variance` after the correction of `imbalance_inflation`.
+    """
 
     variance: np.ndarray
     guarded: np.ndarray
@@ -112,7 +116,7 @@ class _Tester:
         return (fits.coef.T @ (self.units @ self.root))[self.tested]
 
     def noise(self, squares: np.ndarray, df: np.ndarray, guard: np.ndarray) -> _Noise:
-        """Moderate residual sums of squares. The `guard` leaves the prior as it is."""
+        """Moderate the variances. `guard` multiplies each feature's own part, but not the prior."""
         own = squares / df
         prior = VariancePrior.of(own, df, self.trend) if self.moderate else VariancePrior()
         variance = prior.posterior(own, df)
@@ -120,7 +124,7 @@ class _Tester:
         return _Noise(variance, guarded, df + prior.df, prior.df)
 
     def gaps(self, w: np.ndarray) -> np.ndarray:
-        """Return what missing values do to the covariance of estimates that are adjusted by `w`."""
+        """Return the relative covariance of incomplete features' estimates, adjusted by `w`."""
         regression, q = self.regression, len(self.root)
         if not self.incomplete.any():
             return np.empty((0, q, q))
@@ -132,7 +136,7 @@ class _Tester:
     def statistics(
         self, effect: np.ndarray, sd: np.ndarray, df: np.ndarray, root: np.ndarray, gaps: np.ndarray
     ) -> Any:
-        """Return t or F statistics, freed of the skewness that the noise gives them."""
+        """Return t or F statistics, corrected for the skewness of the noise."""
         skewness, share, rows = self.found.skewness, self.found.residual_share, self.rows
         bias = skewness * (share @ rows) / (2 * share.sum())
         if len(root) > 1:
@@ -155,7 +159,7 @@ def _fit_shift(mixture: Mixture, options: PFAOptions) -> tuple[Shift, FitRecord]
 
 
 def in_doubt(shift: Shift, d: int) -> bool:
-    """Tell whether the fit leaves too wide a null, or finds a shift beyond chance."""
+    """Tell whether the null statistics are overdispersed, or the shift is significantly large."""
     k, q = shift.w.shape
     size = np.sum(shift.w**2) * (d - k + 1) / (q * k)
     return bool(shift.spread > WIDE or special.fdtrc(q * k, d - k + 1, size) < _CHANCE)
@@ -170,8 +174,9 @@ def _discoveries(tests: TStatistics | JointStatistics) -> int:
 def choose(shift: Shift, d: int, adjusted: Any, moderated: Any, size: int) -> tuple[bool, bool]:
     """Return whether a fit to `size` statistics is in doubt, and whether to remove the factors.
 
-    A null that is only a little too wide raises doubt if adjusting also costs many discoveries.
-    A batch does that too, so the adjusted test then gives way only if it finds next to nothing.
+    Slight overdispersion of the null statistics counts as doubt only if removing the factors also
+    loses many discoveries. A batch effect has the same symptoms, so in that case the factors are
+    still removed, unless the adjusted test finds almost nothing.
     """
     doubt = in_doubt(shift, d)
     if not doubt and shift.spread <= 1 + _SLIGHTLY_WIDE * np.sqrt(2 / size):
@@ -233,7 +238,8 @@ def adjust(
     adjusted = tester.statistics(effect, sd, noise.df, inflation @ root, gaps)
     doubt, removed = choose(shift, d, adjusted, moderated, mixture.y.size) if k else (False, False)
     removed = removed or bool(k and options.confounded)
-    if k and (options.confounded or not removed):  # a fit that falls back shows this as its rival
+    # If the moderated test is reported, the summary shows this adjusted test for comparison.
+    if k and (options.confounded or not removed):
         inflation = loading_inflation(unshrunk(shift.w, mixture))
         adjusted = tester.statistics(effect, sd, noise.df, inflation @ root, gaps)
     sizes = {
@@ -262,7 +268,10 @@ def adjust(
 
 
 def _null_law(ordinary: Any, adjusted: Any, share: np.ndarray) -> NullLaw:
-    """Return the law of null ordinary statistics, which have that `share` of the variance."""
+    """Return the null distribution of the ordinary statistics, given the factors.
+
+    `share` is the part of each adjusted variance that is noise, and not a correction.
+    """
     moved, q = ordinary.effect - adjusted.effect, ordinary.df_num
     if q == 1:
         return NullLaw(moved / ordinary.se, np.sqrt(share) * adjusted.se / ordinary.se, adjusted.df)
@@ -272,7 +281,7 @@ def _null_law(ordinary: Any, adjusted: Any, share: np.ndarray) -> NullLaw:
 
 
 def _with_prior_noise(ordinary: Any, moderated: Any, exact: np.ndarray) -> Any:
-    """Lend the moderated noise to the ordinary tests of features that have no residuals."""
+    """Use the moderated standard errors in the ordinary tests of features with zero residuals."""
     name = "se" if ordinary.df_num == 1 else "scale"
     noise = np.where(exact, getattr(moderated, name), getattr(ordinary, name))
     return replace(ordinary, **{name: noise})

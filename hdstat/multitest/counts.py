@@ -23,7 +23,7 @@ _PURIFICATIONS = 8
 _SETTLED = 0.005  # a relative change in the size factors
 _MOST_USED = 20_000  # genes, for the size factors
 _LEAST_FEATURES, _LEAST_PEAK = 50, 100  # for whole numbers to look like counts
-_LEAST_ESTIMATED, _MOST_EXAMINED = 500, 5000  # features, for fractions to do so
+_LEAST_ESTIMATED, _MOST_EXAMINED = 500, 5000  # features, for fractional counts
 _MOST_LOG = 25
 
 
@@ -33,7 +33,7 @@ def _are_whole(values: np.ndarray) -> bool:
 
 
 def _look_like_counts(values: np.ndarray) -> bool:
-    """Tell whole counts, or estimated ones, which have zeros and a few very abundant genes."""
+    """Tell whether values look like counts. Fractional ones must have zeros and skewed totals."""
     if values.shape[1] < _LEAST_FEATURES:
         return False
     if not _are_whole(values):

@@ -178,7 +178,8 @@ class ManyResponses:
             (unadjusted, spectrum), groups = self._plug_in_inputs(unadjusted, options), None
         count = partial(_count_factors, rule=rule, options=options)
         spectrum = spectrum or self.spectrum
-        refill = method == "corrected"  # a plug-in's statistics know nothing of the factors
+        # The plug-in methods impute missing values from the design alone.
+        refill = method == "corrected"
         found = plain = (earlier and earlier.plain) or decompose(spectrum, count(spectrum), refill)
         if groups is None or options.equal_variance or not needs_weights(plain, groups, weights):
             groups = None
@@ -266,7 +267,7 @@ class ManyPredictors(ManyResponses):
     """One response, regressed on each feature in turn and on common covariates.
 
     The t statistic of a slope is the same when the response and the feature change places. So
-    the response is the last column of the design, and the slopes are turned back afterwards.
+    the response is the last column of the design, and the slopes are converted afterwards.
     """
 
     plug_in_rule = "tail"
@@ -305,7 +306,7 @@ class ManyPredictors(ManyResponses):
         self, unadjusted: TStatistics, options: PFAOptions
     ) -> tuple[TStatistics, Spectrum]:
         fits, spectrum = self._given_covariates
-        # The response's own spread, which bounds that of its noise.
+        # The response's standard deviation given the covariates is an upper bound on its noise's.
         sd = abs(self.regression.triangle[-1, -1]) / np.sqrt(spectrum.regression.df)
         with np.errstate(invalid="ignore"):  # features that are left out
             slope = unadjusted.effect / _variance_ratio(unadjusted, unadjusted.df)
@@ -314,7 +315,8 @@ class ManyPredictors(ManyResponses):
 
     def fit(self, options: PFAOptions, earlier: Outcome | None = None) -> Outcome:
         """Test each predictor's slope."""
-        if options.confounded is None:  # what predictors share, such as ancestry, is no effect
+        # Structure that the predictors share, such as ancestry, is treated as confounding.
+        if options.confounded is None:
             options = replace(options, confounded=True)
         outcome = super().fit(options, earlier)
         if self._method(options) != "corrected":

@@ -20,7 +20,7 @@ class Outcome:
     Attributes
     ----------
     covariance, factor_rule, factor_fit : str
-        What the fit made of its options.
+        The estimator, the rule and the regression that were used.
     reasons : dict
         For each reason to leave a feature out, which features it holds for. The first counts.
     at_limit : bool

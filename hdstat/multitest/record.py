@@ -24,7 +24,7 @@ from hdstat.multitest.z_statistics import ZStatistics
 
 
 def _count(pvalues: np.ndarray) -> int:
-    """Count the tests. Stating that number keeps a list from being taken for a cut one."""
+    """Count the tests. Given this count, `null_proportion` does not suspect a truncated list."""
     return int(np.count_nonzero(~np.isnan(pvalues)))
 
 
@@ -47,7 +47,7 @@ class PFARecord(FitRecord):
         options: PFAOptions,
         earlier: Outcome | None = None,
     ) -> PFARecord:
-        """Run the tests, with the factors of an `earlier` fit, and warn of no convergence."""
+        """Run the tests, reusing the factors of an `earlier` fit. Warn if they did not converge."""
         outcome = source.fit(options, earlier)
         ending = outcome.adjustment.record
         ending.warn()
@@ -88,7 +88,7 @@ class PFARecord(FitRecord):
 
     @cached_property
     def qvalues(self) -> np.ndarray:
-        """Their q-values."""
+        """The q-values of the test that is reported."""
         return self._qvalues_of(self.pvalues)
 
     def _qvalues_of(self, pvalues: np.ndarray) -> np.ndarray:
@@ -106,7 +106,7 @@ class PFARecord(FitRecord):
 
     @cached_property
     def unadjusted_qvalues(self) -> np.ndarray:
-        """Their q-values."""
+        """The q-values of the ordinary tests."""
         return self._qvalues_of(self.unadjusted_pvalues)
 
     @property
@@ -188,8 +188,9 @@ class PFARecord(FitRecord):
             tails, df = levels / len(ALTERNATIVES[side]), tests.unadjusted.df
             expected = tests.null_law.expected_rejections(tails, df, side, null, step)
             if tests.choice:
-                # The first estimate ignores which features were rejected, and is noisy when few
-                # are. This one does not, but is low when the effects follow the loadings.
+                # Average two estimates. `expected` ignores which features were rejected, and is
+                # noisy when few are. `seen` sums the rejected features' probabilities of being
+                # null, and is too low when the true effects are correlated with the loadings.
                 seen = np.array([null @ (p <= level) for level in levels])
                 most = np.searchsorted(np.sort(p), levels, side="right")
                 expected = (np.minimum(expected, most) + seen) / 2

@@ -44,7 +44,7 @@ class ReplicatedResponses(ManyResponses):
 
     @cached_property
     def _cells(self) -> np.ndarray:
-        """Number the samples so that those of one subject under the same conditions agree."""
+        """A code for each sample, shared by those with the same subject and row of the design."""
         keys = np.column_stack([self.subjects.codes, self.design.X])
         return np.unique(keys, axis=0, return_inverse=True)[1].ravel()
 
@@ -57,13 +57,13 @@ class ReplicatedResponses(ManyResponses):
     def _averaged(
         self, units: np.ndarray, weights: np.ndarray, within: bool
     ) -> tuple[ManyResponses, np.ndarray]:
-        """Fit weighted means of the samples of each unit; also return a sample of each."""
+        """Build the model of each unit's weighted mean; also return each unit's first sample."""
         kept = np.flatnonzero(weights > 1e-8 * weights.max())
         _, first, codes = np.unique(units[kept], return_index=True, return_inverse=True)
         shares = weights[kept] / np.bincount(codes, weights[kept])[codes]
         mean = sparse.csr_array((shares, (codes, kept)), shape=(len(first), len(units)))
         first, source = kept[first], self.features.values
-        # The samples that remain stand for a missing one only if their conditions are the same.
+        # A unit's mean may omit a missing sample only if its samples all have the same design row.
         mixed = np.bincount(codes, self._cells[kept] != self._cells[first][codes]) > 0
         values = np.empty((len(first), source.shape[1]), order="F")
         for where in column_blocks(*source.shape):
@@ -103,7 +103,8 @@ class ReplicatedResponses(ManyResponses):
         else:
             source, first = self._between
             if not can_estimate(source.aliasing, contrast.weights):
-                # As for groups at one time of several: use the samples that bear on the contrast.
+                # For example, groups compared at one of several times: average only the samples
+                # that enter the contrast.
                 rows = self.regression.basis @ self.regression.axes(weights)[0]
                 source, first = self._averaged(subjects.codes, np.sqrt(leverages(rows)), False)
             if not can_estimate(source.aliasing, contrast.weights):

@@ -115,8 +115,8 @@ class PFAResults(Results):
     params = _per_feature("_found.adjusted.effect", "estimate", "The estimated effects.")
     bse = _per_feature("_found.adjusted.se", "se", "The standard errors of `params`.")
     tvalues = _per_feature("_found.adjusted.t", "t", "The statistics, corrected for skewed noise.")
-    fvalues = _per_feature("_found.adjusted.f", "F", "Those of all hypotheses together.")
-    df = _per_feature("_found.adjusted.df", "df", "Their degrees of freedom; infinite if normal.")
+    fvalues = _per_feature("_found.adjusted.f", "F", "The F statistics of the whole contrast.")
+    df = _per_feature("_found.adjusted.df", "df", "Residual degrees of freedom; infinite for z.")
     pvalues = _per_feature("record.pvalues", "pvalue", "The p-values.")
     qvalues = _per_feature("record.qvalues", "qvalue", "The q-values of `pvalues`.")
     unadjusted_params = _per_feature(
@@ -217,7 +217,7 @@ class PFAResults(Results):
         return self.record.null_spread
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return two-sided intervals for `params`, each by itself.
+        """Return two-sided intervals for `params`, not adjusted for multiplicity.
 
         Parameters
         ----------
@@ -374,7 +374,8 @@ class PFAResults(Results):
         )
         level = check_number("level", level, 0, 1)
         options = self.record.options
-        if self._found.n_removed is not None:  # a number of factors alone may drop the safeguards
+        # Giving n_factors without a method would switch to the published tests.
+        if self._found.n_removed is not None:
             options = replace(options, method="corrected")
         task = partial(_refit, self.record, options, level)
         rows = run_tasks(task, counts, n_jobs=n_jobs, label="Refitting")

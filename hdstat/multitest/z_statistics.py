@@ -109,7 +109,8 @@ class ZStatistics:
         adjustment = textbook.adjust(
             self.tested, self._unadjusted, loadings, values, factor_fit, options.max_iter
         )
-        # Whoever sets one of the published method's own choices gets that method, as in R.
+        # Setting n_factors, epsilon or factor_fit without a method gives the published tests, as in
+        # R.
         if options.method or (rule, options.epsilon, options.factor_fit) == ("tail", None, None):
             squares = self.correlation.squared_norm
             adjustment = guarded(adjustment, squares, factor_fit, options.max_iter)

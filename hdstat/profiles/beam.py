@@ -144,9 +144,9 @@ class Beam:
         return -units * self.length**3 / (3 * self.inertia) * (share * (1 - share)) ** self._power
 
     def check_positions(self, position: np.ndarray, name: str, fit_edges: bool) -> None:
-        """Refuse a grid whose place or extent shows that its origin or its unit is off."""
+        """Refuse positions that do not match the span, as when their origin or unit is wrong."""
         low, high = (position[[0, -1]] - self.start) / self.span
-        # Scans that run onto both supports show that the origin was set at the trench.
+        # If the scans overrun both supports, the origin is evidently right, so allow more slack.
         near = 0.01 + (high - low) / len(position) / 2
         slack = 0.5 if fit_edges or (low < -near and high > 1 + near) else near
         if low < -slack or high > 1 + slack or high - low < 0.02:
@@ -159,7 +159,7 @@ class Beam:
             )
 
     def check_modulus(self, lower: float, upper: float) -> None:
-        """Refuse an interval for the modulus that holds no value of a real solid."""
+        """Refuse a modulus whose whole interval lies outside the range of real solids."""
         pascals = _PASCALS[self.modulus_unit]
         if lower * pascals > _STIFFEST or upper * pascals < _SOFTEST:
             raise InputError(

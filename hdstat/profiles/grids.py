@@ -17,7 +17,8 @@ def shared_grid(position: np.ndarray, scan: np.ndarray) -> np.ndarray:
     inner = np.diff(scan[order]) == 0
     steps = pd.Series(np.diff(position[order])[inner]).groupby(scan[order][1:][inner]).median()
     typical = steps.index[np.abs(np.log(steps / steps.quantile(0.5, "higher"))) < 0.1].to_numpy()
-    # Of the fullest, the one in the middle, so that the choice depends on no label.
+    # Among the scans with most points, take the one whose mean position is the median, so that the
+    # choice does not depend on the labels.
     fullest = typical[sizes[typical] == sizes[typical].max()]
     centres = np.bincount(scan, position)[fullest] / sizes[fullest]
     grid = np.sort(position[scan == fullest[np.argsort(centres)[len(fullest) // 2]]])
@@ -26,9 +27,10 @@ def shared_grid(position: np.ndarray, scan: np.ndarray) -> np.ndarray:
 
 
 def place(position: np.ndarray, scan: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return each reading's nearest grid point, and whether it is its scan's reading there.
+    """Return each reading's nearest grid point, and whether the reading is kept.
 
-    Of several the nearest is kept. Their average would hide some of the noise.
+    If a scan has several readings at one grid point, only the nearest is kept, because their
+    average would understate the noise.
     """
     column = np.searchsorted((grid[1:] + grid[:-1]) / 2, position)
     distance = np.abs(position - grid[column])

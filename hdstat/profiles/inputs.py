@@ -25,7 +25,7 @@ def read_scans(
     )
     sample, inputs = design.sample, role_inputs(*roles)
     position = as_numbers(sample.columns[next(iter(inputs["columns"]))], names.position)
-    # The labels of dropped rows count too: they name what was lost.
+    # Keep the labels of dropped rows too, so that lost levels and profiles can be reported.
     level, replicate = (
         table.factor(source, key) if design.n_dropped else sample.labels[key]
         for key, source in inputs["labels"].items()

@@ -126,7 +126,7 @@ class ProfileModel(Model):
         formula : str or formulaic.Formula
             The response and one numeric term, as in ``"deflection ~ force"``.
         data : DataFrame
-            From pandas or polars, in any order. A missing reading costs only itself.
+            From pandas or polars, in any order. A scan may lack some readings.
         position : str or vector
             Where the point lies. Grids may be uneven, and may differ between scans.
         level : str or vector
@@ -361,7 +361,7 @@ class ProfileModel(Model):
     def _fields(
         self, method: str, shape: ShapeTest, mixture: Mixture, adjustments: np.ndarray
     ) -> dict[str, Any]:
-        """Return what the record of every method holds."""
+        """Return the fields that the records of all methods share."""
         data: dict[str, Any] = {"design": self.design, "scans": self._scans, "names": self._names}
         data |= {"shape_test": shape}
         return data | {"method": method, "mixture": mixture, "adjustments": adjustments}

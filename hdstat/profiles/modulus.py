@@ -306,7 +306,7 @@ class ModulusResults(WaldResults):
 
 
 def comparison(results: Sequence[ModulusResults], names: Sequence[str]) -> pd.DataFrame:
-    """Set fits side by side. A modulus that is refused is left blank."""
+    """Tabulate several fits. The modulus is NaN for a fit that has no valid one."""
     rows = [
         {
             "correlation": getattr(result, "correlation", None),

@@ -70,7 +70,10 @@ def _numbers_in(labels: list[Any]) -> list[float] | None:
 
 
 def _check_rows_agree(codes: np.ndarray, ranked: np.ndarray, name: str) -> None:
-    """Refuse forces as labels, which are no record of time, if the rows suggest another order."""
+    """Refuse levels that are labelled by their forces, if the rows are in another order.
+
+    Such labels do not say in which order the levels were measured.
+    """
     codes = codes[codes >= 0]
     runs = codes[np.r_[True, codes[1:] != codes[:-1]]]
     if len(runs) == len(ranked) and (runs != ranked).any() and (runs != ranked[::-1]).any():

@@ -35,7 +35,7 @@ def _lines(record: ModulusRecord, ax: Axes, curves: np.ndarray, **style: Any) ->
     from matplotlib.collections import LineCollection
 
     position = record.scans.position
-    # A crowd of long curves is thinned along them; a few, such as outliers, are drawn whole.
+    # Many long curves are drawn with fewer points. A few, such as outliers, are drawn in full.
     step = -(-len(position) // max(_MOST_VERTICES // len(curves), 100))
     points = np.stack(np.broadcast_arrays(position[::step], curves[:, ::step]), axis=-1)
     lines = LineCollection(list(points), **style)

@@ -100,7 +100,7 @@ class ModulusRecord(FitRecord):
 
     @property
     def outside_errors(self) -> dict[str, tuple[float, int]]:
-        """Relative errors that the slope's leaves out, with their exponents in the modulus."""
+        """The relative errors that `slope_se` omits, with their exponents in the modulus."""
         test = self.shape_test
         found = dict(self.shape.uncertainties) if isinstance(self.shape, Beam) else {}
         if test.edge_se is not None:

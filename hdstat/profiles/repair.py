@@ -25,7 +25,7 @@ def _median(values: np.ndarray, axis: int) -> np.ndarray:
 
 
 def _running_median(rows: np.ndarray) -> np.ndarray:
-    """Return the median of five neighbours along each row, which one or two cannot move."""
+    """Return a running median of five along each row, which resists up to two outliers."""
     padded = np.pad(rows, [(0, 0), (2, 2)], "reflect")
     return _median(np.lib.stride_tricks.sliding_window_view(padded, 5, axis=1), 2)[..., 0]
 
@@ -45,20 +45,24 @@ def _plain_spikes(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     stack = np.full((*slots.shape, values.shape[1]), np.nan)
     stack[slots] = values
     stack -= _median(stack - _median(stack, 1), 2)
-    # Among few scans spikes can outvote a reading, so what the neighbours predict has votes too.
+    # With few scans, spikes can move the median at a position. So a prediction from the
+    # neighbouring positions enters that median too, with the weight of two scans.
     middle = _median(stack, 1)[:, 0]
-    # On a coarse grid a running median flattens the bending, so the nearby levels supply that.
+    # On a coarse grid a running median would flatten the curve, so the curve is first estimated
+    # from the neighbouring levels, and only the remainder is smoothed.
     nearby = _running_median((middle - _median(middle, 1)).T).T
     predicted = (nearby + _running_median(middle - nearby))[:, None]
     several = (~np.isnan(stack)).sum(1, keepdims=True) > 1
     inside = predicted.clip(*(f.reduce(stack, 1, keepdims=True) for f in (np.fmin, np.fmax)))
-    predicted = np.where(several, inside, predicted)  # it cannot outvote scans that agree
+    # The prediction is limited to the scans' range, so that it cannot overrule scans that agree.
+    predicted = np.where(several, inside, predicted)
     votes = np.concatenate([stack, predicted, predicted], axis=1)
     resid = stack - _median(votes, 1)
     best = several & (np.abs(resid) == np.fmin.reduce(np.abs(resid), 1, keepdims=True))
     best &= best.sum(1, keepdims=True) == 1  # of several readings that disagree, one is kept
     resid = resid[slots]
-    # Scans are paired by their content, so that their labels do not matter.
+    # The noise is estimated from differences between scans, which are ordered by their values so
+    # that their labels do not matter.
     order = np.argsort(np.where(slots, np.nansum(stack * np.arange(stack.shape[2]), 2), np.inf), 1)
     pairs = np.abs(np.diff(np.take_along_axis(stack, order[..., None], 1), axis=1))
     by_level = _median(pairs.reshape(len(counts), -1), 1)
@@ -98,7 +102,7 @@ def long_holes(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def _fill_means(means: np.ndarray, grid: np.ndarray) -> np.ndarray:
-    """Interpolate a level's holes, and add the specimen's roughness as the other levels see it."""
+    """Interpolate a level's gaps, and correct by that interpolation's error in the other levels."""
     seen = ~np.isnan(means)
     plain = np.array(
         [np.interp(grid, grid[own], row[own]) for row, own in zip(means, seen, strict=True)]
@@ -116,7 +120,7 @@ def align(
 ) -> np.ndarray:
     """Move each reading from its own `position` to the grid, along its level's mean curve.
 
-    Interpolating each scan would average its noise away. Here every reading keeps its own.
+    Interpolating each scan would smooth its noise. This shift leaves each residual unchanged.
     """
     from scipy.interpolate import CubicSpline  # slow to import
 

@@ -27,7 +27,7 @@ def title(record: ModulusRecord) -> str:
 
 
 def facts(record: ModulusRecord) -> dict[str, Any]:
-    """Return the single values at the top."""
+    """Return the single values at the top of the summary."""
     scans, beam = record.scans, record.shape
     found: dict[str, Any] = {}
     test = record.shape_test
@@ -61,7 +61,7 @@ def facts(record: ModulusRecord) -> dict[str, Any]:
 
 
 def modulus_row(record: ModulusRecord, alpha: float, exact: bool = False) -> dict[str, float]:
-    """Return the modulus with its standard error and interval; NaN if it is refused."""
+    """Return the modulus with its standard error and interval; NaN if there is no valid one."""
     values = [math.nan] * 4
     if record.has_modulus:
         values = [1 / record.slope, record.modulus_se(exact), *record.modulus_limits(alpha, exact)]

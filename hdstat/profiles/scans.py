@@ -101,7 +101,7 @@ def arrange(
     names: Names,
     despike: bool,
 ) -> Scans:
-    """Build `Scans`. The two factors cover all the user's rows, and the arrays the `complete`."""
+    """Build `Scans`. The factors cover all the user's rows, and the arrays only `complete` ones."""
     forces = _level_forces(force, level[complete], names)
     ranked, rule = measured_order(level, forces, order, names.level)
     rank = np.argsort(ranked)

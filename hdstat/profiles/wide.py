@@ -62,7 +62,8 @@ def _headers(sheet: Any, number_copies: bool) -> pd.DataFrame | None:
     names = []
     for key in sheet.columns.tolist():
         cells = [c for c in key if not _is_blank(c)] if isinstance(key, tuple) else [key]
-        # Beside scans with several headers, the positions' column has one and a spacer none.
+        # In a sheet with several header rows, the positions' column may fill only one of them, and
+        # an empty column none.
         names.append(str(key) if len(cells) > 1 else str(cells[0]) if cells else "Unnamed: ")
     copy = pd.Series(names).groupby(names).cumcount() * number_copies
     names = [f"{name} #{i + 1}" if i else name for name, i in zip(names, copy, strict=True)]

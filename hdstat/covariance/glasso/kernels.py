@@ -67,7 +67,8 @@ def _descend(beta: np.ndarray, a: int, slope: float, curvature: float, penalty: 
     """Minimise over one coordinate, and return its move."""
     old = beta[a]
     move = (slope - math.copysign(penalty, old)) * (1 / curvature)
-    if (old + move) * old > 0:  # the usual case, kept short because the next coordinate waits
+    # The sign usually stays the same. This branch is short because each update waits for the last.
+    if (old + move) * old > 0:
         beta[a] = old + move
         return move
     pull = slope + curvature * old
@@ -102,7 +103,7 @@ def quadratic_lasso(
                 slope[i] -= u * gram[a, i] + v * gram[b, i]
         if largest <= tol * tol:
             return True
-        if done == due:  # descent crawls where G is ill-conditioned
+        if done == due:  # coordinate descent is slow if G is ill-conditioned
             while _newton_step(gram, k, slope, beta, penalty):
                 pass
             due += 2 + k // 12
@@ -270,7 +271,7 @@ def sweep(
             for a in range(old, k):
                 beta[a] = 0.0
             if top <= _SLIGHT * floor:
-                # One step each for slight violators costs far less than another solve.
+                # For small violations, one coordinate step each is far cheaper than another solve.
                 for a in range(old, k):
                     r = rows[a]
                     step = _descend(beta, a, target[r] - column[r], W[r, r], rho)

@@ -20,7 +20,7 @@ def _stress_layout(hops: np.ndarray) -> np.ndarray:
     squares = hops**2 - (hops**2).mean(axis=0)
     squares -= squares.mean(axis=1, keepdims=True)
     values, vectors = linalg.eigh(-squares / 2, subset_by_index=(m - 2, m - 1))
-    # The leaves of one hub would start at one point, and never part.
+    # Without jitter, nodes with the same neighbours would start at one point and never separate.
     jitter = np.random.default_rng(0).normal(0, 0.05, (m, 2))
     places = (vectors * np.sqrt(values.clip(0)))[:, ::-1] + jitter
     pulls = 1 / np.where(hops > 0, hops, np.inf)

@@ -31,9 +31,10 @@ def refit(S: np.ndarray, sparse: np.ndarray, tol: float) -> tuple[np.ndarray, fl
     due = tol / 10
     for done in range(1, _MAX_SWEEPS + 1):
         before = np.log(schur)
-        # Each regression must be exact beside the variance that it leaves.
+        # Each regression's tolerance must be small relative to its residual variance.
         inner = max(min(1e-4, tol / p) * (schur.min() if before.any() else 1e-4), 1e-14)
-        # The longer it takes, the slower the mode that is left, and the more overshooting helps.
+        # Over-relaxation helps more when convergence is slow, so it grows with the number of
+        # sweeps.
         overshoot = min(max(1 - 6 / done, 0.0), 0.95)
         if math.isnan(kernels.sweep(R, W, 0.0, *lassos, schur, work, inner, overshoot)):
             return None

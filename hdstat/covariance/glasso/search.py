@@ -1,4 +1,4 @@
-"""Walks along a grid of penalties, and the criteria that choose among them."""
+"""Fits over a grid of penalties, and the criteria that choose among them."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _NO_REFIT = (
 
 @dataclass(frozen=True)
 class GlassoSettings:
-    """What stays the same along a path."""
+    """The options that are the same for all penalties of a path."""
 
     penalize_diagonal: bool
     standardize: bool
@@ -97,7 +97,8 @@ def search_ebic(
     """Return the search, each graph's number of edges, and the reason if it failed midway."""
     ebic: list[float] = []
     edges, failure = [], ""
-    # To recover from such a loss, a graph must explain an eighth more of every variance.
+    # Once EBIC is this far above its minimum, a denser graph could win only by explaining about an
+    # eighth more of every variance.
     hopeless = len(S) * likelihood.nobs / 8
     for found in progress(settings.rough().walk(S, grid), "EBIC", len(grid)):
         lost = bool(ebic) and ebic[-1] - min(ebic) > hopeless

@@ -89,7 +89,7 @@ def solve(
         return GlassoSolution(S, rho, C, U, gap, 0, gap <= tol * p)
     diagonal = S.diagonal() + rho * penalize_diagonal
     warm = None if start is None else (_warm_covariance(S, rho, start), start.precision)
-    # A start for the same penalty is nearly right, and rough lassos would only spoil it.
+    # A warm start at the same penalty is nearly optimal, so the lassos start at a tight tolerance.
     rough = min(30 * math.sqrt(tol), 1.0) if start is not None and start.rho == rho else 1.0
     blocks = _blocks(S, rho) if p > _SMALLEST_BLOCK else [np.arange(p)]
     if blocks and len(blocks[0]) == p:
@@ -122,7 +122,7 @@ def _blocks(S: np.ndarray, rho: float) -> list[np.ndarray]:
 
 
 def _warm_covariance(S: np.ndarray, rho: float, start: GlassoSolution) -> np.ndarray | None:
-    """Carry over a solution's departure from its S, if that stays positive definite."""
+    """Return a warm start, S plus the earlier W - S rescaled; None if not positive definite."""
     if not (start.rho > 0 and math.isfinite(start.gap)):
         return None
     W = start.covariance - start.S
@@ -187,19 +187,21 @@ def _solve_block(
         W = warm[0]
     if warm is not None:
         kernels.read_lassos(warm[1], *lassos)
-    # Lassos are solved only as well as the next sweep deserves, and well within W's margin.
+    # The lassos' tolerance starts loose and tightens as the sweeps converge. It stays well below
+    # rho, so that W remains positive definite.
     ceiling = 0.1 * min(rho / diagonal.max(), 0.3)
     inner, gap_per_change, last, sweeps = rough * ceiling, 0.05, 0.0, 0
     for sweeps in progress(range(1, max_sweeps + 1), "Graphical lasso"):
         change = kernels.sweep(S, W, rho, *lassos, schur, U, inner, 0.0)
-        if math.isnan(change):  # rough lassos cost W its definiteness
+        if math.isnan(change):  # W is no longer definite, so restart with a tighter tolerance
             if ceiling < 1e-15:
                 break
             _start_cold(S, rho, diagonal, W)
             count[:] = 0
             inner = ceiling = ceiling / 100
             continue
-        # A change measures the error before its sweep; little is left if changes fall fast.
+        # A sweep's change measures the error before that sweep. If the changes fall fast, the
+        # remaining error is much smaller, so the gap is checked sooner.
         fall, last = math.sqrt(change / last) if last else 1.0, change
         if min(1, 10 * fall) * gap_per_change * change <= tol * p or sweeps == max_sweeps:
             C.fill(0)
@@ -208,7 +210,8 @@ def _solve_block(
             if gap <= tol * p or sweeps == max_sweeps:
                 return C, U, gap, sweeps
             gap_per_change = min(gap, 1.0) / max(change, inner**2) / 2
-        # Where the lassos cost little beside the passes over W, they may as well be exact.
+        # In a sparse graph the lassos are cheap relative to the updates of W, so solve them
+        # tightly.
         cost = min(max(float(count @ count) / p**2, 0.05), 1.0)
         inner = max(min(inner / 2, 0.16 * cost * math.sqrt(change) / p), 1e-15)
     return np.diag(1 / diagonal), W, math.inf, sweeps

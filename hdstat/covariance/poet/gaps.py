@@ -39,8 +39,8 @@ def complete(
 ) -> Completion:
     """Fill the gaps of `centred`, which hold zeros, from `k` factors and a mean for each column.
 
-    `start` holds the `principal_components` of `centred`. A short history gets loadings that are
-    shrunk by the ratio of noise to each factor's variance.
+    `start` holds the `principal_components` of `centred`. The loadings of a column with many gaps
+    are shrunk by a ridge penalty, the ratio of the noise variance to each factor's variance.
     """
     (n, p), weights = centred.shape, seen.astype(float)
     squares = float(np.vdot(centred, centred))
@@ -59,7 +59,8 @@ def complete(
             break
         about_means = (centred - coef[:, 0]) * weights
         factors = _regress(coef[:, 1:], about_means.T, weights.T, np.full(k, noise))
-        # Principal axes again, so that each factor keeps its own ridge.
+        # Rotate back to principal axes, because the ridge penalty is set separately for each
+        # factor.
         basis, triangle = np.linalg.qr(factors - factors.mean(axis=0))
         common = triangle @ coef[:, 1:].T
         values, axes = np.linalg.eigh(common @ common.T / (n * p))
@@ -74,7 +75,7 @@ def count_factors(
 ) -> int:
     """Add factors while Bai and Ng's criterion of the observed entries falls.
 
-    The eigenvalues will not do, since a block of gaps would pass for a factor.
+    The eigenvalues cannot be used, because a block of missing values would look like a factor.
     """
     price = bai_ng_price(*seen.shape) / seen.mean()
     squares = complete(centred, seen, start, 0).squares

@@ -45,7 +45,7 @@ class POET(Model):
     Parameters
     ----------
     X : matrix or DataFrame
-        Observations in rows. Missing values, scattered or in runs as before a listing, cost no
+        Observations in rows. Missing values, whether scattered or in long runs, remove no
         row: the factors are fitted to the observed entries. Columns in large units dominate the
         components, so put unlike measurements on one scale first.
 
@@ -244,7 +244,8 @@ def _with_gaps(table: Table, numeric: list[str], build: Callable[..., Design]) -
     missing = np.isnan(values)
     if not missing.any():
         return build(table)
-    # Any of a column's own values lets its terms be evaluated; its mean also keeps center() right.
+    # Gaps are filled temporarily so that the terms can be evaluated. Filling with the column's mean
+    # leaves the result of center() unchanged.
     finite = np.isfinite(values)
     means = np.sum(values, axis=0, where=finite) / np.maximum(finite.sum(axis=0), 1)
     frame = pd.DataFrame(np.where(missing, means, values), table.index, numeric)

@@ -40,8 +40,9 @@ RULES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 class Thresholder:
     """The covariance of `residuals`, thresholded at any constant.
 
-    Entry (i, j) is cut at the constant, times `rate`, times the standard deviation of the
-    products of columns i and j. Only entries that survive some floor are ever stored.
+    Entry (i, j) is cut at the constant, times `rate`, times the standard deviation of the products
+    of columns i and j. To save memory, only the entries that survive a lower bound on the constant,
+    the floor, are stored.
     """
 
     def __init__(self, residuals: np.ndarray, n_factors: int, rule: str) -> None:
@@ -49,7 +50,7 @@ class Thresholder:
         self.rate = np.sqrt(np.log(p) / n) + (n_factors > 0) / np.sqrt(p)
         self.rule = RULES[rule]
         self.variances = np.einsum("ij,ij->j", residuals, residuals) / n
-        # Correlations are thresholded alike, and their fourth powers cannot overflow.
+        # Thresholding the correlations is equivalent, and their fourth powers cannot overflow.
         length = np.sqrt(n * self.variances)
         self._unit = np.ascontiguousarray(residuals.T / np.where(length > 0, length, 1)[:, None])
         self._floor = np.inf
@@ -90,7 +91,7 @@ class Thresholder:
     def correlations(self, constant: float) -> sparse.coo_array:
         """Return the upper triangle of the thresholded correlations, without its diagonal."""
         if constant < self._floor:
-            # A search will ask for less next, so it collects ahead.
+            # A search tries smaller constants next, so collect the entries for those too.
             self._collect(constant if np.isinf(self._floor) else constant * _SHRINK**2)
         i, j, values, cuts = self._entries
         if constant > self._floor:
@@ -160,7 +161,7 @@ def is_definite(upper: sparse.coo_array) -> bool:
     # Lanczos' tolerance is relative, so the spectrum is left shifted by -1, away from zero.
     half, start = part.tocsr(), np.random.default_rng(0).standard_normal(linked)
     matrix = LinearOperator(half.shape, lambda v: half @ v + half.T @ v, dtype=float)
-    for tolerance in (2e-2, 1e-4):  # the first settles all but close calls
+    for tolerance in (2e-2, 1e-4):  # the loose one suffices unless nearly singular
         lowest, start = eigsh(matrix, 1, which="SA", v0=start.ravel(), tol=tolerance)
         if not 0 < lowest[0] + 1 < 5 * tolerance:
             break

@@ -41,7 +41,8 @@ def kendall_tau(X: Any) -> Any:
 def tau_matrix(X: np.ndarray) -> np.ndarray:
     """Compute `kendall_tau` for a checked array."""
     n, p = X.shape
-    # Bits cost n^2 for each column and, far less, for each pair; the tree n log n for each pair.
+    # Comparing all pairs of rows as bits takes O(n^2) time with a small constant. The Fenwick tree
+    # takes O(n log n) for each pair of columns, and is faster for large n.
     scores = _by_bits(X) if n * (1 + 100 / p) < 8000 else _by_tree(X)
     unit = 1 / np.sqrt(np.maximum(scores.diagonal(), 1))
     tau = scores + scores.T

@@ -14,7 +14,8 @@ from hdstat.covariance.matrices import like_input, read_symmetric
 
 METHODS = ("clip", "sup")
 
-_TUNING = 400  # iterations; convergence is proved only for a step that then stays fixed
+# The step size adapts for this many iterations only, because convergence needs a fixed step.
+_TUNING = 400
 
 
 def nearest_psd(
@@ -60,7 +61,7 @@ def nearest_psd(
 
 def _negative_part(matrix: np.ndarray) -> np.ndarray:
     """Return the positive semidefinite N whose addition clips the eigenvalues at zero."""
-    if not lapack.dpotrf(matrix.T, lower=True, clean=False)[1]:  # a tenth of the work below
+    if not lapack.dpotrf(matrix.T, lower=True, clean=False)[1]:  # Cholesky is a cheap first test
         return np.zeros_like(matrix)
     values, vectors = np.linalg.eigh(matrix)
     below = values < -1e-14 * np.abs(values).max()

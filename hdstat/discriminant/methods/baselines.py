@@ -74,7 +74,8 @@ class LPDMethod(Method):
         np.fill_diagonal(S, np.maximum(S.diagonal(), _FLOOR))
         path = []
         for beta in least_l1_path(S, gap, np.abs(gap).max() * shares):
-            # The bound shrinks beta, which would give the priors too much say; undo that.
+            # The constraint shrinks beta, which would give the priors too much weight, so rescale
+            # it.
             factor = gap @ beta / (beta @ S @ beta) if beta.any() else 0.0
             path.append(replace(pooled.rule(factor * beta, self.prior), usable=bool(factor)))
         return self.padded(path, len(gap))
@@ -103,7 +104,7 @@ class LogisticMethod(Method):
         marks, two = np.eye(len(self.priors))[y], len(self.priors) == 2
         pulls = np.abs(weights * (marks - self.priors).T @ columns).max(axis=0)
         top = (pulls / np.where(sd > 1e-14 * np.abs(mean), sd, np.inf)).max() or 1.0
-        # The lasso is convex, so a tiny min_ratio may spare it the default's many small steps.
+        # The lasso is convex and needs no intermediate penalties, which a tiny min_ratio turns off.
         found = solve_path(
             columns,
             marks[:, 1] if two else marks,

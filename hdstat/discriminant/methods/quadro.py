@@ -22,7 +22,7 @@ _RIDGE = 1e-6  # keeps the problem bounded when a column is constant within the 
 
 
 def default_alphas(n: int) -> list[float]:
-    """Return ten shares of the largest penalty, which reach lower as rows become plentiful."""
+    """Return ten fractions of the largest penalty. The smallest decreases as `n` grows."""
     return np.geomspace(0.9, 0.05 * min(1, math.sqrt(100 / n)), 10).tolist()
 
 
@@ -60,7 +60,7 @@ KURTOSIS = {"marginal": marginal_kurtosis, "clime": clime_kurtosis}
 
 @dataclass(frozen=True)
 class Cut:
-    """What a rule was made from: the kurtosis, the threshold's t and the fitted quotient."""
+    """A rule's kurtosis, its threshold's position between the class means, and its quotient."""
 
     kurtosis: float
     position: float
@@ -115,7 +115,7 @@ class QuadroMethod(Method):
         return RayleighProblem([mean for mean, _ in found], covs, self.prior, gamma)
 
     def rules(self, Z: np.ndarray, y: np.ndarray) -> list[DecisionRule]:
-        """Follow a path for each weighting; beyond a path's end its last rule stands in."""
+        """Fit a path for each `ratio` and `diagonal_weight`, padded with its last rule."""
         problem, shares, found = self.problem(Z, y), self.axes["alpha"], []
         ratios, diagonals = (
             self.axes.get("ratio", [math.inf]),

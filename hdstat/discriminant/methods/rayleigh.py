@@ -112,8 +112,8 @@ class RayleighProblem:
                 pull = np.abs(self.slope(pairs, beta, squares))
                 pull *= inverse
             yield Score(pairs, beta, s, converged)
-            # Such a leap in D means that the score has come to be constant within each class's
-            # rows. Only the ridge bounds it then, and solving for it is slow.
+            # If D exceeds this ceiling, the score has become constant within each class. Only the
+            # ridge then keeps the solution finite, and finding it is slow, so the path ends.
             ceiling = max(1e4, 100 * gap)
 
     def moments(self, score: Score) -> tuple[np.ndarray, np.ndarray]:

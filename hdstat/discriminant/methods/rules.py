@@ -176,7 +176,7 @@ class Method:
 
     @property
     def by_rank(self) -> bool:
-        """Whether screening lets each class name its own markers."""
+        """Whether screening ranks the columns separately for each class."""
         return len(self.priors) > 2
 
     @property
@@ -199,13 +199,13 @@ class Method:
         raise NotImplementedError
 
     def empty(self, width: int) -> DecisionRule:
-        """Return the rule that knows only the priors."""
+        """Return the rule that uses only the priors."""
         return DecisionRule.of_classes(
             np.log(self.priors), np.zeros((width, len(self.priors))), False
         )
 
     def padded(self, path: list[DecisionRule], width: int) -> list[DecisionRule]:
-        """Let the last rule of a path that ended early stand in for the rest of the last axis."""
+        """Repeat the last rule of a path that ended early, to fill the grid's last axis."""
         last = replace(path[-1] if path else self.empty(width), usable=False, stand_in=True)
         return path + [last] * (self.shape[-1] - len(path))
 

@@ -31,7 +31,7 @@ class ScreenedColumns:
 
 def varies(X: np.ndarray) -> np.ndarray:
     """Mark the columns that differ between rows by more than rounding."""
-    found = np.abs(X[0] - X[-1]) > 1e-13 * np.abs(X[0])  # two rows settle most columns
+    found = np.abs(X[0] - X[-1]) > 1e-13 * np.abs(X[0])  # two rows suffice for most columns
     if X.ndim == 2 and 2 * np.count_nonzero(found) > len(found):
         found[~found] = _has_range(X[:, ~found])
         return found
@@ -46,7 +46,7 @@ def _has_range(X: np.ndarray) -> np.ndarray:
 def distinct_columns(X: np.ndarray) -> np.ndarray:
     """Mark the columns of a matrix with no constant ones that add something to earlier ones.
 
-    With as many columns as rows nearly all are collinear, so then only rescaled copies go.
+    With as many columns as rows, collinearity is inevitable, so only rescaled copies are dropped.
     """
     n, p = X.shape
     Z = deviations(X)
@@ -86,7 +86,7 @@ def screen_by_rank(
     """Screen as `screen` does, on the rows that are not `held`, for any number of classes.
 
     Each class ranks the columns by how far its mean lies from the overall mean, in standard
-    deviations, and a column takes its best rank. Small classes thus get their markers.
+    deviations, and a column takes its best rank. So small classes are represented too.
     """
     rows = np.flatnonzero(~held)
     counts = np.bincount(y[rows])

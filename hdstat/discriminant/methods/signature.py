@@ -25,7 +25,7 @@ SHIFT_ALPHAS = [0.0, 0.1, 0.2, 0.35, 0.5]
 
 _SIZES = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 65, 80, 100, 125, 160, 200, 300, 400)
 _MOST_FOR_GRAPH = 500
-_HANDICAP = 0.5  # in errors, on any estimate but the first
+_HANDICAP = 0.5  # misclassified rows, added to the loss of every estimator but the first
 
 
 class Estimator(NamedTuple):
@@ -42,15 +42,16 @@ def default_sizes(most: int) -> list[int]:
 
 
 def default_shrinkages(n: int, width: int) -> list[float]:
-    """Return the shrinkages worth trying: the more rows for each column, the lower they reach."""
+    """Return the default grid of shrinkages, which includes smaller ones as n / width grows."""
     return [0.75] + [share for share in (0.3, 0.1, 0.02, 0.001) if share >= 0.05 * width / n]
 
 
 def default_graph_alphas(n: int, width: int, p: int) -> list[float]:
     """Return the graph's penalties worth trying, when screening keeps `width` of `p` columns.
 
-    Hard screening removes a column's neighbours. Few rows cannot find them, and ample rows need
-    no graph.
+    The grid is empty if screening drops most columns, and with them a column's neighbours in the
+    graph; if there are too few rows to estimate a graph; or if there are so many that none is
+    needed.
     """
     if p > min(5 * width, 2 * n, _MOST_FOR_GRAPH) or n > 20 * width or width < 3:
         return []
@@ -79,7 +80,7 @@ def estimates(
     S = moments.residuals.T @ moments.residuals
     for (shrinkage, rho), alike in groupby(estimators, lambda e: e[:2]):
         if not rho:
-            # Less shrinkage while selecting steers away from near copies of a chosen column.
+            # Selection uses less shrinkage, so that it avoids near copies of a chosen column.
             yield moments.means, _shrunk(S, shrinkage), _shrunk(S, shrinkage * 2 / 3)
             continue
         # A cold start makes the estimate the same whatever else the grid holds.
@@ -102,7 +103,7 @@ class SignatureMethod(Method):
 
     @property
     def by_rank(self) -> bool:
-        """Whether screening lets each class name its own markers."""
+        """Whether screening ranks the columns separately for each class."""
         return True
 
     def point(self, at: int) -> dict[str, Any]:
@@ -116,7 +117,8 @@ class SignatureMethod(Method):
         """Select once for each estimator. One Cholesky factor then gives the rules of all sizes."""
         moments, ranked = _ranked_moments(Z, y)
         sizes, K, found = np.array(self.axes["n_features"], np.intp), len(self.priors), []
-        # A selection that ends early is offered at its own size only, unless that was fixed.
+        # If selection stops early, larger sizes would repeat the same rule. Only the first of those
+        # is usable in tuning.
         least = np.append(sizes[0], sizes[:-1] + 1)
         for means, W, selecting in estimates(moments, self.estimators):
             order = np.empty(min(sizes[-1], len(W)), np.intp)
@@ -145,7 +147,8 @@ class SignatureMethod(Method):
     def losses(self, scores: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
         """Return half the Brier score plus the cost of the columns, for each row on average.
 
-        Each rule is judged at the best of a few temperatures, since larger ones are too sure.
+        Each rule's scores are scaled by the best of 1/16, 1/8, ..., 1 (temperature scaling),
+        because rules with many columns are overconfident.
         """
         log_priors = np.log(self.priors)[:, None, None]
         evidence = np.ascontiguousarray(np.moveaxis(by_class(scores, self.priors), 2, 0))
@@ -166,7 +169,8 @@ class SignatureMethod(Method):
 def _ranked_moments(Z: np.ndarray, y: np.ndarray) -> tuple[ClassMoments, np.ndarray]:
     """Return the moments with the strongest columns first, and those columns' positions.
 
-    A graph that is solved roughly would otherwise depend on the order of the user's columns.
+    The graphical lasso is solved to a loose tolerance, so without this sorting its result would
+    depend on the order of the user's columns.
     """
     found = ClassMoments.of(Z, y)
     ranked = np.argsort(-(found.shares @ found.means**2).astype(np.float32), kind="stable")

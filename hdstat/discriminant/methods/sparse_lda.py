@@ -16,7 +16,7 @@ MEAN_ALPHAS = [0.0, 0.05, 0.1, 0.2, 0.35]
 
 
 def default_rhos(n: int, p: int) -> list[float]:
-    """Return the penalties worth trying: the more rows for each column, the lower they reach."""
+    """Return the default grid of penalties, which includes smaller ones as n / p grows."""
     ladder = [0.8, 0.4, 0.2, 0.1, 0.05, 0.025, 0.00625, 0.0016, 0.0004]
     return [rho for rho in ladder if rho >= min(0.2, 0.018 * p / n)]
 
@@ -34,7 +34,7 @@ def extended_bic(
 class LDAEstimate:
     """The half difference `delta`, its absolute penalty `lam`, and the precision's `graph`.
 
-    If delta `ran_away`, it is set to zero.
+    `ran_away` means that delta diverged, in which case it is set to zero.
     """
 
     delta: np.ndarray
@@ -52,7 +52,7 @@ class LDAProblem:
         self.half, self.penalize_diagonal = pooled.half, penalize_diagonal
         self.weight = 4 * pooled.share * (1 - pooled.share)
         self.S = pooled.covariance()
-        # A column that only the class decides would have infinite precision.
+        # A column that is constant within each class would have infinite precision.
         np.fill_diagonal(self.S, np.maximum(self.S.diagonal(), 1e-8))
 
     def scatter(self, delta: np.ndarray) -> np.ndarray:
@@ -80,17 +80,19 @@ class LDAProblem:
             C, before, delta = graph.precision, delta, delta.copy()
             quadratic_lasso(C, p, C @ (self.half - delta), delta, penalty, tol * size / 10, 10_000)
             if np.abs(delta).max() > 2 * size:
-                # One column is becoming a hub through which C absorbs the others' differences.
+                # Delta is diverging: it grows in one column, whose entries in C then account for
+                # the mean differences in the others.
                 return LDAEstimate(0 * delta, lam, start.graph, rounds, ran_away=True)
             step = delta - before
             moved = float(max(np.abs(step).max(), np.abs(delta - fitted_to).max())) / size
             done = moved < tol and rounds > 1
-            # Where C slowly absorbs the difference, plain rounds crawl; momentum looks ahead.
+            # Plain alternation converges slowly when C and delta trade off, so momentum is added.
             run = run + 1 if rounds > 1 and step @ (delta - fitted_to) > 0 else 0
             ahead = 0.0 if done or rounds == max_rounds else run / (run + 3)
             fitted_to = np.where(delta * (delta + ahead * step) > 0, delta + ahead * step, 0.0)
-            # C need be little more exact than the delta that it is fitted to. Its errors move
-            # delta in turn, so a falling cap keeps the two from sustaining each other.
+            # C is solved only slightly more accurately than delta is known. The tolerance also
+            # falls with each round, or the errors in C and delta could keep each other from
+            # shrinking.
             gap = max(min(max(moved, tol) / 5, 0.01 / rounds) ** 2, 1e-12)
             graph = self.graph(self.scatter(fitted_to), graph.rho, graph, gap)
             if done:
@@ -116,7 +118,8 @@ class SparseLDAMethod(Method):
         """Fit the grid, as exactly as a comparison of its points needs."""
         pooled = Pooled.of(Z, y)
         problem, graph, found = LDAProblem(pooled, self.penalize_diagonal), None, []
-        # Once C has absorbed the whole difference, it does so at any larger lam or smaller rho.
+        # Once delta is zero, it stays zero at any larger lam or smaller rho, so those fits are
+        # skipped.
         collapse, collapsed = math.inf, replace(self.empty(Z.shape[1]), detail=0 * pooled.half)
         rhos, shares = self._grid
         for rho in rhos:
@@ -134,7 +137,7 @@ class SparseLDAMethod(Method):
         return found
 
     def finish(self, Z: np.ndarray, y: np.ndarray, rule: DecisionRule, at: int) -> DecisionRule:
-        """Take the chosen point on to full accuracy."""
+        """Refit the chosen point of the grid to full accuracy."""
         pooled, (rho, share) = Pooled.of(Z, y), list(product(*self._grid))[at]
         problem = LDAProblem(pooled, self.penalize_diagonal)
         graph = problem.graph(problem.S, rho, None, 1e-12)

@@ -70,7 +70,7 @@ class CorrelationMatrix:
 
     @cached_property
     def _strong(self) -> tuple[np.ndarray, np.ndarray]:
-        """The eigenpairs that tower over the rest, which a few products with one block find."""
+        """The eigenpairs that dominate the rest, found by a few steps of subspace iteration."""
         p, rank = self.low_rank.shape
         extra = np.random.default_rng(0).standard_normal((p, 2 if rank else _BLOCK))
         image = np.hstack([self.low_rank[:, : 2 * _BLOCK], extra])
@@ -113,8 +113,8 @@ class CorrelationMatrix:
         total, p = self.squared_norm, len(self)
         values, vectors = self.leading(0)
         while (k := rule.count(values, total, p)) is None:
-            # Lanczos is slow among the noise's eigenvalues, so ask only for what must be needed:
-            # no later eigenvalue exceeds the last.
+            # Lanczos converges slowly on the clustered eigenvalues of noise, so request few more
+            # than the rule must need, given that no later eigenvalue exceeds the last one found.
             excess, found = total - values @ values - (rule.epsilon * p) ** 2, len(values)
             more = math.floor(excess / (values[-1] ** 2 if found else total)) + 1
             count = found + max(min(more, 3 * found + 1), found // 2, 1)

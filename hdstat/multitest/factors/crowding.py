@@ -1,6 +1,6 @@
 """Find where a cluster of true effects may have been taken for a local factor.
 
-The robust fit then reads the cluster as the norm, and its null neighbours as effects.
+The robust regression then fits the cluster, and makes the nearby null statistics look significant.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import numpy as np
 
 from hdstat.multitest.factors.realized import leverages
 
-#: In standard deviations, of a statistic or of its common part.
+#: A statistic, or its part due to the factors, is outlying beyond this many standard deviations.
 UNUSUAL = 2.5
 _CROWDED = 0.2
 
@@ -20,7 +20,7 @@ def breadth(leverage: np.ndarray, k: int) -> float:
 
 
 def are_local(basis: np.ndarray, share: float) -> bool:
-    """Tell whether the factors with this orthonormal basis each reach under `share` of all."""
+    """Tell whether each factor of an orthonormal basis affects under `share` of the statistics."""
     return breadth(leverages(basis), basis.shape[1]) < share * len(basis)
 
 

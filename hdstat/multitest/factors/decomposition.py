@@ -39,7 +39,8 @@ class Spectrum:
     def _passes(self, k: int, uniqueness: np.ndarray | None) -> bool:
         """Test the component after the first `k` against the largest one of pure noise.
 
-        Without the features' `uniqueness`, take it to be equal, which sets the lowest bar.
+        If the features' `uniqueness` is not given, equal values are assumed, which gives the lowest
+        critical value.
         """
         total, df = self.values[k:].sum(), self.regression.df - k
         effective = self.size if uniqueness is None else total**2 / (uniqueness @ uniqueness)
@@ -69,11 +70,11 @@ class Spectrum:
 
 
 def _noise_edge(uniqueness: np.ndarray, df: int, free: float) -> float:
-    """Return the top of the spectrum of independent noise of unequal variances.
+    """Return the upper edge of the eigenvalues of independent noise with unequal variances.
 
-    It is the least value of the inverse Stieltjes transform (Silverstein and Choi, 1995). Two
-    moments of the variances place it well enough only if features far outnumber samples. The
-    factors have left the share `free` of the dimensions.
+    The edge is the minimum of the inverse Stieltjes transform (Silverstein and Choi, 1995). An
+    approximation from two moments of the variances would be accurate only if features far
+    outnumbered samples. `free` is the share of the dimensions that the factors leave.
     """
     top = uniqueness.max()
     if top < LEAST_UNIQUENESS:
@@ -101,11 +102,11 @@ class Decomposition:
     loadings : ndarray
         Each feature's residual correlation with each factor.
     removed : ndarray
-        An orthonormal basis of the design and the leading factors. The noise is what it leaves.
+        An orthonormal basis of the design and the leading factors. Noise is the residual from it.
     residual_share : ndarray
-        The variance that each sample's noise would keep, if it were 1 for all: 1 less leverage.
+        One minus each sample's leverage: its residual variance if all noise had variance 1.
     row_noise : ndarray
-        The variance that it does keep, on average over the features.
+        Each sample's observed residual variance on that scale, averaged over the features.
     skewness : float
         Of the noise, pooled over the features.
     """
@@ -171,7 +172,7 @@ def decompose(spectrum: Spectrum, k: int, refill: bool = True) -> Decomposition:
 
 
 def _typical_sum(cubes: np.ndarray) -> float:
-    """Sum the features' cubes, but let no skewed minority speak for the others."""
+    """Sum the features' third moments, capped so that a few skewed features cannot dominate."""
     limit = _MEAN_OVER_MEDIAN * len(cubes) * np.median(cubes)
     return float(np.clip(cubes.sum(), min(limit, 0), max(limit, 0)))
 

@@ -43,7 +43,7 @@ def _factor(basis: np.ndarray, missing: np.ndarray, root: np.ndarray) -> int:
 
 @kernel
 def _forward(root: np.ndarray, vector: np.ndarray) -> float:
-    """Solve in place against `root`; return how far its singular rows are from holding."""
+    """Solve in place against `root`; return the absolute misfit in its singular rows."""
     misfit = 0.0
     for a in range(len(vector)):
         rest = vector[a]

@@ -11,11 +11,11 @@ _BEYOND_CHANCE = 3.5  # robust standard errors
 
 
 def imbalance_inflation(found: Decomposition, rows: np.ndarray, tested: np.ndarray) -> np.ndarray:
-    """Return the factors on the `tested` variances: a row without the factors, and one with them.
+    """Return the inflation of the `tested` variances, in rows: before and after factor removal.
 
-    `rows` holds the samples' weights in the whitened estimates. A feature whose residuals are
-    larger where those weights are gets that larger variance. Normal noise needs no such guard,
-    and would only lose power by it, so the guard acts if the residuals have heavier tails.
+    `rows` holds the samples' weights in the whitened estimates. If a feature's residuals are larger
+    in the heavily weighted samples, its variance is raised to match. With normal noise this would
+    only lose power, so it is done only if the residuals have heavier tails.
     """
     regression, scores, weights = found.regression, found.scores, leverages(rows)
     if np.ptp(weights) < 1e-8 * weights.max():

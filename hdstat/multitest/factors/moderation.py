@@ -40,20 +40,23 @@ class VariancePrior:
         return cls(np.exp(centre + special.digamma(shape) - np.log(shape)), 2 * shape)
 
     def posterior(self, variances: np.ndarray, df: np.ndarray) -> np.ndarray:
-        """Return the moderated variances, or a feature's own if the prior is evidently not its."""
+        """Return the moderated variances. One that exceeds its `ceiling` is left unmoderated."""
         shrunk = (self.df * self.scale + df * variances) / (self.df + df)
         return np.where(shrunk > ceiling(variances, df), variances, shrunk)
 
 
 def ceiling(variances: np.ndarray, df: np.ndarray) -> np.ndarray:
-    """Return the most that well-measured variances can be, as of features in small units."""
+    """Return upper confidence limits for the variances; infinite with few degrees of freedom.
+
+    They keep the prior from inflating the variance of a feature that is in much smaller units.
+    """
     most = df.max()
     trusted = (df >= _TRUSTED_DF) & (variances > 0)
     return np.where(trusted, variances * (most / special.chdtri(most, 1 - 1e-4)), np.inf)
 
 
 def mean_trend(means: np.ndarray, variances: np.ndarray) -> np.ndarray | None:
-    """Return hat functions of the means' ranks, if the means differ enough to carry a trend."""
+    """Return a linear spline basis in the means' ranks, or None if the means vary too little."""
     if len(means) < _TREND_FROM or means.var() <= np.median(variances):
         return None
     marks = np.sort(means)[np.linspace(0, len(means) - 1, 101).astype(int)]

@@ -19,7 +19,8 @@ FACTOR_FITS = {
     "scad": "SCAD",
 }
 NORMAL_MAD = 0.6745
-# In robust standard deviations: the step at which to stop, and one that changes no test.
+# Steps in robust standard deviations: the iteration stops below the first, and at max_iter it still
+# counts as converged below the second.
 _TOLERANCE, _CLOSE = 1e-9, 1e-4
 _MEDIAN_STEPS = 30
 

@@ -173,7 +173,7 @@ class Regression:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the eigenvalues of the residuals' correlations, and the samples' unit scores.
 
-        With `mend`, the noise of gaps that were filled from the design alone is taken out.
+        With `mend`, the variance that is added by imputing from the design alone is subtracted.
         """
         n, p = self.features.values.shape
         check_gram(n, p)
@@ -189,10 +189,10 @@ class Regression:
         return values[: self.df], vectors[:, : self.df]
 
     def _gap_noise(self, gram: np.ndarray, usable: np.ndarray) -> np.ndarray:
-        """Return what gaps that were filled without the factors add to the samples' products.
+        """Return the bias in the samples' Gram matrix from imputing without the factors.
 
-        Such a gap is an error as large as its sample's factors. So samples with large factors
-        look noisy, and among many features each would pass for a factor of its own.
+        The error of such an imputed value is as large as its sample's factor scores. Samples with
+        large scores then look noisy, and with many features each would be mistaken for a factor.
         """
         rate = self.features.missing_rates(usable)
         share = np.maximum(1 - np.einsum("ia,ia->i", self.basis, self.basis), 1e-8)

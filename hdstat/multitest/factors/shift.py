@@ -10,18 +10,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-#: A variance of the unchanged-looking features beyond which the fit is in doubt.
+#: The fit is in doubt if the variance of the apparently null features exceeds this.
 WIDE = 1.2
 _LEAST_SCALE = 16.0  # the variance of changed features, over that of null ones
 _ROUNDS, _SPREAD_ROUNDS = 50, 20
 _TOLERANCE = 0.003  # in standard deviations of a factor
-_RESTARTS = (-2, 2)  # likewise
+_RESTARTS = (-2, 2)  # in standard deviations of a factor
 
 
 def prior_precision(w: np.ndarray, d: int) -> np.ndarray:
-    """Return the weight of the prior, which is standard normal out to 2 and has heavy tails.
+    """Return the precision of each shift's prior, which is normal out to 2 SD, with heavy tails.
 
-    A normal one would shrink a batch's large shift, and leave a part of it in every test.
+    A normal prior would shrink the large shift of a batch effect, and so bias every test.
     """
     return d / np.maximum(np.einsum("kq,kq->k", w, w) * (d / (4 * w.shape[1])), 1)
 
@@ -37,9 +37,9 @@ class Shift:
     information : ndarray
         The inverse of the covariance of a column of `w`.
     spread : float
-        The variance of the features that look unchanged. It is 1 if they are.
+        The variance of the apparently null features, which is 1 if they are truly null.
     closeness : float
-        How tightly the features gather about the fit.
+        The mean Gaussian kernel of the residuals. Of several fits, the highest is chosen.
     """
 
     w: np.ndarray
@@ -59,7 +59,7 @@ class Mixture:
     d: int
 
     def fit(self) -> Shift:
-        """Start at no shift, since least squares would lock on to a co-expressed response."""
+        """Fit from a shift of zero. A least-squares start would absorb correlated true effects."""
         fits = [self.refine(np.zeros((len(self.b), len(self.y))))]
         if fits[0].spread > WIDE and len(self.b):
             first = fits[0].w[0]
@@ -70,7 +70,7 @@ class Mixture:
         return max(fits, key=lambda fit: fit.closeness)
 
     def refine(self, w: np.ndarray, hold: bool = False) -> Shift:
-        """Run expectation-maximisation from `w`. With `hold`, fit only the mixture about it."""
+        """Run expectation-maximisation from `w`. With `hold`, `w` stays fixed."""
         q, share, scale, rounds = len(self.y), 0.8, _LEAST_SCALE, 0
         top = self.df + q
         while rounds < _ROUNDS:
@@ -104,7 +104,7 @@ class Mixture:
         return null, max(min(null.sum(), p - 1) / p, 0.5), near, far
 
     def _spread(self, squares: np.ndarray, share: float, scale: float) -> float:
-        """Free the variance of the null features, which effects too weak to set aside raise."""
+        """Estimate the null component's variance, which weak true effects raise above 1."""
         q, spread = len(self.y), 1.0
         weighted = squares * (self.df + q) / q
         for _ in range(_SPREAD_ROUNDS):

@@ -17,10 +17,10 @@ _REWEIGHTINGS = 3
 
 
 def group_noise(found: Decomposition, groups: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return each group's relative noise variance, and the log ratio that chance could give.
+    """Return the groups' relative noise variances, and 3 standard errors of their log range.
 
-    Taking out the design and the factors mixes the groups' noise. The mixing is known, so it is
-    undone (Rao's MINQUE). Variances that it hides, as pairs or lone samples do, are taken as 1.
+    Each residual is a known combination of all groups' noise, so the variances can be solved for
+    (Rao's MINQUE). Those that are not identified, as with pairs or single samples, are taken as 1.
     """
     size, Q = groups.max() + 1, found.removed
     grams = np.array([(Q[groups == g].T @ Q[groups == g]).ravel() for g in range(size)])

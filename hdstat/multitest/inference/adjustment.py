@@ -37,7 +37,7 @@ class Choice(Generic[Tests]):
 
 @dataclass(frozen=True)
 class Adjustment(Generic[Tests]):
-    """All that a fit finds about the features that could be tested.
+    """The tests and the factors of the features that could be tested.
 
     Attributes
     ----------

@@ -13,7 +13,7 @@ from hdstat.multitest.inference.statistics import NullLaw, hall, per_distinct
 
 
 def symmetric_root(matrix: np.ndarray) -> np.ndarray:
-    """Return the square root that treats every basis alike."""
+    """Return the symmetric square root, which does not depend on the choice of basis."""
     values, vectors = np.linalg.eigh(matrix)
     return (vectors * np.sqrt(values)) @ vectors.T
 
@@ -63,7 +63,7 @@ class JointStatistics:
 
     @property
     def estimable(self) -> np.ndarray:
-        """Which features have the values to estimate everything."""
+        """Which features have enough observed values to estimate every contrast."""
         able = np.isfinite(self.scale)
         able[self.incomplete] &= np.isfinite(self.gaps).all(axis=(1, 2))
         return able
@@ -99,11 +99,11 @@ class JointStatistics:
 
     @property
     def f(self) -> np.ndarray:
-        """The statistics, under the name that they share with single ones."""
+        """The F statistics, under the same name as in `TStatistics`."""
         return self.values
 
     def pvalues(self, alternative: str) -> np.ndarray:
-        """Return the p-values, which have no side."""
+        """Return the p-values. An F test has no direction, so `alternative` is ignored."""
         return special.fdtrc(self.df_num, self.df, self.values)
 
 
@@ -114,12 +114,12 @@ def _upper_quantile(tail: float, df_num: int, df: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class JointNullLaw(NullLaw):
-    """The law of each unadjusted F, if it is null. `centre` is the length of the factors' part."""
+    """The null distribution of each unadjusted F. `centre` is the length of the factors' part."""
 
     df_num: int
 
     def chances(self, tail: float, df: np.ndarray, alternative: str) -> np.ndarray:
-        """Return each statistic's chance of passing one quantile."""
+        """Return each statistic's probability of rejection, at `tail` on each tested side."""
         critical = _upper_quantile(min(2 * tail, 1), self.df_num, df) / self.scale**2
         # Far beyond these limits the series fails, and the chance is 0 or 1 to many digits.
         noncentrality = (self.centre / self.scale) ** 2

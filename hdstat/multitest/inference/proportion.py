@@ -49,7 +49,7 @@ def false_discoveries(
 
 
 def _efron(pvalues: np.ndarray, thresholds: np.ndarray, alternative: str) -> np.ndarray:
-    """Return Efron's (2007) estimates, which read the dependence from the histogram's centre."""
+    """Return Efron's (2007) estimates, which infer dependence from the share of |z| below 1."""
     sides = len(ALTERNATIVES[alternative])
     tails = pvalues / 2 if sides == 2 else np.minimum(pvalues, 1 - pvalues)
     central = np.mean(tails > special.ndtr(-1))

@@ -1,7 +1,8 @@
 """Keep the error rate of adjusted tests whose covariance is known.
 
-The published statistic takes the fitted factors for the true ones. That holds if each factor is
-shared by very many statistics, few of which have an effect. Here it is not taken for granted.
+The published statistic treats the estimated factors as the true ones. That is safe if each factor
+is shared by very many statistics, few of which have an effect. This module checks those conditions,
+and corrects the tests where they fail.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from hdstat.multitest.inference.adjustment import Adjustment
 
 #: An error in the statistics' variance that raises an FDR of 0.10 by under 0.01.
 NEGLIGIBLE_EXCESS = 0.02
-_STANDS_OUT = 4  # the top of an autoregression's spectrum reaches at most 3
+_STANDS_OUT = 4  # for an autoregression, the ratio in `distinct_factors` is at most 3
 _LEAST_BREADTH = 20
 _LOCAL = 1 / 4
 _IMPLAUSIBLE = 4.0  # standard deviations of a common part
@@ -70,10 +71,10 @@ def guarded(found: Adjustment, squared_norm: float, factor_fit: str, max_iter: i
 def _excess(basis: np.ndarray, uniqueness: np.ndarray, dependence: float) -> np.ndarray:
     """Return the share by which the error of the fitted factors adds to each variance.
 
-    This is the sandwich variance of least absolute deviations, less about a fifth, which a
-    statistic in the tail regains by its own pull on the fit. The components are orthogonal to the
-    residuals but not to their signs, so `dependence`, the mean sum of a residual's squared
-    correlations, counts in part.
+    This is the sandwich variance of least absolute deviations, reduced by a fifth because an
+    extreme statistic pulls the fit towards itself. The components are orthogonal to the residuals
+    but not to their signs, so part of `dependence`, the mean sum of a residual's squared
+    correlations, enters too.
     """
     bread = np.linalg.inv((basis.T / np.sqrt(uniqueness)) @ basis)
     fitted = leverages(basis @ bread) / uniqueness * 0.8 * (1 + (np.pi / 2 - 1) * dependence)
@@ -81,7 +82,7 @@ def _excess(basis: np.ndarray, uniqueness: np.ndarray, dependence: float) -> np.
 
 
 def _untrusted(basis: np.ndarray, found: Adjustment) -> np.ndarray:
-    """Mark the statistics whose local factors may have been captured by a cluster of effects."""
+    """Mark the statistics whose local factors may have been fitted to a cluster of true effects."""
     if not are_local(basis, _LOCAL):
         return np.zeros(len(basis), dtype=bool)
     sizes = np.abs(found.adjusted.values)

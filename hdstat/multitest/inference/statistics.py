@@ -57,7 +57,7 @@ class TStatistics:
 
     @property
     def estimable(self) -> np.ndarray:
-        """Which features have the values to estimate the effect."""
+        """Which features have enough observed values to estimate the effect."""
         return np.isfinite(self.se)
 
     @cached_property
@@ -67,12 +67,12 @@ class TStatistics:
 
     @property
     def t(self) -> np.ndarray:
-        """The statistics, under the name that they share with joint ones."""
+        """The t statistics, under the same name as in `JointStatistics`."""
         return self.values
 
     @property
     def f(self) -> np.ndarray:
-        """Their squares."""
+        """The squared t statistics."""
         return self.values**2
 
     def pvalues(self, alternative: str) -> np.ndarray:
@@ -98,10 +98,10 @@ class NullLaw:
     def expected_rejections(
         self, tails: np.ndarray, df: np.ndarray, alternative: str, null: np.ndarray, step: int
     ) -> np.ndarray:
-        """Sum the chances of passing the upper `tails` quantiles of Student's t on `df`.
+        """Return the expected number of false rejections at each of the `tails` of t on `df`.
 
-        Each is weighted by the statistic's chance of being `null`. A `step` above 1 estimates the
-        sums from an even sample of the centres.
+        Each statistic is weighted by its probability of being `null`. With a `step` above 1, the
+        sums are estimated from a systematic sample of the statistics, ordered by `centre`.
         """
         some = np.argsort(self.centre)[step // 2 :: step] if step > 1 else slice(None)
         scale = np.maximum(self.scale[some], 1e-100)  # a scale of zero gives a chance of 0 or 1
@@ -110,7 +110,7 @@ class NullLaw:
         return np.array([weights @ law.chances(t, df[some], alternative) for t in tails])
 
     def chances(self, tail: float, df: np.ndarray, alternative: str) -> np.ndarray:
-        """Return each statistic's chance of passing one quantile."""
+        """Return each statistic's probability of rejection, at `tail` on each tested side."""
         critical = upper_quantile(tail, df)
         limits = [
             (side * self.centre - critical) / self.scale for side in ALTERNATIVES[alternative]

@@ -1,7 +1,12 @@
 """The average over sets of shifts, each weighted by its posterior probability.
 
-Sets grow step by step. While they are few, all are kept and the average is exact. Beyond that
-they are thinned at random, likely ones less, and each survivor stands for those that it replaced.
+A step is the passage from one level to the next, and a set says which steps have a shift. Sets are
+built up a few steps at a time. While there are few, all are kept and the average is exact.
+Otherwise a random sample is kept, which favours the likely sets, and each is weighted by the
+inverse of its probability of being kept.
+
+"Along" refers to the component of a curve that is proportional to the theoretical shape, and
+"across" to the components that are orthogonal to that shape.
 """
 
 from __future__ import annotations
@@ -15,12 +20,12 @@ from hdstat.core.progress import progress
 from hdstat.profiles.fitting.mixture import Mixture
 from hdstat.profiles.fitting.segments import Shapes
 
-#: The steps whose sets are all listed. More are sampled.
+#: With up to this many steps, all sets are enumerated. With more, they are sampled.
 MOST_LISTED = 17
 _SURVIVORS, _STRIDE = 2**13, 2
 # A shift's prior variance, relative to the noise, across the theoretical shape and along it.
 _ACROSS, _ALONG = 4.0 ** np.arange(-2, 6), 4.0 ** np.arange(1, 7)
-# Along it, shifts are independent, or else this share of their variance is in a common mean.
+# Along the shape, shifts are either independent or have this correlation through a common mean.
 _SHARED = (0.0, 7 / 8)
 # The prior odds that half of the shifts have the theoretical shape exactly, and the rest do not.
 _MIXED_KINDS = 0.1
@@ -32,7 +37,7 @@ _NEGLIGIBLE = 1e-12
 
 @dataclass(frozen=True)
 class Average:
-    """The average's outcome.
+    """The result of averaging over sets of shifts.
 
     Attributes
     ----------
@@ -56,7 +61,8 @@ class _Transitions:
     """The differences between successive level means, in units of their noise."""
 
     def __init__(self, shapes: Shapes, noise: np.ndarray, n_points: int, baseline: bool) -> None:
-        # Without initial bending, there is a further step: from the zero curve, never a shift.
+        # Without initial bending, an extra step leads from zero to the first level. It has no
+        # shift.
         first, scale = int(baseline), noise.mean()
         self._fixed, self.dimension = 1 - first, n_points - 2
         self._noise = np.r_[0, noise][first:] / scale
@@ -64,7 +70,8 @@ class _Transitions:
         expected = np.r_[0, shapes.expected][first:]
         longest = np.abs(np.diff(expected)).max()
         self._expected, self._unit = np.diff(expected) / longest, np.sqrt(scale) / longest
-        # A rough slope gives force errors their size. Taking it out also saves digits.
+        # A preliminary slope converts errors in the force to errors in the deflection. Subtracting
+        # its fit also reduces rounding error.
         self._rough = _median_slope(self._expected, self._along)
         self._along -= self._rough * self._expected
         self._bending = self._rough * expected / longest
@@ -79,7 +86,10 @@ class _Transitions:
         return (~self._all_steps(sets) & (self._expected != 0)).any(axis=1)
 
     def across(self, sets: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-        """Return the deviance across the shape in two parts, by prior and set, and its df."""
+        """Return the deviance across the shape: its log determinant, sum of squares and df.
+
+        The first two have a row for each prior variance and a column for each set.
+        """
         from hdstat.profiles.fitting.averaging_kernels import STATE_ROWS, eliminate_across
 
         sets = self._all_steps(sets)
@@ -139,12 +149,14 @@ def average(
         sizes = sets.sum(axis=1)
         prior = _log_prior(length, n_steps)[sizes]
         volume, squares, df = steps.across(sets)
-        # Tiny shifts at nearly every step could stand in for rough levels, so they have no say.
+        # Tiny shifts at nearly every step can mimic overdispersion, so it is estimated only from
+        # the sets that have shifts at up to half of the steps.
         few = np.where(sizes <= n_steps // 2, prior, -np.inf)
         phi, score = _overdispersion(volume, squares, df, few)
         along, slopes, errors, force_errors = steps.along(sets, phi - 1 + depth)
         across = _log_sum(volume + squares / phi)
-        # A tilt or a dent is large across the shape. It must not rule out shifts that are not.
+        # One shift, such as a tilt, may be large across the shape while others follow the shape
+        # exactly. So also allow that only the shifts of the best set have a component across it.
         volume, squares, _ = steps.across(sets & sets[score.argmax()])
         mixed = np.log(_MIXED_KINDS) - np.log(2) * sizes + _log_sum(volume + squares / phi)
         logs = prior + np.logaddexp(across, mixed) + along + log_stands_for
@@ -169,9 +181,9 @@ def _extend(sets: np.ndarray, values: np.ndarray, length: int) -> tuple[np.ndarr
 
 
 def _log_prior(length: int, n_steps: int) -> np.ndarray:
-    """Return the prior of the first `length` steps of a set, by the shifts among them.
+    """Return the log prior of a set's first `length` steps, for each number of shifts in them.
 
-    Every number of shifts is equally likely, short of one at every step.
+    Every total number of shifts is equally likely, except that a shift at every step is excluded.
     """
     so_far, to_come = np.ogrid[: length + 1, : n_steps - length + 1]
     ways = special.comb(n_steps - length, to_come) / special.comb(n_steps, so_far + to_come)
@@ -182,7 +194,7 @@ def _log_prior(length: int, n_steps: int) -> np.ndarray:
 def _overdispersion(
     volume: np.ndarray, squares: np.ndarray, df: int, prior: np.ndarray
 ) -> tuple[float, np.ndarray]:
-    """Return the factor on the noise that the best set needs, and the score that picks that set."""
+    """Return the overdispersion under the best set, and the scores by which that set is chosen."""
     inflation = np.maximum(squares / df, 1)
     misfit = volume + squares / inflation + df * np.log(inflation)
     score = prior - misfit.min(axis=0) / 2
@@ -191,30 +203,33 @@ def _overdispersion(
 
 
 def _log_sum(deviance: np.ndarray) -> np.ndarray:
-    """Sum likelihoods down the rows. scipy's logsumexp is several times slower, by underflow."""
+    """Return the log of the sum of ``exp(-deviance / 2)`` in each column.
+
+    scipy's logsumexp is several times slower here, because many of the terms underflow.
+    """
     least = deviance.min(axis=0)
     return np.log(np.exp(np.maximum(least - deviance, -100) / 2).sum(axis=0)) - least / 2
 
 
 def _merit(logs: np.ndarray, score: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Say how much each set deserves to survive, with room for what later levels may reveal."""
+    """Return each set's sampling weight, flattened because later levels may change the ranking."""
     flat = _FLATTENING * logs
-    # The best sets of each size stay in the race, since another slope may yet favour them.
+    # Favour the best sets of each size, because later levels may support a different slope.
     best = np.full(sizes.max() + 1, -np.inf)
     np.maximum.at(best, sizes, flat)
     among_equals = np.exp(flat - best[sizes])
     among_equals /= np.bincount(sizes, among_equals)[sizes] * len(best)
-    # The set that decides the overdispersion may have no weight of its own.
+    # Also favour the set that determines the overdispersion, whose posterior weight may be tiny.
     return 3 * special.softmax(flat) + among_equals + special.softmax(_FLATTENING * score) / 2
 
 
 def _thin(merit: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Draw distinct survivors systematically; return them with their chances of being drawn."""
+    """Draw a systematic sample of the sets; return it with the inclusion probabilities."""
     ranked = np.sort(merit[merit > 0])[::-1]
     if len(ranked) <= _SURVIVORS:
         chance = (merit > 0).astype(float)
     else:
-        # The greatest are certain, and the others share the remaining places.
+        # The sets of largest weight are always kept, and the others in proportion to their weight.
         per_place = ranked[::-1].cumsum()[::-1][:_SURVIVORS] / np.arange(_SURVIVORS, 0, -1)
         chance = np.minimum(merit / per_place.min(), 1)
     kept = np.flatnonzero(np.diff(np.floor(np.r_[0, chance].cumsum() + rng.random())))

@@ -1,8 +1,8 @@
 """The compiled eliminations behind the average over sets of shifts.
 
-The differences between successive level means have a tridiagonal covariance, which is factored
-step by step. A set resumes from the steps that it shares with the one before it, so sorted sets
-cost little each.
+The differences between successive level means have a tridiagonal covariance, which is factored one
+step at a time. Each set reuses the factorisation of the leading steps that it shares with the
+previous set, so sorting the sets saves most of the work.
 """
 
 from __future__ import annotations
@@ -52,7 +52,8 @@ def eliminate_across(
                 square = across[h, h] + ratio * (2 * ahead[h, h, p] + ratio * old[3, p])
                 new[0, p], new[1, p], new[2, p] = 1 / pivot, old[1, p] * pivot, old[2, p]
                 new[3, p], new[4, p] = square, old[4, p] + square / pivot
-            if h > first or s == 0:  # the step's own flag does not enter these products
+            # These products do not depend on whether step h itself has a shift.
+            if h > first or s == 0:
                 for later in range(h + 1, n_steps):
                     source, target, product = ahead[h, later], ahead[h + 1, later], across[h, later]
                     for p in range(n_priors):

@@ -42,7 +42,7 @@ def grid_steps(position: np.ndarray) -> tuple[np.ndarray, float, bool]:
 class Covariance:
     """One kind of correlation on one grid.
 
-    Its parameters `theta` are the structure's own, except that a nugget is on the logit scale.
+    `theta` holds the parameters of the correlation structure, with any nugget on the logit scale.
 
     Attributes
     ----------
@@ -122,7 +122,10 @@ class Covariance:
         return dict(zip(("lambda", "nugget"), map(float, values), strict=False))
 
     def _longest_regular_range(self) -> float:
-        """Return its logarithm. Where an uneven grid is crowded, the limit comes sooner."""
+        """Return the log of the longest range at which the Gaussian matrix is well conditioned.
+
+        That range is shorter if an uneven grid has closely spaced points.
+        """
         limit = math.log(_LONGEST_RANGE)
         while not self._whole:
             try:

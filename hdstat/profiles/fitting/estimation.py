@@ -48,7 +48,7 @@ class ProfileEstimate:
     adjustments : ndarray
         What each level adds to its theoretical curve.
     noise_theta : tuple
-        The correlation by the replicates alone.
+        The correlation's parameters, estimated from the scatter among replicates alone.
     compared : dict
         The `Noise` of each covariance that was tried, by title.
     """
@@ -79,7 +79,8 @@ def compare_noise(
 
     kinds = KINDS if correlation == "auto" else (correlation,)
     tried = [build(kind, bool(nugget) and kind == "gaussian") for kind in kinds]
-    # Even a trace of white noise stops a range short of its limit, so coming near it counts.
+    # Even a little white noise keeps the estimated range below its limit, so a nugget is also tried
+    # when the range is merely near that limit.
     near_limit = tried[-1].covariance.needs_nugget(tried[-1].rough_noise.theta, margin=0.5)
     if nugget is None and (correlation == "auto" or near_limit):
         tried.append(build("gaussian", True))
@@ -134,7 +135,8 @@ def _handle_shifts(
     if options.method == "given":
         return None, [], likelihood.fit(fixed + options.cuts)
     search = likelihood
-    if shape.suspect:  # a misfit grows at every step, and would pass for shifts
+    # A wrong shape leaves an error that grows with the force, and would be mistaken for shifts.
+    if shape.suspect:
         means = curves.means - shape.leftovers
         without = curves._replace(values=curves.values - shape.leftovers[search.level], means=means)
         search = Likelihood(without, likelihood.covariance, options.max_iter)
@@ -145,7 +147,7 @@ def _handle_shifts(
         if not identified(cuts, curves.force):
             cuts = tuple(np.flatnonzero(mixture.sets[mixture.weights.argmax()]).tolist())
         fit = likelihood.fit(cuts)
-        # A beam's scans are often levelled one by one, so their heights are never trusted.
+        # A beam's scans are often zeroed one by one, so their mean heights are never used.
         if is_flat(curves.theory) and not isinstance(shape.shape, Beam):
             found, weights = likelihood.statistics(fit.theta), _offset_weights(curves, fit)
             mixture = with_heights(mixture, found.theory[0] * curves.force, found.offsets, weights)

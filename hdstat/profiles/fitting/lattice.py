@@ -30,7 +30,7 @@ class Minimum(NamedTuple):
 def descend(
     function: Callable[[Point], float], start: Point, bounds: np.ndarray, step: float, gain: float
 ) -> Minimum:
-    """Minimise within `bounds`, which lie on the lattice, until a move would bring under `gain`."""
+    """Minimise until a move would lower the value by under `gain`. `bounds` lie on the lattice."""
     if not start:
         return Minimum(start, function(start), True)
     low, high = bounds.T
@@ -82,7 +82,7 @@ def _newton_move(
     move = -axes @ (along / sizes)
     inside = np.clip(move, low, high)
     held = inside != move
-    if len(move) == 2 and held.any():  # the best move along each wall that was met
+    if len(move) == 2 and held.any():  # the move met a bound, so minimise along each bound
         convex = (axes * sizes) @ axes.T
         options = np.tile(inside, (2, 1))
         for free in (0, 1):

@@ -22,7 +22,7 @@ from hdstat.profiles.fitting.lattice import COARSE, FINE, Minimum, Point, descen
 from hdstat.profiles.fitting.segments import Cuts, Shapes, project
 
 _CHANCE = 5e-4
-_LEAST_DF = 20  # to trust a variance that is smaller than the model's
+_LEAST_DF = 20  # needed to accept a variance that is smaller than the model's
 
 
 class Curves(NamedTuple):
@@ -41,7 +41,7 @@ class Curves(NamedTuple):
 
 @dataclass(frozen=True)
 class WhitenedProfiles:
-    """All that the likelihood needs of the data at one correlation.
+    """The sufficient statistics of the data, for one value of the correlation's parameters.
 
     Attributes
     ----------
@@ -68,7 +68,7 @@ class WhitenedProfiles:
 
 
 class Noise(NamedTuple):
-    """The correlation that the replicates alone suggest, with its restricted likelihood."""
+    """The correlation estimated from the replicates alone, with its restricted likelihood."""
 
     theta: Point
     llf: float
@@ -133,7 +133,7 @@ class Likelihood:
         noise = np.bincount(self.group, scatter) / self._df
         return WhitenedProfiles(q, factor.logdet, theory, levels, offset[2:stop], shapes, noise)
 
-    # The noise, from the scatter of replicates about their level's mean, which no shift touches
+    # The noise is estimated from the scatter within levels, which shifts do not affect.
 
     def _noise_deviance(self, theta: Point) -> float:
         found = self.statistics(theta)
@@ -148,14 +148,14 @@ class Likelihood:
 
     @cached_property
     def rough_noise(self) -> Noise:
-        """The best correlation, closely enough to tell a clear winner."""
+        """A rough estimate of the correlation, accurate enough to compare kinds of correlation."""
         start = min(self.covariance.starts, key=self._noise_deviance)
         found = descend(self._noise_deviance, start, self.covariance.bounds, COARSE, 0.05)
         return self._noise(found.point, found.value)
 
     @cached_property
     def noise(self) -> Noise:
-        """The best correlation."""
+        """The estimate of the correlation from the replicates, to full accuracy."""
         start, bounds = self.rough_noise.theta, self.covariance.bounds
         theta = descend(self._noise_deviance, start, bounds, FINE, 1e-6).point
         return self._noise(theta, self._noise_deviance(theta))
@@ -169,8 +169,9 @@ class Likelihood:
     def depth_dispersion(self) -> float:
         """The replicates' variance along the theoretical shape, over what `noise` implies.
 
-        It is 1 unless the two clearly differ, as they do if single scans are bowed, tilted or
-        off in gain. The slope depends on this one direction, which `noise` hardly heeds.
+        The ratio is set to 1 unless it differs significantly from 1, as when single scans are
+        bowed, tilted or wrongly scaled. The slope depends on this one direction, which has little
+        influence on `noise`.
         """
         theta, n_levels = self.noise.theta, len(self.group)
         white = self.covariance.factor(theta).whiten(self._rows)
@@ -197,7 +198,8 @@ class Likelihood:
         state = np.empty((3, 2 + len(self._df)))
         work = np.empty((self._work_rows, len(self.group))), np.empty((len(self._df), 4))
         found, start = self.statistics(theta), state[0]
-        # A vast level variance leaves the first slope to the shapes, which know it best.
+        # Starting from a huge level variance makes the first slope depend on the shapes alone,
+        # which estimate it best.
         start[0], start[1], start[2:] = 1e6 * found.noise[0], found.noise[0], found.noise
         arrays = found.levels, found.shapes.distance, found.theory, edges, self.group
         deviance, slope, precision, steps = self._maximise(
@@ -210,7 +212,7 @@ class Likelihood:
         return self._score(edges, theta)[0]
 
     def rough(self, cuts: Cuts) -> Minimum:
-        """Return the least deviance to within a few units, mostly from shared statistics."""
+        """Minimise the deviance to within a few units, mostly from cached `statistics`."""
         if cuts not in self._rough:
             deviance = partial(self._deviance, np.array([*cuts, len(self.group)]))
             near = tuple(round(value / COARSE) * COARSE for value in self.rough_noise.theta)

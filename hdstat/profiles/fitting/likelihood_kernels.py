@@ -36,7 +36,7 @@ def solve_banded(root: ndarray, columns: ndarray) -> None:
 
 @kernel
 def _centre(levels: ndarray, distance: ndarray, cuts: ndarray, work: ndarray) -> None:
-    """Take out each segment's mean curve. Levels before the first cut have none."""
+    """Subtract each segment's mean curve. Levels before the first cut are left as they are."""
     for k in range(cuts[0]):
         work[_CENTRED, k] = work[_CENTRED + 2, k] = levels[FORCE, k]
         work[_CENTRED + 1, k], work[_CENTRED + 3, k] = levels[OFFSET, k], levels[ALONG, k]
@@ -107,7 +107,7 @@ def _deviance(
 def _scoring_target(
     levels: ndarray, group: ndarray, variances: ndarray, work: ndarray, sums: ndarray, out: ndarray
 ) -> float:
-    """Regress the mean squares on the variances; return the deviance's slope towards that fit."""
+    """Write the Fisher scoring update to `out`; return the deviance's derivative towards it."""
     for g in range(sums.shape[0]):
         sums[g, 0] = sums[g, 1] = sums[g, 2] = sums[g, 3] = 0.0
     h11 = h12 = h22 = r1 = r2 = 0.0
@@ -129,7 +129,7 @@ def _scoring_target(
         r1, r2 = r1 - a * sums[g, 3], r2 - b * sums[g, 3]
     first = (r1 - r2 * h12 / h22) / (h11 - h12 * h12 / h22)
     second = (r2 - h12 * first) / h22
-    if not (first >= 0 and second >= 0):  # the better of the two edges
+    if not (first >= 0 and second >= 0):  # set one variance to zero, whichever fits better
         first, second = max(r1 / h11, 0.0), max(r2 / h22, 0.0)
         if first * r1 > second * r2:
             second = 0.0
@@ -172,7 +172,8 @@ def maximise(
     best = _deviance(levels, distance, theory, cuts, group, variances, work)
     for step in range(max_iter + 1):
         slope = _scoring_target(levels, group, variances, work, sums, target)
-        # Early on any gain will do; later, a step must not merely swing across the optimum.
+        # The first steps accept any decrease. Later ones need a sufficient decrease (Armijo's
+        # rule), which prevents oscillation about the optimum.
         share, needed = 1.0, 0.3 * slope * (step > 4)
         while True:
             if not share * slope < -1e-10:

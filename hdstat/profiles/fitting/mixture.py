@@ -1,4 +1,4 @@
-"""What is known of the slope: a mixture of normal distributions, one for each set of shifts."""
+"""The slope's distribution: a mixture of normals, one for each set of shifts."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ class Mixture:
 
     @classmethod
     def single(cls, cuts: Cuts, n_levels: int, slope: float, variance: float) -> Mixture:
-        """Return the mixture that is sure of one set."""
+        """Return the mixture that gives one set a probability of 1."""
         return cls(as_rows(cuts, n_levels), np.ones(1), np.array([slope]), np.sqrt([variance]))
 
     @cached_property
     def median(self) -> float:
-        """The slope's median, which a second, distant peak does not drag away."""
+        """The slope's median, which a distant second mode affects less than it does the mean."""
         return self.quantile(0.5) if len(self.slopes) > 1 else float(self.slopes[0])
 
     @cached_property

@@ -9,12 +9,12 @@ from scipy import special
 def outlying(shapes: np.ndarray, counts: np.ndarray, by_level: bool) -> tuple[np.ndarray, ...]:
     """Return each whitened shape's squared distance over that expected, and its p-value.
 
-    Both are NaN for a profile with too few companions to be judged.
+    Both are NaN if the profile's level has too few other profiles to compare it with.
     """
     df, starts = shapes.shape[1] - 1, np.cumsum(counts) - counts
     level = np.repeat(np.arange(len(counts)), counts)
     kept = _screen(shapes, counts, by_level)
-    # A level that keeps nothing has no better centre than its mean.
+    # If screening rejects all of a level's profiles, all are used for its centre.
     kept |= (np.bincount(level, kept) == 0)[level]
     n = np.bincount(level, kept)[level]
     centres = np.add.reduceat(shapes * kept[:, None], starts)[level] / n[:, None]

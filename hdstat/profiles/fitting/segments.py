@@ -10,7 +10,7 @@ Cuts = tuple[int, ...]
 
 
 class Shapes(NamedTuple):
-    """Level means, seen along the theoretical curve and across it.
+    """Level means, split into components along the theoretical curve and orthogonal to it.
 
     Attributes
     ----------
@@ -31,7 +31,7 @@ def project(means: np.ndarray, theory: np.ndarray, force: np.ndarray) -> Shapes:
     along = means @ theory / length
     across = np.zeros((len(means) + 1, len(theory)))
     across[1:] = means - along[:, None] * (theory / length)
-    across -= across[1:].mean(axis=0)  # a large initial bending would cost digits
+    across -= across[1:].mean(axis=0)  # reduces rounding error if initial bending is large
     products = across @ across.T
     squares = products.diagonal()
     return Shapes(length * force, along, squares + squares[:, None] - 2 * products)
@@ -70,7 +70,7 @@ class SegmentSums:
         x, y, weights = (np.r_[0, v] for v in (shapes.expected, shapes.along, weights))
         dx, dy = x - x[:, None], y - y[:, None]
         pairs = np.array([dx * dx, dx * dy, dy * dy + shapes.distance])
-        # Sums over pairs need no centring, so they lose no digits and their zeros are exact.
+        # Sums of pairwise differences need no centring, so they avoid cancellation error.
         inside = np.triu(pairs * np.outer(weights, weights))
         inside = inside[:, ::-1].cumsum(axis=1)[:, ::-1].cumsum(axis=2)
         totals = _totals(weights)

@@ -99,8 +99,8 @@ def exhaustive(
 def ranked_sets(sums: SegmentSums, baselines: Sequence[bool], cost: float) -> Iterator[Cuts]:
     """Yield every identified set, by increasing sum of squares plus `cost` for each cut.
 
-    The search is best first. What the levels after a cut must add is at least what they would
-    add with a free slope in each segment, so most sets are never visited.
+    The search is a best-first branch and bound. Giving each later segment a slope of its own yields
+    a lower bound on its sum of squares, so most sets are never visited.
     """
     table, last = sums.table, sums.table.shape[1] - 1
     least, rest = _residual(table), np.zeros(last + 1)

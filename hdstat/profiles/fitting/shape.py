@@ -1,8 +1,8 @@
 """Measure the shape in which the specimen bends, test it against theory, and fit a beam's edges.
 
-Level means are whitened and given coordinates: one along the theoretical shape, and a few smooth
-ones across it. The latter are regressed on the first, and not on the force, so that shifts of the
-specimen's own shape and errors in the forces add to the evidence and do no harm.
+The level means are whitened and projected on the theoretical shape, and on a few smooth curves
+orthogonal to it ("across" it). The latter coordinates are regressed on the first, and not on the
+force. So errors in the forces, and shifts that have the specimen's own shape, do not bias the test.
 """
 
 from __future__ import annotations
@@ -20,7 +20,8 @@ from hdstat.profiles.fitting.likelihood import Likelihood
 
 _DEGREE = 10
 _CLEAR = 1e-3  # the p-value of a clear misfit
-_DECISIVE = 16.0  # in chi-square; chance favours the wrong beam by so much once in 30,000 times
+# The wrong beam's chi-square is lower by this much only once in 30,000 times.
+_DECISIVE = 16.0
 _LOOSE_EDGES, _USUAL_LENGTH_ERROR = 0.25, 0.03  # as shares of the length
 
 
@@ -73,7 +74,7 @@ class ShapeTest:
 
     @property
     def suspect(self) -> bool:
-        """Whether the difference, clear or not, is large enough to pass for shifts."""
+        """Whether the difference, even if not significant, could be mistaken for shifts."""
         return self.misfit or self.statistic > special.chdtri(self.df, _CLEAR)
 
     @property
@@ -106,7 +107,8 @@ class _Measurement:
         precision, df = max(lever @ lever, 1e-300), len(root) - len(known) - 1
         self.weights, self.across = lever * root / precision, lever @ smooth / precision
         resid = smooth - known.T @ (known @ smooth) - np.outer(lever, self.across)
-        # Small shifts and rough levels blur every direction, and tilts or bows blur a few.
+        # Small shifts and overdispersion add variance in every direction (`blur`), and tilts or
+        # bows add it in only a few (`own`).
         self.noise_df = n_rough if n_rough > 4 else 1e6
         blur = ((lever @ rough) ** 2).sum() / precision / n_rough if n_rough > 4 else 1.0
         own = (resid**2).sum(axis=0) / df if df > 0 else np.zeros(self.df)
@@ -135,10 +137,13 @@ def _orthonormal(rows: np.ndarray) -> np.ndarray:
 
 
 def _wobble(along: np.ndarray, smooth: np.ndarray, root: np.ndarray) -> np.ndarray:
-    """Return by what factor each direction clearly exceeds its noise at most steps, as tilts do."""
+    """Return each direction's robust spread between levels, relative to its noise.
+
+    Ratios up to 3 are returned as 1. Larger ones arise when, for example, each level is tilted.
+    """
     steps, moves = np.diff(along), np.diff(smooth, axis=0)
     resid = moves - np.outer(steps, steps @ moves / max(steps @ steps, 1e-300))
-    resid -= np.median(resid, axis=0)  # dents pull that slope
+    resid -= np.median(resid, axis=0)  # a few large shifts bias the least-squares slope
     factor = np.median(np.abs(resid).T / np.hypot(1 / root[1:], 1 / root[:-1]), axis=1) / 0.6745
     return np.where(factor > 3, factor, 1.0)
 
@@ -151,9 +156,10 @@ def _shifts_across(
     root: np.ndarray,
     instead: bool,
 ) -> np.ndarray:
-    """Select forwards the shifts of another shape than the bending; return a basis of them.
+    """Find by forward selection the shifts whose shape is not the bending's; return their basis.
 
-    A shift must add to what a misfit explains, or if `instead`, explain the data better than it.
+    A shift is selected if it improves a fit that already allows for a wrong shape. With `instead`,
+    it is also selected if it fits better than a wrong shape does.
     """
     steps = np.triu(np.ones((len(root), len(root)))) * root
     chosen, limit = [0], special.chdtri(max(smooth.shape[1], 1), 1e-3)
@@ -168,7 +174,7 @@ def _shifts_across(
             if not instead:
                 break
             gains = _gains_over_misfit(steps, chosen, along * root, smooth)
-            if gains.max() <= 2 * math.log(len(root)) * noise:  # the price of choosing a step
+            if gains.max() <= 2 * math.log(len(root)) * noise:  # a penalty for the search
                 break
         chosen.append(int(gains.argmax()))
     return _orthonormal(steps[chosen])
@@ -215,7 +221,8 @@ def examine_shape(
     """Compare the measured shape with `shape`, and a beam's with the other beam's too."""
     test = _examine(likelihood, shape, position, fit_edges, instead=False)
     if test.suspect and not test.wrong_beam:
-        # A shift in mid-run grows much as the bending does, and so passes for a misfit.
+        # A shift halfway through the levels is correlated with the bending, and so can be mistaken
+        # for a wrong shape.
         return _examine(likelihood, shape, position, fit_edges, instead=True)
     return test
 
