@@ -100,4 +100,5 @@ def load(name: str) -> pd.DataFrame:
     frame = pd.read_csv(_FOLDER / fields["file"], index_col=fields.get("index"))
     # Numbered labels are factors in R, and must not enter a formula as numbers.
     frame = frame.astype(dict.fromkeys(fields.get("factors", ()), "category"))
-    return frame.copy()  # joins the columns into blocks; pandas warns of thousands of loose ones
+    # Copying consolidates the columns, without which pandas warns of a fragmented frame.
+    return frame.copy()

@@ -43,7 +43,7 @@ class Population:
 def population(
     design: str, p: int, zeros: float = 0.75, signal: float | None = None, design_seed: int = 0
 ) -> Population:
-    """Return the truth behind `simulate_classes`, whose arguments these are."""
+    """Return the population that `simulate_classes` draws from, given the same arguments."""
     quadratic = check_choice("design", design, DESIGNS) in _QUADRATIC
     p = check_count("p", p, 20 if quadratic else 3)
     check_memory(6 * p * p, f"A design with {p:,} columns", "Lower p.")
@@ -63,7 +63,7 @@ def _quadratic(design: str, p: int) -> Population:
     first, leading, lags = np.eye(p), np.arange(p) < 10, np.arange(1, p)
     if design in ("covariance", "both"):
         first[:20, :20] = np.where(np.eye(20), 1, 0.4)
-        second = linalg.solve(first + np.eye(p), first)  # its precision is larger by I
+        second = linalg.solve(first + np.eye(p), first)  # B's precision is A's plus I
     elif design == "t-long-memory":  # fractionally integrated noise of order 0.2
         second = linalg.toeplitz(np.cumprod(np.append(1, (lags - 0.8) / (lags - 0.2))))
     elif design == "t-ar1":
@@ -126,5 +126,5 @@ def simulate_classes(
     sizes = check_count("n", first), check_count("n", second)
     truth = population(design, p, zeros, signal, design_seed)
     check_memory(3 * sum(sizes) * p, f"A table of {sum(sizes):,} x {p:,}", "Lower n or p.")
-    # A stream of its own, so that equal seeds do not tie the noise to the shifts.
+    # A separate random stream keeps the noise independent of the shifts when the seeds are equal.
     return truth.draw(sizes, generator(seed).spawn(1)[0])

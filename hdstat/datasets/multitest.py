@@ -63,7 +63,8 @@ def simulate_expression(
 ) -> SimulatedExpression:
     """Simulate many features that share hidden factors, in two groups of samples.
 
-    Each feature is its effect, plus the factors, plus noise, in log-normal units of its own.
+    Each feature is the sum of its effect, the factors and noise, multiplied by a scale that is
+    drawn from a log-normal distribution.
 
     Parameters
     ----------
@@ -72,10 +73,10 @@ def simulate_expression(
     share : float
         The share of features with an effect.
     size : float
-        The effects, in standard errors of a test that knows the factors.
+        The size of the effects, in standard errors of a test that adjusts for the true factors.
     effects : {"mixed", "positive", "aligned"}
-        Their signs. Aligned effects are positive, and fall on the third of the features that
-        load most on the first factor.
+        The signs of the effects. Aligned effects are positive, and fall on the third of the
+        features that load most on the first factor.
     factors : sequence of float
         For each factor, the bound of its loadings, which are uniform about zero.
     market : bool
@@ -140,7 +141,7 @@ def simulate_expression(
 def _samples(
     rng: np.random.Generator, treated: np.ndarray, covariates: bool
 ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-    """Return the samples, their nuisance columns, and the typical slopes on those."""
+    """Return the sample table, the nuisance covariates, and the SD of the slopes on each."""
     n = len(treated)
     index = pd.Index([f"s{i + 1}" for i in range(n)], name="sample")
     samples = pd.DataFrame({"group": np.where(treated, "treated", "control")}, index)

@@ -42,8 +42,8 @@ def simulate_profiles(
     Parameters
     ----------
     shifts : int or list of int
-        How many steps get a shift, drawn at random, or which ones. Shift h moves the levels after
-        the h-th.
+        The number of shifts, which are placed at random, or a list of their positions. A shift at
+        position h moves every force level after the h-th.
     correlation : {"independent", "ar1", "gaussian"}
         Along a profile: none; 0.5 per grid step; or ``exp(-0.7 steps²)``, with each level's point
         variance drawn from 0.15 to 0.35.

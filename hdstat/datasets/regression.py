@@ -93,7 +93,7 @@ def simulate_endogenous(
 
 
 def _columns(rng: np.random.Generator, n: int, p: int, kind: str) -> np.ndarray:
-    """Return a row for each column."""
+    """Draw the predictors as a p by n array."""
     check_choice("columns", kind, ("ar", "independent", "factor", "lognormal"))
     Z = rng.standard_normal((p, n))
     if kind == "factor":

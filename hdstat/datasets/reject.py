@@ -17,16 +17,20 @@ _DAYS = 90
 
 @dataclass(frozen=True)
 class _Market:
-    """Distances are in standard deviations of the behaviour behind the features."""
+    """The parameters of a scenario.
+
+    The features are functions of latent behaviour. Distances between fraudsters and good customers
+    are in standard deviations of that behaviour.
+    """
 
     fraudsters: float = 0.04
     unfamiliar: float = 0.15  # the share of fraudsters whose two styles the old system ignores
     familiar_distance: float = 3.0
     unfamiliar_distance: float = 2.2
-    private: float = 1.5  # how far fraud stands out in evidence that the ledger lacks
-    outdated: float = 0.4  # the old system's weight on behaviour that says nothing
+    private: float = 1.5  # the shift of fraud in a variable that only the old system sees
+    outdated: float = 0.4  # the old system's weight on behaviour that is unrelated to fraud
     jitter: float = 0.3
-    habit: float = 0.7  # the share of behaviour's variance that an account keeps
+    habit: float = 0.7  # the share of the variance of behaviour that lies between accounts
     reject_rate: float = 0.08
     repeat: bool = True
 
@@ -59,7 +63,7 @@ class _World:
         self.blend = blend / np.sqrt((blend**2).sum(axis=0))
         evidence = np.array([market.familiar_distance, market.private])
         self.trust = evidence / np.linalg.norm(evidence)
-        # The old system is the linear score that best recovers what it wishes it could see.
+        # The old system's score is the regression of its ideal, latent score on the features.
         purchases = self.purchases(_PILOT_ACCOUNTS, rng)
         behaviour, x, rest = self.attempt(purchases, np.arange(len(purchases["account"])), rng)
         wish = behaviour @ (self.trust[0] * self.styles[0] + market.outdated * self.styles[3])
@@ -67,7 +71,7 @@ class _World:
         self.cutoff = np.quantile(x @ self.card + rest, 1 - market.reject_rate)
 
     def purchases(self, accounts: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """Draw what each account wants to buy. The last trait is the private evidence."""
+        """Draw each account's intended purchases. Only the old system sees the last trait."""
         m, width = self.market, len(self.blend)
         counts = rng.geometric(1 / _PURCHASES if m.repeat else 1, accounts)
         account = np.repeat(np.arange(accounts), counts)
@@ -96,7 +100,7 @@ class _World:
 
 
 def _play(world: _World, accounts: int, share: float, rng: np.random.Generator) -> pd.DataFrame:
-    """Let the customers try, and try again while they are rejected and patient."""
+    """Simulate the purchase attempts. A rejected customer may retry."""
     wanted = world.purchases(accounts, rng)
     control = (rng.random(accounts) < share)[wanted["account"]]
     which = np.arange(len(control))
@@ -161,7 +165,7 @@ def simulate_ledger(
         The share of accounts in group B, whose purchases are all accepted. At 0 the columns
         in_group_b and would_reject are left out.
     truth : bool
-        Whether to add true_fraud, true_intent and true_first, which no analyst has.
+        Whether to add true_fraud, true_intent and true_first, which real data would lack.
     world : int
         The seed of the population and of the old system.
     seed : int

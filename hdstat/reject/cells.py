@@ -18,10 +18,11 @@ _FEW_EDGES = 48  # up to here, comparing with every edge is quicker than a binar
 
 @dataclass(frozen=True)
 class Cells:
-    """A partition of all that a column can hold.
+    """A partition of the possible values of a column.
 
-    The cells of a number are its bins, then its special codes, then one for missing values. Those
-    of labels are the groups, then one for missing values, then one for other and new levels.
+    A numeric column's cells are its bins, its special codes, and one cell for missing values. A
+    factor's cells are its groups of levels, one cell for missing values, and one for rare and new
+    levels.
 
     Attributes
     ----------
@@ -31,7 +32,7 @@ class Cells:
     specials : tuple of float
         Codes, such as -9 or 999, that have a cell each and belong to no bin.
     groups : tuple of tuple, or None
-        The levels of each group. None marks a number.
+        The levels of each group. It is None for a numeric column.
 
     Examples
     --------
@@ -93,8 +94,8 @@ class Cells:
     def codes(self, values: Any) -> np.ndarray:
         """Return each row's cell, in the smallest unsigned type.
 
-        Numbers must have been read as doubles, with NaN for a gap. Labels may be any pandas or
-        numpy array.
+        Numbers must have been read as doubles, with NaN for a missing value. Labels may be any
+        pandas or numpy array.
         """
         if not self.numeric:
             return self.cell_of_level[self.levels.read(values, self.column)[1]]
@@ -112,7 +113,7 @@ class Cells:
 
 
 class BinnedTerm(NamedTuple):
-    """A fitted feature: each cell's effect on each score, in log-odds, and its fitted rows."""
+    """A fitted feature: its cells, their log-odds effects on each score, and their row counts."""
 
     cells: Cells
     effects: np.ndarray

@@ -28,7 +28,7 @@ _FEW_ROWS = 50_000  # up to here a fit is valued in five folds, and beyond in th
 
 
 class RejectModel(Model):
-    """What the reject-inference models share. Most users start at `from_formula`.
+    """The base class of the reject-inference models. Most users start at `from_formula`.
 
     Parameters
     ----------
@@ -96,7 +96,8 @@ class RejectModel(Model):
             the old decision. ``woe(column)`` bins a number, and encodes a factor of many levels by
             its weight of evidence.
         ledger : Ledger
-            A row with a gap in a written term is dropped, but counts in its account's segment.
+            A row with a missing value in an unbinned term is dropped from the fit, but still
+            counts towards its account's segment.
         margin : float or str
             The share of a good amount that is profit, or the column that holds it.
         loss : float or str, optional
@@ -107,9 +108,10 @@ class RejectModel(Model):
         min_amount : float
             Smaller amounts are accepted unscored, and are not fitted.
         calibration : Calibration, optional
-            By default the rejects' bad rate comes from the control group, or else from the
-            ledger's evidence. ``ledger.calibrate(gamma=0.6)`` states their good share. With any
-            other calibration, the model is also valued by its flat adjusted NPV.
+            By default the rejects' bad rate comes from the control group, or else from the known
+            outcomes and the old decisions. ``ledger.calibrate(gamma=0.6)`` states their good
+            share. With any other calibration, the model is also evaluated by adjusted NPV, which
+            gives all rejects one value.
         groups : str or vector, optional
             Rows that tuning and the leaderboard hold out together, by default the accounts. A
             group holds whole accounts, and ``.`` leaves out its column.
@@ -161,7 +163,7 @@ class RejectModel(Model):
 
     @property
     def calibration(self) -> Calibration:
-        """What the rejects are taken to be: as given, by the control group, or by the evidence."""
+        """The calibration in use: as given, from the control group, or from the known outcomes."""
         return self.training.calibration
 
     @property
@@ -182,7 +184,7 @@ class RejectModel(Model):
         return self.training.aliased
 
     def _run(self, method: Callable[..., PolicyFit], *args: Any) -> PolicyFit:
-        """Fit, and warn once of whatever fell back."""
+        """Run a fitting method, and report all its fallbacks in one warning."""
         try:
             fit = method(*args)
         except OneClassError as error:
@@ -227,7 +229,8 @@ class RejectModel(Model):
 
         Each method is fitted, and the two-stage model tuned, without one fold of accounts in turn.
         It then rejects the same share of that fold's first attempts. The rejects of a fold are
-        valued by a card of that fold's outcomes alone, so that no method grades itself.
+        valued by a scorecard fitted to that fold alone, so the valuation shares no rows with the
+        training of any method.
 
         Parameters
         ----------
@@ -238,8 +241,8 @@ class RejectModel(Model):
             0.05 gives 95% intervals. See `Evaluation.difference`.
         challengers : dict, optional
             scikit-learn classifiers by name. Each is fitted to the known outcomes, and ranks rows
-            by expected loss. It gets the formula's columns as numbers without gaps, or as they
-            are if it is a pipeline that starts with a ``ColumnTransformer``.
+            by expected loss. It gets the formula's columns as numbers with missing values imputed,
+            or unchanged if it is a pipeline that starts with a ``ColumnTransformer``.
         n_folds, n_boot : int
         max_rows : int
             On a larger ledger the methods learn from a sample of accounts of about this many rows.

@@ -49,7 +49,7 @@ class TwoStageReject(RejectModel):
         n_jobs: int = 1,
         max_iter: int = 100,
     ) -> TwoStageResults:
-        """Tune whatever is not fixed, fit all rows, and freeze the cut-offs.
+        """Tune the settings that are not given, fit all rows, and set the cut-offs.
 
         Parameters
         ----------
@@ -62,10 +62,10 @@ class TwoStageReject(RejectModel):
         grid : {"coarse", "fine"}
             The values to try for what is not given: 6 x 11 x 5, or 41 x 21 x 15.
         search : {"grid", "alternating"}
-            Try every cell, or take turns at the weight and at (p1, p2) as in the dissertation's
-            Algorithm 2.
+            Try every grid point, or optimise the weight and (p1, p2) alternately, as in
+            Algorithm 2 of Zhang (2015).
         validation : float
-            The share of accounts that is held out to judge each cell by adjusted NPV.
+            The share of accounts that is held out to compare the settings by adjusted NPV.
         groups : vector or str, optional
             Rows to hold out together: by default the model's `groups`, or else the accounts.
         folds : vector or str, optional
@@ -104,7 +104,7 @@ class TwoStageReject(RejectModel):
 
 
 class ExpectedLossReject(RejectModel):
-    """A calibrated probability of fraud, turned into decisions by the money at stake.
+    """A model of the probability of fraud, which rejects rows by their expected loss.
 
     A logistic model of the accounts with known outcomes gives each never-accepted row a fractional
     label, shifted so that their mean is the rejects' bad rate. The model is refitted to all rows,
@@ -124,7 +124,7 @@ class ExpectedLossReject(RejectModel):
     """
 
     def fit(self, *, max_iter: int = 100) -> ExpectedLossResults:
-        """Fit all rows, and freeze the cut-off.
+        """Fit all rows, and set the cut-off.
 
         Parameters
         ----------
@@ -164,7 +164,7 @@ class BaselineReject(RejectModel):
         inflation: float = 2.0,
         max_iter: int = 100,
     ) -> BaselineResults:
-        """Fit one logistic model, and freeze its cut-off.
+        """Fit one logistic model, and set its cut-off.
 
         Parameters
         ----------
@@ -175,7 +175,7 @@ class BaselineReject(RejectModel):
             How extrapolation labels a reject: as fraud if that model would reject it too; by its
             probability; or by the fraud rate of accepted rows in its band of scores.
         inflation : float
-            The factor on a band's fraud rate.
+            The multiplier of a band's fraud rate, for ``labels="band"``.
         max_iter : int
 
         Returns

@@ -1,4 +1,4 @@
-"""The tables of a model committee: discrimination, calibration, score bands and features' bins."""
+"""Validation tables: discrimination, calibration, score bands and the bins of each feature."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _AT_EVEN_ODDS = 600 - 20 * math.log2(50)
 
 
 def _counts(entries: Entries) -> dict[str, np.ndarray]:
-    """Each intent counts once, times its sampling weight."""
+    """Return row weights under which each intent counts once, times its sampling weight."""
     count = entries.weight / entries.attempts
     marks = {"good": entries.good, "bad": entries.fraud, "old": entries.flagged}
     return {"count": count} | {name: count * mark for name, mark in marks.items()}

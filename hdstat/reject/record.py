@@ -120,7 +120,7 @@ class RejectRecord(FitRecord):
         return self.held_out.own_evaluations()[0]
 
     def evaluate_on(self, ledger: Ledger, prices: Prices, flat: Calibration | None) -> Evaluation:
-        """Do `Ledger.evaluate` on the ledger that this is a fit of."""
+        """Carry out `Ledger.evaluate` for the ledger that this model was fitted to."""
         data = self.training
         if prices == data.prices and flat is None and data.given_calibration is None:
             return self.evaluation
@@ -151,7 +151,7 @@ class RejectRecord(FitRecord):
 
     @cached_property
     def scorer(self) -> Scorer:
-        """A scorer of the exported terms, which is quicker, if they are all of the formula."""
+        """The faster scorer of the exported terms if all can be exported, else `column_scorer`."""
         if self.training.design.formula is None or self.exporter.unsupported:
             return self.column_scorer
         return Scorer(self.exporter.document())

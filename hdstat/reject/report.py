@@ -94,7 +94,7 @@ def _errors(record: RejectRecord) -> str:
 
 
 def _rate_notes(record: RejectRecord) -> list[str]:
-    """Say when an imposed rate was missed, or has the model reject what it expects to earn on."""
+    """Note if the requested reject rate was missed, or forces profitable rows to be rejected."""
     training, rule, found = record.training, record.fit.policy.rule, []
     if rule.margin is not None and not training.rate_given:
         return []

@@ -97,7 +97,7 @@ class RejectResults(StageResults):
 
     @property
     def cutoffs(self) -> pd.Series:
-        """The frozen cut-offs: on the log-odds, or in the expected-loss model on that loss."""
+        """The cut-offs, on the log-odds or, in the expected-loss model, on the expected loss."""
         names = ["reject_at", *["accept_below", "second_at"] * len(self.stages[1:])]
         return pd.Series({name: getattr(self.record.fit.policy.rule, name) for name in names})
 
@@ -106,13 +106,13 @@ class RejectResults(StageResults):
         """What the model would have earned on its ledger, out of sample.
 
         The whole fit, with any tuning, is repeated without each of five folds of accounts (three,
-        beyond 50,000 rows), and decides that fold.
+        beyond 50,000 rows), and each refit decides the fold that it left out.
         """
         return self.record.evaluation
 
     @property
     def in_sample(self) -> Evaluation:
-        """The adjusted NPV of this very fit's decisions on its own rows, which is optimistic."""
+        """The adjusted NPV of this fit's decisions on its training rows, which is optimistic."""
         return self.record.in_sample
 
     def decide(self, new: Any, amount: Any = None) -> pd.Series:
@@ -256,8 +256,8 @@ class RejectResults(StageResults):
         Returns
         -------
         Series
-            The known intents and their bad_rate; auc, gini and ks; and for probabilities their
-            mean, predicted, and the brier score.
+            `known`, the number of intents with a known outcome; their `bad_rate`; `auc`, `gini`
+            and `ks`. A model of probabilities adds their mean, `predicted`, and the `brier` score.
 
         Examples
         --------
@@ -475,7 +475,10 @@ class TwoStageResults(RejectResults):
 
     @property
     def tuning(self) -> pd.DataFrame | None:
-        """Each judged cell's weight, p1, p2, validation npv, and as score its gap to the best."""
+        """The weight, p1, p2 and validation `npv` of each grid point that was evaluated.
+
+        `score` is the gap to the best NPV. The table is None if nothing was tuned.
+        """
         if (tuned := self.record.tuned) is None:
             return None
         return tuned.as_tuning().table(npv=tuned.npv.ravel()).dropna(ignore_index=True)

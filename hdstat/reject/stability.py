@@ -54,7 +54,7 @@ def _deciles(reference: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.
 def stability_index(
     reference: np.ndarray, values: np.ndarray, period: np.ndarray, count: int
 ) -> np.ndarray:
-    """Compare each period's `values` with the reference. Integers are cells already."""
+    """Return each period's population stability index. Integer values are taken as bins."""
     if reference.dtype.kind == "f":
         reference, values = _deciles(reference, values)
     size = int(max(reference.max(), values.max())) + 1
@@ -80,7 +80,7 @@ def _sample(data: Any) -> Any:
 
 
 def _states(record: RejectRecord, data: Any) -> tuple[pd.DataFrame, list[np.ndarray], np.ndarray]:
-    """Return the decisions, the score and the terms, and mark the rows that are not screened."""
+    """Return the decisions, the score and terms, and a mask of rows not below the minimum."""
     scored = record.scorer.score(data, reasons=0)
     states = [scored["points"].to_numpy(), *record.scorer.term_states(data)]
     return scored, states, scored["stage"].fillna(1).to_numpy(dtype=int) > 0

@@ -15,16 +15,17 @@ from hdstat.core.data.sample import Sample
 from hdstat.core.hypotheses import TTest
 from hdstat.selection.record import Equation, HeckmanRecord
 
-_NUDGE = 1e-5  # of a variable, in standard deviations
-_STEP = 1e-4  # of an index, or of a parameter of the errors
+_NUDGE = 1e-5  # the finite-difference step in a variable, in standard deviations
+_STEP = 1e-4  # the finite-difference step in a linear predictor or an error parameter
 
-# The mean in each row, from the outcome's index, the selection's, and the errors' parameters.
+# A function that gives each row's mean from the two linear predictors (outcome, then selection) and
+# the error parameters.
 _Mean = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
 class _Side:
-    """An equation's `columns` in the rows to average over. `names` labels each as a variable."""
+    """An equation's `columns` in the rows to average over, and each column's variable name."""
 
     equation: Equation
     columns: dict[str, Column]
@@ -45,9 +46,10 @@ class _Side:
 
 
 def _changes(sides: list[_Side]) -> Iterator[tuple[str, Column | None, dict[str, Column], float]]:
-    """Yield each variable, its values before and after each labelled change, and their distance.
+    """Yield each variable's name, baseline values, changed values by label, and step size.
 
-    A number starts from its own values, which are given as None.
+    The baseline of a factor is its first level. For a numeric variable it is None, which stands for
+    the observed values.
     """
     encoders = [side.equation.design.encoder for side in sides]
     variables = [v for encoder in encoders for v in getattr(encoder, "variables", {}).values()]
@@ -93,7 +95,8 @@ def _effects(
             for side, beta in ((outcome, b), (selection, a))
         )
         m, s = X @ b, W @ a
-        # A continuous mean is m plus the rest, and a difference of large means would lose digits.
+        # The Gaussian mean is m plus a selection term. Differencing at m = 0 avoids the loss of
+        # precision that a large m would cause.
         linear = record.family == "gaussian"
         at = 0 * m if linear else m
 
@@ -101,7 +104,7 @@ def _effects(
             up, down = (mean(at + h * dm, s + h * ds, rest + h * other) for h in (_STEP, -_STEP))
             return weights * (up - down) / (2 * _STEP)
 
-        # In two steps the errors' one parameter has the outcome's units.
+        # The two-step error parameter is in the outcome's units, so its step is scaled by sigma.
         unit = record.sigma if record.method == "two-step" else 1.0
         errors = [slope(0, 0, unit * one).sum() / unit for one in np.eye(len(rest))]
         by_m = weights if linear else slope(1, 0, 0)
@@ -122,7 +125,8 @@ def on_outcome(record: HeckmanRecord, sign: int) -> TTest:
     """Return the effects on the mean that `HeckmanRecord.expected` gives for this `sign`."""
     outcome = _Side.of(record.outcome, np.arange(len(record.data.y)))
     selection = _Side.of(record.selection, np.flatnonzero(record.selection.design.y == 1))
-    if record.outcome.design.formula is None:  # two matrices share a variable by its values
+    # Without formulas, columns of the two matrices are one variable if their values are equal.
+    if record.outcome.design.formula is None:
         for key, values in selection.columns.items():
             same = (k for k, v in outcome.columns.items() if np.array_equal(v, values))  # type: ignore[arg-type]
             own = f"{key} (selection)" if key in outcome.columns else key

@@ -26,7 +26,7 @@ _LOG_ROOT_TAU = math.log(2 * math.pi) / 2
 _OWEN_FLOOR = 1e-7
 _NODES, _WEIGHTS = special.roots_laguerre(40)
 _MOST_ATANH = 12.0
-_SAME_PEAK = 0.1  # in atanh rho
+_SAME_PEAK = 0.1  # two maxima this close in atanh rho count as the same
 
 # Log-likelihoods by row, their derivatives in each index, and the upper triangle of the second.
 _Rows = tuple[np.ndarray, list[np.ndarray], dict[tuple[int, int], np.ndarray]]
@@ -92,7 +92,7 @@ def log_bivariate_normal(h: np.ndarray, k: np.ndarray, r: np.ndarray) -> np.ndar
     chance = (special.ndtr(h) + special.ndtr(k) - ((h < 0) != (k < 0))) / 2
     chance -= special.owens_t(h, (k - r * h) / (h * c)) + special.owens_t(k, (h - r * k) / (k * c))
     logs = np.log(np.maximum(chance, _OWEN_FLOOR))
-    if (tail := chance < _OWEN_FLOOR).any():  # Owen's terms cancel there
+    if (tail := chance < _OWEN_FLOOR).any():  # the formula above loses precision in the tail
         logs[tail] = _log_tail(np.minimum(h, k)[tail], np.maximum(h, k)[tail], r[tail], c[tail])
     return logs
 
@@ -160,7 +160,7 @@ _ROWS: dict[str, Callable[..., _Rows]] = {"gaussian": _gaussian_rows, "probit": 
 def _selected(data: SelectionSample, family: str, theta: np.ndarray) -> _Rows:
     """Return the selected rows' weighted terms."""
     q, k = data.W.shape[1], data.W.shape[1] + data.X.shape[1]
-    with np.errstate(all="ignore"):  # a wild trial step is halved afterwards
+    with np.errstate(all="ignore"):  # the line search halves a step that overflows
         rows = _ROWS[family](data.y, data.W @ theta[:q], data.X @ theta[q:k], theta[k:])
         if (w := data.split_weights[0]) is not None:
             rows = w * rows[0], [w * d for d in rows[1]], {at: w * d for at, d in rows[2].items()}
@@ -245,7 +245,10 @@ class TwoStep:
 
 
 def two_step(data: SelectionSample, a: np.ndarray) -> TwoStep:
-    """Regress the outcome on its columns and the inverse Mills ratio. `root` is their triangle."""
+    """Regress the outcome on its columns and the inverse Mills ratio.
+
+    The result's `root` is the R factor of the QR decomposition of those columns and the outcome.
+    """
     index = data.W @ a
     ratio = mills_ratio(index)
     columns, w = np.column_stack([data.X, ratio, data.y]), data.split_weights[0]
@@ -260,7 +263,11 @@ def two_step(data: SelectionSample, a: np.ndarray) -> TwoStep:
 
 
 def _two_step_parts(data: SelectionSample, found: TwoStep) -> tuple[np.ndarray, ...]:
-    """Return each step's inverse information, the second's columns, and minus the ratio's slope."""
+    """Return the pieces of the two-step covariance.
+
+    They are the probit's inverse information, the inverse cross-product of the second step's
+    design, that design, and minus the derivative of the inverse Mills ratio.
+    """
     a = found.theta[: data.W.shape[1]]
     sums: Any = newton.glm_sums(data.columns, data.chosen, a, PROBIT, weights=data.weights)
     index = data.W @ a
@@ -271,7 +278,7 @@ def _two_step_parts(data: SelectionSample, found: TwoStep) -> tuple[np.ndarray, 
 
 
 def two_step_influence(data: SelectionSample, found: TwoStep) -> np.ndarray:
-    """Return each row's share of the error of both steps, taken as one set of equations."""
+    """Return each row's influence function, from the stacked equations of both steps."""
     first, inverse, X, shrink = _two_step_parts(data, found)
     a, b = np.split(found.theta, [data.W.shape[1]])
     w = 1.0 if data.weights is None else data.weights[: len(X)]
@@ -300,15 +307,15 @@ def maximum_likelihood(
 
 
 class _KnownPeakError(Exception):
-    """A climb has come back to a peak that is known."""
+    """The optimiser is approaching a local maximum that has already been found."""
 
 
 def highest_peak(data: SelectionSample, family: str, start: np.ndarray, max_iter: int) -> Optimum:
-    """Climb from `start`, and from it with rho at -0.9 and 0.9. Keep the highest inner peak."""
+    """Return the best interior maximum from three starts: `start`, and rho at -0.9 and 0.9."""
     best = maximum_likelihood(data, family, start, max_iter)
 
     def evaluate(theta: np.ndarray, hessian: bool) -> Sums:
-        # Peaks differ in rho, so a climb that returns to this one's would find nothing new.
+        # Local maxima differ in rho, so a run that nears the best rho so far can stop.
         if is_peak(best) and abs(theta[-1] - best.beta[-1]) < _SAME_PEAK:
             raise _KnownPeakError
         return likelihood(data, family, theta, hessian)
@@ -322,7 +329,7 @@ def highest_peak(data: SelectionSample, family: str, start: np.ndarray, max_iter
 
 
 def is_peak(found: Optimum) -> bool:
-    """Tell whether a climb converged with rho short of its limits."""
+    """Tell whether the optimiser converged with rho away from -1 and 1."""
     return found.converged and abs(math.tanh(found.beta[-1])) <= EDGE
 
 

@@ -47,8 +47,8 @@ class Heckman(Model):
 
     .. math:: s = 1[w'a + u > 0], \qquad y^* = x'b + \sigma e, \qquad \mathrm{corr}(u, e) = \rho
 
-    The errors are standard normal. Where s is 1, the "gaussian" family sees :math:`y^*`, and the
-    "probit" family sees whether it is positive. Most users start at `from_formula`.
+    The errors are standard normal. Where s is 1, :math:`y^*` is observed in the "gaussian" family,
+    and only its sign in the "probit" family. Most users start at `from_formula`.
 
     Parameters
     ----------
@@ -242,8 +242,8 @@ class Heckman(Model):
             outer product of the scores (BHHH), or a sandwich by row or by group. The default is
             "cluster" with groups, "robust" with weights, and else "hessian".
         start_rho : float, optional
-            The only start of maximum likelihood. By default it climbs from the two-step estimate
-            (in the probit family from 0), from -0.9 and from 0.9, and keeps the highest peak.
+            A single starting value of rho for maximum likelihood. By default there are three: the
+            two-step estimate (0 in the probit family), -0.9 and 0.9. The best maximum is kept.
         max_iter : int
 
         Returns
@@ -336,7 +336,7 @@ class Heckman(Model):
 def _independent(data: numerics.SelectionSample) -> tuple[Aliasing, Aliasing, bool]:
     """Mark each equation's unaliased columns, and tell whether a selection column is excluded."""
     p, width = data.X.shape[1], data.X.shape[1] + data.W.shape[1]
-    # A few rows usually settle it.
+    # A subsample is tried first. All rows are needed only if it shows a linear dependence.
     for step in dict.fromkeys([len(data.y) // max(_ALIAS_ROWS, 10 * width) + 1, 1]):
         joint = Aliasing.of(np.column_stack([data.X[::step], data.W[::step]]))
         own, excluded = Aliasing.of(data.columns[::step]), bool(joint.kept[p:].any())
@@ -348,7 +348,7 @@ def _independent(data: numerics.SelectionSample) -> tuple[Aliasing, Aliasing, bo
 def _designs(
     outcome: _Source, selection: _Source, check: Callable[..., None] | None = None
 ) -> tuple[Design, Design]:
-    """Build both designs. A selected row that the outcome equation drops leaves both."""
+    """Build both designs. A selected row that the outcome equation drops is dropped from both."""
     (table, build), (other, build_selection) = outcome, selection
     first = build_selection(other)
     chosen = first.sample.complete.copy()

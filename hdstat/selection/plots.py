@@ -69,7 +69,7 @@ def _selection_effect(
 def diagnostics(
     record: HeckmanRecord, chance: np.ndarray, mean: np.ndarray, fitted: np.ndarray
 ) -> Figure:
-    """Draw four panels from the chance of selection and the mean outcome, before and given it."""
+    """Draw four panels from P(selected) and the mean outcome, overall and given selection."""
     flags, y = record.selection.design.y, record.outcome.design.y
     selection = partial(_calibration, "Selection equation", chance, flags)
     outcome = partial(_residuals, record.outcome.design, fitted)

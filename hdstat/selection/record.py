@@ -58,14 +58,14 @@ class HeckmanRecord(FitRecord):
     theta: np.ndarray
     method: str
     steps: numerics.TwoStep | None  # for a continuous outcome, whatever the method
-    probit_loss: float  # of the selection equation by itself
+    probit_loss: float  # the negative log-likelihood of the selection probit by itself
     excluded: bool  # whether the outcome equation lacks some selection column
     aliased: list[str]
     leaks: list[str]
 
     @property
     def df(self) -> float:
-        """The degrees of freedom of tests: one less than the groups, if there are any."""
+        """The degrees of freedom of tests: the number of clusters less one, or else infinity."""
         return math.inf if self.data.groups is None else float(self.data.groups.max())
 
     @property

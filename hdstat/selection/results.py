@@ -154,13 +154,18 @@ class HeckmanResults(_EquationResults, LikelihoodCriteria):
         Returns
         -------
         DataFrame
-            The columns estimate, se, lower and upper. Two steps give sigma and rho no errors.
+            The columns estimate, se, lower and upper. The two-step method gives no standard
+            errors for sigma and rho.
         """
         return report.error_params(self.record, alpha)
 
     @property
     def selection_pvalue(self) -> float:
-        """The p-value for rho = 0: a likelihood ratio's, or Wald's if two-step or a sandwich."""
+        """The p-value for rho = 0.
+
+        The test is a likelihood-ratio test, or a Wald test for a two-step fit or a sandwich
+        covariance.
+        """
         return self.record.selection_pvalue
 
     def predict(self, new: Any = None, given: str = "all", *, new_select: Any = None) -> pd.Series:
@@ -171,7 +176,7 @@ class HeckmanResults(_EquationResults, LikelihoodCriteria):
         new : DataFrame, optional
             By default the selected rows of the fit.
         given : {"all", "selected", "unselected"}
-            For anyone with these features, or knowing the result of selection.
+            The mean in the whole population, or conditional on being selected or on not being so.
         new_select : matrix, optional
             The new selection columns, for a model that was built from arrays.
 
@@ -200,9 +205,9 @@ class HeckmanResults(_EquationResults, LikelihoodCriteria):
     def marginal_effects(self, given: str = "selected", alpha: float = 0.05) -> pd.DataFrame:
         """Return each variable's effect on the mean outcome, averaged over the selected rows.
 
-        A number's effect is a derivative, through every term of both equations that holds it. A
-        factor's is the change from its first level, and that of a number which enters through a
-        comparison or bins is the change from one more unit.
+        The effect of a numeric variable is a derivative, taken through every term of both equations
+        that contains it. If the variable enters through a comparison or bins, it is the change from
+        one more unit. The effect of a factor's level is the change from the first level.
 
         Parameters
         ----------

@@ -26,7 +26,7 @@ _LEVELS, _FEWEST_ROWS = 100, 5
 _COMMON = 0.05
 _EXACT_ROWS, _VALUES_AT_ONCE = 5_000_000, 20_000_000
 
-# Sorted numbers; or labels with their counts; or None for dates.
+# The summary of a column: its sorted numbers, its labels with their counts, or None for dates.
 _Outline = np.ndarray | tuple[Factor, np.ndarray] | None
 
 
@@ -63,7 +63,7 @@ def shortest_decimal(low: float, high: float) -> float:
 
 
 def _special_codes(distinct: np.ndarray) -> list[float]:
-    """Find values such as -9 and 999, which stand for a reason and not for a quantity."""
+    """Find special codes such as -9 and 999, which are not quantities."""
     if len(distinct) < 10:
         return []
     negative = distinct[: np.searchsorted(distinct, 0)]
@@ -104,7 +104,7 @@ def _label_cells(name: str, pieces: Sequence[tuple[Factor, np.ndarray]], most: i
         np.arange(len(counts)), np.ceil(counts / (counts.sum() // 10**6 + 1)).astype(int)
     )
     check_factor(replace(factor, codes=rows).compact(), name)
-    # Levels that tie for the last place all go, so that their names decide nothing.
+    # Levels that tie for the last place are all pooled, so the result does not depend on names.
     least = max(_FEWEST_ROWS, np.sort(counts)[-most - 1] + 1 if len(counts) > most else 0)
     return Cells(name, groups=tuple((factor.levels[i],) for i in np.flatnonzero(counts >= least)))
 
@@ -128,9 +128,10 @@ def find_cells(
     lazy: bool,
     skip_odd: bool = False,
 ) -> Iterator[Cells]:
-    """Yield the cells of each column but those of dates. `read` fetches some columns' frames.
+    """Yield the cells of each column, except columns of dates.
 
-    A column that the reader refuses, such as one of ids, is an error unless `skip_odd`.
+    `read` returns the partitions of the named columns. A column that cannot be a feature, such as
+    an id, raises an error unless `skip_odd`.
     """
     if len(names) > MOST_FEATURES:
         raise InputError(

@@ -38,7 +38,8 @@ def add_crossings(
         w = weights[first : first + _BLOCK]
         for j in range(len(cells)):
             down = cells[j][first:]
-            # Two blocks at a time overlap the waits for a cell that successive rows share.
+            # Successive rows often update the same entry, which stalls the processor. Updating two
+            # blocks in one loop hides that delay.
             for k in range(0, j - 1, 2):
                 left, one = cells[k][first:], out[starts[j] :, starts[k] :]
                 right, other = cells[k + 1][first:], out[starts[j] :, starts[k + 1] :]

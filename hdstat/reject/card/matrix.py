@@ -23,7 +23,7 @@ class CellCodes:
     codes : ndarray of uint8
         A row for each feature.
     starts : ndarray
-        Where each feature's cells begin among all cells, and last their number.
+        The position of each feature's first cell, followed by the total number of cells.
     """
 
     codes: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.uint8))
@@ -35,7 +35,7 @@ class CellCodes:
         codes = np.empty((len(features), len(rows)), np.uint8)
         for own, cells in zip(codes, features, strict=True):
             values = table.array(cells.column)
-            if cells.numeric:  # `table.column` would hold on to a copy
+            if cells.numeric:  # `table.column` would cache a copy
                 values = as_numbers(read_column(values, cells.column), cells.column)
             own[:] = cells.codes(values)[rows]
         return cls(codes, np.cumsum([0, *(cells.size for cells in features)], dtype=np.intp))
@@ -59,7 +59,7 @@ class CellCodes:
         if len(self):
             from hdstat.reject.card import kernels
 
-            # One signature for arrays in memory and in read-only files means one compilation.
+            # numba compiles separately for read-only arrays, so all inputs are made read-only.
             given = [self.codes.view(), self.starts.view(), np.array(values, dtype=float)]
             for array in given:
                 array.flags.writeable = False
@@ -99,7 +99,7 @@ class CellCodes:
         return found
 
     def fingerprint(self, n: int) -> np.ndarray:
-        """Return a positive number for each row that tells rows of different cells apart."""
+        """Return a positive number for each row that identifies its combination of cells."""
         return self._run(
             "add_effects", np.sqrt(np.arange(self.starts[-1]) + np.pi) % 1, np.zeros(n)
         )

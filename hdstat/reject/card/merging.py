@@ -17,13 +17,13 @@ _TINY = 1e-9
 
 
 def pooled_violators(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return each value's block in the rising sequence that is nearest to `values`."""
+    """Return the block of each value in the weighted isotonic regression of `values`."""
     blocks = optimize.isotonic_regression(values, weights=weights + _TINY).blocks
     return np.repeat(np.arange(len(blocks) - 1), np.diff(blocks))
 
 
 def _join(values: np.ndarray, weights: np.ndarray, block: np.ndarray) -> np.ndarray:
-    """Join the cheapest neighbouring blocks in turn, and number those that remain."""
+    """Merge the adjacent blocks that add least to the deviance, and renumber the blocks."""
     h = np.bincount(block, weights).tolist()
     mean, size = (np.bincount(block, weights * values) / h).tolist(), np.bincount(block).tolist()
 
@@ -70,7 +70,7 @@ def merger(layout: Layout, beta: np.ndarray, information: np.ndarray) -> sparse.
 
 
 def coarsened(cells: Cells, effects: np.ndarray) -> tuple[Cells, np.ndarray]:
-    """Join the cells that have the same row of `effects`, and return each old cell's new one."""
+    """Merge cells with equal rows of `effects`. Also return each old cell's new index."""
     k, own = cells.ordinary, effects[: cells.ordinary]
     if cells.groups is None:
         changes = (own[1:] != own[:-1]).any(axis=1)

@@ -1,4 +1,4 @@
-"""The normal prior of a card: smooth curves over each number's ranks, and shrunken levels."""
+"""The normal prior of a scorecard, which smooths numeric bins and shrinks factor levels."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from hdstat.reject.cells import Cells
 TREND, BEND, ODD, LEVEL, FIXED = range(5)
 
 _STARTS = np.array([0.1, 0.05, 0.5, 0.1, 1.0])
-_VAGUE = 10.0  # the standard deviation of the intercept, and of a standardised written term
+# The prior standard deviation of the intercept, and of the slope of a standardised unbinned term.
+_VAGUE = 10.0
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Prior:
     group : ndarray
         Each u's group.
     kind, variance : ndarray
-        Those of each group.
+        The kind and the prior variance of each group.
     """
 
     basis: sparse.csr_array
@@ -40,7 +41,7 @@ class Prior:
         return 1 / self.variance[self.group]
 
     def with_direction(self, beta: np.ndarray) -> Prior:
-        """Let a whole score enter with one more coefficient, of variance 1."""
+        """Add the direction `beta` to the basis, with a coefficient of prior variance 1."""
         return Prior(
             sparse.csr_array(sparse.hstack([self.basis, sparse.csr_array(beta[:, None])])),
             np.r_[self.group, len(self.kind)],
@@ -58,7 +59,7 @@ class Prior:
 
 
 def _curves(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the straight line over the bins' normal scores, and the bends away from it."""
+    """Return a linear trend in the bins' normal scores, and a basis for departures from it."""
     share = (counts + 1e-3) / (counts + 1e-3).sum()
     t = special.ndtri(np.cumsum(share) - share / 2)
     t -= share @ t
@@ -81,7 +82,7 @@ def _groups(cells: Cells, counts: np.ndarray, given: bool) -> Iterator[tuple[int
 
 @dataclass(frozen=True)
 class Layout:
-    """The coefficients of a card: those of ordinary columns, then one for each cell.
+    """The coefficients of a card: those of unbinned columns, then one for each cell.
 
     Attributes
     ----------
@@ -89,7 +90,7 @@ class Layout:
     counts : ndarray
         The rows in each cell, weighted.
     means, variances : ndarray
-        Those of the ordinary columns.
+        The means and variances of the unbinned columns.
     monotone : mapping
         1 for a column whose risk may only rise, and -1 if it may only fall.
     given : collection of str

@@ -1,4 +1,4 @@
-"""Fit a logistic card under its prior, and estimate the prior's variances on the way."""
+"""Fit a scorecard by its posterior mode, and estimate the prior's variances from the data."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from hdstat.reject.partitions.parts import Parts
 from hdstat.solvers.families import BINOMIAL
 from hdstat.solvers.newton import Sums
 
-_ROUNDS = 8  # of estimating the variances
+_ROUNDS = 8  # the number of updates of the prior variances
 _STALE = 0.25  # the typical change in the log-odds after which the Hessian is formed afresh
 _TOLERANCE = 1e-3
 _HALVINGS = 30
@@ -105,7 +105,7 @@ def _inverse_diagonal(root: np.ndarray) -> np.ndarray:
 
 
 class _Newton:
-    """Newton's steps, which keep the costly Hessian for as long as the fit has hardly moved."""
+    """Newton's method, which reuses the Hessian until the fit has changed appreciably."""
 
     def __init__(self, problems: Parts[CardProblem], prior: Prior, u: np.ndarray) -> None:
         self.problems, self.prior, self.u, self.steps = problems, prior, u, 0
@@ -194,7 +194,8 @@ def smooth(
         solver.prior = solver.prior.updated(solver.u, _inverse_diagonal(solver.root))
         solver.factor()
     converged, tied = solver.finish(max_iter), set[int]()
-    # Bins that break a constraint are tied by a stiff penalty, so that other features can adapt.
+    # A large penalty forces bins that violate monotonicity to be equal, and the model is refitted
+    # so that the other features can adjust.
     for _ in range(_TIES):
         if tied >= (needed := set(_ties(layout, prior.basis @ solver.u, solver.information))):
             break

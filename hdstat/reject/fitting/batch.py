@@ -1,4 +1,4 @@
-"""A part of a ledger with its design matrix, and the passes that prepare such parts."""
+"""A partition of a ledger with its design matrix, and the functions that prepare it."""
 
 from __future__ import annotations
 
@@ -28,19 +28,19 @@ _ALIAS_ROWS = 4000
 
 @dataclass(frozen=True)
 class Batch(EncodedRows):
-    """The rows that a model is fitted to and judged on.
+    """The rows on which a model is fitted and evaluated.
 
     Attributes
     ----------
     entries : Entries
-        The rows of `X` come first. The others are below the least amount, and are accepted.
+        The rows of `X` come first. The others are below `min_amount`, and are accepted.
     X : ndarray
     cells : CellCodes
         The cells of the binned features.
     codes : ndarray
         A column for each ``woe()`` term.
     content : ndarray or None
-        For rows without accounts, a hash of what they hold.
+        For rows without accounts, a hash of each row's values.
     """
 
     codes: np.ndarray
@@ -48,7 +48,7 @@ class Batch(EncodedRows):
 
     @cached_property
     def key(self) -> np.ndarray:
-        """The hash that splits the rows: the account's, or without accounts the content's."""
+        """The hash that assigns rows to folds: of the account, or else of the row's values."""
         return self.entries.key if self.content is None else tell_apart(self.content)
 
     def take(self, keep: np.ndarray) -> Batch:
@@ -59,7 +59,10 @@ class Batch(EncodedRows):
         return Batch(*own, cells=self.cells.take(rows))
 
     def unweighted(self) -> tuple[Batch, np.ndarray]:
-        """Keep rows in proportion to their weights, for methods that take none, and mark them."""
+        """Subsample rows in proportion to their weights, for methods that take no weights.
+
+        Return the subsample, and a mask of the rows that were kept.
+        """
         if (weights := self.entries.weights) is None:
             return self, np.ones(len(self.entries), dtype=bool)
         keep = draw(self.key, "weights") * weights.max() < weights
@@ -99,7 +102,7 @@ def moments(batches: Parts[Batch]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def key_by_content(batch: Batch, mean: np.ndarray, variance: np.ndarray) -> Batch:
-    """Key rows without accounts so that their order and the columns' units do not matter."""
+    """Hash rows without accounts, independently of row order and of the columns' units."""
     distance = batch.cells.fingerprint(len(batch.X))
     for column, centre, spread in zip(
         [*batch.X.T, batch.scored.amount], mean, variance, strict=True
@@ -115,7 +118,7 @@ def _triangle(batch: Batch, stride: int) -> np.ndarray:
 
 
 def unaliased(batches: Parts[Batch], n_rows: int, n_columns: int) -> np.ndarray:
-    """Mark the columns that earlier ones do not explain. A few rows usually settle it."""
+    """Mark the columns that are not aliased. All rows are read only if a subsample is singular."""
     for stride in dict.fromkeys([n_rows // max(_ALIAS_ROWS, 10 * n_columns) + 1, 1]):
         keep = Aliasing.of(np.vstack(batches.gather(_triangle, stride))).kept
         if keep.all():
@@ -124,7 +127,7 @@ def unaliased(batches: Parts[Batch], n_rows: int, n_columns: int) -> np.ndarray:
 
 
 def keep_columns(batch: Batch, keep: np.ndarray) -> Batch:
-    """Drop the other columns."""
+    """Keep only the marked columns of `X`."""
     return replace(batch, X=batch.X.T[keep].T)
 
 
@@ -157,9 +160,10 @@ def account_sample(batches: Parts[Batch], share: float, seed: int) -> Batch:
 
 @dataclass(frozen=True)
 class WoeEncoding:
-    """The ``woe()`` terms, the `names` of the columns of `X`, and the good share of RU rows.
+    """The ``woe()`` terms, the `names` of the columns of `X`, and `gamma`.
 
-    Without that share, the RU rows are left out.
+    `gamma` is the good share of the never-accepted (RU) rows. If it is None, those rows are left
+    out of the counts.
     """
 
     terms: Sequence[WoeTerm]
@@ -184,7 +188,7 @@ class WoeEncoding:
     def fill(
         self, batch: Batch, tables: list[np.ndarray], train: np.ndarray | bool = True
     ) -> Batch:
-        """Give `train` rows the values of the other folds, and the rest those of all folds."""
+        """Fill the ``woe()`` columns: out of fold in `train` rows, and from all folds elsewhere."""
         X = batch.X.copy(order="F")
         for j, (term, table) in enumerate(zip(self.terms, tables, strict=True)):
             if term.name in self.names:

@@ -65,7 +65,10 @@ def dot_columns(formula: Any, table: Table, exclude: Sequence[str]) -> list[str]
 
 
 def is_quantity(table: Table, name: str, entries: Entries) -> bool:
-    """Tell a measurement from numeric codes, whose neighbours differ in risk beyond chance."""
+    """Tell whether a numeric column is a measurement, and not a set of category codes.
+
+    Integers count as codes if a chi-squared test finds different bad rates within their bins.
+    """
     column: Any = table.column(name)
     if not is_numeric(column):
         return False

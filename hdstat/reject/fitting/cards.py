@@ -1,4 +1,4 @@
-"""A stage whose design has binned features: its smooth fit, its merged card and their errors."""
+"""A logistic stage with binned features: merging its cells, and its standard errors."""
 
 from __future__ import annotations
 
@@ -76,8 +76,9 @@ def card_cov(
 ) -> np.ndarray:
     """Return the covariance of a stage's merged coefficients, given its prior and its bins.
 
-    It is the posterior's, with a sandwich in place of the likelihood's part. Imputed labels add no
-    information, so that comes from the stage of `observed` outcomes.
+    It is the posterior covariance, with the likelihood's information replaced by a sandwich
+    estimate. Imputed labels add no information, so the scores and the Hessian come from the stage
+    that was fitted to the `observed` outcomes.
     """
     own: Any = stage.smooth
     fit: Any = observed.smooth
@@ -93,9 +94,10 @@ def card_cov(
 
 
 def condensed(batch: Batch, beta: np.ndarray) -> tuple[Batch, np.ndarray]:
-    """Make each binned feature one ordinary column, its effect, for methods that need those.
+    """Replace each binned feature by one numeric column that holds its fitted effect.
 
-    The matrix that is returned takes their coefficients back to the cells.
+    This serves methods that need a plain design matrix. The matrix that is also returned maps
+    coefficients of the new columns back to coefficients of the cells.
     """
     p, starts = batch.X.shape[1], batch.X.shape[1] + batch.cells.starts
     effects = batch.effects(beta)

@@ -48,9 +48,10 @@ _NUMBER = re.compile(r"(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 @dataclass(frozen=True)
 class LedgerDesign:
-    """A design, its rows in batches, its ``woe()`` terms, and what ``.`` found to leak.
+    """A design, its rows in batches, and its ``woe()`` terms.
 
-    The binned features have `cells`, of which the user chose those of the columns `given`. For a
+    `leaks` are the columns that ``.`` left out because they reveal the outcome or the old decision.
+    `cells` describe the binned features, and `given` names those whose bins the user chose. For a
     Dask ledger, `read` turns a partition into its batch.
     """
 
@@ -78,7 +79,7 @@ def columns_used(design: Design, woe: Sequence[WoeTerm]) -> set[str]:
 
 
 def _check_classes(ledger: Ledger, table: Table, design: Design, marks: np.ndarray) -> None:
-    """Refuse features whose gaps take away all good rows, or all bad ones."""
+    """Refuse features whose missing values remove all good rows, or all bad ones."""
     entries = ledger.entries
     for label, observed in zip(ledger.classes, (entries.good, entries.fraud), strict=True):
         rows = entries.row[observed & marks[entries.row]]
@@ -257,7 +258,7 @@ def _pilot(
     min_amount: float,
     binned: bool,
 ) -> Table:
-    """Fetch rows that fix the encoding: an even sample, and a row of each factor's each level."""
+    """Fetch rows to learn the encoding from: a systematic sample, and a row of every level."""
     declared: set[str] = set()
     if isinstance(formula, str):
         names = with_codes(head, woe).names + head.index_names
@@ -269,7 +270,8 @@ def _pilot(
         used = [name for name in used if name != ledger.roles.columns["outcome"]]
         declared = {name for name in used if f"C({name}" in str(formula)}
     loose = dot_columns(formula, with_codes(head, woe), exclude) if binned else []
-    # A bin or a comparison that the formula draws at these numbers may hold very few rows.
+    # A number in the formula may be a threshold with few rows on one side, so a row is fetched from
+    # each side of it.
     marks = np.unique([float(word) for word in _NUMBER.findall(str(formula))])
     roles = ledger.roles.columns
     written = [name for name in used if name not in loose]
@@ -300,7 +302,7 @@ def _pilot_rows(
         usable = as_numbers(table.column(amount), amount) >= min_amount if amount else keep | True
         for factor in kinds.values():
             usable &= ~is_missing(factor)
-        # The row of a rare level must survive the dropping of incomplete rows, if any does.
+        # Prefer complete rows, so that a rare level is not lost when incomplete rows are dropped.
         rows = np.flatnonzero(usable)
         rows = rows[np.argsort(frame.isna().to_numpy().sum(axis=1)[rows], kind="stable")]
         for name, factor in kinds.items():

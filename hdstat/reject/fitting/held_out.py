@@ -1,4 +1,4 @@
-"""Cross-validation by account: policies that never saw a fold decide it."""
+"""Cross-validation by account: each fold is decided by a policy that was fitted without it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from hdstat.reject.ledger.prices import Prices
 
 @dataclass(frozen=True)
 class LedgerFold:
-    """A `sample` less its `held` rows. `tables` encode ``woe()`` without their outcomes."""
+    """A `sample` with its `held` rows held out. The ``woe()`` `tables` omit those rows."""
 
     training: TrainingSet
     sample: Batch
@@ -44,13 +44,13 @@ class LedgerFold:
         return self.training.task_of(self.sample.take(self.held))
 
 
-# Returns something with the `reject` method of a `Policy`.
+# A learner fits one fold, and returns an object with a `reject` method like that of `Policy`.
 Learner = Callable[[LedgerFold], Any]
 
 
 @dataclass(frozen=True)
 class Splitter:
-    """Deals a training set's accounts, or its `groups`, into folds."""
+    """Assigns a training set's accounts, or its `groups`, to folds at random."""
 
     training: TrainingSet
     n_folds: int
@@ -106,14 +106,14 @@ class HeldOutPolicies:
     def learn(
         cls, splitter: Splitter, learners: Mapping[Any, Learner], n_jobs: int = 1
     ) -> HeldOutPolicies:
-        """Run the learners in each fold. One that meets a fold of one class is left out."""
+        """Run each learner in each fold. Drop a learner if any fold gives it only one class."""
         job, numbers = _Learning(splitter, splitter.sample(), learners), range(splitter.n_folds)
         tables, found = zip(*run_tasks(job, numbers, n_jobs=n_jobs, label="Folds"), strict=True)
         names = [name for name in learners if all(name in fold for fold in found)]
         return cls(splitter, names, [[fold[name] for name in names] for fold in found], tables)
 
     def at_rates(self, shares: Sequence[float]) -> HeldOutPolicies:
-        """Have the first policy's ranking reject each of these shares of first attempts."""
+        """Return policies that reject these shares of first attempts, ranked by the first policy."""
         found = []
         for fold, (policy, *_) in zip(self.splitter, self.policies, strict=True):
             counts = [rule.quota(share, fold.test.first_attempts) for share in shares]
@@ -121,12 +121,15 @@ class HeldOutPolicies:
         return replace(self, names=list(shares), policies=found)
 
     def scored(self) -> Iterator[tuple[Batch, Any]]:
-        """Yield each fold's rows with the first policy that never saw them."""
+        """Yield each fold's held-out rows, with the first policy that was fitted without them."""
         for fold, (policy, *_) in zip(self.splitter, self.policies, strict=True):
             yield fold.test.batches.items[0], policy
 
     def own_evaluations(self) -> list[Evaluation]:
-        """Value the policies on the model's terms. A stated good share sets the risks' level."""
+        """Evaluate the policies with the model's own prices and calibration.
+
+        If the user stated a good share, the rejects' estimated risks are shifted to match it.
+        """
         training = self.splitter.training
         given = training.given_calibration
         if given is not None and given.source == "assumed":
@@ -164,6 +167,6 @@ class _Decider:
                 marks[own.entries.row] = policy.reject(own)
         fold = fold[entries.row]
         counted = fold >= 0
-        # The judge learns from rows that the model cannot score as well.
+        # Rows that the model cannot score need a fold too, because the valuation model uses them.
         fold[~counted] = splitter.folds_of(entries.key[~counted])
         return Decisions(reject[:, entries.row], counted, fold)

@@ -34,7 +34,7 @@ _HECKMAN_STEPS = 30
 
 
 def learn_expected_loss(fold: LedgerFold, free: bool = False) -> Policy:
-    """Fit the expected-loss model, with the rejects' bad rate from this fold's evidence."""
+    """Fit the expected-loss model, estimating the rejects' bad rate from the training rows."""
     data = fold.training
     fit = methods.expected_loss(fold.train, data.prices, data.known_gamma, free=True)
     return fit.policy if free else fold.test.cut(fit.policy.beta[:, 0], data.prices)
@@ -116,7 +116,7 @@ class _Challenger:
 
 
 def _numeric_features(training: TrainingSet) -> pd.DataFrame:
-    """Fill the gaps in binned numbers with the median and flag them; make labels indicators."""
+    """Impute missing numbers by the median and flag them, and turn factors into indicators."""
     table, found = Table(training.ledger.data), []
     for cells in training.layout.cells if training.layout else ():
         if not cells.numeric:

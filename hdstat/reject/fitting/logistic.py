@@ -1,4 +1,4 @@
-"""One logistic fit over a ledger's batches, with its fallback and its clustered covariance."""
+"""A logistic fit over a ledger's batches, with a ridge fallback and a clustered covariance."""
 
 from __future__ import annotations
 
@@ -94,7 +94,10 @@ def _sums(problem: _Problem, beta: np.ndarray, hessian: bool) -> newton.Sums:
 def _pilot(
     problems: Parts[_Problem], n: int, events: float, p: int
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Fit a copy as thin as leaves a few events for each parameter, and estimate the Hessian."""
+    """Return starting values and an approximate Hessian from a systematic subsample.
+
+    The subsample aims to keep about five events for each parameter.
+    """
     stride = max(int(min(newton.PILOT_STRIDE, events / (5 * p))), n // _PILOT_ROWS, 1)
     pieces = zip(*problems.gather(_thinned, stride), strict=True)
     columns, y, weights = (np.concatenate(piece, axis=-1) for piece in pieces)
@@ -102,7 +105,7 @@ def _pilot(
     if stride < _THIN:
         return start, None
     hessian = _sums((columns.T, y, weights), start, True).hessian
-    # The ridge damps the step of a level that the copy hardly holds.
+    # The ridge limits the step for a level that has few rows in the subsample.
     return start, stride * (hessian + np.diag(np.ptp(columns, axis=1) ** 2 * weights.mean() / 4))
 
 
@@ -158,7 +161,7 @@ def cluster_meat(scores: Iterable[np.ndarray], p: int) -> np.ndarray:
 
 
 def residuals(batch: Batch, stage: Stage) -> np.ndarray:
-    """Return what multiplies each row of `X` to give its score."""
+    """Return the weighted residuals, which times the rows of `X` give the likelihood's scores."""
     _, y, weights = _problem(batch, stage.target)
     return weights * (y - BINOMIAL.mean(batch.score(stage.beta)))
 

@@ -62,14 +62,17 @@ class FittingTask:
 
     @cached_property
     def first_attempts(self) -> float:
-        """The base of the rejection rate, which includes screened rows. Unweighted, an int."""
+        """The number of first attempts, including those below the minimum amount.
+
+        It is an int without sampling weights, and else their total as a float.
+        """
         return self.batches.total(_first_attempts)
 
     def _sampled(self, target: Target) -> Target:
         return evidence.with_sampling_weights(self.batches, target) if self.weighted else target
 
     def fit(self, target: Target, after: Stage | None = None) -> Stage:
-        """Fit one logistic model. A card starts from the prior and the fit of any stage `after`."""
+        """Fit one logistic model. With binned features, start from the stage `after`, if given."""
         target = self._sampled(target)
         if self.layout is None:
             return fit_stage(self.batches, target, self.p, self.max_iter)
@@ -82,7 +85,7 @@ class FittingTask:
         return card_stage(self.batches, target, self.layout, found, counts)
 
     def weigh_evidence(self, prices: Prices | None) -> tuple[Stage, BadRate | None]:
-        """Fit the known outcomes and, given `prices`, presume the rejects' bad rate."""
+        """Fit the known outcomes and, given `prices`, choose the rejects' assumed bad rate."""
         old = None
         if self.layout is None:
             known = self.fit(_observed)
@@ -118,7 +121,7 @@ class FittingTask:
 
 @dataclass(frozen=True)
 class PolicyFit:
-    """A policy, the `stages` that give its scores, and the `steps` that led to them."""
+    """A policy, the `stages` that give its scores, and any preliminary fits, as `steps`."""
 
     policy: Policy
     stages: list[Stage]
@@ -161,7 +164,7 @@ def _rejected(batch: Batch, policy: Policy) -> float:
 
 
 def _too_many_ties(task: FittingTask, policy: Policy) -> bool:
-    """Tell whether a second card, merged to nearly a constant, rejects much more than the first."""
+    """Tell whether ties in the second score reject many more rows than one stage would."""
     alone = task.batches.total(_rejected, task.cut(policy.beta[:, 0]))
     return task.batches.total(_rejected, policy) > _OVERSHOOT * alone
 
@@ -198,9 +201,9 @@ def _imputed(batch: Batch, beta: np.ndarray, shift: float) -> Labels:
 def expected_loss(
     task: FittingTask, prices: Prices, gamma: float | None, free: bool = False
 ) -> PolicyFit:
-    """Fit the expected-loss model. If `free`, it rejects whatever is expected to lose.
+    """Fit the expected-loss model. If `free`, it rejects every row with an expected loss.
 
-    Without `gamma`, the good share of RU intents comes from the evidence.
+    Without `gamma`, the good share of RU intents comes from `evidence.presume`.
     """
     observed, presumed = task.weigh_evidence(prices if gamma is None else None)
     beta, rate = observed.unmerged, presumed.rate if presumed else 1 - (gamma or 0)
@@ -213,7 +216,10 @@ def expected_loss(
 
 
 def _label_spread(batch: Batch, final: Stage) -> np.ndarray:
-    """Return how the final scores move with the first coefficients and with the shift."""
+    """Return the derivatives of the final estimating equations through the imputed labels.
+
+    They are taken in the imputation model's coefficients and in the shift of its log-odds.
+    """
     y, weights = final.target(batch)
     unknown = batch.scored.segment == RU
     X = np.column_stack([batch.X[unknown], np.ones(unknown.sum())])

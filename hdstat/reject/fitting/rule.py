@@ -15,20 +15,23 @@ from scipy import special
 from hdstat.reject.fitting.batch import Batch
 from hdstat.reject.partitions.parts import Parts, largest
 
-# A cut-off lies this far below its row's score, so that no order of summation moves that row.
+# A cut-off lies this far below the score of the last rejected row, so that rounding error cannot
+# change that row's decision.
 _SLACK = 1e-9
-ANY_LOSS = 1e-300  # "above zero", so that a free purchase is accepted
+# This cut-off is just above zero, so that a purchase with an amount of zero is accepted.
+ANY_LOSS = 1e-300
 
 _NO_COLUMNS: Mapping[str, np.ndarray] = MappingProxyType({})
 
 
 @dataclass(frozen=True)
 class CutoffRule:
-    """Frozen cut-offs.
+    """The cut-offs that turn scores into decisions.
 
-    A row's first value is its first score, or with a `margin` its expected loss. It is rejected
-    from `reject_at` and accepted under `accept_below`. In between, its second score rejects from
-    `second_at`. The `margin` and the `loss` are numbers, or the names of columns.
+    A row's *first value* is its first score or, if there is a `margin`, its expected loss. The row
+    is rejected if that value is at least `reject_at`, and accepted if it is under `accept_below`.
+    In between, it is rejected if its second score is at least `second_at`. The `margin` and the
+    `loss` are numbers, or the names of columns.
     """
 
     reject_at: float = math.inf
@@ -108,7 +111,7 @@ def _with_screened(batch: Batch, decided: np.ndarray) -> np.ndarray:
 
 
 def quota(share: float, count: float) -> float:
-    """Return the number of rows that make up a share, or if `count` is a float their weight."""
+    """Return `share` times `count`, rounded unless `count` is a float (a total of weights)."""
     return share * count if isinstance(count, float) else math.floor(share * count + 0.5 + 1e-9)
 
 
@@ -121,12 +124,12 @@ def _firsts(batch: Batch, values: np.ndarray, among: Any = True) -> tuple[np.nda
 def _largest(
     pairs: Parts[Any], weighted: bool, ranks: Callable[[Any], Sequence[Any]]
 ) -> np.ndarray:
-    """Return the values that so many of the largest reach, or so much of the weight."""
+    """Return the k-th largest value for each k in `ranks`. With weights, k is a total weight."""
     if not weighted:
         return largest(pairs.map(itemgetter(0)), ranks)
     values, weights = np.hstack(pairs.gather(np.array))
     order = np.argsort(-values)
-    # As with counts, a row is in if half of it is.
+    # A row counts if at least half of its weight fits, which matches the rounding of counts.
     middles = np.cumsum(weights[order]) - weights[order] / 2
     wanted, total = np.array(ranks(float(weights.sum()))), weights.sum()
     found = np.r_[np.inf, values[order]][np.searchsorted(middles, wanted * (1 + 1e-12))]
@@ -169,7 +172,7 @@ def cut_band(batches: Parts[Batch], beta: np.ndarray, count: float, p2: float) -
 
 
 def _band_values(batch: Batch, policy: Policy) -> tuple[np.ndarray, Any]:
-    """Return the second scores that compete for the quota, and infinity for each row ahead."""
+    """Return the second scores inside the band, and infinity for rows that stage 1 rejects."""
     scores = batch.score(policy.beta)
     values = np.where(scores[:, 0] >= policy.rule.reject_at, np.inf, scores[:, 1])
     return _firsts(batch, values, scores[:, 0] >= policy.rule.accept_below)
@@ -187,7 +190,7 @@ def _first_risks(batch: Batch, model: Any) -> tuple[np.ndarray, Any]:
 
 
 def rankings(batches: Parts[Batch], model: Any, counts: Sequence[float]) -> list[Ranking]:
-    """Have a model's ranking reject each of these numbers of first attempts."""
+    """Return for each count the rule that rejects that many of the riskiest first attempts."""
     risks = batches.map(_first_risks, model)
     cuts = _largest(risks, isinstance(counts[0], float), lambda _: counts)
     return [Ranking(model, cutoff) for cutoff in _just_below(cuts, True)]

@@ -11,20 +11,22 @@ from hdstat.solvers import newton
 # These fits have their own Newton steps and logistic sums, in single precision and for all slices
 # at once. With `newton.fit_glm` for each slice, a tuned fit of 30,000 rows takes 2.4 times as long.
 
-RIDGE = 1e-4  # on whitened columns, too small to move a decision
+# This ridge applies to whitened columns, and is too small to change a decision.
+RIDGE = 1e-4
 LOOSE = 1e-3
 
 _CELLS_IN_CACHE = 2**16
 _MOST_STEPS = 12
-# A step that starts within this Newton decrement ends within about a tenth of it. On fewer rows
-# than _MANY_ROWS, a single changed decision shows in the NPV, so the fits go further.
+# Iteration stops once the Newton decrement is under _LAST_STEP, since that step reduces it about
+# tenfold. The tolerance is tighter on fewer than _MANY_ROWS rows, where a single changed decision
+# visibly changes the NPV.
 _LAST_STEP, _MANY_ROWS = 0.5, 100_000
 
 
 def _sweep(
     Z: np.ndarray, spans: np.ndarray, beta: np.ndarray, curvature: np.ndarray | None
 ) -> np.ndarray:
-    """Return each slice's sum of rows times probabilities; fill in each row's mean p (1 - p)."""
+    """Return ``Z.T @ p`` for each slice, and store each row's typical p (1 - p) in `curvature`."""
     total = np.zeros(beta.shape)
     for start, stop in pairwise(np.unique(spans).tolist()):
         cells = np.flatnonzero((spans[:, 0] <= start) & (stop <= spans[:, 1]))
@@ -48,7 +50,10 @@ def _sweep(
 
 
 def _hessians(Z: np.ndarray, spans: np.ndarray, curvature: np.ndarray) -> np.ndarray:
-    """Overlapping slices estimate much the same probabilities, so they share their weights."""
+    """Return each slice's approximate Hessian, from weights that all slices share.
+
+    Sharing is accurate enough because overlapping slices estimate similar probabilities.
+    """
     edges = np.unique(spans)
     pieces = [newton.gram(Z[a:b], curvature[a:b]) for a, b in pairwise(edges.tolist())]
     running = np.cumsum([0 * pieces[0], *pieces], axis=0)
@@ -57,14 +62,14 @@ def _hessians(Z: np.ndarray, spans: np.ndarray, curvature: np.ndarray) -> np.nda
 
 
 def ridge_for(frauds: np.ndarray) -> float:
-    """Return the unit ridge that a final fit would fall back on if some level has no fraud."""
+    """Return the ridge for a fit: 1 if some level has no fraud, as in the final fit, else tiny."""
     rows = frauds.astype(float)
     spread = np.linalg.eigvalsh(rows.T @ rows)
     return 1.0 if spread[0] < 1e-10 * spread[-1] else RIDGE
 
 
 def slice_ridges(Z: np.ndarray, y: np.ndarray, spans: np.ndarray) -> np.ndarray:
-    """Return `ridge_for` each slice. Usually the rows that they all share settle it."""
+    """Return `ridge_for` each slice. It is often enough to check the rows common to all."""
     events = np.flatnonzero(y)
     frauds, ends = Z[events], np.searchsorted(events, spans)
     shared = frauds[ends[:, 0].max() : ends[:, 1].min()]
@@ -78,8 +83,8 @@ def fit_slices(
 ) -> np.ndarray:
     """Fit ``Z[a:b]`` to ``y[a:b]`` for each row (a, b) of `spans`, from the rows of `start`.
 
-    All slices take Newton steps together, through products of matrices. One that stalls gets a
-    fit of its own.
+    All slices take Newton steps together, through products of matrices. A slice whose Newton
+    decrement stops falling is refitted separately.
     """
     events = np.flatnonzero(y)
     running = np.vstack([np.zeros(Z.shape[1]), np.cumsum(Z[events], axis=0, dtype=float)])

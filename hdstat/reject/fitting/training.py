@@ -75,7 +75,7 @@ class TrainingSet:
     def of(
         cls, found: LedgerDesign, ledger: Ledger, reject_rate: float | None, **settings: Any
     ) -> Self:
-        """Fix the keys and the weights of evidence, and drop aliased columns."""
+        """Hash the rows, compute the weights of evidence, and drop aliased columns."""
         sizes = found.batches.total(_sizes)
         n_rows, n_scored, *counts = sizes[:6].astype(int).tolist()
         _check_rows(ledger, found, n_scored, *counts)
@@ -89,7 +89,8 @@ class TrainingSet:
             "n_scored": n_scored,
         }
         training = cls._encoded(found, ledger, gamma, settings)
-        if found.woe and gamma is None:  # the known outcomes alone first say what the rejects are
+        # The first encoding used only known outcomes. Encode again with the good share it implies.
+        if found.woe and gamma is None:
             return cls._encoded(found, ledger, training.calibration.gamma, settings)
         return training
 
@@ -147,14 +148,14 @@ class TrainingSet:
 
     @cached_property
     def bad_rate(self) -> BadRate | None:
-        """What the evidence presumes of the RU intents, unless their good share is known."""
+        """The assumed bad rate of the RU intents, or None if their good share is known."""
         if self.known_gamma is not None:
             return None
         return self.task(100, free=True).weigh_evidence(self.prices)[1]
 
     @cached_property
     def calibration(self) -> Calibration:
-        """The flat value of an RU row, by which the two-stage model is tuned."""
+        """The calibration that gives all RU rows one value, for tuning the two-stage model."""
         gamma = 1 - self.bad_rate.rate if self.bad_rate else None
         return self.given_calibration or self.ledger.calibrate(gamma)
 
@@ -168,7 +169,7 @@ class TrainingSet:
         return [name for name in map(str, self.ledger.data.columns) if name in used]
 
     def encoder(self) -> Callable[[Any], Batch]:
-        """Return what turns a part of the ledger's data into its batch, keyed to be split."""
+        """Return a function that turns a partition of the data into a batch with fold keys."""
         if self.read:
             return partial(_read_kept, self.read, self.kept)
         return partial(_constant, self._keyed_batches().items[0])
@@ -183,7 +184,7 @@ class TrainingSet:
 
     @property
     def aliased(self) -> list[str]:
-        """The names of the other columns."""
+        """The names of the columns that were dropped as aliased."""
         return list(compress(self.design.names, ~self.kept))
 
     @property
@@ -202,19 +203,22 @@ class TrainingSet:
         return passes.moments(self.batches)[0][:-1]
 
     def task(self, max_iter: int = 1, free: bool = False) -> FittingTask:
-        """Return what a method fits. Unless it is `free`, that needs a rejection rate."""
+        """Return the fitting task for all rows. Unless `free`, it needs a rejection rate."""
         if not (free or 0 < self.reject_rate < 1):
             raise InputError("The old system rejected nothing. Pass reject_rate=.")
         steps = check_count("max_iter", max_iter)
         return replace(self.task_of(None), batches=self.batches, max_iter=steps)
 
     def task_of(self, batch: Any) -> FittingTask:
-        """Return what a method fits of some rows in memory."""
+        """Return the fitting task for one batch in memory."""
         shape = int(self.kept.sum()), self.reject_rate
         return FittingTask(Parts([batch]), *shape, 100, self.layout, self.ledger.roles.weighted)
 
     def sample(self, max_rows: int = MAX_ROWS, seed: int = 0, groups: Any = None) -> Batch:
-        """Bring accounts into memory. Any `groups`, from `row_keys`, then key their splits."""
+        """Bring a sample of accounts into memory.
+
+        If `groups` from `row_keys` are given, folds are formed by group and not by account.
+        """
         share = check_count("max_rows", max_rows, 100) / self.n_rows
         found = passes.account_sample(self._keyed_batches(), share, check_count("seed", seed, 0))
         if groups is None:
@@ -283,7 +287,7 @@ def _keyed(batches: Parts[Batch], ledger: Ledger) -> Parts[Batch]:
 def _check_rows(
     ledger: Ledger, found: LedgerDesign, n: int, good: int, bad: int, scored: int, rejected: int
 ) -> None:
-    """Refuse rows that nothing can be learnt from. `scored` of the `rejected` are fitted."""
+    """Refuse data that cannot be fitted. Of the `rejected` rows, `scored` are in the design."""
     design = found.design
     if not (good and bad):
         raise InputError(

@@ -91,7 +91,11 @@ def _side(batch: Batch, keep: np.ndarray, whiten: np.ndarray) -> _Side:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Training and validation rows, and what a validation row's unit loses if it is rejected."""
+    """A split into training and validation rows.
+
+    `unit` is each validation row's unit of counting (see `units`), and `value` is the profit that
+    is forgone if all rows of that unit are rejected.
+    """
 
     train: _Side
     valid: Callable[[], _Side]  # built at each use, so that it adds nothing to the peak of memory
@@ -104,7 +108,9 @@ class HeldOut:
     def of(cls, training: TrainingSet, batch: Batch, held: np.ndarray) -> HeldOut:
         """Hold out the marked rows of a batch."""
         batch = training.evidence.without(batch, held)[0]
-        if training.layout:  # the search only rescales each feature of the training rows' card
+        # For speed, the bins' effects are fitted once on the training rows, and the search fits
+        # only one multiplier for each feature.
+        if training.layout:
             with suppress(OneClassError):
                 card = two_stage(training.task_of(batch.take(~held)), 1, 1, 0).stages[0]
                 batch = condensed(batch, card.beta)[0]
@@ -131,7 +137,8 @@ class _Criterion:
         sizes = np.bincount(split.unit)
         shares = split.value / sizes[split.unit]
         self.everything = shares.sum()
-        # Most units are one row. Only the others need counting; unit 0 stands for the rest.
+        # Most units have one row and share the code 0. Only the others need their rejected rows
+        # counted.
         several = np.r_[False, sizes > 1]
         self.unit = np.where(sizes > 1, np.cumsum(several)[1:], 0)[split.unit[order]]
         self.single = np.where(self.unit == 0, shares[order], 0)
@@ -199,7 +206,7 @@ def _validate(
 
 
 def _surfaces(weights: np.ndarray, split: HeldOut, p1: np.ndarray, p2: np.ndarray) -> np.ndarray:
-    """Return the NPV by weight, p1 and p2. Each weight starts from the fits of the last."""
+    """Return the NPV by weight, p1 and p2. Each weight's fits start from the previous weight's."""
     segment, Z = split.train.segment[: len(split.train.Z)], split.train.Z
     y, beta = ((segment != AG) & (segment != RG)).astype(Z.dtype), None
     second = np.full((len(p1), len(p2), Z.shape[1]), np.nan)
@@ -218,7 +225,7 @@ def search_grid(
 ) -> np.ndarray:
     """Return the validation NPV of every cell; NaN where the second stage has too few frauds."""
     weights, p1, p2 = axes
-    # The runs do not depend on n_jobs, so neither do the warm starts.
+    # The weights are split in the same way for any n_jobs, so the starting values are the same.
     runs = np.array_split(weights, min(len(weights), max(2, len(weights) // 10)))
     jobs = (partial(_surfaces, split=split, p1=p1, p2=p2) for split in splits)
     found = [np.concatenate(run_tasks(job, runs, n_jobs=n_jobs, label="Tuning")) for job in jobs]
@@ -237,7 +244,7 @@ def best_cell(npv: np.ndarray) -> tuple[int, int, int]:
 def search_alternating(
     splits: Sequence[HeldOut], axes: Sequence[np.ndarray], n_jobs: int = 1
 ) -> np.ndarray:
-    """Take turns at the best weight and the best (p1, p2). Cells not visited stay NaN."""
+    """Optimise the weight and (p1, p2) alternately. Grid points that are not visited stay NaN."""
     weights, p1, p2 = axes
     npv = np.full([len(axis) for axis in axes], np.nan)
     j, k = (int(np.abs(a - b).argmin()) for a, b in zip((p1, p2), _PUBLISHED_START, strict=True))
@@ -266,7 +273,7 @@ class Tuned:
 
     @property
     def informative(self) -> bool:
-        """Whether any cell had enough frauds to be judged."""
+        """Whether any grid point had enough frauds to be evaluated."""
         return not np.isnan(self.npv).all()
 
     @property
@@ -277,7 +284,7 @@ class Tuned:
         return tuple(float(axis[i]) for axis, i in zip(self.axes, best_cell(self.npv), strict=True))
 
     def as_tuning(self, order: Sequence[int] = (0, 1, 2)) -> Tuning:
-        """Return the search with its axes in some `order`, scored by the NPV short of the best."""
+        """Return a `Tuning` with axes in this `order`, whose score is the gap to the best NPV."""
         axes = {("weight", "p1", "p2")[i]: self.axes[i] for i in order}
         npv, cell = self.npv.transpose(order), np.take(best_cell(self.npv), order)
         chosen = int(np.ravel_multi_index(tuple(cell), npv.shape))
@@ -288,7 +295,7 @@ class Tuned:
 def held_out_rows(
     sample: Batch, share: float, seed: int, folds: np.ndarray | None
 ) -> list[np.ndarray]:
-    """Mark a `share` of the keys, or else each of the `folds`, which are `row_keys`."""
+    """Return the validation masks: one random `share` of accounts, or one mask for each fold."""
     if folds is None:
         return [draw(sample.key, "validation", seed) < share]
     folds = folds[sample.entries.row]
@@ -302,7 +309,7 @@ def held_out_rows(
 def tune(
     splits: Sequence[HeldOut], axes: Sequence[np.ndarray], search: str, n_jobs: int = 1
 ) -> Tuned:
-    """Judge the cells of a grid by their total over the `splits`."""
+    """Evaluate each grid point by its total NPV over the `splits`."""
     if not all(split.usable for split in splits):
         return Tuned(axes, np.full([len(axis) for axis in axes], np.nan))
     return Tuned(axes, SEARCHES[search](splits, axes, n_jobs))

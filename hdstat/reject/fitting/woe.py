@@ -51,7 +51,7 @@ class WoeTerm:
         return f"woe({self.column})"
 
     def folds(self, key: np.ndarray) -> np.ndarray:
-        """Deal accounts into folds."""
+        """Assign accounts to folds at random."""
         return (draw(key, "woe", self.seed) * self.n_folds).astype(np.intp)
 
     def count(self, codes: np.ndarray, key: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Any:
@@ -62,7 +62,7 @@ class WoeTerm:
         return sparse.csr_array(np.reshape(totals, (-1, size)))  # a partition has few of the levels
 
     def tables(self, counts: Any) -> np.ndarray:
-        """Return each code's value without each fold in turn, and last with all of them."""
+        """Return each code's weight of evidence: a row without each fold, then one from all."""
         by_fold = counts.toarray().reshape(2, self.n_folds, -1)
         total = by_fold.sum(axis=1, keepdims=True)
         size, bad = np.maximum(np.concatenate([total - by_fold, total], axis=1), 0)
@@ -92,7 +92,7 @@ def find_terms(formula: Any, table: Table) -> tuple[Any, list[WoeTerm]]:
 
 
 def _edges(numbers: str | None, text: str) -> tuple[float, ...]:
-    """Return the inner edges of a cut. The card's outer bins have no end."""
+    """Return the inner edges of a cut. A scorecard's first and last bins are unbounded."""
     if numbers is None:
         return ()
     try:

@@ -22,7 +22,7 @@ _BATCH = 250
 
 
 def census(entries: Entries, weighted: bool = True) -> np.ndarray:
-    """Total entries by bucket, measure, segment, control group and old decision."""
+    """Return totals by bucket of accounts, measure, segment, control group and old decision."""
     opens = np.full(entries.account.max(initial=-1) + 1, np.iinfo(np.int32).max, dtype=np.int32)
     np.minimum.at(opens, entries.account, entries.intent)
     leads = entries.first & (entries.intent == opens[entries.account])
@@ -44,7 +44,7 @@ def _draw_counts(task: tuple[np.random.SeedSequence, int], table: np.ndarray) ->
 
 
 def resample(table: np.ndarray, n_boot: int, seed: int, n_jobs: int) -> np.ndarray:
-    """Return the totals of buckets drawn with replacement. One seed draws alike for any table."""
+    """Return bootstrap totals of the buckets. A seed gives the same draws for every table."""
     sizes = np.diff([*range(0, check_count("n_boot", n_boot, 2, 100_000), _BATCH), n_boot])
     tasks = list(zip(spawn_seeds(seed, len(sizes)), sizes.tolist(), strict=True))
     job = partial(_draw_counts, table=table)
@@ -65,10 +65,10 @@ def ratio(top: Any, bottom: Any) -> np.ndarray:
 
 
 def solve(totals: np.ndarray, gamma: float | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return r, s and the two mean amounts for each of a stack of censuses, and any clipping.
+    """Estimate r, s and the two mean amounts from each `census` total, and flag any clipping.
 
-    The control group's flagged rows give the good share of all rejected first attempts. The good
-    ones that are not known from their accounts must be in RU.
+    The control rows that the old system would have rejected estimate the good share of all rejected
+    first attempts. Subtracting those known to be good (RG) leaves the good ones in RU.
     """
     rejected, flagged = totals[..., :MIXED, 0, 1], totals[..., :MIXED, 1, 1]
     observed, clipped = [], []
@@ -96,7 +96,7 @@ def good_account_share(totals: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Calibration:
-    """What one row of a never-accepted (RU) account stands for.
+    """The expected good and fraudulent purchases for each row of a never-accepted (RU) account.
 
     An accepted RU row earns ``r * margin * mean_amount_good - s * (1 - margin) *
     mean_amount_bad``. State the four numbers, or get them from `Ledger.calibrate`.
@@ -104,8 +104,8 @@ class Calibration:
     Parameters
     ----------
     r, s : float
-        The good and the fraudulent purchase intents behind one RU row. Retrials make their sum
-        less than 1.
+        The numbers of good and of fraudulent purchase intents per RU row. Their sum is less than
+        1 if customers retry, since an intent then has several rows.
     mean_amount_good, mean_amount_bad : float
         The mean amounts of those intents.
 
@@ -151,7 +151,10 @@ class Calibration:
 
     @property
     def means(self) -> tuple[float, float]:
-        """The mean amounts under other r and s. A class that is absent borrows the other's."""
+        """The good and bad mean amounts for sensitivity analysis.
+
+        A class with no estimated intents is given the mean amount of the other class.
+        """
         good, bad = self.mean_amount_good, self.mean_amount_bad
         return good if self.r or good else bad, bad if self.s or bad else good
 

@@ -17,7 +17,8 @@ SEGMENTS = ("AG", "AB", "RG", "RB", "RU", "MIXED")
 AG, AB, RG, RB, RU, MIXED = range(6)
 PENDING = -1  # accepted, but with no outcome yet
 
-# Totals are kept by bucket of accounts, so that resampling them needs no second pass.
+# Accounts are hashed into this many buckets. The bootstrap resamples the buckets' totals, so it
+# does not read the rows again.
 BUCKETS = 512
 
 
@@ -30,11 +31,11 @@ class Entries:
     row : ndarray
         The position in the frame.
     account, intent : ndarray
-        Numbers that hold within these entries. Intents run in order of account and time.
+        Codes that are valid only within these entries. Intents are ordered by account and time.
     key : ndarray
-        The account's hash, which holds everywhere. Without accounts, each row has its own.
+        The account's hash, the same in every partition. Without accounts, each row has its own.
     first : ndarray of bool
-        Whether the row opens its intent.
+        Whether the row is the first attempt of its intent.
     attempts, last_amount : ndarray
         The number of rows in the intent, and the amount of the last.
     flagged : ndarray of bool
@@ -96,7 +97,7 @@ class Entries:
 
 
 def join_entries(pieces: Sequence[Entries]) -> Entries:
-    """Put entries end to end, and keep their accounts and intents apart."""
+    """Concatenate entries, renumbering accounts and intents so that they stay distinct."""
     names = [name for name, values in vars(pieces[0]).items() if values is not None]
     columns = {name: [vars(entries)[name] for entries in pieces] for name in names}
     for name in ("account", "intent"):
@@ -176,7 +177,7 @@ def label_keys(labels: Sequence[Any]) -> np.ndarray:
 
 
 def _sortable(values: np.ndarray, kinds: np.ndarray, spare: int) -> np.ndarray:
-    """Round non-negative floats by `spare` bits, and put a kind under 64 in the last six."""
+    """Pack non-negative floats, rounded by `spare` bits, and codes under 64 into integers."""
     return (values.view(np.uint64) + 2 ** (spare - 1)) >> spare << 6 | kinds.astype(np.uint64)
 
 
@@ -188,7 +189,7 @@ def rank_keys(amount: np.ndarray, kinds: np.ndarray) -> np.ndarray:
 
 
 def content_keys(values: np.ndarray, kinds: np.ndarray) -> np.ndarray:
-    """Hash rows by what they hold, but not by the rounding that other units would bring."""
+    """Hash rows by their values, rounded so that a change of units gives the same hashes."""
     return pd.util.hash_array(_sortable(values, kinds, 22))
 
 

@@ -31,7 +31,10 @@ _FLAT_CAUTION = (
 
 
 def units(entries: Entries) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's unit of counting (its intent, or in RU itself), and a row of each."""
+    """Return each row's unit of counting, and one row of each unit.
+
+    The unit is the purchase intent, except that each RU row is a unit by itself.
+    """
     own = entries.intent.max(initial=0) + 1 + np.arange(len(entries))
     unit, distinct = dense_codes(np.where(entries.segment == RU, own, entries.intent))
     lead = np.empty(len(distinct), dtype=np.intp)
@@ -82,10 +85,11 @@ def tallies(part: tuple[JudgedRows, Decisions], prices: Prices) -> np.ndarray:
 class Evaluation:
     """The profit and errors of a set of decisions, from `Ledger.evaluate`.
 
-    `npv`, `fp` and `fn` count each purchase intent once, and value each intent of a
-    never-accepted (RU) account by its own risk. The `adjusted` figures of Zhang (2015) give all RU
-    rows one value, from the `calibration`; they take over if you passed a calibration. Unadjusted
-    figures count every row, and RU as fraud. MIXED accounts are in no total.
+    `npv` (net profit value), `fp` and `fn` count each purchase intent once, and value each intent
+    of a never-accepted (RU) account by its estimated probability of being bad. The `adjusted`
+    figures of Zhang (2015) give all RU rows one value, from the `calibration`. If you passed a
+    calibration, `npv`, `fp` and `fn` are the adjusted figures. Unadjusted figures count every row,
+    and treat RU rows as fraud. MIXED accounts are left out of all totals.
 
     Attributes
     ----------
@@ -252,7 +256,8 @@ class Evaluation:
     def break_even(self, other: Evaluation | None = None) -> float:
         """Return the good share of RU intents at which `other` earns the same.
 
-        By default `other` is the current system. The answer is NaN if one wins from 0 to 1.
+        By default `other` is the current system. The result is NaN if one of the two earns more at
+        every good share.
         """
         own, *rival = _comparable([self] if other is None else [self, other])
         shares = np.linspace(0, 1, 201)
@@ -354,7 +359,7 @@ class Evaluation:
         return SummaryTable("Net profit value", table, formats)
 
     def notes(self, alpha: float = 0.05) -> list[str]:
-        """Say what the gain over the current system is, and what it rests on."""
+        """Return notes that state the gain over the current system and its assumptions."""
         if not self.risks:
             unknown = self.totals[:, _ROWS, RU].any()
             return [self.calibration.note(), _FLAT_CAUTION] if unknown else []
@@ -386,7 +391,7 @@ def _shares(name: str, values: Any) -> np.ndarray:
 
 
 def _comparable(evaluations: Sequence[Any]) -> Sequence[Evaluation]:
-    """Put evaluations on one footing, which is the adjusted NPV if any has only that."""
+    """Check that evaluations are comparable. If any has only an adjusted NPV, all use that."""
     if not all(isinstance(item, Evaluation) for item in evaluations):
         raise InputError("Pass an Evaluation, from ledger.evaluate() or a fit's .evaluation.")
     if not all(item.risks for item in evaluations):

@@ -18,10 +18,12 @@ from hdstat.reject.partitions.parts import Parts
 from hdstat.solvers.families import BINOMIAL
 
 Labels = tuple[np.ndarray, np.ndarray]
-# Gives the labels and weights of the scored rows. A weight of 0 leaves a row out.
+# A target returns the labels and weights of the scored rows. A weight of 0 leaves a row out.
 Target = Callable[[Any], Labels]
 
-_ODDS = 3  # rejects that the evidence cannot explain get this many times the break-even odds
+# If the features do not explain the old decisions, the rejects' odds of being bad are assumed to be
+# this multiple of the break-even odds.
+_ODDS = 3
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ class BadRate:
     extrapolated : float
         What a model of the known outcomes predicts for them.
     trust : float
-        From 0 to 1: how well that model explains the old decisions.
+        From 0 to 1: the correlation of that model's score with a score fitted to the old
+        decisions, reduced where rejected customers retry.
     cautious : float
         The rate at three times the break-even odds.
     highest : float
@@ -69,7 +72,7 @@ class BadRate:
 
     @property
     def rate(self) -> float:
-        """The extrapolated rate, raised towards the cautious one as far as trust is lacking."""
+        """The extrapolated rate, moved up towards the cautious rate by the share ``1 - trust``."""
         return self.extrapolated + (1 - self.trust) * max(self.cautious - self.extrapolated, 0)
 
     def note(self) -> str:
@@ -103,7 +106,7 @@ def _reweighted(rows: EncodedRows, target: Target, scale: float) -> Labels:
 
 
 def with_sampling_weights(parts: Parts[Any], target: Target) -> Target:
-    """Apply the sampling weights, scaled so that they claim the information of the real rows."""
+    """Apply the sampling weights, rescaled to the effective sample size."""
     sums = parts.total(_weight_sums, target)
     mean = sums[0, 1] / (sums[0, 0] or 1)
     spread, noise = sums @ [mean**2, -2 * mean, 1]
@@ -138,7 +141,10 @@ def _score_moments(parts: Parts[Any], *betas: np.ndarray) -> tuple[np.ndarray, n
 def card_evidence(
     parts: Parts[Any], layout: Layout, weighted: bool, max_iter: int = 100
 ) -> tuple[np.ndarray, Smooth]:
-    """Fit a card to the old decisions, and one to the known outcomes that may lean on the first."""
+    """Fit one scorecard to the old decisions, and another to the known outcomes.
+
+    The score of the first is an extra predictor in the second.
+    """
     old, known = (
         with_sampling_weights(parts, target) if weighted else target
         for target in (old_decisions, known_outcomes)
@@ -186,18 +192,24 @@ def _rejections(rows: EncodedRows) -> np.ndarray:
 
 
 def presume(parts: Parts[Any], scores: Sequence[np.ndarray], break_even: float) -> BadRate:
-    """Weigh the evidence. `scores` are the coefficients of the old decisions and the outcomes."""
+    """Return the assumed bad rate of the RU intents, with its plausible range.
+
+    `scores` holds the coefficients of the model of the old decisions, then those of the model of
+    the known outcomes.
+    """
     logits, weights = unknown_logits(parts, scores[1])
     cautious = _ODDS * break_even / (1 + (_ODDS - 1) * break_even)
     if not len(logits):
         return BadRate(cautious, 0.0, cautious, cautious)
     cov = _score_moments(parts, *scores)[1]
     agreement = cov[0, 1] / np.sqrt(cov[0, 0] * cov[1, 1]) if cov.diagonal().min() > 1e-9 else 0
-    # Where rejected customers can retry, the good ones get through and leave the worse behind.
+    # Where rejected customers can retry, good ones are accepted later, so the RU accounts are worse
+    # than their features suggest. Retrials therefore lower the trust.
     accounts, rejected, revealed, revealed_bad = parts.total(_rejections)
     trust = np.clip(agreement, 0, 1) * accounts / rejected
     bad, intents = weights @ BINOMIAL.mean(logits), weights.sum()
-    # The ceiling is on all rejected intents. Bad ones that did not come to light must be in RU.
+    # The upper limit is set for all rejected intents. Subtracting those known to be bad gives the
+    # limit for RU.
     overall = (bad + revealed_bad) / (intents + revealed)
     most = max(2 * overall / (1 + overall), cautious) * (intents + revealed) - revealed_bad
     highest = np.clip(most / intents, max(cautious, bad / intents), 1)

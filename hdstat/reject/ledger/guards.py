@@ -1,4 +1,4 @@
-"""The reader's guards on a whole ledger, whose rows may lie in many partitions."""
+"""Checks of the input that need the whole ledger, whose rows may lie in many partitions."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _outline(amounts: np.ndarray) -> tuple[int, float, np.ndarray]:
 
 
 def check_amounts_not_totalled(data: Any, name: str) -> None:
-    """Refuse a last row that totals the amounts. They are fetched only if it is large enough."""
+    """Refuse a last row that is a total. All amounts are fetched only if that row is large."""
     parts = frames(data, [name]).map(_amounts, name)
     sizes, sums, lasts = zip(*parts.gather(_outline), strict=True)
     if sum(sizes) and 3 * np.concatenate(lasts)[-1] > sum(sums):
@@ -33,7 +33,7 @@ def check_amounts_not_totalled(data: Any, name: str) -> None:
 
 
 def check_losses(data: Any, roles: LedgerRoles, classes: Sequence[Any]) -> None:
-    """Refuse a ledger that loses over half of its rows, or a class, to gaps in its own columns."""
+    """Refuse a ledger if missing values in its columns drop over half of the rows, or a class."""
     parts = frames(data, list(roles.columns.values())).gather(read_gaps, roles)
     gaps = {name: np.concatenate([part[name] for part, _ in parts]) for name in parts[0][0]}
     outcomes = np.concatenate([outcomes for _, outcomes in parts])

@@ -1,4 +1,7 @@
-"""The card that says how risky each reject was. It reads the ledger's columns, not a model's."""
+"""The valuation model, or *judge*: a scorecard that estimates each reject's risk.
+
+It uses all of the ledger's columns, so it does not depend on the model that is being evaluated.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +45,7 @@ PILOT_ROWS = 50_000
 class Decisions:
     """Which entries each of several policies rejects, in a row for each policy.
 
-    Only the `counted` entries are valued. Each was decided by a policy that never saw its `fold`.
+    Only the `counted` entries are valued. Each was decided by a policy fitted without its `fold`.
     """
 
     reject: np.ndarray
@@ -72,7 +75,7 @@ def given_decisions(frame: Any, entries: Entries, decisions: Any) -> Decisions:
 
 @dataclass(frozen=True)
 class JudgedRows(EncodedRows):
-    """Rows in the judge's cells, with the `key` that splits them and each one's `fold`."""
+    """Rows binned for the valuation model, with each one's hash (`key`) and `fold`."""
 
     key: np.ndarray
     fold: np.ndarray
@@ -97,7 +100,7 @@ def _every(frame: pd.DataFrame, stride: int) -> pd.DataFrame:
 def judge_cells(
     data: Any, roles: LedgerRoles, entries: Entries | None, n_rows: int, any_dropped: bool
 ) -> list[Cells]:
-    """Bin every column that can be a feature: no role but the amount, no leak, id or date."""
+    """Bin the amount and every column without a role, except ids, dates and leaking columns."""
     table = Table(example_rows(data))
     skip = {name for role, name in roles.columns.items() if role != "amount"}
     skip |= {*pd.Index(table.names)[pd.Index(table.names).duplicated()]}
@@ -146,7 +149,7 @@ def _known_within(rows: JudgedRows, folds: Collection[int]) -> Labels:
 
 @dataclass(frozen=True)
 class Judge:
-    """A card of the `known` outcomes, and the coefficients of one of the `old` decisions."""
+    """A scorecard of the `known` outcomes, and the coefficients of one of the `old` decisions."""
 
     layout: Layout
     old: np.ndarray
@@ -170,5 +173,5 @@ class Judge:
 
 
 def in_thirds(rows: JudgedRows) -> JudgedRows:
-    """Deal the accounts into three folds of the judge's own."""
+    """Assign the accounts at random to three folds, for cross-fitting the valuation model."""
     return replace(rows, fold=(3 * draw(rows.key, "control")).astype(np.intp))

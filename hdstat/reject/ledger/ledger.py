@@ -79,8 +79,8 @@ class Ledger:
     weights : str, optional
         The column of sampling weights: how many rows each one stands for.
     pending : bool
-        Whether accepted rows may still await their outcome. Accounts without any known outcome
-        are then left out, and the accepted accounts that have one are weighted up in their place.
+        Whether accepted rows may still await their outcome. Accepted accounts without any known
+        outcome are then left out, and those with an outcome are weighted up to represent them.
 
     Attributes
     ----------
@@ -177,7 +177,7 @@ class Ledger:
         """Return the same ledger, holding only its own columns and these."""
         data = select(self.data, [*self.roles.columns.values(), *columns])
         narrow = object.__new__(Ledger)
-        # A Dask frame's graph, like that of a cached Series, leads back to all its columns.
+        # A Dask frame's task graph, like that of a cached Series, still refers to all columns.
         vars(narrow).update({k: v for k, v in vars(self).copy().items() if not is_dask(v)})
         narrow.data = data.persist() if is_dask(data) else data
         narrow._judging = {}
@@ -216,7 +216,7 @@ class Ledger:
 
     @cached_property
     def first_attempts(self) -> pd.Series:
-        """Whether each row opens its intent."""
+        """Whether each row is the first attempt of its purchase intent."""
         return self._by_row(_first_attempts)
 
     @property
@@ -273,14 +273,15 @@ class Ledger:
         return earlier
 
     def calibrate(self, gamma: float | None = None) -> Calibration:
-        """Estimate what the rows of never-accepted (RU) accounts stand for.
+        """Estimate the good and bad purchases behind the rows of never-accepted (RU) accounts.
 
         Parameters
         ----------
         gamma : float, optional
             An assumed good share of RU intents. By default it is estimated from the control
             group, or without one assumed to be 0.5. Models and `evaluate` use that 0.5 only if
-            you pass this calibration; by default they weigh the ledger's evidence.
+            you pass this calibration; by default they derive a share from the known outcomes and
+            the old decisions.
 
         Returns
         -------
@@ -338,8 +339,9 @@ class Ledger:
     ) -> Evaluation:
         """Work out what any model's decisions would have earned on this ledger.
 
-        Each reject is valued by its own risk, which a card of the ledger's columns estimates. A
-        control group corrects that value. Without one, intervals span a range of bad rates.
+        Each reject is valued by its probability of being bad, which a scorecard fitted to all of
+        the ledger's columns estimates. A control group corrects the bias of that estimate. Without
+        one, intervals span a range of bad rates.
 
         Parameters
         ----------
@@ -400,8 +402,8 @@ class Ledger:
     ) -> list[Evaluation]:
         """Evaluate the policies of `decide`, which reads `columns` of frames of whole accounts.
 
-        The rejects are valued by a `flat` calibration, or else by their own risks, whose mean may
-        be a stated `bad_rate`.
+        Given a `flat` calibration, all rejects have one value. Otherwise each is valued by its
+        estimated probability of being bad, and a stated `bad_rate` fixes the mean probability.
         """
         data, cache = self.data if data is None else data, self._judging
         entries = None if is_dask(data) else self.entries
@@ -473,7 +475,7 @@ def _column_names(given: dict[str, Any], table: Table) -> dict[str, str]:
 
 
 def _snapshot(table: Table) -> Any:
-    """Keep the data safe from the caller's later edits; from pandas 3 on that costs nothing."""
+    """Copy the data, so that the caller's later edits do not change the ledger."""
     if table.polars:
         return table.data.clone()
     return table.data.copy(deep=int(pd.__version__.split(".")[0]) < 3)

@@ -59,9 +59,10 @@ _KEY, _POSITION = "__hdstat_key", "__hdstat_position"
 
 @dataclass(frozen=True)
 class LedgerRoles:
-    """The columns' names by role, the retry window, each flag's "yes", and the times' clock.
+    """The columns' names by role, the retry window, each flag's "yes" label, and the time scale.
 
-    If outcomes may be `pending`, it is the factor on the weights of the accounts that have one.
+    `pending` is 0 if outcomes may not be pending. Otherwise it multiplies the weights of accounts
+    with a known outcome, so that they also represent the accounts that await one.
     """
 
     columns: dict[str, str]
@@ -76,7 +77,7 @@ class LedgerRoles:
         return "weights" in self.columns or self.pending > 1
 
     def without_accounts(self) -> LedgerRoles:
-        """Return the roles for a sample of rows, which splits accounts."""
+        """Return the roles without the account, for a sample that holds incomplete accounts."""
         return replace(self, columns={k: v for k, v in self.columns.items() if k != "account"})
 
 
@@ -243,7 +244,7 @@ def read_window(window: Any, time: Any, name: str | None) -> float:
 
 
 def find_clock(data: Any, name: str) -> Clock | None:
-    """Choose one clock for the datetimes of all partitions."""
+    """Choose one way to convert datetimes to numbers for all partitions."""
     head = Table(example_rows(data))
     head.column(name)
     clock = head.clocks.get(name)
@@ -364,7 +365,7 @@ def _values(table: Table, roles: LedgerRoles) -> tuple[dict[str, np.ndarray], Fa
 
 
 def _gaps(values: dict[str, np.ndarray], accounts: Factor | None) -> dict[str, np.ndarray]:
-    """Mark by role the gaps that drop a row. A rejected row's missing outcome is not one."""
+    """Mark by role the missing values that drop a row. A missing outcome drops none."""
     needed = "rejected", "control", "amount", "time", "weights"
     gaps = {role: np.isnan(values[role]) for role in needed if role in values}
     gaps["would_reject"] = np.isnan(values["would_reject"]) & (values["control"] == 1)
@@ -372,7 +373,7 @@ def _gaps(values: dict[str, np.ndarray], accounts: Factor | None) -> dict[str, n
 
 
 def read_gaps(frame: Any, roles: LedgerRoles) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Return the gaps by column, and the outcomes, of the rows that are not blank throughout."""
+    """Return each column's missing-value mask, and the outcomes, skipping wholly blank rows."""
     table = Table(frame)
     values, accounts = _values(table, roles)
     used = ~np.all([is_missing(table.column(name)) for name in roles.columns.values()], axis=0)

@@ -1,4 +1,7 @@
-"""Value decisions with each reject at its own risk: doubly robustly, or over a range of rates."""
+"""Estimate the profit of decisions from each reject's probability of being bad.
+
+With a control group the estimate is doubly robust. Without one it covers a range of bad rates.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +48,10 @@ def assume(
     prices: Prices,
     stated: float | None,
 ) -> Assumption:
-    """Take the `stated` rate, the control group's or the evidence's. `counts` are unweighted."""
+    """Choose the rejects' bad rate: as `stated`, from the control group, or from a model.
+
+    `census` holds weighted totals, and `counts` unweighted ones.
+    """
     if stated is not None:
         return Assumption((stated,), f"The rejects' bad rate is taken as stated, {stated:.1%}.")
     if rows := counts[ROWS, :MIXED, 1, 1].sum():
@@ -97,14 +103,18 @@ class Valuation:
             )
             gap, noise = gap - other.npv, mine - theirs
         se = np.linalg.norm(noise, axis=1)
-        # A range can miss the truth on one side only (Imbens and Manski, 2004).
+        # The true value can be near only one end of a range, so one-sided critical values suffice
+        # (Imbens and Manski, 2004).
         reach = -special.ndtri(alpha if len(gap) > 1 else alpha / 2) * se
         return [gap[0], se[0], (gap - reach).min(), (gap + reach).max()]
 
 
 @dataclass(frozen=True)
 class _Risks:
-    """Each fold's coefficients, and the log-odds' shifts to each rate and to the control's."""
+    """Each fold's coefficients, and the shifts in log-odds that match given bad rates.
+
+    `shifts` match the assumption's rates, and `control_shift` the rate in the control group.
+    """
 
     betas: np.ndarray
     shifts: np.ndarray
@@ -117,11 +127,12 @@ def _logits(rows: JudgedRows, betas: np.ndarray) -> np.ndarray:
 
 
 def _corrections(rows: JudgedRows, logits: np.ndarray, risks: _Risks, prices: Prices) -> np.ndarray:
-    """Return what accepting each flagged first attempt adds, by the control group's evidence."""
+    """Return the doubly robust correction to the profit of each flagged first attempt."""
     entries = rows.entries
     guess = prices.gain(entries, special.expit(logits + risks.control_shift))
     surprise = prices.gain(entries, entries.fraud) - guess
-    # The control group stands for all rejects, so those whose outcome came out are taken off.
+    # The control group's residuals represent all rejects. The residuals of rejects with a known
+    # outcome are subtracted, because their profit is already counted.
     found = np.where(entries.control, risks.assumption.control * surprise, -surprise)
     booked = prices.gain(entries, special.expit(logits + risks.shifts[0]))
     found = np.where(entries.segment == RU, guess - booked, found)
@@ -136,7 +147,8 @@ def _totals(
     rows, rejects = part[0].take(counted), part[1].reject[:, counted]
     rows = in_thirds(rows) if risks.assumption.control else rows
     entries, logits, n_rates = rows.entries, _logits(rows, risks.betas), len(risks.assumption.rates)
-    key = entries.key if lazy else rows.key  # equal rows of two partitions must vary apart
+    # Identical rows in different partitions need different keys, to count as independent.
+    key = entries.key if lazy else rows.key
     intent, bucket = dense_codes(entries.intent)[0], (key % BUCKETS).astype(np.intp)
     count = entries.weight / np.bincount(intent)[intent]
     stake, unknown = count * entries.last_amount, np.flatnonzero(entries.segment == RU)
@@ -177,7 +189,11 @@ def _totals(
 
 
 def _cards(judge: Judge, sample: JudgedRows, control: bool, n_folds: int) -> list[Smooth]:
-    """Keep each row's judge apart from its outcome, or else from the rows of its contestants."""
+    """Return the valuation model of each fold.
+
+    With a control group, each is fitted to the other folds, so that residuals are out of sample.
+    Otherwise each is fitted to its own fold, which the policies being evaluated did not train on.
+    """
     if control:
         return [judge.refit(sample, {0, 1, 2} - {k}) for k in range(3)]
     return [judge.refit(sample, [k]) for k in range(n_folds)] if n_folds > 1 else [judge.known]

@@ -1,4 +1,4 @@
-"""Data in parts: one in memory, or the partitions of a Dask frame. All else is the same code."""
+"""One interface to data in memory, which is a single part, and to a Dask frame's partitions."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def example_rows(data: Any) -> Any:
 
 
 class _Pipeline:
-    """Functions and their arguments, which Dask runs as one task and must not look into."""
+    """Functions and their arguments, wrapped so that Dask runs them as one opaque task."""
 
     __name__ = "hdstat"  # for the dashboard
 

@@ -52,7 +52,7 @@ class Scorecard(Scorer):
         super().__init__(card_format.parse(text))
 
     def _check_levels(self, cells: Cells, values: Any, codes: np.ndarray) -> None:
-        """Refuse nothing: as in SQL, a row's decision does not depend on the rest of its batch."""
+        """Skip this check, so that as in SQL a row's decision does not depend on other rows."""
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Scorecard:

@@ -103,7 +103,7 @@ def _money(card: CardSettings, leaves: Mapping[Any, str]) -> dict[str, str]:
 
 
 def _reason_steps(card: CardSettings, outputs: list[str], count: int) -> dict[str, str]:
-    """Give a rejected row a line for each term, and rank those lines."""
+    """Return the SQL steps that expand each rejected row by term, and rank the terms."""
     places = [f"SELECT {i} AS place" for i in range(len(card.terms))]
     while len(places) > 200:  # SQLite allows 500 terms in one compound SELECT
         groups = (" UNION ALL ".join(places[i : i + 200]) for i in range(0, len(places), 200))

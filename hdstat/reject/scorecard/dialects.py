@@ -11,7 +11,7 @@ from hdstat.core.errors import InputError
 _BLANKS = "' \t\n\r\xa0'"
 _ESCAPED_BLANKS = r"' \t\n\r\u00a0'"
 _TRIMMED = f"TRIM(CAST({{0}} AS TEXT), {_BLANKS})"
-# No longer exponent is read, since a cast that overflows would abort the query.
+# An exponent may have at most two digits, since a cast that overflows would abort the query.
 _NUMERAL = "'^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9][0-9]?)? *$'"
 _TINY = "'^-?[0-9][.]?[0-9]*e-[1-3][0-9][0-9]$'"
 
@@ -49,7 +49,7 @@ class Dialect:
             ) from None
         try:
             tree: Any = sqlglot.parse_one(sql)
-            if self.name == "tsql":  # its plain strings hold only the database's code page
+            if self.name == "tsql":  # SQL Server needs N'...' for text outside its code page
                 for literal in list(tree.find_all(sqlglot.exp.Literal)):
                     if literal.is_string and not literal.this.isascii():
                         literal.replace(sqlglot.exp.National(this=literal.this))
@@ -99,7 +99,8 @@ _DIALECTS = {
         f"{_PG_TEXT} = 'false' THEN 0 END",
         _MATERIALIZED,
     ),
-    # Its usual collations take "e" for "é". A LIMIT stops it from merging a subquery.
+    # MySQL's usual collations treat "e" and "é" as equal, so text is compared as binary. The LIMIT
+    # stops MySQL from inlining a subquery.
     "mysql": Dialect(
         "mysql",
         "REGEXP_REPLACE(CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin, "

@@ -124,7 +124,7 @@ class Exporter:
     def _document(
         self, factors: list[Any], parts: Mapping[str, Any], points: Sequence[float], on_missing: str
     ) -> dict[str, Any]:
-        # Terms of the same columns, such as x and I(x^2), are joined: neither is a reason alone.
+        # Terms of the same columns, such as x and I(x^2), are joined into one reason for rejection.
         spans, groups, terms = self.encoder.term_columns, defaultdict(list), []
         for name in spans:
             groups[frozenset(self._sources[name])].append(name)

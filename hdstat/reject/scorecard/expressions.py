@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 LEAVES = ("column", "nullable", "among")
-#: A number this large, such as a code of 1e99, is not scored, and one under 1 / LIMIT is raised to
-#: that. Products then stay in the range outside which PostgreSQL and MySQL abort a query.
+#: A number this large, such as a code of 1e99, is not scored, and a nonzero one under 1 / LIMIT in
+#: size is raised to that. PostgreSQL and MySQL abort a query if a product overflows or underflows.
 LIMIT = 1e40
 
 
@@ -77,7 +77,7 @@ def nodes(expression: Any) -> Iterator[list[Any]]:
 
 
 def leaves_of(expressions: Sequence[Any], kinds: Sequence[str] = LEAVES[:2]) -> list[Any]:
-    """List once each what these kinds of leaves read: by default, the numeric columns."""
+    """List the distinct operands of these kinds of leaves: by default, the numeric columns."""
     return list(dict.fromkeys(n[1] for e in expressions for n in nodes(e) if n[0] in kinds))
 
 

@@ -1,4 +1,4 @@
-"""Read the rows to be scored. An odd value spoils its own row, and no other."""
+"""Read the rows to be scored. An invalid value leaves only its own row unscored."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from hdstat.core.data.labels import Factor, LabelIndex
 from hdstat.core.data.table import Table, no_such_column
 from hdstat.core.errors import InputError
 
-FEW_ROWS = 10  # in fewer, a fault of the whole column cannot be told from odd rows
+# With fewer rows than this, a wrong column cannot be told from a few invalid values.
+FEW_ROWS = 10
 
 _PLAIN_NUMBERS = {float, int, bool, np.float64, np.int64, np.bool_, type(None)}
 _ONE = pd.RangeIndex(1)
@@ -53,15 +54,15 @@ def read_rows(new: Any) -> Table | OneRow:
 
 
 def _survives_as_objects(frame: pd.DataFrame) -> bool:
-    """Tell whether a row's values are all there is to it: no named index, and no float32."""
+    """Tell whether a row loses nothing as Python objects: it has no named index or float32."""
     narrow = any(dtype.kind == "f" and dtype.itemsize < 8 for dtype in frame.dtypes.tolist())
     return frame.columns.is_unique and not any(frame.index.names) and not narrow
 
 
 def read_numbers(rows: Table | OneRow, names: Sequence[str], written: bool = True) -> np.ndarray:
-    """Return columns as a new matrix, with NaN for a gap and infinity for text that is no number.
+    """Return columns as a new matrix, with NaN if missing and infinity for non-numeric text.
 
-    With `written`, single precision's 0.3 is 0.3.
+    With `written`, a float32 is read as the decimal that it prints as, so that 0.3 stays 0.3.
     """
     if isinstance(rows, OneRow):
         values = list(map(rows.get, names))
@@ -86,7 +87,8 @@ def _numbers(values: Any, name: str, written: bool) -> np.ndarray:
     parsed = np.array([*map(_parse, column.levels), np.nan])
     present = column.codes[column.codes >= 0]
     if len(present) >= FEW_ROWS and np.isinf(parsed[present]).mean() > 0.5:
-        as_numbers(column, name)  # the fault is the column's: this refuses it, and says why
+        # Most values are not numbers, so this call raises an error that names the column.
+        as_numbers(column, name)
     return parsed[column.codes]
 
 

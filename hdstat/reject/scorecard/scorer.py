@@ -59,7 +59,7 @@ class Scorer:
         self._arrange(len(card.intercepts))
 
     def _arrange(self, scores: int) -> None:
-        """Make a feature of each plain numeric part, and one for each score of each other part."""
+        """Lay out the features: one per plain numeric part, and one per score for other parts."""
         card, plain, computed = self.settings, [], []
         self._plain: list[str] = []
         self._parts = []
@@ -122,7 +122,7 @@ class Scorer:
         return leaves, codes
 
     def _check_levels(self, cells: Cells, values: Any, codes: np.ndarray) -> None:
-        """Refuse a column in which no row has a known level, since it is probably another one."""
+        """Refuse a column with no known level in any row, since it is probably miscoded."""
         if codes.min() > cells.missing:
             raise InputError(
                 f"{cells.column!r} holds only levels such as {values[0]!r}, but the model knows "
@@ -296,7 +296,7 @@ class Scorer:
         return states
 
     def decide(self, new: Any, amount: Any = None) -> pd.Series:
-        """Decide new rows, each by itself, at the frozen cut-offs.
+        """Accept or reject each new row at the stored cut-offs, whatever the other rows hold.
 
         Parameters
         ----------
@@ -317,7 +317,7 @@ class Scorer:
         return pd.Series(found["reject"], index, name="reject")
 
     def score(self, new: Any, amount: Any = None, *, reasons: int = 3) -> pd.DataFrame:
-        """Decide new rows, and say why.
+        """Decide new rows, and give their scores and the reasons for each rejection.
 
         Parameters
         ----------
@@ -329,9 +329,9 @@ class Scorer:
         Returns
         -------
         DataFrame
-            reject; the deciding stage (0 if the amount is screened); each score, in log-odds;
-            probability and expected_loss, for that model; points; and the reasons of the
-            terms that raise the deciding score most above its mean.
+            `reject`; the deciding `stage` (0 if the amount is below the minimum); each score, in
+            log-odds; `probability` and `expected_loss`, for an expected-loss model; `points`; and
+            the reasons, which name the terms that raise the deciding score most above its mean.
         """
         check_count("reasons", reasons, 0, MOST_REASONS)
         if is_dask(new):

@@ -23,7 +23,7 @@ class ReadingRules(NamedTuple):
     spellings : bool
         A label may be another spelling of a level.
     as_written : bool
-        Single precision's 0.3 is 0.3.
+        A float32 is read as the decimal that it prints as, so that 0.3 stays 0.3.
     check_ranges : bool
         A negative amount, or a number beyond `expressions.LIMIT`, leaves its row unscored.
     """
@@ -51,7 +51,7 @@ class CardSettings:
     base, slope : float
         The points at a score of 0, and those lost for each unit of score.
     expressions : list
-        Those of all parts and factors.
+        The expressions of all parts and factors.
     """
 
     def __init__(self, document: dict[str, Any]) -> None:

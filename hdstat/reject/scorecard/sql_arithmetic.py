@@ -73,7 +73,8 @@ class SqlArithmetic:
         first, *rest = map(self.write, numbers)
         for other in rest:
             first = self._short(_multiply(first, other))
-        if first.low < -200:  # a weight multiplies it
+        # A weight multiplies this value later, and the product must not underflow.
+        if first.low < -200:
             first = self._short(_clamped(first))
         if first.high <= _DIGITS and not first.infinite:
             return first.sql

@@ -135,7 +135,7 @@ def _thresholds(card: CardSettings, factors: list[CardFactor]) -> Mapping[Any, l
 
 
 def _single_precision(j: int, thresholds: list[float]) -> list[str]:
-    """Read a single-precision value that lies on a threshold as it was written."""
+    """Return SQL that reads a float32 on a threshold as that threshold's decimal value."""
     narrow = np.unique(np.array([v for v in thresholds if abs(v) < 1e38], dtype=np.float32))
     pairs = zip(narrow.tolist(), as_written(narrow).tolist(), strict=True)
     moved = {
@@ -153,7 +153,7 @@ def _single_precision(j: int, thresholds: list[float]) -> list[str]:
 def _text_forms(
     label: str, levels: tuple[Any, ...], spellings: bool
 ) -> tuple[str, list[list[str]]]:
-    """Return the SQL of a label with its spelling evened out, and the forms of each level."""
+    """Return SQL that normalises a label's spelling, and the normalised forms of each level."""
     if levels and isinstance(levels[0], bool):
         return f"LOWER({label})", [list(map(literal, _BOOLEANS[level])) for level in levels]
     texts, keys = list(map(str, levels)), spelling_keys(levels)
@@ -175,7 +175,7 @@ def _text_forms(
 def _cased_forms(text: str) -> list[str]:
     if text.isascii():
         return [literal(text.lower())]
-    # Some databases lower only A to Z, and none but the newest compose accents.
+    # Some databases convert only A to Z to lower case, and few normalise accents.
     cased = (text, text.lower(), text.upper(), text.title())
     forms = dict.fromkeys(unicodedata.normalize(k, v) for v in cased for k in ("NFC", "NFD"))
     return [f"LOWER({literal(form)})" for form in dict.fromkeys([text, *forms])]
