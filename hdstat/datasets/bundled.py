@@ -26,6 +26,15 @@ class DatasetInfo:
     name, description, source, licence, citation : str
     columns : dict
         A description of each column, or of each family of columns.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> about = hd.datasets.info("sleepstudy")
+    >>> list(about.columns)
+    ['Reaction', 'Days', 'Subject']
+    >>> about["name"]
+    'sleepstudy'
     """
 
     name: str
@@ -46,7 +55,14 @@ class DatasetInfo:
 
 
 def names() -> list[str]:
-    """List the bundled data sets."""
+    """List the bundled data sets.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> [name for name in hd.datasets.names() if name.startswith("sleep")]
+    ['sleepstudy']
+    """
     found = (item.name for item in _FOLDER.iterdir())
     return sorted((name[:-5] for name in found if name.endswith(".toml")), key=str.lower)
 
@@ -73,6 +89,13 @@ def info(name: str) -> DatasetInfo:
     Returns
     -------
     DatasetInfo
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> about = hd.datasets.info("sleepstudy")
+    >>> about.licence, list(about.columns)
+    ('GPL-2.0-or-later', ['Reaction', 'Days', 'Subject'])
     """
     fields = _describe(name)
     return DatasetInfo(**{key: fields[key] for key in DatasetInfo.__annotations__})

@@ -27,6 +27,15 @@ class SimulatedExpression(NamedTuple):
         Samples in rows, features in columns.
     effects : Series
         Each feature's true effect, which is zero for most.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> study = hd.datasets.simulate_expression(n=20, p=400)
+    >>> study.samples["group"].value_counts().to_dict()
+    {'control': 10, 'treated': 10}
+    >>> study.expression.shape, study.effects.shape
+    ((20, 400), (400,))
     """
 
     samples: pd.DataFrame

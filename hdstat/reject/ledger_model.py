@@ -48,6 +48,18 @@ class RejectModel(Model):
     margin, reject_rate, min_amount : float
     leaks : list of str
         The columns that ``.`` left out because they give away the outcome or the old decision.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+    >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+    >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+    >>> model = hd.ExpectedLossReject.from_formula("bad ~ Records", ledger, margin=0.3)
+    >>> model.exog_names
+    ['Intercept', 'Records[T.yes]']
+    >>> round(model.reject_rate, 3)  # the old policy's
+    0.235
     """
 
     def __init__(
@@ -123,6 +135,18 @@ class RejectModel(Model):
         Returns
         -------
         The model
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+        >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+        >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+        >>> model = hd.ExpectedLossReject.from_formula(
+        ...     "bad ~ log(Amount) + .", ledger, margin=0.3, monotone={"Seniority": "decreasing"}
+        ... )
+        >>> model
+        <ExpectedLossReject: bad ~ log(Amount) + .; 4,454 rows, 2 columns, 3 binned features>
         """
         model = object.__new__(cls)
         ledger = model._settle(ledger, (margin, loss), reject_rate, min_amount, calibration)

@@ -29,7 +29,21 @@ if TYPE_CHECKING:
 
 
 class StageResults(WaldResults, LikelihoodCriteria):
-    """One logistic model, with standard errors clustered by account."""
+    """One logistic model, with standard errors clustered by account.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+    >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+    >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+    >>> model = hd.TwoStageReject.from_formula("bad ~ log(Amount) + Records", ledger, margin=0.3)
+    >>> first, second = model.fit(weight=2, p1=0.5, p2=0.3).stages
+    >>> first.nobs, second.nobs
+    (4454, 2021)
+    >>> second.params.round(2).to_dict()
+    {'Intercept': -8.1, 'Records[T.yes]': 1.5, 'log(Amount)': 0.93}
+    """
 
     _glance: tuple[str, ...] = ("n_params", "llf", "aic", "bic")
 
@@ -86,6 +100,19 @@ class RejectResults(StageResults):
     ----------
     stages : list of StageResults
         One for each score.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+    >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+    >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+    >>> formula = "bad ~ Records + Seniority"
+    >>> result = hd.ExpectedLossReject.from_formula(formula, ledger, margin=0.3).fit()
+    >>> result.params.round(2).to_dict()
+    {'Intercept': -0.8, 'Records[T.yes]': 1.6, 'Seniority': -0.09}
+    >>> result.bse.round(2).to_dict()
+    {'Intercept': 0.04, 'Records[T.yes]': 0.1, 'Seniority': 0.01}
     """
 
     record: RejectRecord
@@ -116,11 +143,37 @@ class RejectResults(StageResults):
         return self.record.in_sample
 
     def decide(self, new: Any, amount: Any = None) -> pd.Series:
-        """Return True for each new row to reject. See `Scorecard.decide`."""
+        """Return True for each new row to reject. See `Scorecard.decide`.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+        >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+        >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+        >>> result = hd.ExpectedLossReject.from_formula("bad ~ .", ledger, margin=0.3).fit()
+        >>> new = {"Amount": [1500, 800], "Records": ["yes", "no"], "Seniority": [2, 10]}
+        >>> result.decide(new).tolist()
+        [True, False]
+        """
         return self.record.scorer.decide(new, amount)
 
     def score(self, new: Any, amount: Any = None, *, reasons: int = 3) -> pd.DataFrame:
-        """Return decisions with their stage, scores, points and reasons. See `Scorecard.score`."""
+        """Return decisions with their stage, scores, points and reasons. See `Scorecard.score`.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+        >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+        >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+        >>> result = hd.ExpectedLossReject.from_formula("bad ~ .", ledger, margin=0.3).fit()
+        >>> new = {"Amount": [1500, 800], "Records": ["yes", "no"], "Seniority": [2, 10]}
+        >>> result.score(new)[["reject", "probability", "reason1"]].round(2)
+           reject  probability         reason1
+        0    True         0.75  Records is yes
+        1   False         0.10            None
+        """
         return self.record.scorer.score(new, amount, reasons=reasons)
 
     def predict(self, new: Any = None) -> pd.Series:
@@ -136,6 +189,17 @@ class RejectResults(StageResults):
         Returns
         -------
         Series
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+        >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+        >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+        >>> result = hd.ExpectedLossReject.from_formula("bad ~ .", ledger, margin=0.3).fit()
+        >>> new = {"Amount": [1500, 800], "Records": ["yes", "no"], "Seniority": [2, 10]}
+        >>> result.predict(new).round(2).tolist()
+        [0.75, 0.1]
         """
         data = self.record.training
         if new is not None or data.batches.lazy:
@@ -319,6 +383,19 @@ class RejectResults(StageResults):
             whose outcome is known, with their bad_rate, weight of evidence (positive is good) and
             part of the information value; and the points against the average row, at 20 to double
             the odds. A second stage adds points2.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+        >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+        >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+        >>> result = hd.ExpectedLossReject.from_formula("bad ~ .", ledger, margin=0.3).fit()
+        >>> result.bins().loc["Records", ["count", "bad_rate", "woe", "points"]].round(2)
+              count  bad_rate   woe  points
+        bin
+        no   3681.0      0.16  0.36    7.81
+        yes   773.0      0.48 -1.19  -37.17
         """
         return performance.bins(self.record)
 

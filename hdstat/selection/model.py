@@ -249,6 +249,15 @@ class Heckman(Model):
         Returns
         -------
         HeckmanResults
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("PSID1976")
+        >>> selection = "participation ~ age + youngkids + education"
+        >>> model = hd.Heckman.from_formula("log(wage) ~ education", data, selection)
+        >>> model.fit("two-step").params.round(2).to_dict()
+        {'Intercept': -0.18, 'education': 0.11}
         """
         method, cov_type = self._choose(method, cov_type, start_rho is not None)
         two_step = method == "two-step"

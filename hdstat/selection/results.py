@@ -33,7 +33,17 @@ class _EquationResults(WaldResults):
 
 
 class SelectionResults(_EquationResults):
-    """The selection equation of a Heckman fit, with the usual names such as `params` and `bse`."""
+    """The selection equation of a Heckman fit, with the usual names such as `params` and `bse`.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> data = hd.datasets.load("PSID1976")
+    >>> selection = "participation ~ age + youngkids + education"
+    >>> result = hd.Heckman.from_formula("log(wage) ~ education", data, selection).fit()
+    >>> result.selection.params.round(2).to_dict()
+    {'Intercept': 0.32, 'age': -0.03, 'youngkids': -0.87, 'education': 0.12}
+    """
 
     def __init__(self, whole: HeckmanResults) -> None:
         super().__init__(whole.model, whole.record)
@@ -58,13 +68,36 @@ class SelectionResults(_EquationResults):
         return self._whole.n_dropped
 
     def predict(self, new: Any = None) -> pd.Series:
-        """Return the probability of selection, for `new` data or else for the fitted rows."""
+        """Return the probability of selection, for `new` data or else for the fitted rows.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("PSID1976")
+        >>> selection = "participation ~ age + youngkids + education"
+        >>> result = hd.Heckman.from_formula("log(wage) ~ education", data, selection).fit()
+        >>> new = {"age": [35, 35], "youngkids": [0, 2], "education": [12, 12]}
+        >>> result.selection.predict(new).round(2).tolist()
+        [0.73, 0.13]
+        """
         return special.ndtr(self.record.selection.linear_predictor(self._beta, new))
 
     def marginal_effects(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return each variable's effect on the probability of selection, averaged over all rows.
 
         See `HeckmanResults.marginal_effects`.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("PSID1976")
+        >>> selection = "participation ~ age + youngkids + education"
+        >>> result = hd.Heckman.from_formula("log(wage) ~ education", data, selection).fit()
+        >>> result.selection.marginal_effects().iloc[:, :2].round(3)
+                   estimate     se
+        age          -0.012  0.002
+        youngkids    -0.306  0.034
+        education     0.043  0.007
         """
         return effects.on_selection(self.record).summary_frame(alpha)
 
@@ -183,6 +216,18 @@ class HeckmanResults(_EquationResults, LikelihoodCriteria):
         Returns
         -------
         Series
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("PSID1976")
+        >>> selection = "participation ~ age + youngkids + education"
+        >>> result = hd.Heckman.from_formula("log(wage) ~ education", data, selection).fit()
+        >>> new = {"age": [35], "youngkids": [2], "education": [12]}
+        >>> result.predict(new).round(2).tolist()
+        [1.12]
+        >>> result.predict(new, given="selected").round(2).tolist()
+        [1.11]
         """
         check_choice("given", given, _SIGNS)
         record = self.record

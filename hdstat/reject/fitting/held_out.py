@@ -113,7 +113,7 @@ class HeldOutPolicies:
         return cls(splitter, names, [[fold[name] for name in names] for fold in found], tables)
 
     def at_rates(self, shares: Sequence[float]) -> HeldOutPolicies:
-        """Return policies that reject these shares of first attempts, ranked by the first policy."""
+        """Return policies that reject each share of first attempts, ranked by the first policy."""
         found = []
         for fold, (policy, *_) in zip(self.splitter, self.policies, strict=True):
             counts = [rule.quota(share, fold.test.first_attempts) for share in shares]

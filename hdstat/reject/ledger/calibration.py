@@ -180,6 +180,20 @@ class Calibration:
         -------
         DataFrame
             The columns estimate, se, lower and upper. What was assumed does not vary.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_ledger(n_features=3)
+        >>> ledger = hd.Ledger(
+        ...     data, "fraud", "rejected", "amount", "account", "time", retry_window=1 / 24,
+        ...     control="in_group_b", would_reject="would_reject",
+        ... )
+        >>> ledger.calibrate().conf_int().loc[["r", "s", "gamma"]].round(2)
+               estimate    se  lower  upper
+        r          0.36  0.15   0.04   0.60
+        s          0.23  0.14   0.00   0.53
+        gamma      0.61  0.25   0.06   1.00
         """
         values = np.vstack([self.values, self.draws(n_boot, seed, n_jobs)])
         share = values[:, :2].sum(axis=1)

@@ -286,6 +286,20 @@ class Ledger:
         Returns
         -------
         Calibration
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_ledger(n_features=3)
+        >>> ledger = hd.Ledger(
+        ...     data, "fraud", "rejected", "amount", "account", "time", retry_window=1 / 24,
+        ...     control="in_group_b", would_reject="would_reject",
+        ... )
+        >>> found = ledger.calibrate()
+        >>> found.source, round(found.gamma, 2)
+        ('control group', 0.61)
+        >>> ledger.calibrate(gamma=0.3).source
+        'assumed'
         """
         if gamma is not None:
             gamma = check_number("gamma", gamma, 0, 1)

@@ -61,7 +61,23 @@ class Scorecard(Scorer):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Scorecard:
-        """Read a scorecard from a file that `save` wrote."""
+        """Read a scorecard from a file that `save` wrote.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+        >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+        >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+        >>> formula = "bad ~ Records + Seniority"
+        >>> card = hd.ExpectedLossReject.from_formula(formula, ledger, margin=0.3).fit().scorecard()
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     card.save(f"{folder}/card.json")
+        ...     stored = hd.Scorecard.load(f"{folder}/card.json")
+        >>> stored.decide({"Amount": 1500, "Records": "yes", "Seniority": 2}).item()
+        True
+        """
         with Path(path).open("rb") as file:
             return cls(file.read(card_format.MAX_BYTES + 1))
 
@@ -76,7 +92,23 @@ class Scorecard(Scorer):
         return "{\n" + ",\n".join(lines) + "\n}\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write `to_json` to a file."""
+        """Write `to_json` to a file.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+        >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+        >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+        >>> formula = "bad ~ Records + Seniority"
+        >>> card = hd.ExpectedLossReject.from_formula(formula, ledger, margin=0.3).fit().scorecard()
+        >>> import json, pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "card.json")
+        ...     card.save(path)
+        ...     json.loads(path.read_text())["format"]
+        'hdstat-scorecard'
+        """
         Path(path).write_text(self.to_json(), "utf-8")
 
     def to_sql(
@@ -104,6 +136,25 @@ class Scorecard(Scorer):
         Returns
         -------
         str
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+        >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+        >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+        >>> formula = "bad ~ Records + Seniority"
+        >>> card = hd.ExpectedLossReject.from_formula(formula, ledger, margin=0.3).fit().scorecard()
+        >>> import sqlite3
+        >>> database = sqlite3.connect(":memory:")
+        >>> loans.to_sql("loans", database)
+        4454
+        >>> query = card.to_sql("loans")
+        >>> database.execute(f"SELECT SUM(reject) FROM ({query})").fetchone()
+        (1123,)
+        >>> int(card.decide(loans).sum())
+        1123
+        >>> database.close()
         """
         table, keep = ([item] if isinstance(item, str) else list(item) for item in (table, keep))
         reasons = check_count("reasons", reasons, 0, MOST_REASONS)
@@ -135,6 +186,21 @@ class Scorecard(Scorer):
 
         A row's `points` are the sum over its levels and its numbers, plus the first line.
         With integer points, each term's share of that sum is rounded.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+        >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+        >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+        >>> formula = "bad ~ Records + Seniority"
+        >>> card = hd.ExpectedLossReject.from_formula(formula, ledger, margin=0.3).fit().scorecard()
+        >>> card.points_table().round(1)
+                term     level  points
+        0       Base             510.1
+        1    Records        no     0.0
+        2    Records       yes   -46.1
+        3  Seniority  per unit     2.6
         """
         card = self.settings
         rows = [("Base", "", card.base_points[0])]

@@ -310,6 +310,18 @@ class Scorer:
         Series of bool
             True rejects. A row that cannot be scored, for a missing or invalid value, a new level
             or an undefined term, follows the scorecard's `on_missing`. By default it is NA.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+        >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+        >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+        >>> formula = "bad ~ Records + Seniority"
+        >>> card = hd.ExpectedLossReject.from_formula(formula, ledger, margin=0.3).fit().scorecard()
+        >>> new = {"Amount": [1500, 800], "Records": ["yes", "no"], "Seniority": [2, 10]}
+        >>> card.decide(new).tolist()
+        [True, False]
         """
         if is_dask(new):
             return self._by_partition(new, amount, partial(_nullable_decisions, scorer=self))
@@ -332,6 +344,20 @@ class Scorer:
             `reject`; the deciding `stage` (0 if the amount is below the minimum); each score, in
             log-odds; `probability` and `expected_loss`, for an expected-loss model; `points`; and
             the reasons, which name the terms that raise the deciding score most above its mean.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+        >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+        >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+        >>> formula = "bad ~ Records + Seniority"
+        >>> card = hd.ExpectedLossReject.from_formula(formula, ledger, margin=0.3).fit().scorecard()
+        >>> new = {"Amount": [1500, 800], "Records": ["yes", "no"], "Seniority": [2, 10]}
+        >>> card.score(new)[["reject", "points", "reason1"]].round()
+           reject  points  reason1
+        0    True   469.0  Records
+        1   False   536.0     None
         """
         check_count("reasons", reasons, 0, MOST_REASONS)
         if is_dask(new):
@@ -343,7 +369,20 @@ class Scorer:
         return pd.DataFrame(found, index, copy=False)
 
     def predict(self, new: Any) -> pd.Series:
-        """Return the first score: a probability of fraud if the model has one, else log-odds."""
+        """Return the first score: a probability of fraud if the model has one, else log-odds.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> loans = hd.datasets.load("credit_data")[["bad", "Amount", "Records", "Seniority"]]
+        >>> loans["bad"] = loans["bad"].mask(loans["Seniority"] < 2)  # an imposed old policy
+        >>> ledger = hd.Ledger(loans, "bad", amount="Amount")
+        >>> formula = "bad ~ Records + Seniority"
+        >>> card = hd.ExpectedLossReject.from_formula(formula, ledger, margin=0.3).fit().scorecard()
+        >>> new = {"Amount": [1500, 800], "Records": ["yes", "no"], "Seniority": [2, 10]}
+        >>> card.predict(new).round(2).tolist()
+        [0.65, 0.16]
+        """
         if is_dask(new):
             return self._by_partition(new, None, self.predict)
         rows = self._read(new)
