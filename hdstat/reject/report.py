@@ -76,7 +76,8 @@ def tables(record: RejectRecord, glances: list[pd.DataFrame]) -> list[SummaryTab
         features.columns = ["bins", "information value", "range of points"]
         formats = {"information value": ".3f", "range of points": ".0f"}
         idle = features["bins"] < 2
-        title = "Binned features" + f" ({idle.sum()} more earn no points)" * bool(idle.any())
+        verb = "earns" if idle.sum() == 1 else "earn"
+        title = "Binned features" + f" ({idle.sum()} more {verb} no points)" * bool(idle.any())
         found += [SummaryTable(title, features[~idle], formats)] * (not idle.all())
     return found
 

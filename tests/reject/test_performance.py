@@ -62,3 +62,12 @@ def test_plots_and_refusals():
     for call, message in [(linear.bins, "no binned"), (linear.calibration_table, "probabilities")]:
         with pytest.raises(hd.InputError, match=message):
             call()
+
+
+@pytest.mark.parametrize(("idle", "words"), [(["a"], "1 more earns"), (["a", "b"], "2 more earn")])
+def test_summary_counts_the_features_without_points(idle, words):
+    data = hd.datasets.load("credit_data")[["bad", "Records", "Seniority"]]
+    data["bad"] = data["bad"].mask(data["Seniority"] < 2)
+    ledger = hd.Ledger(data.assign(**dict.fromkeys(idle, 1.0)), "bad")
+    result = hd.ExpectedLossReject.from_formula("bad ~ .", ledger, margin=0.3).fit()
+    assert f"Binned features ({words} no points)" in result.summary().as_text()
