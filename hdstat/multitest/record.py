@@ -23,15 +23,6 @@ from hdstat.multitest.outcome import Outcome
 from hdstat.multitest.z_statistics import ZStatistics
 
 
-def _count(pvalues: np.ndarray) -> int:
-    """Count the tests. Given this count, `null_proportion` does not suspect a truncated list."""
-    return int(np.count_nonzero(~np.isnan(pvalues)))
-
-
-def _share_of_nulls(pvalues: np.ndarray) -> float:
-    return null_proportion(pvalues, n_tests=_count(pvalues))
-
-
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class PFARecord(FitRecord):
     """The data, the options and the tests. Arrays cover the features that were tested."""
@@ -92,12 +83,19 @@ class PFARecord(FitRecord):
         return self._qvalues_of(self.pvalues)
 
     def _qvalues_of(self, pvalues: np.ndarray) -> np.ndarray:
-        return qvalues(pvalues, self.options.fdr_method, n_tests=_count(pvalues))
+        return qvalues(pvalues, self.options.fdr_method)
 
     @property
     def pi0(self) -> float:
-        """Storey's estimate of the share of null features."""
-        return _share_of_nulls(self.pvalues)
+        """Storey's estimate of the share of null features.
+
+        P-values that all stop well short of 1 mean either that nearly every feature changed, or
+        that the features are highly correlated. So in that case only the Benjamini-Hochberg
+        discoveries count as changed here, and q-values and the FDP assume a share of 1.
+        """
+        p = self.pvalues[~np.isnan(self.pvalues)]
+        undiscovered = np.count_nonzero(qvalues(p) > 0.05) / max(len(p), 1)
+        return min(null_proportion(p), max(null_proportion(p, n_tests=len(p)), float(undiscovered)))
 
     @cached_property
     def unadjusted_pvalues(self) -> np.ndarray:
@@ -135,7 +133,7 @@ class PFARecord(FitRecord):
     def _chances_of_null(self) -> np.ndarray:
         two_sided = self.options.alternative == "two-sided"
         p = self.pvalues if two_sided else 2 * np.minimum(self.pvalues, 1 - self.pvalues)
-        return local_fdr(p, _share_of_nulls(p))
+        return local_fdr(p, null_proportion(p))
 
     @property
     def left_out(self) -> pd.Series:
@@ -180,7 +178,7 @@ class PFARecord(FitRecord):
     def fdp(self, levels: np.ndarray, pi0: float | None = None, step: int = 1) -> pd.DataFrame:
         """Tabulate `false_discoveries` at thresholds on the ordinary p-values."""
         p = self.unadjusted_pvalues
-        pi0 = _share_of_nulls(p) if pi0 is None else pi0
+        pi0 = null_proportion(p) if pi0 is None else pi0
         side, tests = self.options.alternative, self.tests
         expected = len(p) * pi0 * levels
         if not self.keeps_factors:

@@ -205,7 +205,11 @@ class PFAResults(Results):
 
     @property
     def pi0(self) -> float:
-        """Storey's estimate of the share of null features, from `pvalues`."""
+        """Storey's estimate of the share of null features, from `pvalues`.
+
+        If the p-values all stop well short of 1, as those of highly correlated null features can,
+        it is at least the share that Benjamini and Hochberg's method does not discover at 0.05.
+        """
         return self.record.pi0
 
     @property

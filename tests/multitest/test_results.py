@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
@@ -59,6 +60,16 @@ def test_share_of_nulls_when_nearly_all_features_change():
     assert result.pvalues.max() < 0.5
     assert result.pi0 == 2 / 400
     assert hd.multitest.null_proportion(result.pvalues) == 1  # a bare list may have been cut
+
+
+def test_storey_keeps_its_level_when_null_features_are_nearly_copies():
+    rng, sheet = np.random.default_rng(0), pd.DataFrame({"group": ["a", "b"] * 10})
+    false = []
+    for _ in range(40):
+        values = rng.standard_normal((20, 1)) + 0.05 * rng.standard_normal((20, 100))
+        result = hd.PFA.from_formula("~ group", sheet, values).fit(0, fdr_method="storey")
+        false.append([len(result.discoveries()) > 0, result.pi0 < 0.5])
+    assert (np.sum(false, axis=0) <= 6).all()  # 2 are expected at a level of 0.05
 
 
 def test_a_fit_that_removes_no_factor_says_whose_figures_it_shows():
