@@ -238,8 +238,8 @@ def _shift_notes(record: ProfileRecord) -> list[str]:
         )
     if average.heights:
         found.append(
-            "The shape is nearly flat, so the slope rests on the profiles' heights too. A shift "
-            "that moves only the heights is taken for noise; name it in fit()."
+            "The shape is nearly flat, so the slope rests on the profiles' heights too. A small "
+            "shift in the heights can be taken for noise; if you know of one, name it in fit()."
         )
     if average.sampled:
         found.append(f"The sets of shifts were sampled, with seed {record.options.seed}.")

@@ -13,7 +13,7 @@ from hdstat.core.resampling import generator
 from hdstat.profiles.beam import Beam
 from hdstat.profiles.fitting.averaging import Average, average
 from hdstat.profiles.fitting.covariance import KINDS, Covariance
-from hdstat.profiles.fitting.heights import is_flat, with_heights
+from hdstat.profiles.fitting.heights import add_height_shifts, is_flat, with_heights
 from hdstat.profiles.fitting.lattice import Point
 from hdstat.profiles.fitting.likelihood import Curves, Likelihood, Noise, ShiftFit
 from hdstat.profiles.fitting.mixture import Mixture
@@ -142,16 +142,15 @@ def _handle_shifts(
         search = Likelihood(without, likelihood.covariance, options.max_iter)
     if options.method == "average":
         outcome = _average(search, bool(fixed), options.seed)
-        mixture = outcome.mixture
-        cuts = tuple(np.flatnonzero(mixture.probabilities > 0.5).tolist())
-        if not identified(cuts, curves.force):
-            cuts = tuple(np.flatnonzero(mixture.sets[mixture.weights.argmax()]).tolist())
-        fit = likelihood.fit(cuts)
+        fit = _fit_likely_cuts(likelihood, outcome.mixture)
         # A beam's scans are often zeroed one by one, so their mean heights are never used.
         if is_flat(curves.theory) and not isinstance(shape.shape, Beam):
-            found, weights = likelihood.statistics(fit.theta), _offset_weights(curves, fit)
-            mixture = with_heights(mixture, found.theory[0] * curves.force, found.offsets, weights)
+            found = likelihood.statistics(fit.theta)
+            x, noise = found.theory[0] * curves.force, _offset_noise(curves, fit)
+            mixture = add_height_shifts(outcome.mixture, curves.force)
+            mixture = with_heights(mixture, x, found.offsets, noise, fit.q * fit.level)
             outcome = replace(outcome, mixture=mixture, heights=True)
+            fit = _fit_likely_cuts(likelihood, mixture)
         return outcome, [], fit
     if options.method == "gfoba":
         fit, moves = gfoba(search, fixed, free, cost)
@@ -174,9 +173,17 @@ def _average(likelihood: Likelihood, baseline: bool, seed: int) -> Average:
     return outcome
 
 
-def _offset_weights(curves: Curves, fit: ShiftFit) -> np.ndarray:
-    """Return the precision of each level's mean offset."""
-    return curves.counts / (fit.q * (curves.counts * fit.level + fit.profile) + fit.point)
+def _fit_likely_cuts(likelihood: Likelihood, mixture: Mixture) -> ShiftFit:
+    """Fit the cuts whose probability is over a half, or else the likeliest identified set."""
+    cuts = tuple(np.flatnonzero(mixture.probabilities > 0.5).tolist())
+    if not identified(cuts, likelihood.curves.force):
+        cuts = tuple(np.flatnonzero(mixture.sets[mixture.weights.argmax()]).tolist())
+    return likelihood.fit(cuts)
+
+
+def _offset_noise(curves: Curves, fit: ShiftFit) -> np.ndarray:
+    """Return the variance of each level's mean offset, apart from the level effect."""
+    return (fit.q * fit.profile + fit.point) / curves.counts
 
 
 def _adjustments(likelihood: Likelihood, fit: ShiftFit, mixture: Mixture) -> np.ndarray:
@@ -188,7 +195,7 @@ def _adjustments(likelihood: Likelihood, fit: ShiftFit, mixture: Mixture) -> np.
         return smoother(mixture.sets, mixture.weights, weights) @ values - np.outer(bent, unit)
 
     shape_weights = counts / fit.point
-    offset_weights = _offset_weights(likelihood.curves, fit)
+    offset_weights = 1 / (fit.q * fit.level + _offset_noise(likelihood.curves, fit))
     # Level effects disturb a curve's height but not its shape, so heights have other weights.
     found = likelihood.statistics(fit.theta)
     offsets = found.offsets[:, None], found.theory[:1]

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
+from scipy import special
 
-from hdstat.core.hypotheses import t_quantile
 from hdstat.profiles.fitting.mixture import Mixture
+from hdstat.profiles.fitting.segments import identified
 
 _FLAT = 0.1
+# The prior's grid for the level variance, relative to a preliminary variance of the heights.
+_LEVEL_VARIANCES = 2.0 ** np.arange(-14, 3)
+# The prior's grid for the variance of a shift in height, relative to that of a level's height.
+_SHIFT_VARIANCES = 4.0 ** np.arange(1, 7)
 
 
 def is_flat(theory: np.ndarray) -> bool:
@@ -17,26 +20,47 @@ def is_flat(theory: np.ndarray) -> bool:
     return bool(theory.std() < _FLAT * abs(theory.mean()))
 
 
-def with_heights(mixture: Mixture, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Mixture:
-    """Pool each set's slope with that of the levels' heights `y` on `x`, within its segments.
+def add_height_shifts(mixture: Mixture, force: np.ndarray) -> Mixture:
+    """Add the sets that extend the likeliest one by a shift that moves only the heights.
 
-    `weights` are the heights' precisions. They are scaled down for a set whose residuals are larger
-    than they imply, but are never scaled up.
+    The shapes say nothing about such a shift, so it gets a prior probability of one half, spread
+    over the steps, and leaves the slope from the shapes as it is.
     """
-    size, rough = len(mixture.sets), (weights * x) @ y / ((weights * x) @ x)
-    y = y - rough * x  # reduces rounding error
-    xx, xy, yy, mean_x, mean_y = np.zeros((5, size))
-    # Until the first cut, the mean height is known to be zero, as if its weight were infinite.
-    mass = np.full(size, 1e200)
-    for k, weight in enumerate(weights):
-        mass[mixture.sets[:, k]] = 0
-        dx, dy, share = x[k] - mean_x, y[k] - mean_y, weight / (mass + weight)
-        xx, xy, yy = np.array([xx, xy, yy]) + mass * share * np.array([dx * dx, dx * dy, dy * dy])
-        mean_x, mean_y, mass = mean_x + share * dx, mean_y + share * dy, mass + weight
-    df, slope = len(x) - mixture.sets.sum(axis=1) - 1, xy / np.maximum(xx, 1e-300)
-    scale = np.maximum((yy - slope * xy) / np.maximum(df, 1), 1)
-    # The mixture's components are normal, so the variance is inflated to match a 95% t interval.
-    scale *= (t_quantile(0.05, np.maximum(df, 1)) / t_quantile(0.05, np.inf)) ** 2
-    gained, own = (df > 0) * xx / scale, mixture.errors**-2
-    slopes = (own * mixture.slopes + gained * (rough + slope)) / (own + gained)
-    return replace(mixture, slopes=slopes, errors=(own + gained) ** -0.5)
+    best = mixture.weights.argmax()
+    steps = np.flatnonzero(~mixture.sets[best, 1:]) + 1
+    sets = mixture.sets[best] | np.eye(len(force), dtype=bool)[steps]
+    sets = sets[[identified(tuple(np.flatnonzero(row)), force) for row in sets]]
+    rows = np.r_[np.arange(len(mixture.sets)), np.full(len(sets), best)]
+    weights = np.r_[mixture.weights, np.ones(len(sets)) / max(len(sets), 1)]
+    sets = np.vstack([mixture.sets, sets])
+    return Mixture(sets, weights / weights.sum(), mixture.slopes[rows], mixture.errors[rows])
+
+
+def with_heights(
+    mixture: Mixture, x: np.ndarray, y: np.ndarray, noise: np.ndarray, level: float
+) -> Mixture:
+    """Update each set's probability and slope by the regression of the levels' heights `y` on `x`.
+
+    `noise` is the variance of each height apart from the level effect, and `level` a preliminary
+    variance of that effect. A shift that the shapes missed inflates `level`, so the likelihood is
+    averaged over a grid that reaches far below it.
+    """
+    from hdstat.profiles.fitting.averaging_kernels import STATE_ROWS, eliminate_along
+
+    # Without initial bending, an extra step leads from zero to the first level.
+    first, scale = int(mixture.sets[0, 0]), level + noise.mean()
+    sets, rough = np.ascontiguousarray(mixture.sets[:, first:]), mixture.median
+    dx, dy = (np.diff(np.r_[0, v][first:]) / np.sqrt(scale) for v in (x, y - rough * x))
+    unit = np.abs(dx).max()
+    levels, shifts = (grid.ravel() for grid in np.meshgrid(_LEVEL_VARIANCES, _SHIFT_VARIANCES))
+    variances = np.vstack([0 * levels, noise[:, None] / scale + levels])[first:]
+    priors, state = np.zeros((4, len(levels))), np.zeros((len(dx) + 1, STATE_ROWS, len(levels)))
+    priors[0], state[0, 1] = shifts * (noise.mean() / scale + levels), 1.0
+    work, out = np.empty((4, len(levels))), np.empty((4, len(sets)))
+    eliminate_along(sets, variances, dy, dx / unit, priors, state, work, out)
+    gap, added, own = rough + out[1] / unit - mixture.slopes, out[2] / unit**2, mixture.errors**2
+    total = added + own
+    # A set is also less likely if the slopes from its heights and from its shapes disagree.
+    logs = np.log(mixture.weights) + out[0] - (np.log(total) + gap**2 / total) / 2
+    slopes, errors = mixture.slopes + gap * own / total, np.sqrt(own * added / total)
+    return Mixture(mixture.sets, special.softmax(logs), slopes, errors)
