@@ -83,6 +83,12 @@ def null_proportion(pvalues: Any, *, n_tests: int | None = None) -> float:
     Returns
     -------
     float
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> hd.multitest.null_proportion([0.001, 0.002, 0.004, 0.01, 0.02, 0.1, 0.3, 0.4, 0.7, 0.9])
+    0.6
     """
     return _storey(*_read(pvalues, n_tests), n_tests is not None)
 

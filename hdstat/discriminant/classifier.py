@@ -72,6 +72,14 @@ class Classifier(Model):
         Returns
         -------
         Classifier
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> golub = hd.datasets.load("Golub").iloc[:, :201]
+        >>> model = hd.SparseLDA.from_formula("label ~ .", golub, screen=20, priors="equal")
+        >>> model.priors.to_dict()
+        {'ALL': 0.5, 'AML': 0.5}
         """
         design = formula_design(
             formula, data, caller_namespace(), response="classes", groups=groups

@@ -46,7 +46,16 @@ class GLDA(Classifier):
         seed: int = 0,
         n_jobs: int = 1,
     ) -> ClassifierResults:
-        """Fit the rule. The arguments set the cross-validation, as in `SparseLDA.fit`."""
+        """Fit the rule. The arguments set the cross-validation, as in `SparseLDA.fit`.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> golub = hd.datasets.load("Golub").iloc[:, :201]
+        >>> result = hd.discriminant.GLDA.from_formula("label ~ .", golub, screen=20).fit()
+        >>> len(result.selected), round(result.error, 2)
+        (20, 0.29)
+        """
         method = baselines.GLDAMethod(self._size(self._X.shape[1]), self._priors, {})
         return ClassifierResults(self, self._fit(method, n_folds, groups, folds, seed, n_jobs))
 
@@ -73,7 +82,16 @@ class FAIR(Classifier):
         seed: int = 0,
         n_jobs: int = 1,
     ) -> ClassifierResults:
-        """Fit the rule. The arguments set the cross-validation, as in `SparseLDA.fit`."""
+        """Fit the rule. The arguments set the cross-validation, as in `SparseLDA.fit`.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> golub = hd.datasets.load("Golub").iloc[:, :201]
+        >>> result = hd.discriminant.FAIR.from_formula("label ~ .", golub, screen=20).fit()
+        >>> len(result.selected), round(result.error, 2)
+        (20, 0.16)
+        """
         method = baselines.FAIRMethod(self._size(self._X.shape[1]), self._priors, {})
         return ClassifierResults(self, self._fit(method, n_folds, groups, folds, seed, n_jobs))
 
@@ -102,7 +120,17 @@ class Scout(Classifier):
         seed: int = 0,
         n_jobs: int = 1,
     ) -> SparseLDAResults:
-        """Fit the rule. `alpha` is the ``precision_alpha`` of `SparseLDA.fit`, or "cv"."""
+        """Fit the rule. `alpha` is the ``precision_alpha`` of `SparseLDA.fit`, or "cv".
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> golub = hd.datasets.load("Golub").iloc[:, :201]
+        >>> model = hd.discriminant.Scout.from_formula("label ~ .", golub, screen=20)
+        >>> result = model.fit(alpha=0.2)
+        >>> len(result.selected), round(result.error, 2)
+        (20, 0.11)
+        """
         n = len(self._y)
         size = self._size(linear_screen(n), 16)
         axes = only_alpha_axis(alpha, alphas, sparse_lda.default_rhos(n, size))
@@ -134,7 +162,16 @@ class LPD(Classifier):
         seed: int = 0,
         n_jobs: int = 1,
     ) -> ClassifierResults:
-        """Fit the rule. `alpha` is the bound as a share of the largest mean difference, or "cv"."""
+        """Fit the rule. `alpha` is the bound as a share of the largest mean difference, or "cv".
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> golub = hd.datasets.load("Golub").iloc[:, :201]
+        >>> result = hd.discriminant.LPD.from_formula("label ~ .", golub, screen=20).fit(alpha=0.5)
+        >>> len(result.selected), round(result.error, 2)
+        (9, 0.13)
+        """
         size = self._size(linear_screen(len(self._y)), 3)
         method = baselines.LPDMethod(size, self._priors, _shares(alpha, alphas))
         record = self._fit(method, n_folds, groups, folds, seed, n_jobs, "Raise alpha.")
@@ -166,7 +203,16 @@ class ROAD(Classifier):
         seed: int = 0,
         n_jobs: int = 1,
     ) -> QuadroResults:
-        """Fit the rule. Arguments are as in `Quadro.fit`."""
+        """Fit the rule. Arguments are as in `Quadro.fit`.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> golub = hd.datasets.load("Golub").iloc[:, :201]
+        >>> result = hd.discriminant.ROAD.from_formula("label ~ .", golub, screen=20).fit(alpha=0.5)
+        >>> len(result.selected), round(result.error, 2)
+        (14, 0.16)
+        """
         n = len(self._y)
         size = self._size(linear_screen(n), 20)
         # At n - 2 terms the classes are separated, and only the ridge would bound the score.
@@ -214,6 +260,15 @@ class SparseLogistic(Classifier):
         """Fit the rule. `alpha` is a share of the least penalty that leaves no term, or "cv".
 
         With `products`, every square and product of the screened columns is a candidate too.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> golub = hd.datasets.load("Golub").iloc[:, :201]
+        >>> model = hd.discriminant.SparseLogistic.from_formula("label ~ .", golub, screen=20)
+        >>> result = model.fit(alpha=0.3)
+        >>> len(result.selected), round(result.error, 2)
+        (10, 0.21)
         """
         size = self._size(100 if check_flag("products", products) else self._X.shape[1])
         if products and len(self.priors) > 2:

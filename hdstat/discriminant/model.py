@@ -115,6 +115,14 @@ class SparseLDA(Classifier):
         Returns
         -------
         SparseLDAResults
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> golub = hd.datasets.load("Golub").iloc[:, :201]
+        >>> result = hd.SparseLDA.from_formula("label ~ .", golub, screen=20).fit(n_features=3)
+        >>> result.selected
+        ['D26308_at', 'D10495_at', 'D14874_at']
         """
         by = check_choice("tune", tune, ("cv", "ebic"))
         forward = _given(
@@ -294,6 +302,14 @@ class Quadro(Classifier):
         Returns
         -------
         QuadroResults
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_classes("covariance", n=200, p=20)
+        >>> result = hd.Quadro.from_formula("label ~ .", data).fit(0.5, ratio=1, diagonal_weight=1)
+        >>> result.interactions.index[:3].tolist(), round(result.error, 2)
+        (['x19^2', 'x17^2', 'x3^2'], 0.29)
         """
         n, size = len(self._y), self._size(300, 20)
         if isinstance(kurtosis, str):

@@ -42,6 +42,17 @@ class ClassifierResults(Results):
         The labels. Of two, the positive one is last.
     chosen : dict
         The values that tuning chose, as `fit` takes them.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> golub = hd.datasets.load("Golub").iloc[:, :201]
+    >>> result = hd.discriminant.FAIR.from_formula("label ~ .", golub, screen=20).fit()
+    >>> result.confusion
+    predicted  ALL  AML
+    actual
+    ALL         26    1
+    AML          5    6
     """
 
     _glance: tuple[str, ...] = HELD_OUT_MEASURES
@@ -77,7 +88,19 @@ class ClassifierResults(Results):
         return self.record.standardized
 
     def tidy(self) -> pd.DataFrame:
-        """Return a row for each term (and class, of over two), as it stands and standardised."""
+        """Return a row for each term (and class, of over two), as it stands and standardised.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> golub = hd.datasets.load("Golub").iloc[:, :201]
+        >>> result = hd.SparseLDA.from_formula("label ~ .", golub, screen=20).fit(n_features=2)
+        >>> result.tidy()[["term", "standardized"]].round(2)
+                term  standardized
+        0  Intercept         -2.37
+        1  D14874_at          2.35
+        2  D26308_at          2.31
+        """
         terms = self.record.terms.rename_axis("term")
         if len(self.classes) > 2:
             terms = terms.rename_axis(columns=[None, "class"]).stack(future_stack=True)
@@ -228,6 +251,14 @@ class ClassifierResults(Results):
         Returns
         -------
         (float, float)
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> golub = hd.datasets.load("Golub").iloc[:, :201]
+        >>> result = hd.SparseLDA.from_formula("label ~ .", golub, screen=20).fit(n_features=3)
+        >>> round(result.error, 2), [round(limit, 2) for limit in result.error_conf_int()]
+        (0.13, [0.06, 0.27])
         """
         return self.record.performance.interval(check_number("alpha", alpha, 0, 1, strict=True))
 

@@ -122,6 +122,13 @@ class PFA(Model):
         ------
         InputError
             If the samples cannot be matched, or the formula or the data cannot be used.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> samples, values, _ = hd.datasets.simulate_expression(n=40, p=500)
+        >>> hd.PFA.from_formula("~ group", samples, responses=values)
+        <PFA: 500 features, 40 samples>
         """
         if (responses is None) == (predictors is None):
             raise InputError(
@@ -160,6 +167,15 @@ class PFA(Model):
         Returns
         -------
         PFA
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> samples, values, _ = hd.datasets.simulate_expression(n=40, p=500)
+        >>> design = samples.assign(one=1, treated=samples["group"].eq("treated") * 1)
+        >>> model = hd.PFA.from_arrays(values, design[["one", "treated"]])
+        >>> len(model.fit(contrast="treated").discoveries())
+        17
         """
         if exog is None:
             responses = as_features(responses, "responses")
@@ -183,6 +199,17 @@ class PFA(Model):
         Returns
         -------
         PFA
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import hdstat as hd
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.standard_normal((100, 200))
+        >>> y = X[:, 0] + rng.standard_normal(100)
+        >>> hd.PFA.from_marginal(y, X).fit().discoveries()[["estimate", "se"]].round(2)
+           estimate    se
+        0      1.11  0.11
         """
         given = covariates is not None
         table = Table.from_matrix(covariates, "covariates") if given else _ones(endog, "endog")

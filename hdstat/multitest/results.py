@@ -232,6 +232,17 @@ class PFAResults(Results):
         -------
         DataFrame
             The lower limits in column 0 and the upper in column 1, as in statsmodels.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> samples, values, _ = hd.datasets.simulate_expression(n=40, p=500)
+        >>> result = hd.PFA.from_formula("~ group", samples, responses=values).fit()
+        >>> result.conf_int().head(2).round(2)
+                    0     1
+        feature
+        g1      -0.27  2.39
+        g2      -0.03  0.59
         """
         if self.df_num > 1:
             raise InputError(
@@ -260,14 +271,37 @@ class PFAResults(Results):
         return self.record.table(spread, slice(None))
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return `summary_frame` as a plain table, with the features in the column term."""
+        """Return `summary_frame` as a plain table, with the features in the column term.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> samples, values, _ = hd.datasets.simulate_expression(n=40, p=500)
+        >>> result = hd.PFA.from_formula("~ group", samples, responses=values).fit()
+        >>> result.tidy()[["term", "estimate", "se", "qvalue"]].head(2).round(2)
+          term  estimate    se  qvalue
+        0   g1      1.06  0.66    0.74
+        1   g2      0.28  0.15    0.62
+        """
         letter = "t" if self.df_num == 1 else "F"
         names = {letter: "statistic", f"unadjusted_{letter}": "unadjusted_statistic"}
         table = self.summary_frame(alpha).rename(columns=names)
         return table.set_axis(table.index.to_flat_index()).reset_index(names="term")
 
     def top(self, n: int = 10) -> pd.DataFrame:
-        """Return the rows of `summary_frame` with the `n` smallest `pvalues`."""
+        """Return the rows of `summary_frame` with the `n` smallest `pvalues`.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> samples, values, _ = hd.datasets.simulate_expression(n=40, p=500)
+        >>> result = hd.PFA.from_formula("~ group", samples, responses=values).fit()
+        >>> result.top(2)[["estimate", "se", "t"]].round(2)
+                 estimate    se     t
+        feature
+        g3          -1.64  0.25 -6.50
+        g5           4.85  0.95  5.11
+        """
         return self.record.top(check_count("n", n))
 
     def discoveries(self, level: float = 0.05, *, adjusted: bool = True) -> pd.DataFrame:
@@ -345,6 +379,15 @@ class PFAResults(Results):
         Returns
         -------
         PFAResults
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> samples, values, _ = hd.datasets.simulate_expression(n=40, p=500, covariates=True)
+        >>> model = hd.PFA.from_formula("~ group + age", samples, responses=values)
+        >>> by_age = model.fit(contrast="group").with_contrast("age")
+        >>> by_age.contrast, len(by_age.discoveries())
+        ('age', 41)
         """
         options = replace(self.record.options, contrast=contrast)
         return PFAResults(

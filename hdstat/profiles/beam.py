@@ -51,6 +51,15 @@ class Beam:
         The unit of the data's forces.
     modulus_unit : {"GPa", "Pa", "kPa", "MPa", "TPa"}
         The unit in which the modulus is reported.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> beam = hd.ClampedBeam(length=2000, diameter=80, diameter_se=2)
+    >>> beam.dimensions
+    {'length': 2000.0, 'diameter': 80.0}
+    >>> beam.uncertainties["diameter"]  # the relative error, and its exponent in the modulus
+    (0.025, -4)
     """
 
     title: ClassVar[str]

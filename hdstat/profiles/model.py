@@ -158,6 +158,20 @@ class ProfileModel(Model):
         ------
         InputError
             If the data cannot be used; the message names the cause and the remedy.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> scans = hd.datasets.simulate_profiles(shifts=[3])  # the modulus is 100 GPa
+        >>> model = hd.ProfileModel.from_formula(
+        ...     "deflection ~ force", scans, position="x", level="level", replicate="replicate",
+        ...     shape=hd.FreeFreeBeam(length=1250, width=115, thickness=95),
+        ... )
+        >>> model.levels.head(2)
+               number  force  profiles
+        level
+        1           1   78.0        10
+        2           2   92.0        10
         """
         table, roles = Table(data), (position, level, replicate)
         named = [role for role in roles if isinstance(role, str)]
@@ -312,6 +326,18 @@ class ProfileModel(Model):
         --------
         fit_spar, fit_mw : The earlier least-squares methods.
         compare_methods : Every method, in one table.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> scans = hd.datasets.simulate_profiles(shifts=[3])  # the modulus is 100 GPa
+        >>> model = hd.ProfileModel.from_formula(
+        ...     "deflection ~ force", scans, position="x", level="level", replicate="replicate",
+        ...     shape=hd.FreeFreeBeam(length=1250, width=115, thickness=95),
+        ... )
+        >>> result = model.fit()
+        >>> result.shifts, round(result.modulus, 1), round(result.modulus_se, 1)
+        ([3], 98.3, 1.3)
         """
         method, cuts = "given", self._cuts(shifts)
         if isinstance(shifts, str) and shifts.lower() in ("spar", "mw"):
@@ -450,6 +476,25 @@ class ProfileModel(Model):
         DataFrame
             Rows for the average, GFoBa under each correlation, the exhaustive search, SPAR and
             MW. `estimate`, `se`, `lower` and `upper` (95%) describe the modulus.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> scans = hd.datasets.simulate_profiles(shifts=[3], n_levels=8)  # modulus 100 GPa
+        >>> model = hd.ProfileModel.from_formula(
+        ...     "deflection ~ force", scans, position="x", level="level", replicate="replicate",
+        ...     shape=hd.FreeFreeBeam(length=1250, width=115, thickness=95),
+        ... )
+        >>> model.compare_methods()[["estimate", "se"]].round(1)
+                                   estimate   se
+        method
+        average                       101.8  4.6
+        GFoBa by AIC, independent     102.1  4.0
+        GFoBa by AIC, ar1             102.1  4.0
+        GFoBa by AIC, gaussian        102.0  4.0
+        exhaustive by AIC             102.1  4.0
+        SPAR by BIC                    94.5  1.5
+        MW                             60.3  0.9
         """
         first = self.fit("average", criterion, baseline, seed=seed)
         options, shape = first.record.options, first.record.shape_test

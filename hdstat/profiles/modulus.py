@@ -30,6 +30,18 @@ class ModulusResults(WaldResults):
     Attributes
     ----------
     method : str
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> scans = hd.datasets.simulate_profiles(shifts=[3])  # the modulus is 100 GPa
+    >>> model = hd.ProfileModel.from_formula(
+    ...     "deflection ~ force", scans, position="x", level="level", replicate="replicate",
+    ...     shape=hd.FreeFreeBeam(length=1250, width=115, thickness=95),
+    ... )
+    >>> result = model.fit_spar()
+    >>> result.method, round(result.modulus, 1), result.shifts
+    ('SPAR by BIC', 101.9, [3])
     """
 
     record: ModulusRecord
@@ -86,7 +98,20 @@ class ModulusResults(WaldResults):
     # The modulus
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the slope's interval at level 1 - `alpha`, in columns 0 and 1."""
+        """Return the slope's interval at level 1 - `alpha`, in columns 0 and 1.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> scans = hd.datasets.simulate_profiles(shifts=[3])  # the modulus is 100 GPa
+        >>> model = hd.ProfileModel.from_formula(
+        ...     "deflection ~ force", scans, position="x", level="level", replicate="replicate",
+        ...     shape=hd.FreeFreeBeam(length=1250, width=115, thickness=95),
+        ... )
+        >>> model.fit([3]).conf_int().round(4)
+                    0       1
+        force  0.0099  0.0104
+        """
         return pd.DataFrame([self.record.limits(alpha)], self._names)
 
     @property
@@ -125,6 +150,17 @@ class ModulusResults(WaldResults):
         -------
         lower, upper : float
             `upper` is infinite if the slope may be zero.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> scans = hd.datasets.simulate_profiles(shifts=[3])  # the modulus is 100 GPa
+        >>> model = hd.ProfileModel.from_formula(
+        ...     "deflection ~ force", scans, position="x", level="level", replicate="replicate",
+        ...     shape=hd.FreeFreeBeam(length=1250, width=115, thickness=95),
+        ... )
+        >>> [round(limit, 1) for limit in model.fit([3]).modulus_conf_int()]
+        [96.3, 100.6]
         """
         return self.record.modulus_limits(alpha, check_flag("exact", exact))
 
@@ -203,6 +239,19 @@ class ModulusResults(WaldResults):
         -------
         Series
             NaN where an input is missing. Estimated curves are interpolated linearly.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import hdstat as hd
+        >>> scans = hd.datasets.simulate_profiles(shifts=[3])  # the modulus is 100 GPa
+        >>> model = hd.ProfileModel.from_formula(
+        ...     "deflection ~ force", scans, position="x", level="level", replicate="replicate",
+        ...     shape=hd.FreeFreeBeam(length=1250, width=115, thickness=95),
+        ... )
+        >>> new = pd.DataFrame({"force": [100, 200], "x": 625})
+        >>> model.fit([3]).predict(new, theory=True).round(1).tolist()
+        [-5.0, -10.1]
         """
         check_flag("theory", theory)
         if new is None:
@@ -257,7 +306,21 @@ class ModulusResults(WaldResults):
         return self._summary(report.title(self.record), report.facts(self.record), tables, notes)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return a row for the slope and one for the modulus, at level 1 - `alpha`."""
+        """Return a row for the slope and one for the modulus, at level 1 - `alpha`.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> scans = hd.datasets.simulate_profiles(shifts=[3])  # the modulus is 100 GPa
+        >>> model = hd.ProfileModel.from_formula(
+        ...     "deflection ~ force", scans, position="x", level="level", replicate="replicate",
+        ...     shape=hd.FreeFreeBeam(length=1250, width=115, thickness=95),
+        ... )
+        >>> model.fit([3]).tidy()[["term", "estimate", "lower", "upper"]].round(3)
+              term  estimate   lower    upper
+        0    force     0.010   0.010    0.010
+        1  modulus    98.421  96.328  100.607
+        """
         table = super().tidy(alpha)
         table[["lower", "upper"]] = [self.record.limits(alpha)]
         table.loc[1] = pd.Series({"term": "modulus", **report.modulus_row(self.record, alpha)})

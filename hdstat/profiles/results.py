@@ -28,6 +28,20 @@ class ProfileResults(LikelihoodCriteria, ModulusResults):
     ----------
     correlation : {"independent", "ar1", "gaussian"}
         The one that was used.
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> scans = hd.datasets.simulate_profiles(shifts=[3])  # the modulus is 100 GPa
+    >>> model = hd.ProfileModel.from_formula(
+    ...     "deflection ~ force", scans, position="x", level="level", replicate="replicate",
+    ...     shape=hd.FreeFreeBeam(length=1250, width=115, thickness=95),
+    ... )
+    >>> result = model.fit()
+    >>> result.shifts, result.correlation
+    ([3], 'independent')
+    >>> result.variance_components.round(2).to_dict()
+    {'level': 0.19, 'profile': 0.09, 'point': 0.29}
     """
 
     record: ProfileRecord

@@ -82,6 +82,13 @@ class GraphicalLasso:
         Returns
         -------
         GraphicalLasso
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> chain = hd.datasets.simulate_classes("ar1", n=400, p=5, zeros=1).iloc[:, 1:]
+        >>> hd.GraphicalLasso.from_formula("~ . - x5", chain).names
+        ['x1', 'x2', 'x3', 'x4']
         """
         design = formula_design(formula, data, caller_namespace(), response="none", groups=groups)
         first = int(design.names[:1] == ["Intercept"])
@@ -105,6 +112,16 @@ class GraphicalLasso:
         Returns
         -------
         GraphicalLasso
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> S = [[1, 0.5, 0.25], [0.5, 1, 0.5], [0.25, 0.5, 1]]
+        >>> hd.GraphicalLasso.from_covariance(S).fit(alpha=0.2).precision.round(2)
+              x1    x2    x3
+        x1  0.89 -0.22  0.00
+        x2 -0.22  0.94 -0.22
+        x3  0.00 -0.22  0.89
         """
         model = super().__new__(cls)
         model.design, model.nobs = None, None if nobs is None else check_count("nobs", nobs, 2)
@@ -165,6 +182,14 @@ class GraphicalLasso:
         Returns
         -------
         GraphicalLassoResults
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> chain = hd.datasets.simulate_classes("ar1", n=400, p=5, zeros=1).iloc[:, 1:]
+        >>> result = hd.GraphicalLasso(chain).fit()
+        >>> round(result.alpha, 2), result.n_edges
+        (0.45, 4)
         """
         tuned = isinstance(alpha, str)
         if not tuned and alphas is not None:
@@ -217,6 +242,14 @@ class GraphicalLasso:
         Returns
         -------
         GraphicalLassoPathResults
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> chain = hd.datasets.simulate_classes("ar1", n=400, p=5, zeros=1).iloc[:, 1:]
+        >>> path = hd.GraphicalLasso(chain).fit_path([1.0, 0.5, 0.1], standardize=True)
+        >>> [fit.n_edges for fit in path]
+        [0, 4, 7]
         """
         scale = alphas is None if standardize is None else standardize
         settings = GlassoSettings(penalize_diagonal, scale, tol, max_iter, gamma)

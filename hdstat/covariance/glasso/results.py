@@ -209,7 +209,17 @@ class GraphicalLassoResults(_GraphResults, LikelihoodCriteria):
         return self._likelihood.ebic(self._solution, self.record.settings.gamma)
 
     def tidy(self) -> pd.DataFrame:
-        """Return a row for each edge, whose estimate is the partial correlation."""
+        """Return a row for each edge, whose estimate is the partial correlation.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> chain = hd.datasets.simulate_classes("ar1", n=400, p=5, zeros=1).iloc[:, 1:]
+        >>> hd.GraphicalLasso(chain).fit().tidy().head(2).round(2)
+               term first second  estimate
+        0  x1 -- x2    x1     x2     -0.52
+        1  x3 -- x4    x3     x4     -0.47
+        """
         edges = self.edges.rename(columns={"partial_correlation": "estimate"})
         edges.insert(0, "term", edges["first"] + " -- " + edges["second"])
         return edges
@@ -317,7 +327,18 @@ class GraphicalLassoPathResults(_GraphResults, Sequence[GraphicalLassoResults]):
         return pd.DataFrame(columns, pd.Index(self.alphas, name="alpha"))
 
     def tidy(self) -> pd.DataFrame:
-        """Return a row for each edge at each alpha, whose estimate is the partial correlation."""
+        """Return a row for each edge at each alpha, whose estimate is the partial correlation.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> chain = hd.datasets.simulate_classes("ar1", n=400, p=5, zeros=1).iloc[:, 1:]
+        >>> path = hd.GraphicalLasso(chain).fit_path([0.4, 0.2], standardize=True)
+        >>> path.tidy().groupby("alpha").head(1).round(2)
+               term first second  estimate  alpha
+        0  x1 -- x2    x1     x2     -0.13    0.4
+        4  x1 -- x2    x1     x2     -0.31    0.2
+        """
         return pd.concat([fit.tidy().assign(alpha=fit.alpha) for fit in self], ignore_index=True)
 
     def summary(self) -> Summary:

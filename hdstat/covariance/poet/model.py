@@ -200,6 +200,13 @@ class POET(Model):
         Returns
         -------
         POETResults
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> result = hd.POET(hd.datasets.load("ALL").iloc[:, 4:104]).fit()
+        >>> result.n_factors, round(result.threshold, 1), result.is_positive_definite
+        (7, 0.5, True)
         """
         k, factor_rule = self._count(n_factors)
         eigenvalues, factors, loadings, thresholder = self._split(k, rule)

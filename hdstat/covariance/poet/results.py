@@ -133,7 +133,17 @@ class POETResults(Results):
         return self._frame(lower + np.tril(lower, -1).T)
 
     def tidy(self) -> pd.DataFrame:
-        """Return a row for each column: its term, loadings and residual variance."""
+        """Return a row for each column: its term, loadings and residual variance.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> genes = hd.datasets.load("ALL").iloc[:, 4:104]
+        >>> hd.POET(genes).fit(n_factors=2).tidy().head(2).round(2)
+                term  loading_1  loading_2  residual_variance
+        0    1005_at      -0.28      -0.30               1.05
+        1  1007_s_at      -0.29       0.06               0.29
+        """
         table = self.loadings.add_prefix("loading_").rename_axis(columns=None)
         table["residual_variance"] = self.residual_covariance.diagonal()
         return table.reset_index(names="term")

@@ -51,6 +51,12 @@ def catoni_variance(X: Any) -> Any:
     Returns
     -------
     float, ndarray or Series
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> round(hd.covariance.catoni_variance([-1, 1] * 25 + [51]), 1)  # the sample variance is 51
+    42.1
     """
     design = _read(X, 0)
     return like_input(X, _mean_and_variance(design.X)[1], design.names)
@@ -71,6 +77,16 @@ def robust_covariance(X: Any, projection: str | None = "clip") -> Any:
     Returns
     -------
     ndarray, or DataFrame if `X` is a frame
+
+    Examples
+    --------
+    >>> import hdstat as hd
+    >>> chain = hd.datasets.simulate_classes("ar1", n=400, p=5, zeros=1).iloc[:, 1:]
+    >>> hd.covariance.robust_covariance(chain.iloc[:, :3]).round(2)
+          x1    x2    x3
+    x1  1.41 -0.92  0.54
+    x2 -0.92  1.84 -1.09
+    x3  0.54 -1.09  1.85
     """
     check_choice("projection", projection, (*METHODS, None))
     design = _read(X, 8)
