@@ -121,8 +121,8 @@ def _valuation_notes(record: RejectRecord, alpha: float) -> list[str]:
     notes = [folds, *found.notes(alpha)]
     if own and found.risks and f"{own.rate:.1%}" != f"{found.bad_rate:.1%}":
         notes.append(
-            f"That is the view from all of the ledger's columns. The fit, from its own terms, "
-            f"assumed a bad rate of {own.rate:.1%} for the rejects."
+            "These estimates use all of the ledger's columns. From the formula's terms alone, "
+            f"the fit assumed a bad rate of {own.rate:.1%} for the rejects."
         )
     return notes
 
