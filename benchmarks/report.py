@@ -23,6 +23,7 @@ FAMILIES = {
     "selection": "Selection models",
     "discriminant": "Classifiers and covariance",
 }
+TIMED = {"formula": "Fit, s", "summary": "Summary, s", "predict": "Predict, s"}
 
 
 def chart(rows):
@@ -51,8 +52,12 @@ def race(row):
     if "ratio" not in row:
         return [row.get("peer", ""), row.get("failed", ""), ""]
     other = "".join(f"; {name}'s answer differs" for name in row["disagrees"])
-    ratio = f"{row['ratio']:.1f}" if row["ratio"] < 10 else f"{row['ratio']:.0f}"
+    ratio = f"{row['ratio']:.2f}" if row["ratio"] < 2 else brief(row["ratio"])
     return [row["peer"], brief(row["peer_seconds"]), ratio + other]
+
+
+def times(row):
+    return [brief(row[name]) if name in row else "" for name in TIMED]
 
 
 def workload(row):
@@ -74,11 +79,13 @@ def main():
     text += table(["Workload", "hdstat, s", *header], lines) + "\n## All other workloads\n"
     for family, title in FAMILIES.items():
         lines = [
-            [workload(row), brief(row["formula"]), f"{row['megabytes']:.0f}", *race(row)]
+            [workload(row), *times(row), f"{row['megabytes']:.0f}", *race(row)]
             for row in rows
             if row["family"] == family and row not in slow
         ]
-        text += f"\n### {title}\n\n" + table(["Workload", "hdstat, s", "Peak MB", *header], lines)
+        text += f"\n### {title}\n\n" + table(
+            ["Workload", *TIMED.values(), "Peak MB", *header], lines
+        )
     page = DOCS / "performance.md"
     page.write_text(f"{page.read_text().split(MARK)[0]}{MARK}\n\n{text}")
 
