@@ -27,19 +27,19 @@ class Contest:
     alpha: float
     coef: np.ndarray
     support: np.ndarray
-    beats_chance: bool  # whether the best lasso gains what the search charges for one column
+    beats_chance: bool  # whether the best lasso beats the null model by the search's `entry_price`
 
     @property
     def lasso_wins(self) -> bool:
-        """Whether the search is clearly behind."""
+        """Whether the lasso predicts clearly better than both the null model and the search."""
         return self.beats_chance and self.search_error > SLACK * self.lasso_error
 
 
 def _search_error(problem: SparseProblem, folds: np.ndarray, max_iter: int) -> float:
-    """Cross-validate the search without its checks."""
+    """Cross-validate the search without its moment checks."""
     roles, y, total = problem.roles, problem.y, 0.0
     columns = problem.design.X.T[roles.usable]
-    room = np.empty(columns.size)  # Fresh memory for each fold would cost more than its search.
+    room = np.empty(columns.size)  # Allocating for each fold would take longer than its search.
     for fold in range(folds.max() + 1):
         held, n_forced = folds == fold, len(roles.forced)
         rows = np.flatnonzero(~held)

@@ -1,6 +1,7 @@
 """The debiased lasso (see Dezeure et al. 2015), for every family.
 
-Its own first fit is a lasso at a fixed level, so nothing here depends on the user's penalty.
+The initial estimate is a lasso with its own fixed tuning, so the tests do not depend on the user's
+penalty.
 """
 
 from __future__ import annotations
@@ -22,7 +23,9 @@ from hdstat.solvers.families import BINOMIAL, GAUSSIAN, Family
 from hdstat.solvers.path import solve_path
 from hdstat.solvers.penalties import lasso
 
-FIT_LEVEL, NODE_LEVEL = 0.7, 0.5  # multiples of the largest correlation that noise should reach
+# The penalties of the initial and the nodewise lassos, as multiples of the largest correlation that
+# is expected between pure noise and any column.
+FIT_LEVEL, NODE_LEVEL = 0.7, 0.5
 _BLOCK = 2**22  # residuals or gradients held at once
 
 
@@ -66,7 +69,8 @@ class _Debiaser:
         if (inverted := columns.collinear_inverse()) is None:
             return self._by_lassos(columns, wanted, beta, r)
         found = self._by_least_squares(columns, wanted, beta, r, inverted[0])
-        # Only sparsity tells apart the columns that are exact combinations of others.
+        # Least squares cannot identify a column that is an exact combination of others, so such
+        # columns get the nodewise lasso's correction.
         tied = inverted[1][wanted] < 1 - 1e-6
         if tied.any():
             rest = self._by_lassos(columns, wanted[tied], beta, r)
@@ -76,9 +80,9 @@ class _Debiaser:
         return found
 
     def _variance(self, r: np.ndarray, plain: Any, robust: Any, share: float = 1.0) -> np.ndarray:
-        """Return the larger of the model's variance and the robust one.
+        """Return the larger of the model-based variance and the sandwich variance.
 
-        `r` has kept a `share` of the noise's variance.
+        `share` is the ratio of the variance of the residual `r` to that of the errors.
         """
         if self.binary:
             return plain
@@ -115,7 +119,8 @@ class _Debiaser:
         df = max(n - self.centred - np.count_nonzero(beta), 1)
         left = shares_left(self.weights, df)
         share = np.average(left, weights=self.weights)
-        evened = r * share / left  # The fit has taken more of a heavy row's residual.
+        # A row of large weight has a high leverage, which shrinks its residual. Undo that.
+        evened = r * share / left
         sums, scores, step = np.empty((4, len(wanted))), [], max(1, _BLOCK // max(n, p))
         for start in range(0, len(wanted), step):
             targets = wanted[start : start + step]
@@ -140,7 +145,7 @@ class _Debiaser:
         columns = WeightedColumns(both, self.weights, self.centred, self.n_forced, p)
         fit, beta = columns.scaled_lassos(np.array([p]), FIT_LEVEL * self.level)[0], np.zeros(p)
         if np.ptp(self.weights):
-            # Under sampling weights, heavy rows let noise reach higher correlations.
+            # Unequal sampling weights increase chance correlations, so raise the penalty to match.
             squares = columns.residual(p, fit) ** 2
             raised = math.sqrt(max(self.weights @ squares / max(squares.sum(), 1e-300), 1))
             fit = columns.scaled_lassos(np.array([p]), raised * FIT_LEVEL * self.level)[0]
@@ -148,11 +153,11 @@ class _Debiaser:
         return self._correct(columns, wanted, beta, columns.residual(p, fit) * columns.scale[p])
 
     def _lasso(self, factors: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Fit at a level in proportion to the noise, starting from that around `eta`."""
+        """Fit a lasso with alpha proportional to the residuals' size, first measured at `eta`."""
         options: dict[str, Any] = {"weights": self.weights, "offset": self.offset, "tol": 1e-6}
         options |= {"family": self.family, "factors": factors, "intercept": self.centred}
         noise, shares = math.inf, self.weights / self.weights.mean()
-        # Two classes keep the noise of the null model, which bounds it.
+        # A binary response needs one fit: the null model's residual size is an upper bound.
         for _ in range(1 if self.binary else 8):
             before = noise
             noise = math.sqrt(np.mean((shares * (self.y - self.family.mean(eta))) ** 2))
@@ -172,7 +177,7 @@ class _Debiaser:
         return self._correct(columns, wanted, beta, -slope * np.sqrt(self.weights / variance))
 
     def _generalised(self, wanted: np.ndarray) -> _Estimates:
-        """Make two passes. The second frees from shrinkage the columns that the first proves."""
+        """Debias a GLM, then again with no penalty on the columns that were significant."""
         p, shares = self.X.shape[1], self.weights / self.weights.sum()
         null = self.offset + self.centred * self.family.null_intercept(self.y, shares, self.offset)
         factors = 1.0 * (np.arange(p) >= self.n_forced)
@@ -182,7 +187,7 @@ class _Debiaser:
         proven = tried[np.abs(first.estimate) > -special.ndtri(0.025 / p) * first.se]
         if factors[proven].any():
             factors[proven] = 0
-            with suppress(InputError):  # Unshrunk, they separate the classes.
+            with suppress(InputError):  # Without a penalty they may separate the classes.
                 return self._linearised(*self._lasso(factors, null if self.binary else eta), wanted)
         return _Estimates(first.estimate[at], first.se[at], first.df)
 
@@ -222,7 +227,7 @@ def _against_first(whole: _Debiaser, k: int, wanted: np.ndarray) -> _Estimates:
 
 
 def debias(problem: SparseProblem, columns: np.ndarray) -> AdjustedInference:
-    """Estimate the coefficients of some usable columns. Forced ones count as named beforehand."""
+    """Debias the coefficients of some usable columns. Forced ones get unadjusted tests."""
     others = list(range(1, problem.y.shape[1])) if problem.several else [0]
     parts = [_Estimates(np.empty(0), np.empty(0), math.inf)]
     if len(columns):

@@ -29,7 +29,7 @@ from hdstat.regression.roles import ColumnRoles, standardize
 
 STATISTICS = ("ks", "cvm", "moment", "max")
 
-_SINGLE_LEVEL = 0.01  # the part of the test's size that is spent on the members' own checks
+_SINGLE_LEVEL = 0.01  # the part of the test's size that goes to the selected columns' own checks
 _MANY_COPIES = 10
 _BLOCK = 2**18  # correlations or signs held at once
 
@@ -38,7 +38,7 @@ Rows = tuple[np.ndarray, np.ndarray]  # standardised columns, and the response
 
 @dataclass(frozen=True)
 class ExogeneityEvidence:
-    """The observed correlations, and what the sign flips made of them.
+    """The observed correlations, and their null distribution under random sign flips.
 
     Attributes
     ----------
@@ -105,9 +105,10 @@ def _draw(
 def _holds_copies_of_the_error(
     Z: np.ndarray, y: np.ndarray, start: np.ndarray, members: np.ndarray
 ) -> bool:
-    """Tell whether the weaker `members` only stand in for many columns that copy the error.
+    """Tell whether the weaker `members` are proxies for the error, like many other columns.
 
-    The error in question is that of the stronger members, beside the orthonormal `start`.
+    The error is estimated by the residual on the orthonormal columns `start` and on the stronger
+    members. Each division into stronger and weaker members is tried.
     """
     n, p = Z.shape
     own = Z[:, members] - start @ (start.T @ Z[:, members])
@@ -192,7 +193,8 @@ def _steps(
         raise InputError(
             "The selected columns fit the response exactly: there is no error to test."
         )
-    # More terms would only soak up more of such an error, and hide it.
+    # Further terms would be proxies for the error too. They would absorb it and hide the
+    # endogeneity, so none is added.
     if spare and _holds_copies_of_the_error(
         *searched, basis(_always_in(roles, searched[0])), members
     ):
@@ -226,12 +228,16 @@ def _steps(
 def _flip_test(
     U: np.ndarray, Q: np.ndarray, e: np.ndarray, power: int, n_boot: int, seed: int, n_jobs: int
 ) -> ExogeneityEvidence:
-    """Test unit columns against a residual. They stay fixed, so the null has their dependence."""
+    """Test columns of norm 1 against a residual, by flipping its signs at random.
+
+    The columns stay fixed, so the null distribution allows for their correlations.
+    """
     unit, correlations = math.sqrt(len(e) - Q.shape[1]), e @ U / np.linalg.norm(e)
     reach = max(1.02 * np.abs(correlations).max(), min(1.0, 4 / unit))
     edges = np.linspace(-reach, reach, 1 + int(np.clip(2 * math.sqrt(U.shape[1]), 9, 61)))
     inflated = e / np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", Q, Q), 1e-10))
-    # Every support has the same sum of these sizes, and so the same signs.
+    # The batch size depends only on the numbers of rows and of all columns, so every support is
+    # tested with the same random signs.
     step = int(np.clip(_BLOCK // max(len(e), U.shape[1] + Q.shape[1]), 16, 250))
     counts = [min(step, n_boot - start) for start in range(0, n_boot, step)]
     draws = run_tasks(

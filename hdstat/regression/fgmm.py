@@ -145,10 +145,10 @@ class FGMM(Model):
             The most moves in a pass of the search (200), or sweeps of "smoothed" (300).
         fallback : bool
             Whether to return a lasso on the columns that were not vetoed, if the search's
-            cross-validated error is over 3% above its own. It applies to the search without
+            cross-validated error is over 3% above the lasso's. It applies to the search without
             external instruments. With False the search's fit is always returned.
         seed : int
-            The seed of those folds.
+            The seed of the folds in that cross-validation.
 
         Returns
         -------

@@ -66,13 +66,13 @@ class FGMMResults(SparseResults, EstimateResults):
         """The columns that the search banned, and why.
 
         `check` is "group" for a column that was in the model and failed, and
-        "sibling" for one that was banned with the `member` that it resembles.
+        "sibling" for one that was banned because it could replace such a column, its `member`.
         """
         return report.veto_table(self.record)
 
     @property
     def vetoed(self) -> list[str]:
-        """The columns that were banned, as noisy copies of the error."""
+        """The columns that the search banned as endogenous."""
         return self.vetoes.index.tolist()
 
     @property
@@ -112,7 +112,7 @@ class FGMMResults(SparseResults, EstimateResults):
         return self._summary(*report.fgmm_summary(self.record, self.llf, alpha))
 
     def plot_correlations(self, ax: Axes | None = None) -> Axes:
-        """Plot the 2|S| `correlations` that the fit assumes to be zero."""
+        """Plot the `correlations` that the fit assumes to be zero, two for each selected column."""
         return plots.moment_correlations(self.record, self.correlations, ax)
 
     def plot_diagnostics(self) -> Figure:

@@ -1,4 +1,4 @@
-"""What the penalised model reads beyond a design: sparse columns, and the penalty's layout."""
+"""Read the penalised model's sparse matrices, weights, offsets and groups of columns."""
 
 from __future__ import annotations
 
@@ -41,7 +41,8 @@ def matrix_design(endog: Any, exog: Any, names: Sequence[str] | None, **options:
         exog = exog if names is None else Table.from_matrix(np.asarray(exog), "exog", names)
         return array_design(endog, exog, **options)
     X = compressed(exog, "exog")
-    gaps = np.zeros(X.shape[0])  # One column stands in for all while the rows are read.
+    # `array_design` reads one placeholder column, which is NaN in the rows with a missing value.
+    gaps = np.zeros(X.shape[0])
     gaps[X.indices[np.isnan(X.data)]] = np.nan
     design = array_design(endog, Table.from_matrix(gaps[:, None], "exog", ["exog"]), **options)
     encoder = plain_encoder(names or [f"x{j + 1}" for j in range(X.shape[1])])
@@ -119,7 +120,7 @@ def read_penalty_weights(design: Design, given: Any) -> np.ndarray:
 
 
 def read_column_groups(design: Design, given: Any) -> np.ndarray | None:
-    """Return a number for each column, which those that enter together share."""
+    """Return a group number for each column. Columns with one number are selected together."""
     if given is None:
         return None
     own = np.arange(len(design.names))

@@ -298,7 +298,7 @@ class PenalizedGLM(Model):
         Parameters
         ----------
         alpha : float, "cv", "bic" or "ric"
-            Cross-validation aims at prediction. RIC, which charges 2 log p for a term, selects
+            Cross-validation aims at prediction. RIC, whose penalty is 2 log p for a term, selects
             fewer false ones.
         rule : {"min", "1se"}
             For "cv": the least error, or the largest alpha within a standard error of it.

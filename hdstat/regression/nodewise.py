@@ -1,4 +1,7 @@
-"""Scaled lassos (Sun and Zhang 2012) of many columns on the others, which share passes over X."""
+"""Nodewise regressions: scaled lassos (Sun and Zhang 2012) of many columns on the others.
+
+The regressions are solved together, so that one pass over X checks all of them.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ _LEAST_NOISE = 1e-7
 _TOL, _ROUGH_TOL = 0.01, 0.1  # the largest move in a sweep, over the lasso's alpha
 _FIRST_BATCH = 40  # columns that join a working set at once, until it is larger
 _COLLINEAR = 5.0  # a variance inflation factor, beyond what sampling alone would give
-_EMPTY = 1e-5  # a direction's variance, over the mean of all
+_EMPTY = 1e-5  # an eigenvalue below this multiple of the mean eigenvalue counts as nearly zero
 _SPARE_ROWS, _MOST_COLUMNS = 10, 2000  # what least squares on all columns needs
 
 Fit = tuple[np.ndarray, np.ndarray]  # some columns, and their coefficients
@@ -51,17 +54,20 @@ def _scaled_lasso(
     noise: float,
     tol: float,
 ) -> tuple[float, float]:
-    """Move `beta`, its residual `r` and the `noise` in turn; return the last, and a shift.
+    """Solve a scaled lasso on the columns `members`, updating `beta` and its residual `r`.
 
-    The columns are compressed, with `rows` of None if they are dense. Each still holds its entry
-    of `centres` times one vector of mean square 1, and `r` lacks the shift times that vector.
+    Returns the residual standard deviation, which starts at `noise`, and a shift. The columns are
+    in compressed form, with `rows` of None if they are dense. Sparse columns are not centred:
+    column j exceeds its centred version by ``centres[j] * u``, where u is the square roots of the
+    weights, scaled to mean square 1. The caller must add ``shift * u`` to `r`.
     """
     shift = 0.0
     for sweep in range(5000):
         largest, square, count = 0.0, 0.0, 0
         for a in range(len(members)):
             j, pull = members[a], 0.0
-            if beta[a] == 0 and sweep % 3:  # Few that are out come back, so they are seldom read.
+            # Zero coefficients seldom change, so they are checked only in every third sweep.
+            if beta[a] == 0 and sweep % 3:
                 continue
             low, x = starts[j], values[starts[j] : starts[j + 1]]
             for t in range(len(x)):
@@ -105,7 +111,7 @@ class WeightedColumns:
             self.Z = X.T / self.scale[:, None]
             self.Z -= self.level[:, None]
             self.Z *= self.root
-        # The lassos need only cross-products, which a few rows can stand in for.
+        # The lassos need only cross-products, so tall columns are replaced by the R of their QR.
         tall = not self.sparse and self.n > 2 * len(mean)
         self._short = np.ascontiguousarray(triangle(self.Z.T).T) if tall else self.Z
 
@@ -122,7 +128,7 @@ class WeightedColumns:
         return self.Z[columns]
 
     def _residuals(self, targets: np.ndarray, fits: list[Fit]) -> np.ndarray:
-        """Return what each fit leaves of its target, as rows."""
+        """Return the residual of each target column under its fit, as rows."""
         if self._short is self.Z:
             return np.array([self.residual(j, fit) for j, fit in zip(targets, fits, strict=True)])
         beta = np.zeros((len(targets), len(self.Z)))  # With few columns, one product is quicker.
@@ -131,13 +137,13 @@ class WeightedColumns:
         return beta @ self.Z
 
     def residual(self, target: int, fit: Fit, short: bool = False) -> np.ndarray:
-        """Return what a fit leaves of its target."""
+        """Return the residual of a target column under a fit."""
         members, beta = np.concatenate([[target], fit[0]]), np.concatenate([[1.0], -fit[1]])
         return self._combine(self._short if short else self.Z, members, beta)
 
     @cached_property
     def _dual(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """Factors of the pseudo-inverse of wide regressors, if most directions are nearly empty."""
+        """Factors of the pseudo-inverse of wide regressors, if most eigenvalues are nearly zero."""
         if self.sparse or not self.n - _SPARE_ROWS < self.n_regressors or self.n > _MOST_COLUMNS:
             return None
         _, sizes, turned = np.linalg.svd(triangle(self.Z[: self.n_regressors]))
@@ -150,8 +156,9 @@ class WeightedColumns:
     def directions(self, targets: np.ndarray, level: float) -> np.ndarray:
         """Return, as rows, the part of each target that the other columns do not explain.
 
-        A few neighbours leave too much of a wavelength of a smooth spectrum to its other ones.
-        Its row of the pseudo-inverse is nearly orthogonal to them all.
+        In a smooth spectrum, a wavelength's residual on the few columns that the lasso selects is
+        still correlated with the other wavelengths. The target's row of the pseudo-inverse, which
+        is nearly orthogonal to all other columns, is then used instead.
         """
         fits = map(self._unshrunk_if_collinear, targets, self.scaled_lassos(targets, level))
         z = self._residuals(targets, list(fits))
@@ -170,8 +177,8 @@ class WeightedColumns:
     def collinear_inverse(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Invert the regressors' Gram matrix, if they are collinear and fewer than the rows.
 
-        Returns a root R of the pseudo-inverse RR', and how much of each coefficient can be
-        estimated, from 0 to 1.
+        Returns a root R of the pseudo-inverse RR', and the diagonal of the projection on the Gram
+        matrix's range. An entry of that diagonal is 1 if the coefficient is estimable.
         """
         p = self.n_regressors
         if p > min(self.n - _SPARE_ROWS, _MOST_COLUMNS):
@@ -179,13 +186,14 @@ class WeightedColumns:
         values, vectors = np.linalg.eigh(self._gram(np.arange(p)))
         kept = values > 1e-11 * values[-1]
         if not self.sparse and values[0] < 1e-9 * values[-1]:
-            # Products have lost the weakest directions, which spectra have, to rounding.
+            # Forming the Gram matrix loses its smallest eigenvalues to rounding, as with spectra.
+            # The singular values of the columns keep them.
             _, sizes, turned = np.linalg.svd(triangle(self._short[:p].T))
             values, vectors, kept = sizes**2 / self.n, turned.T, sizes > 1e-10 * sizes[0]
         values, vectors = values[kept], vectors[:, kept]
         root = vectors / np.sqrt(values)
-        # Even among independent columns, chance leaves the least of p residuals about this share.
-        # Uneven weights, such as those of a strong logistic fit, leave less.
+        # `chance` is about the smallest 1 - R² that p independent columns would show when each is
+        # regressed on the others. Uneven weights, as in a strong logistic fit, lower it.
         weights = self.root**2
         left = np.average(shares_left(weights, self.n - len(values)), weights=weights)
         chance = special.chdtri(self.n * left, 1 - 0.5 / p) / self.n
@@ -228,7 +236,7 @@ class WeightedColumns:
         return (members[used], beta[used]), noise
 
     def _unshrunk_if_collinear(self, target: int, fit: Fit) -> Fit:
-        """Refit by least squares a target that its few neighbours nearly determine."""
+        """Refit by least squares if the lasso's columns explain most of the target."""
         left = self.residual(target, fit, short=True)
         spare = max(1 - len(fit[0]) / self.n, 0)  # as in generalised cross-validation
         if left @ left * _COLLINEAR >= self.n * spare**2:
@@ -258,10 +266,11 @@ class WeightedColumns:
                 (members, beta), bar = fits[i], float(level * noise[i])
                 pull[members] = pull[targets[i] : targets[i] + 1] = 0
                 if (worst := pull.max(initial=0)) > 1.02 * bar or tols[i] > _TOL:
-                    new = np.flatnonzero(pull > 0.85 * bar)  # Those near the bar may pass it soon.
+                    # Columns just under the threshold may soon exceed it, so they are added too.
+                    new = np.flatnonzero(pull > 0.85 * bar)
                     most = 10 * _FIRST_BATCH if self.sparse else _FIRST_BATCH
                     most = max(most, 2 * len(members))
-                    # While columns that belong are still left waiting, a rough fit will do.
+                    # A loose tolerance is enough while there are too many to add at once.
                     waiting = len(new) > most and worst > 1.2 * bar
                     tols[i], new = (
                         _ROUGH_TOL if waiting else _TOL,

@@ -53,7 +53,7 @@ class SparseProblem:
 
     @cached_property
     def order(self) -> np.ndarray:
-        """The rows' `content_order`."""
+        """An order of the rows that depends only on their values; see `content_order`."""
         X: Any = self.design.X
         if not sparse.issparse(X):
             return content_order(self.design.y, X)
@@ -129,7 +129,7 @@ class SparseProblem:
 
     @property
     def costs(self) -> dict[str, float]:
-        """What each criterion charges for a parameter. RIC is Foster and George's (1994)."""
+        """Each criterion's penalty for a parameter. RIC is Foster and George's (1994)."""
         n, p = len(self.design.y), len(self.roles.usable)
         return {"aic": 2.0, "bic": math.log(n), "ric": 2 * math.log(p)}
 

@@ -72,7 +72,7 @@ class SparseRecord(FitRecord):
 
     @cached_property
     def tested(self) -> np.ndarray:
-        """The selected columns that get a test: of very many, the forced and the largest."""
+        """The selected columns that get a test: all, or if too many, the forced and the largest."""
         most = MOST_TESTS[min(self.problem.design.X.shape) > LARGE_DESIGN]
         forced = self.problem.roles.forced
         if len(self.support) <= most + len(forced):

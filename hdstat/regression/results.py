@@ -244,7 +244,7 @@ class SparseResults(LikelihoodCriteria, ProblemResults):
     ) -> ExogeneityTest:
         """Test that no column is correlated with the error, as the lasso and SCAD assume.
 
-        A fit that has taken in endogenous columns hides them. So the error is estimated on the
+        Selecting endogenous columns hides their correlation. So the error is estimated on the
         columns that FGMM's default search selects, whichever fit this is, and without weights
         or external instruments. The null distribution comes from flipping its signs at random,
         which allows for dependent columns and for unequal variances.
@@ -258,7 +258,7 @@ class SparseResults(LikelihoodCriteria, ProblemResults):
             rows and tests on the other. This is more cautious.
         spare : int
             The most terms that are added to the search's, in case it missed some. Each statistic
-            gets its largest p-value along the way. 0 tests the search's model alone.
+            reports its largest p-value over these models. 0 tests the search's model alone.
         power : int
             The power of the "moment" statistic.
         seed, n_jobs : int

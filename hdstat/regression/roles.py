@@ -84,7 +84,7 @@ def standardize(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return columns of mean square 1, `centred` or not, with the centres and scales used.
 
-    A column with nothing left stays zero.
+    A column of zeros, or a constant one if `centred`, is returned as zeros.
     """
     center = X.mean(axis=0) if centred else np.zeros(X.shape[1])
     Z = np.subtract(X, center, out=out, order="F")
@@ -95,7 +95,7 @@ def standardize(
 
 
 def _constant(X: Any) -> np.ndarray:
-    """Mark the columns that vary by no more than rounding. Two rows clear most of them."""
+    """Mark the columns that are constant up to rounding. Comparing two rows rules out most."""
     if sparse.issparse(X):
         counts = np.diff(X.indptr)
         constant, full = counts == 0, np.flatnonzero(counts == X.shape[0])
@@ -142,7 +142,7 @@ def _alike(X: Any, leader: np.ndarray, centred: bool) -> np.ndarray:
 def _copies(X: Any, ranked: np.ndarray, centred: bool) -> np.ndarray:
     """Return the `ranked` columns that equal an earlier one, up to scale and any centring."""
     suspects = ranked
-    if not sparse.issparse(X):  # A few rows clear most columns.
+    if not sparse.issparse(X):  # The first 16 rows show that most columns are no copies.
         suspects = ranked[_shared(_fingerprints(X[:16], centred)[ranked])]
     found = [ranked[:0]]
     runs = _fingerprints(X[:, suspects], centred) if len(suspects) else suspects

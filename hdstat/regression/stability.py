@@ -17,8 +17,9 @@ from hdstat.regression.tuning import PenalizedProblem
 class Stability:
     """How often each column was among the first to enter."""
 
-    columns: np.ndarray  # the candidates that ever were, the most often first
-    shares: np.ndarray  # a row for each of them, and a column for each number of entrants
+    columns: np.ndarray  # the candidates that any half chose, the most frequent first
+    # by candidate, the share of halves with it among the first 1, 2, ... to enter
+    shares: np.ndarray
     threshold: float
     n_halves: int
     n_units: int  # the candidates, with a group of columns counted once
@@ -32,7 +33,7 @@ class Stability:
 def _entrants(
     problem: PenalizedProblem, units: np.ndarray, count: int, rows: np.ndarray
 ) -> np.ndarray:
-    """Return the first `count` units to enter the path of some rows."""
+    """Return the first `count` columns, or groups of columns, to enter the path of some rows."""
     weights = rows * (1.0 if problem.weights is None else problem.weights)
     for depth in (0.3, 0.05, 0.001):
         grid = {"min_ratio": depth, "n_alphas": round(-25 * math.log(depth))}
@@ -58,7 +59,10 @@ def stability(
     seed: int,
     n_jobs: int,
 ) -> Stability:
-    """Count the first entrants of each half, as many as the bound on false selections allows."""
+    """Count how often each column is among the first q to enter the path of a random half.
+
+    q is the largest number that keeps the bound on false selections within `expected_false`.
+    """
     candidates, groups = problem.roles.candidates, problem.column_groups
     units = np.full(len(problem.design.names), -1)
     labels = candidates if groups is None else groups[candidates]

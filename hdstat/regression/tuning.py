@@ -44,7 +44,7 @@ class PenalizedProblem(SparseProblem):
         return solve_path(X, y, self.penalty, groups=self.column_groups, **options)
 
     def condensable(self, n_folds: int) -> bool:
-        """Tell whether far fewer rows can stand in for those of each fold."""
+        """Tell whether `_condensed` would replace each fold by far fewer rows."""
         n, p = self.design.X.shape
         return self.linear and n > 4 * n_folds * (p + 1) and not sparse.issparse(self.design.X)
 
@@ -73,7 +73,7 @@ class PenalizedProblem(SparseProblem):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PenalizedPath:
-    """The solver's path, in the design's terms."""
+    """The solver's path, with its coefficients arranged as the design's columns are."""
 
     problem: PenalizedProblem
     solved: Path
@@ -111,7 +111,8 @@ class PenalizedPath:
     def statistics(self) -> dict[str, np.ndarray]:
         """Return the size, R² and the criteria at each step."""
         null = self.problem.null_deviance
-        # The solver's loss is a difference from the null's, good to about this share of it.
+        # The solver computes the loss as a difference from the null model's, so a deviance below
+        # 1e-12 of the null deviance is rounding error.
         deviance = np.maximum(2 * self.solved.loss, 1e-12 * null)
         values = {"n_selected": self.sizes, "rsquared": (1 - deviance / null).round(14) + 0.0}
         return values | self.problem.criteria(deviance, self.n_params)
@@ -129,8 +130,9 @@ def tune(
     path, curve = _score(problem.follow(alphas), method, folds, n_jobs)
     if alphas is None and len(curve.score) == 100 and curve.best() == 99:
         depth, fall = path.alphas[-1] / path.alphas[0], curve.score[-11] - curve.score[-1]
-        # The score is still falling, so go twice as far. A deep path already ends near the
-        # unpenalised fit, and must have gained 1% in ten steps; a criterion is on a log scale.
+        # The best score is at the last alpha, so double the path's length. A path that already ends
+        # below 1% of its first alpha is extended only if its last ten steps improved the score by
+        # 1%. An information criterion is on a log scale, where that is a fall of 0.01.
         if fall > 0.01 * (depth < 0.01) * (1.0 if folds is None else curve.score[-1]):
             longer = problem.follow(n_alphas=199, min_ratio=depth**2)
             path, curve = _score(longer, method, folds, n_jobs)
@@ -145,7 +147,7 @@ def tune(
 def _score(
     path: PenalizedPath, method: str, folds: np.ndarray | None, n_jobs: int
 ) -> tuple[PenalizedPath, Curve]:
-    """Return the path with the folds' failures marked, and the scores of its first steps."""
+    """Return the path, marked where a fold did not converge, and the scores of its first steps."""
     problem, X, y, offset = path.problem, path.problem.design.X, path.problem.y, path.problem.offset
     if folds is None:
         # As a fit nears interpolation log RSS falls without bound, and any criterion follows it.

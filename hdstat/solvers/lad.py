@@ -32,7 +32,8 @@ def least_absolute_deviations(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     if scale == 0:
         return start
     residual /= scale
-    # Tied rows can make pivots cycle. The jitter picks the vertex, and stays out of its value.
+    # Tied rows can make the pivots cycle, so the residuals are jittered. The jitter only chooses
+    # the vertex; the coefficients are computed without it.
     target = residual + _JITTER * np.random.default_rng(0).random(n)
     distance = np.abs(target) / np.sqrt(np.einsum("ij,ij->i", X, X) + 1e-300)
     size = 100 + 4 * k + int(2 * np.sqrt(n * k))

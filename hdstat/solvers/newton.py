@@ -93,7 +93,7 @@ def glm_sums(
     n, p = X.shape
     total = Sums(0.0, np.zeros(p), np.zeros((p, p)) if hessian else None)
     beta, step = beta.astype(X.dtype), max(8 * _BLOCK_BYTES // (X.itemsize * max(p, 1)), 4 * p)
-    with np.errstate(over="ignore", invalid="ignore"):  # a wild trial step is halved afterwards
+    with np.errstate(over="ignore", invalid="ignore"):  # `minimize` shortens such a step.
         for rows in (slice(i, i + step) for i in range(0, n, step)):
             block = X[rows]
             eta = block @ beta if offset is None else block @ beta + offset[rows]
@@ -109,9 +109,10 @@ def glm_sums(
 
 
 def invert(hessian: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Return a positive inverse of a symmetric matrix, and whether it is not the true one.
+    """Return a positive semidefinite inverse of a symmetric matrix, and whether it was modified.
 
-    Negative curvature is mirrored, so that a step still descends; flat directions are left out.
+    Negative eigenvalues are replaced by their absolute values, so that a Newton step still
+    descends. Eigenvalues near zero are left out, as in a pseudo-inverse.
     """
     if not len(hessian):
         return hessian, False
@@ -128,7 +129,7 @@ def invert(hessian: np.ndarray) -> tuple[np.ndarray, bool]:
 
 
 def _runs_off(decrements: list[float], tol: float) -> bool:
-    """Tell whether the optimum is at infinity, where each step gains 1/e of the one before."""
+    """Tell whether the optimum is at infinity: each Newton decrement is then 1/e of the last."""
     last = np.array(decrements[-4:])
     if len(last) < 4 or last[-1] > np.clip(1e-7, 100 * tol, 1e4 * tol):
         return False
@@ -205,7 +206,8 @@ def pilot_fit(
     offset: np.ndarray | None = None,
 ) -> np.ndarray:
     """Fit a sample of the rows roughly, to start from. A ridge keeps a separated sample finite."""
-    # The fourth moment over the second is 1 for a dummy however rare, whose variance is tiny.
+    # Each column's ridge is its fourth central moment over its second. That has the units of a
+    # variance, but stays near 1 for a rare dummy, whose variance would give too weak a ridge.
     squares = (X - X.mean(axis=0, dtype=float)) ** 2
     ridge = np.einsum("ij,ij->j", squares, squares) / np.maximum(squares.sum(axis=0), 1e-300)
     ridge *= 1.0 if weights is None else weights.mean()

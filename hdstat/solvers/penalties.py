@@ -28,7 +28,7 @@ class Penalty:
 
     Examples
     --------
-    The capped lasso stops charging at twice `alpha`:
+    The capped lasso is constant beyond twice `alpha`:
 
     >>> capped = Penalty("capped lasso", [(0, 1, 0), (2, 0, 0)])
     >>> capped.value([0.5, 3.0], alpha=1.0).tolist()

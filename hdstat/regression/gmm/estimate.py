@@ -29,7 +29,7 @@ Fitted = tuple[np.ndarray, np.ndarray]  # coefficients and their covariance
 class FocusedFit:
     """What FGMM found."""
 
-    selection: ColumnSelection  # It counts among the usable columns.
+    selection: ColumnSelection  # Its indices refer to `roles.usable`, not to the design.
     estimate: RegressionEstimate
     test: OveridentificationTest
     correlations: np.ndarray  # of the residual with both instruments of each selected column
@@ -112,7 +112,7 @@ class MomentConditions:
         return selection, shrunk
 
     def estimate(self, selection: ColumnSelection, estimator: str) -> FocusedFit:
-        """Estimate the coefficients of the selected columns, and test their spare moments."""
+        """Estimate the selected columns' coefficients, and test the over-identifying moments."""
         support, regressors, Q = self._identified(selection.support)
         Z, y = regressors.Z, self.problem.design.y
         first = _robust_least_squares(Z, y) if self.external is None else _two_stage(Z, y, Q)
@@ -155,12 +155,12 @@ def _two_stage(Z: np.ndarray, y: np.ndarray, Q: np.ndarray) -> Fitted:
 def _two_step(
     Z: np.ndarray, y: np.ndarray, Q: np.ndarray, first: Fitted
 ) -> tuple[Fitted, OveridentificationTest]:
-    """Weight the moments ``Q'e`` by their covariance at the `first` fit; test the spare ones."""
+    """Weight the moments ``Q'e`` by their covariance at the `first` fit; add Hansen's J test."""
     e, df = y - Z @ first[0], Q.shape[1] - Z.shape[1]
     if df == 0 or Q.shape[1] >= len(y) or is_perfect(e, y):
         return first, OveridentificationTest(math.nan, df, math.nan)
     values, vectors = np.linalg.eigh(newton.gram(Q, e * e))
-    # A dummy for a single row makes a moment that is exact.
+    # A dummy for a single row gives a moment of zero variance, so the eigenvalues get a floor.
     whiten = (vectors / np.sqrt(np.maximum(values, 1e-12 * values[-1]))).T
     slopes, moments = whiten @ (Q.T @ Z), whiten @ (Q.T @ e)
     inverse = _pseudo_inverse(slopes)[0]

@@ -15,7 +15,7 @@ from hdstat.regression.roles import standardize
 
 Function = Callable[[np.ndarray], np.ndarray]
 
-NEGLIGIBLE = 1e-8  # the share of a sum of squares below which nothing is left
+NEGLIGIBLE = 1e-8  # the share of a sum of squares below which a residual counts as zero
 
 
 def bell(z: np.ndarray) -> np.ndarray:
@@ -69,7 +69,7 @@ def moment_products(e: np.ndarray, Z: np.ndarray, U: np.ndarray) -> np.ndarray:
 def pooled_pvalue(products: np.ndarray) -> float:
     """Test that all columns of `products` have mean zero, by their summed squared z statistics.
 
-    The null law is a chi-squared one with the sum's first three cumulants.
+    The null distribution is approximated by a chi-squared that matches three cumulants.
     """
     sums, squares = products.sum(axis=0), products.T @ products
     total = (sums**2 / squares.diagonal()).sum()

@@ -1,7 +1,11 @@
 """FGMM's search: the best-fitting support whose members pass their moment checks.
 
-Moves lower ``n log RSS + (log n + 2 log p) |S|``. The checks veto rather than add to that cost,
-because an endogenous column gains far more in fit than it loses in any test statistic.
+The members are the columns in the support S. A move adds, drops or swaps members so as to lower ``n
+log RSS + (log n + 2 log p) |S|``. A member's siblings are the columns outside S that could replace
+it with a similar gain in fit.
+
+A column that fails a check is banned, or vetoed. Adding the test statistic to the criterion would
+not do, because an endogenous column gains far more in fit than that statistic would cost.
 """
 
 from __future__ import annotations
@@ -61,10 +65,11 @@ def size_limit(n: int, n_forced: int) -> int:
 
 
 def error_is_common_cause(e: np.ndarray, V: np.ndarray) -> bool:
-    """Tell whether a residual accounts for all that the rows of `V` have in common.
+    """Tell whether the residual `e` explains the correlations among the rows of `V`.
 
-    Noisy copies of the error correlate as the product of their correlations with it. Real
-    columns have other reasons to resemble each other.
+    If columns are the error plus independent noise, the correlation of two of them is the product
+    of their correlations with the error. Columns that are correlated for another reason do not
+    follow this rule.
     """
     lengths = np.sqrt(np.einsum("ij,ij->i", V, V))
     r = V @ e / (lengths * np.linalg.norm(e))
@@ -74,9 +79,10 @@ def error_is_common_cause(e: np.ndarray, V: np.ndarray) -> bool:
 
 
 class _SupportFit:
-    """Least squares on a support, with what adding, dropping or swapping a column would do.
+    """Least squares on a support, with the effect of adding, dropping or swapping a column.
 
-    `Z` and `y` are any rows with the cross-products of the data's `n`.
+    `Z` and `y` need only have the same cross-products as the data, which have `n` rows. A member's
+    `worth` is the rise in ``n log RSS`` if it is dropped.
     """
 
     def __init__(
@@ -115,9 +121,10 @@ class _SupportFit:
         return self._saving(self.pull, self.left)
 
     def without(self, i: int, columns: np.ndarray | slice) -> tuple[float, np.ndarray, np.ndarray]:
-        """Drop member i: return the RSS, the savings of `columns`, and their likeness to i.
+        """Return the RSS without member i, and two values for each of `columns` in that fit.
 
-        Likeness is the squared partial correlation.
+        They are the fall in RSS from adding the column, and its squared partial correlation with
+        member i.
         """
         along = self.own[i] @ self.loadings[:, columns]
         left = self.left[columns] + along * along
@@ -150,12 +157,12 @@ class _ColumnSearch:
         return _SupportFit(fit.Z, fit.y, fit.n, support if add is None else [*support, add], fit)
 
     def _members(self) -> list[int]:
-        """Return the places of the members that may go, from the most valuable down."""
+        """Return the positions of the members that are not forced, by decreasing `worth`."""
         order = np.argsort(-self.fit.worth, kind="stable")
         return order[order >= self.n_forced].tolist()
 
     def _addition(self, counts: tuple[int, ...]) -> _SupportFit | None:
-        """Add columns greedily, up to the first of `counts` at which they pay for themselves."""
+        """Add columns greedily, up to the first of `counts` at which the criterion is lower."""
         fit = self.fit
         for count in range(1, min(counts[-1], self.limit - len(fit.support)) + 1):
             best = int(np.argmax(fit.saving * self.allowed))
@@ -229,14 +236,15 @@ class _ColumnSearch:
         return columns[found[np.argsort(-gain[found], kind="stable")]]
 
     def veto_group(self) -> bool:
-        """Ban the first member that fails together with its siblings, and them with it."""
+        """Ban the first member that fails a joint moment check with its siblings, and ban them."""
         fit = self.fit
         # Once a true column is in, columns that resemble it no longer improve the fit. Columns
         # that resemble an endogenous one still do, since each carries more of the error.
         eager = np.flatnonzero(self.allowed & (fit.gain(fit.rss, fit.saving) > self.price))
         for i in self._members() if len(eager) > 1 else []:
             pool = np.append(fit.support[i], self._siblings(i, eager)[: MAX_POOL - 1])
-            # If the others explain little, their error is just y, which any good marker resembles.
+            # If the other members explain little, their residual is nearly y. Any good predictor
+            # would then look like a copy of the error, so the check is skipped.
             if len(pool) < 3 or fit.rss + fit.share[i] ** 2 > (1 - LEAST_EXPLAINED) * fit.n:
                 continue
             V = self._residuals(list(self.Z.T[pool]), i)
@@ -254,7 +262,7 @@ class _ColumnSearch:
         return False
 
     def single_checks(self) -> dict[int, float]:
-        """Return the p-value of each member's own check, by its place, where it has one."""
+        """Return the p-value of each checkable member's own moment check, keyed by position."""
         fit, members = self.fit, self._members()
         if not members or fit.rss <= fit.floor or self.function is None:
             return {}
@@ -263,7 +271,7 @@ class _ColumnSearch:
         return {i: pooled_pvalue((u * residual)[:, None]) for i, u in pairs}
 
     def veto_single(self, level: float) -> bool:
-        """Ban the first member that fails its own check, at a `level` that all of them share."""
+        """Ban the first member that fails its own check, at `level` with Bonferroni's correction."""
         checks = self.single_checks()
         for i, pvalue in checks.items():
             if pvalue < level / len(checks):
@@ -294,11 +302,11 @@ def search(
     """Select among the columns of `Z`, of which the first `n_forced` are always in.
 
     `Z` and `y` have mean square 1, and are centred if the model has an intercept. Without a
-    `function` nothing is checked. A member that fails alone may only be curved, so it stays
-    unless there is a `single_level`.
+    `function` nothing is checked. A member that fails only its own check may have a nonlinear
+    effect and yet be exogenous, so it is banned only if `single_level` is positive.
     """
     state, seen, steps = _ColumnSearch(Z, y, n_forced, function), [], 0
-    # A true column can be banned while the model is still poor, so each gets a second chance.
+    # A true column can be banned while the model is still poor, so each pass lifts all bans.
     for _ in range(PASSES):
         used, ended = state.run(max_iter, single_level)
         support, steps = sorted(state.fit.support), steps + used

@@ -17,7 +17,10 @@ BANDWIDTH, START_ALPHA, LEAST_GAIN, LEAST_SIZE = 0.1, 0.5, 1e-8, 1e-3
 
 @kernel
 def _blend(W: np.ndarray, moments: np.ndarray, switch: np.ndarray, blend: np.ndarray) -> None:
-    """Sum the instruments so that the loss's slope in a zero coefficient is ``-2 x'blend``."""
+    """Store in `blend` the sum of instruments that makes a zero coefficient's slope simple.
+
+    The loss's derivative in the coefficient of a column x, at zero, is ``-2 x'blend``.
+    """
     for i in range(len(blend)):
         blend[i] = 0.0
     for j in range(len(switch)):

@@ -1,4 +1,4 @@
-"""Other columns on which the same path is easier: orthonormal groups, and a ridge's components."""
+"""Changes of basis that simplify a path: orthonormal groups, and principal components."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from hdstat.solvers.path.problem import PathProblem
 
 _BATCH = 2**16  # entries of X
 
-#: A problem, and a function that turns some of its columns and their coefficients, with a row for
-#: each, into the original's.
+#: The problem in the new basis, and a function that maps some of its columns and their coefficients
+#: (a row for each column) back to the original columns and coefficients.
 Rebased = tuple[PathProblem, Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]]
 
 
@@ -71,9 +71,9 @@ def _batches(task: PathProblem, groups: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def orthonormal_groups(task: PathProblem, groups: np.ndarray) -> Rebased:
-    """Give each group orthonormal columns, so that its penalty is on its part of the fit.
+    """Orthonormalise each group, so that its penalty is on the norm of its fitted values.
 
-    A group's factor is the mean of its columns', times the root of its rank.
+    A group's penalty factor is the mean of its columns' factors, times the square root of its rank.
     """
     n, p = task.X.shape
     new, count, parts = np.empty((0 if sparse.issparse(task.X) else p, n)), 0, []
@@ -104,7 +104,7 @@ def orthonormal_groups(task: PathProblem, groups: np.ndarray) -> Rebased:
 
 
 def principal_components(task: PathProblem) -> Rebased:
-    """Replace the penalised columns by their components. A ridge is the same on any rotation."""
+    """Replace the penalised columns by their principal components. Rotation keeps a ridge's fit."""
     free = np.flatnonzero(task.factors == 0)
     shrunk = np.flatnonzero(task.usable & (task.factors > 0))
     unit = task.scale[shrunk] * np.sqrt(task.factors[shrunk])

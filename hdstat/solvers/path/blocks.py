@@ -1,7 +1,8 @@
-"""Paths that no Gram matrix suits: on sparse columns, on large groups, or for several classes.
+"""Paths without a Gram matrix: on sparse columns, on large groups, or for several classes.
 
-Each proximal Newton step is solved by sweeps over the residuals, which Anderson's extrapolation
-speeds up. Arrays have a row for each response.
+Each proximal Newton step is solved by block coordinate descent on the residuals, with Anderson
+acceleration. A block is a group of columns, or a single column. Arrays have a row for each
+response.
 """
 
 from __future__ import annotations
@@ -18,11 +19,14 @@ from hdstat.solvers.path.gram import quadratic
 from hdstat.solvers.path.problem import PathProblem, Steps
 
 _FEW, _SMALL = 100, 2**15  # the most columns, and entries in them, for a multinomial Hessian
-_FORCING = 100  # what a Newton step's sweeps divide the violation by
+_FORCING = 100  # a Newton step's sweeps stop once the violation has fallen by this factor
 
 
 def _standardized(task: PathProblem, kept: np.ndarray) -> tuple[Any, np.ndarray]:
-    """Return a column of ones and the `kept` columns, as rows, and the means left in them."""
+    """Return a column of ones and the standardised `kept` columns, as rows, and their means.
+
+    Dense columns are centred, so zeros are returned as their means. Sparse columns are not.
+    """
     n, inverse = len(task.y), 1 / task.scale[kept]
     center = task.mean[kept] * task.intercept
     if sparse.issparse(task.X):
@@ -104,7 +108,8 @@ class BlockSolver:
 
     def _evaluate(self, eta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """Return the loss, the residuals and the loss's second derivatives."""
-        with np.errstate(over="ignore", invalid="ignore"):  # a wild step is halved afterwards
+        # The caller rejects a step that overflows.
+        with np.errstate(over="ignore", invalid="ignore"):
             pair = (eta.T, self.y.T) if self.several else (eta[0], self.y[0])
             loss, slope, curvature = self.task.family.derivatives(*pair)
             total = self.task.weights @ loss - self.least_loss
@@ -137,9 +142,10 @@ class BlockSolver:
         tol: float,
         budget: int,
     ) -> tuple[np.ndarray, np.ndarray, float, int]:
-        """Minimise the quadratic model.
+        """Minimise the penalised quadratic approximation to the loss.
 
-        Returns the point, its linear predictor, a gauge of optimality, and the sweeps.
+        Returns the coefficients, their linear predictor, a rough measure of the violation of
+        optimality, and the number of sweeps.
         """
         task, m, w = self.task, len(start), damping * self.task.weights
         if self.several and len(at.alphas) == m <= min(_FEW, _SMALL // len(w)):
@@ -155,12 +161,15 @@ class BlockSolver:
         beta, residual, shift = self._split(state, m)
         beta[:], residual[:], first, violation = start, task.weights * e, 0.0, 0.0
         fixed = *self.columns, at, beta, residual, shift, variance, shares
-        slack = tol if task.pieces[:, 2].max() <= 0 else 0.0  # A bend upwards magnifies violations.
+        # Small updates are not skipped if the penalty curves upwards, since `sweep` then
+        # understates their violations.
+        slack = tol if task.pieces[:, 2].max() <= 0 else 0.0
         for count in range(budget):
             history[count % cd.MEMORY] = state
             before, violation = violation, cd.sweep(*fixed, task.pieces, task.ridge, slack)
             first = first or violation
-            # A sweep meets what the last one left, so it leaves about this much itself.
+            # `sweep` reports the violation before its updates. Estimate the violation after them
+            # from the rate of convergence.
             left = violation * min(violation / before, 1.0) if count else violation
             if left <= max(tol, 0.0 if task.linear else first / _FORCING):
                 break
@@ -184,19 +193,20 @@ class BlockSolver:
         tol: float,
         budget: int,
     ) -> tuple[np.ndarray, np.ndarray, float, int]:
-        """Do the same through the Hessian of a few coefficients, however correlated they are."""
+        """Do as `_descend` does with the full Hessian, which suits a few correlated columns."""
         Z, shares = self.Z[at.column], (self.y - e)[at.response]
         Z = Z.toarray() if sparse.issparse(Z) else Z
         weighted = Z * shares * w
         hessian = (weighted @ Z.T) * (at.response[:, None] == at.response) - weighted @ (
             Z * shares
         ).T
-        hessian.flat[:: len(Z) + 1] *= 1 + 1e-9  # Moving all classes together changes nothing.
+        # The Hessian is singular, because adding a constant to all classes changes no probability.
+        hessian.flat[:: len(Z) + 1] *= 1 + 1e-9
         model = quadratic(
             hessian, (Z * e[at.response]) @ self.task.weights, start.copy(), at.alphas
         )
         sweeps = cd.descend(model, 1.0, self.task.pieces, self.task.ridge, 1.0, tol, budget)
-        # Newton's method converges quadratically, so what is left is about this move's square.
+        # Newton's method converges quadratically, so the remaining violation is about `moved**2`.
         moved = np.abs(hessian @ (model.beta - start)).max(initial=0)
         return model.beta, self._predictor(at, model.beta), moved * moved, sweeps
 
@@ -207,7 +217,7 @@ class BlockSolver:
     def _extrapolate(
         self, at: cd.Coordinates, history: np.ndarray, state: np.ndarray, variance: np.ndarray
     ) -> None:
-        """Replace `state` by the mixture of the last few that moves least, if that is better."""
+        """Replace `state` by its Anderson extrapolation, if that lowers the objective."""
         m = len(at.column)
         cd.mix(history, m, len(state), np.empty((cd.MEMORY, cd.MEMORY + 1)))
         guess = history[0]
@@ -240,10 +250,13 @@ class BlockSolver:
     def _solve(self, alpha: float, tol: float, budget: int, floor: float) -> tuple[float, ...]:
         """Solve at one alpha, and return its row of the record."""
         task, sweeps = self.task, 0
-        # The strong rule proposes columns; the check below decides.
+        # The strong rule (Tibshirani et al. 2012) guesses the active blocks. `_violations` finds
+        # any that it missed.
         bar = max(2 * alpha - self.alpha, 0.8 * alpha) * task.pieces[0, 1]
         active = (self._lengths(self.beta, self.firsts) > 0) | (self.pull >= bar * self.factors)
-        active |= active.mean() > 0.7  # Reading the rest then costs less than missing one of them.
+        # If most blocks are active, sweeping over all costs less than solving again for a missed
+        # one.
+        active |= active.mean() > 0.7
         active[:, 0], self.alpha = task.intercept, alpha
         at = self._coordinates(active, alpha)
         beta = self.beta[at.response, at.column]
@@ -284,7 +297,8 @@ class BlockSolver:
         for alpha, own_tol, reach in progress(plan, "Path", len(alphas)):
             guess = last + reach * (last - before)
             self.beta = np.where(guess * last > 0, guess, last * free)
-            # The predictor is extended likewise, and mended for the few that reached zero.
+            # Extrapolate the linear predictor too, and correct it for the coefficients that were
+            # not extrapolated because they would cross zero.
             earlier, self.eta = self.eta, self.eta + reach * (self.eta - earlier)
             cd.combine(*self.columns, self._all, (self.beta - guess).ravel(), self.eta)
             row = self._solve(alpha, own_tol, max_iter, floor)
@@ -307,7 +321,8 @@ class BlockSolver:
             beta[k, place[used]], constants[k] = values, constant + self.left[used] @ values
         if not self.several:
             return Steps(self.kept[ever], beta[..., 0], constants[:, 0], record)
-        # A number added to every class changes no probability, so centre what no penalty fixes.
+        # A number added to every class changes no probability, so unpenalised coefficients are
+        # identified only up to a constant. Centre them over the classes.
         free = self.task.factors[self.kept[ever]] == 0
         beta[:, free] -= beta[:, free].mean(axis=2, keepdims=True)
         return Steps(self.kept[ever], beta, constants, record)

@@ -1,4 +1,4 @@
-"""Whole passes over X that a path starts with. They standardise without making a copy."""
+"""Column moments and cross-products for the start of a path, computed without copying X."""
 
 from __future__ import annotations
 

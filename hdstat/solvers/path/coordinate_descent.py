@@ -1,9 +1,12 @@
 """The kernels of `solve_path`: coordinate descent on a Gram matrix, or on residuals.
 
-The kernels up to `follow` keep the Gram matrix of a working set.
-A column joins the working set when it first breaks its optimality condition, and stays. The
-others are read from X only when a bound on their gradient cannot clear them. Throughout, a
-"gradient" is that of minus the loss, on standardised columns, and weights sum to one.
+The kernels up to `follow` keep the Gram matrix of a working set of columns, called its members. A
+column becomes a member when it first violates its optimality condition, and stays one. Any other
+column is read from X only if a bound on its gradient does not prove that its coefficient is zero.
+
+Throughout, a "gradient" is that of minus the loss, on standardised columns, and weights sum to one.
+A "pull" is the gradient that a coefficient would have at zero, with the others held fixed. A
+"sweep" updates each coefficient once.
 
 `fused` is the family's compiled loop over rows (see `Family`), or None for least squares, whose
 Gram matrix is the exact Hessian. `groups` is None if each column is penalised by itself.
@@ -24,7 +27,8 @@ MEMORY = 5  # sweeps between extrapolations
 _ROWS = 1024  # rows in a block that should stay in the cache
 
 
-# numba compiles a kernel again inside each of its callers. One that is pasted in saves a round.
+# numba compiles a kernel once alone and again inside each caller. Inlining skips the first of
+# these.
 _pasted = partial(kernel, _nrt=False, inline="always")
 
 
@@ -41,13 +45,14 @@ class Problem(NamedTuple):
     pieces: np.ndarray  # rows of (knot, level, bend), closed by an infinite knot
     ridge: float
     n_members: int  # the most that the working set can hold
-    least_loss: float  # that of the saturated model, from which losses are counted
+    least_loss: float  # the saturated model's loss, which is subtracted from every loss
 
 
 class Quadratic(NamedTuple):
     """A penalised quadratic in the members' coefficients. `size[0]` of them are in use."""
 
-    # The members, those in the Cholesky factor, 1 if that factor is used, and those in `gram`.
+    # Four counts: the members, the members in the Cholesky factor, 1 if that factor is used and 0
+    # if not, and the members whose rows of `gram` are filled in.
     size: np.ndarray
     gram: np.ndarray
     order: np.ndarray  # the members in the factor
@@ -68,12 +73,12 @@ class Working(NamedTuple):
     residual: np.ndarray
     weighted: np.ndarray  # room for the weighted residual
     variance: np.ndarray  # the rows' weights in the Hessian at beta
-    gram_weights: np.ndarray  # those that `gram` was built with
+    gram_weights: np.ndarray  # the rows' weights when `gram` was last computed
     wasted_steps: np.ndarray  # the extra Newton steps that an outdated `gram` has cost
 
 
 class Screen(NamedTuple):
-    """For each column outside, the size of its gradient at one of a few past residuals."""
+    """For each non-member, the absolute gradient at one of a few stored past residuals."""
 
     seen: np.ndarray  # -inf for members and excluded columns
     norms: np.ndarray
@@ -85,7 +90,7 @@ class Screen(NamedTuple):
 
 
 class Groups(NamedTuple):
-    """Adjacent columns that are penalised by their coefficients' length.
+    """Adjacent columns that are penalised by the norm of their coefficients.
 
     A span is the group's size at its first column, and 0 at the others.
     """
@@ -158,9 +163,10 @@ def _downhill(
 def _shrinkage(
     square: float, overlap: float, curvature: float, alpha: float, pieces: np.ndarray, ridge: float
 ) -> float:
-    """Return what a group's pull is multiplied by to give its next coefficients.
+    """Return the factor that turns a group's pull into its updated coefficients.
 
-    The pull has that `square` length, and that `overlap` with the present coefficients.
+    `square` is the pull's squared norm, and `overlap` its inner product with the present
+    coefficients.
     """
     if square == 0:
         return 0.0
@@ -215,7 +221,7 @@ def _forward(root: np.ndarray, count: int, v: np.ndarray) -> None:
 def _refactor(
     work: Quadratic, moving: np.ndarray, bend: np.ndarray, v: np.ndarray, factored: np.ndarray
 ) -> None:
-    """Update the factor to the members that are `moving`. Few come or go at a time."""
+    """Update the Cholesky factor so that it covers exactly the members marked as `moving`."""
     root, order, count = work.root, work.order, work.size[1]
     for k in range(count - 1, -1, -1):
         if moving[order[k]]:
@@ -227,7 +233,7 @@ def _refactor(
             row = root[i, max(k, i - 1) : count + 1]
             for c in range(len(row) - 1):
                 row[c] = row[c + 1]
-        for i in range(k, count):  # Rotations make it triangular again.
+        for i in range(k, count):  # Givens rotations make the factor triangular again.
             upper, lower = root[i, i:count], root[i + 1, i:count]
             length = math.sqrt(upper[0] * upper[0] + lower[0] * lower[0])
             cos, sin = upper[0] / length, lower[0] / length
@@ -258,10 +264,11 @@ def _refactor(
 def _conjugate(
     work: Quadratic, alpha: float, pieces: np.ndarray, ridge: float, stiffness: float, tol: float
 ) -> int:
-    """Move the nonzero coefficients together, each as far as the next kink in its penalty.
+    """Move the nonzero coefficients together, at most to the next knots of their penalties.
 
-    Up to there the objective is quadratic. Conjugate gradients, guided by the factor, take one
-    step for the lasso and a few otherwise, however correlated the columns. Returns their steps.
+    Between knots the objective is quadratic. Conjugate gradients, preconditioned by the Cholesky
+    factor, take one step for the lasso and a few for other penalties, however correlated the
+    columns. Returns the number of steps.
     """
     size, beta, gram, gradient = work.size[0], work.beta, work.gram, work.gradient
     root, order, state = work.root, work.order, work.scratch
@@ -284,8 +291,8 @@ def _conjugate(
             largest = max(largest, abs(force[a]) * moving[a])
         if largest <= tol:
             break
-        # Steps are many when the factor is missing, as it is at first under a ridge, or was
-        # built at a larger ridge. Build it afresh.
+        # Many steps mean that the Cholesky factor is missing, as it is at first under a ridge, or
+        # was computed for a larger ridge. Compute it again.
         if unbroken == 10 + size // 6:
             work.size[1], work.size[2], before = 0, 1, math.inf
         if before == math.inf and work.size[2]:
@@ -325,7 +332,9 @@ def _conjugate(
             gradient[a] -= length * image[a]
             force[a] -= length * (image[a] + bend[a] * way[a])
         before, count, unbroken = now, count + 1, unbroken + 1
-        if blocked >= 0:  # It waits at its kink for the next sweep, and the others start afresh.
+        # A coefficient that reaches a knot is held there until the next sweep, and conjugate
+        # gradients restart on the others.
+        if blocked >= 0:
             beta[blocked] = high[blocked] if way[blocked] > 0 else low[blocked]
             moving[blocked], before, unbroken = 0.0, math.inf, 0
     return count
@@ -346,7 +355,9 @@ def descend(
     sweeps, steepest, plain = 0, 0.0, 0 if work.size[2] else 2
     for k in range(len(pieces)):
         steepest = max(steepest, pieces[k, 2])
-        plain = 2 if pieces[k, 2] < 0 else plain  # Among local minima, let sweeps pick first.
+        # A concave penalty has several local minima. Two plain sweeps choose among them before
+        # conjugate gradients are used.
+        plain = 2 if pieces[k, 2] < 0 else plain
     while sweeps < budget:
         largest, sweeps = 0.0, sweeps + 1
         for a in range(size):
@@ -374,9 +385,11 @@ def descend(
 
 @lean_kernel
 def mix(history: np.ndarray, moving: int, width: int, system: np.ndarray) -> None:
-    """Put in the first row Anderson's mixture of the others: the one that would move least.
+    """Store the Anderson extrapolation of the later rows of `history` in its first row.
 
-    The rows are successive states of some `width`, whose first `moving` entries are coefficients.
+    The rows are successive iterates of length `width`, whose first `moving` entries are
+    coefficients. The extrapolation is the affine combination of them with the shortest combined
+    step.
     """
     trace = 0.0
     for k in range(MEMORY):
@@ -456,9 +469,10 @@ def _descend_groups(
 
 @inner_kernel
 def _evaluate(work: Working, problem: Problem, fused: Any) -> float:
-    """Compute the residual. Unless in least squares, also the gradient; and return the loss.
+    """Compute the residual, and for a GLM also the gradient and the loss, which is returned.
 
-    Members are read four at a time; past the last, it is repeated with a coefficient of zero.
+    Members are read four at a time. The last four are padded by repeating the last member with a
+    coefficient of zero.
     """
     quad = work.quadratic
     Z, beta, last, loss = work.Z, quad.beta, quad.size[0] - 1, -problem.least_loss
@@ -523,9 +537,10 @@ def _check_outside(
     tol: float,
     remember: bool,
 ) -> bool:
-    """Enlist the columns whose gradient exceeds `bar`; return whether there was room for all.
+    """Make members of the columns whose gradient exceeds `bar`; return whether all fitted in.
 
-    If e = c e0 + d for a past residual e0, then |z'e| <= |c| |z'e0| + |z| |d|.
+    If e = c e0 + d for a past residual e0, then |z'e| <= |c| |z'e0| + |z| |d|. A column z is read
+    only if this bound exceeds `bar` times its penalty factor.
     """
     quad = work.quadratic
     e, w, columns = work.residual, problem.weights, problem.columns
@@ -589,8 +604,9 @@ def _newton_step(
 ) -> tuple[float, int]:
     """Take a proximal Newton step that lowers `objective`; return the loss and the sweeps.
 
-    The Hessian is kept from earlier steps until it has wasted as much time as a new one takes.
-    After an overshoot it is renewed, and then stiffened.
+    The Hessian of an earlier step is reused until the extra steps that it causes have cost as much
+    as computing a new one. If a step raises the objective, the Hessian is recomputed. If the step
+    still does, the Hessian is scaled up to shorten it.
     """
     quad = work.quadratic
     size, start = quad.size[0], quad.scratch[8]
@@ -628,7 +644,7 @@ def _newton_step(
 
 @inner_kernel
 def _warm_start(work: Working, groups: Any, betas: np.ndarray, k: int, reach: float) -> None:
-    """Extend the move that led to step k by `reach`, and renew the least-squares gradient."""
+    """Extrapolate the last two solutions by `reach`, and recompute the least-squares gradient."""
     quad = work.quadratic
     size = quad.size[0]
     for a in range(size if reach else 0):
@@ -663,10 +679,10 @@ def follow(
 ) -> int:
     """Solve steps `first` to `stop` of a path; return the first that was not solved.
 
-    A row of `plan` holds alpha, the tolerance and the warm start's reach. A step may take
-    `budget` sweeps, and is saturated if a GLM's loss falls below `floor`. A row of `record`
-    gets the status, the sweeps, the loss and the penalty. `screen` is None if every column is a
-    member. numba then compiles nothing that only it needs, nor for `fused` and `groups`.
+    A row of `plan` holds alpha, the tolerance and the `reach` of `_warm_start`. A step may take
+    `budget` sweeps, and is saturated if a GLM's loss falls below `floor`. A row of `record` gets
+    the status, the sweeps, the loss and the penalty. `screen` is None if every column is a member.
+    When `screen`, `fused` or `groups` is None, numba does not compile the code that uses it.
     """
     quad = work.quadratic
     pieces, ridge, glm = problem.pieces, problem.ridge, fused is not None
@@ -678,7 +694,8 @@ def follow(
         loss = _evaluate(work, problem, fused) if fused is not None else math.inf
         while loss >= floor:
             worst, penalty = _assess(quad, groups, alpha, pieces, ridge)
-            # One early look outside saves polishing a solution that lacks a column.
+            # Non-members are also checked after the first step, so that no time goes into
+            # converging on a working set that lacks a column.
             due = (worst <= tol or steps == 1) and quad.size[0] < problem.n_members
             if screen is not None and due:
                 if not glm:
@@ -717,7 +734,7 @@ def follow(
 
 
 class Coordinates(NamedTuple):
-    """The coefficients that `sweep` moves, in blocks that are penalised by their length."""
+    """The coefficients that `sweep` moves, in blocks that are penalised by their norm."""
 
     column: np.ndarray
     response: np.ndarray
@@ -778,12 +795,13 @@ def sweep(
     ridge: float,
     slack: float,
 ) -> float:
-    """Move each block once, on a quadratic model of the loss; return the largest violation met.
+    """Update each block once, on a quadratic model of the loss; return the largest violation met.
 
-    A lone coefficient whose violation is under `slack` stays, which saves a pass over its column.
-    The model's weighted residual is ``residual + variance * shift``. With one response `shift`
-    is one number, which centres the columns without filling them in. With several it has one for
-    each row: the change in the predictors, averaged by the classes' `shares`.
+    A block of one coefficient is left unchanged if its violation is under `slack`, which saves a
+    pass over its column. The model's weighted residual is ``residual + variance * shift``. With one
+    response `shift` is one number, which centres sparse columns without making them dense. With
+    several responses it has an entry for each row: the change in the linear predictors, averaged
+    over the classes with their probabilities, `shares`, as weights.
     """
     largest, pulls = 0.0, at.scratch
     for block in range(len(at.alphas)):
@@ -802,7 +820,7 @@ def sweep(
             pull, agreement = pull + pulls[a] * pulls[a], agreement + pulls[a] * beta[a]
         ratio = _shrinkage(pull, agreement, curvature, own, pieces, ridge)
         curvature += own * ridge
-        may_stay = stop == first + 1 and ratio > 0 and agreement >= 0  # It keeps its side of 0.
+        may_stay = stop == first + 1 and ratio > 0 and agreement >= 0  # The sign does not change.
         for a in range(first, stop):
             change = ratio * pulls[a] - beta[a]
             if change == 0 or (may_stay and abs(change) * curvature < slack):

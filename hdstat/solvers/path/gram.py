@@ -56,7 +56,7 @@ def _groups(blocks: np.ndarray) -> cd.Groups:
 
 
 class GramSolver:
-    """The kernels' state, which it sets up, enlarges and reads."""
+    """Allocates the arrays of the Gram matrix kernels, enlarges them, and reads the solutions."""
 
     def __init__(self, task: PathProblem) -> None:
         self.task, usable, linear = task, task.usable, task.linear

@@ -22,7 +22,7 @@ class PathProblem:
 
     X: Any
     y: np.ndarray
-    offset: np.ndarray  # zero for least squares, whose y has lost it
+    offset: np.ndarray  # zero for least squares, where it is already subtracted from y
     weights: np.ndarray
     factors: np.ndarray  # infinite for a column that is left out, or constant
     blocks: np.ndarray | None  # each column's group; a group's columns are adjacent
@@ -62,7 +62,7 @@ class PathProblem:
 
     @cached_property
     def spread(self) -> float:
-        """The size of that model's residuals, which is the unit of the tolerance."""
+        """The root mean square of the null model's residuals, which is the tolerance's unit."""
         gap = self.y - self.family.mean(self.offset + self.null)
         return math.sqrt(np.mean(self.weights @ gap**2)) or 1.0
 
@@ -83,7 +83,7 @@ class PathProblem:
         return math.isfinite(high) and bool(((self.y == low) | (self.y == high)).all())
 
     def tolerances(self, alphas: np.ndarray, tol: float) -> np.ndarray:
-        """Return the violation allowed at each alpha. Far down a path it stays small beside it."""
+        """Return the violation allowed at each alpha. It shrinks with alpha when alpha is small."""
         return np.minimum(tol * self.spread, np.maximum(1e3 * tol * alphas, 1e-12 * self.spread))
 
     def reaches(self, alphas: np.ndarray) -> np.ndarray:

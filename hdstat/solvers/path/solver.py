@@ -96,7 +96,8 @@ def solve_path(
     kind = GramSolver if _suits_gram(task) else BlockSolver
     solver = kind(task)
     top = _alpha_max(solver, tol, max_iter)
-    if back is not None and not penalty.selects:  # It belongs to the columns, not the components.
+    # A ridge's first alpha is defined on the original columns, not on their principal components.
+    if back is not None and not penalty.selects:
         top = _alpha_max(kind(replace(given, penalty=lasso())), tol, max_iter) / _LEAST_LEVEL
     if min_ratio is None:
         min_ratio = 0.05 if given.usable.sum() > np.count_nonzero(weights) else 0.001
@@ -110,7 +111,9 @@ def solve_path(
     share = 0.01 if not penalty.convex else 0.001 if alphas is None else 1e-9
     steps = solver.follow(grid, tol, max_iter, _floor(task, share))
     reached = len(steps.record)
-    if 0 < reached < len(grid):  # A step that ran out of sweeps just before was already diverging.
+    # If the last step before separation ran out of sweeps at a small loss, it was already
+    # diverging, and is dropped too.
+    if 0 < reached < len(grid):
         status, _, loss, _ = steps.record[-1]
         reached -= int(status == cd.EXHAUSTED and loss < task.null_loss / 4)
     kept = wanted[wanted < reached]
@@ -142,7 +145,7 @@ def _rebase(task: PathProblem, groups: np.ndarray | None) -> tuple[PathProblem, 
 
 
 def _suits_gram(task: PathProblem) -> bool:
-    """Tell whether the columns in play should stay few enough for their Gram matrix to pay."""
+    """Tell whether the working set should stay small enough for `GramSolver` to be faster."""
     n, p = task.X.shape
     if task.y.ndim == 2 or sparse.issparse(task.X):
         return False
@@ -184,7 +187,7 @@ def _original(
 
 
 def _bridge(alphas: np.ndarray, top: float, step: float) -> tuple[np.ndarray, np.ndarray]:
-    """Fill the wide gaps below `top` from a geometric grid; say where `alphas` ended up."""
+    """Fill wide gaps below `top` with geometric steps; return the grid and `alphas`' indices."""
     above = np.minimum(np.append(top, alphas[:-1]), top)
     wide = alphas < above * step**1.5
     if not wide.any():
