@@ -258,6 +258,18 @@ def test_a_tiny_move_across_zero_is_not_skipped():
     assert_allclose([model.beta[0], beta[0]], -2e-9, rtol=1e-5)
 
 
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "multinomial"])
+def test_sparse_indicators_that_are_mostly_one_converge(family):
+    # Their means are large beside their spread, so they magnify an error in the intercept.
+    rng = np.random.default_rng(0)
+    X = 1.0 * (rng.random((150, 60)) < np.linspace(0.5, 0.98, 60))
+    y, groups = response(X, family), np.arange(60) // 3 if family == "gaussian" else None
+    options = {"family": ALL[family], "groups": groups, "min_ratio": 0.05}
+    path = solve_path(sparse.csc_array(X), y, lasso(), max_iter=1000, **options)
+    assert path.converged.all()
+    assert_allclose(path.objective, solve_path(X, y, lasso(), **options).objective, rtol=1e-8)
+
+
 def group_violation(path, X, y, family, groups, w, slope):
     """Return the largest violation by any group, each of which must be in or out as a whole."""
     B, G, level = gradients(path, X, y, family, w)

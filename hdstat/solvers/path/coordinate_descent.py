@@ -797,9 +797,9 @@ def sweep(
 ) -> float:
     """Update each block once, on a quadratic model of the loss; return the largest violation met.
 
-    A block of one coefficient is left unchanged if its violation is under `slack`, which saves a
-    pass over its column. The model's weighted residual is ``residual + variance * shift``. With one
-    response `shift` is one number, which centres sparse columns without making them dense. With
+    A single penalised coefficient is left unchanged if its violation is under `slack`, which saves
+    a pass over its column. The model's weighted residual is ``residual + variance * shift``. With
+    one response `shift` is one number, which centres sparse columns without making them dense. With
     several responses it has an entry for each row: the change in the linear predictors, averaged
     over the classes with their probabilities, `shares`, as weights.
     """
@@ -820,7 +820,9 @@ def sweep(
             pull, agreement = pull + pulls[a] * pulls[a], agreement + pulls[a] * beta[a]
         ratio = _shrinkage(pull, agreement, curvature, own, pieces, ridge)
         curvature += own * ridge
-        may_stay = stop == first + 1 and ratio > 0 and agreement >= 0  # The sign does not change.
+        # An update that changes a sign is never skipped. Nor is an intercept's, since its
+        # violation adds to that of every column that is not centred.
+        may_stay = stop == first + 1 and own > 0 and ratio > 0 and agreement >= 0
         for a in range(first, stop):
             change = ratio * pulls[a] - beta[a]
             if change == 0 or (may_stay and abs(change) * curvature < slack):
