@@ -16,7 +16,9 @@ from hdstat.core.jit import lean_kernel
 from hdstat.core.linalg import triangle
 from hdstat.solvers.path.columns import column_moments
 
-_LEAST_NOISE = 1e-7
+# Floors on a scaled lasso's residual standard deviation. The residual of a column that is an exact
+# combination of others shrinks with its floor, and must stay far above single precision's rounding.
+_LEAST_NOISE, _LEAST_NODE_NOISE = 1e-7, 1e-3
 _TOL, _ROUGH_TOL = 0.01, 0.1  # the largest move in a sweep, over the lasso's alpha
 _FIRST_BATCH = 40  # columns that join a working set at once, until it is larger
 _COLLINEAR = 5.0  # a variance inflation factor, beyond what sampling alone would give
@@ -52,14 +54,15 @@ def _scaled_lasso(
     n_free: int,
     level: float,
     noise: float,
+    least: float,
     tol: float,
 ) -> tuple[float, float]:
     """Solve a scaled lasso on the columns `members`, updating `beta` and its residual `r`.
 
-    Returns the residual standard deviation, which starts at `noise`, and a shift. The columns are
-    in compressed form, with `rows` of None if they are dense. Sparse columns are not centred:
-    column j exceeds its centred version by ``centres[j] * u``, where u is the square roots of the
-    weights, scaled to mean square 1. The caller must add ``shift * u`` to `r`.
+    Returns the residual standard deviation, which starts at `noise` and is at least `least`, and a
+    shift. The columns are in compressed form, with `rows` of None if they are dense. Sparse columns
+    are not centred: column j exceeds its centred version by ``centres[j] * u``, where u holds the
+    square roots of the weights, scaled to mean square 1. The caller must add ``shift * u`` to `r`.
     """
     shift = 0.0
     for sweep in range(5000):
@@ -80,7 +83,7 @@ def _scaled_lasso(
             largest, shift = max(largest, abs(change)), shift + change * centres[j]
         for i in range(len(r)):
             square += r[i] * r[i]
-        before, noise = noise, math.sqrt(max(square / n - shift * shift, _LEAST_NOISE**2))
+        before, noise = noise, math.sqrt(max(square / n - shift * shift, least * least))
         # Among very many columns the noise would fall to zero, and leave no residual to test with.
         if 2 * count >= n - n_free:
             noise = max(noise, before)
@@ -160,7 +163,8 @@ class WeightedColumns:
         still correlated with the other wavelengths. The target's row of the pseudo-inverse, which
         is nearly orthogonal to all other columns, is then used instead.
         """
-        fits = map(self._unshrunk_if_collinear, targets, self.scaled_lassos(targets, level))
+        lassos = self.scaled_lassos(targets, level, _LEAST_NODE_NOISE)
+        fits = map(self._unshrunk_if_collinear, targets, lassos)
         z = self._residuals(targets, list(fits))
         determined = np.vecdot(z, z) < 0.01 * self.n
         if determined.any() and self._dual is not None:
@@ -224,10 +228,10 @@ class WeightedColumns:
         return self.Z if self.sparse else self._short.astype(np.float32, order="C")
 
     def _solve(
-        self, start: Fit, r: np.ndarray, noise: float, level: float, tol: float
+        self, start: Fit, r: np.ndarray, noise: float, least: float, level: float, tol: float
     ) -> tuple[Fit, float]:
         """Fit on a working set and update the residual; return the nonzero part, and the noise."""
-        settings = self.n, self.n_free, level, noise, tol
+        settings = self.n, self.n_free, level, noise, least, tol
         (values, rows, starts, centres), (members, beta) = self._compressed, start
         noise, shift = _scaled_lasso(values, rows, starts, centres, members, beta, r, *settings)
         if self.sparse:
@@ -246,7 +250,9 @@ class WeightedColumns:
         # An exact combination of others would leave no residual to test with.
         return (fit[0], beta) if 1 - beta @ gram[-1, :-1] > 1e-9 else fit
 
-    def scaled_lassos(self, targets: np.ndarray, level: float) -> list[Fit]:
+    def scaled_lassos(
+        self, targets: np.ndarray, level: float, least: float = _LEAST_NOISE
+    ) -> list[Fit]:
         """Regress each target on the other columns, at `level` times its residual's size."""
         free = np.arange(self.n_free)
         fits = [(free[free != t], np.zeros(self.n_free - (t < self.n_free))) for t in targets]
@@ -256,7 +262,7 @@ class WeightedColumns:
         for turn in range(40):
             for i in pending:
                 if len(fits[i][0]):
-                    fits[i], noise[i] = self._solve(fits[i], R[i], noise[i], level, tols[i])
+                    fits[i], noise[i] = self._solve(fits[i], R[i], noise[i], least, level, tols[i])
             if not pending or turn == 39:
                 break
             # Residuals are centred, so the columns' own centring would change nothing.

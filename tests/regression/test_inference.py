@@ -60,6 +60,18 @@ def test_a_column_that_is_the_sum_of_two_spoils_no_other_test():
     assert (result.bse[1:] > 0).all()
 
 
+def test_exact_combinations_of_indicators_get_directions_that_are_not_rounding_error():
+    rng = np.random.default_rng(0)
+    levels = rng.integers(0, 3, (100, 60))
+    X = 1.0 * np.hstack([levels == 0, levels == 1, levels == 2])
+    result = hd.PenalizedGLM(X[:, 0] + rng.normal(size=100), sm.add_constant(X)).fit(0.1)
+    assert (result.test_terms([f"x{j}" for j in range(2, 182)]).sd < 1).all()
+    # At a lasso's optimum, the residual is more correlated with its target than with any other.
+    columns = WeightedColumns(X, np.ones(100), True, 0, 180)
+    products = columns.directions(np.arange(180), 0.14) @ stats.zscore(X)
+    assert (products.argmax(axis=1) == np.arange(180)).all()
+
+
 def test_collinear_columns_among_very_many_are_not_made_significant():
     rng, hits = np.random.default_rng(0), 0
     real = stats.zscore(load_diabetes().data)
