@@ -98,7 +98,17 @@ class _Regressor(RegressorMixin, _Supervised):
         return y, self._exog(X)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Predict the response."""
+        """Predict the response.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> from hdstat.sklearn import PenalizedRegressor
+        >>> data = hd.datasets.simulate_endogenous(n_endogenous=0)
+        >>> X, y = data.drop(columns="y"), data["y"]
+        >>> PenalizedRegressor(alpha=0.2).fit(X, y).predict(X[:2]).round(1).tolist()
+        [-2.1, 3.4]
+        """
         new = self._new(X)
         return self.results_.predict(new).to_numpy(copy=True)
 
@@ -129,12 +139,32 @@ class _Classifier(ClassifierMixin, _Supervised):
         return codes, self._exog(X)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return the probability of each of ``classes_``."""
+        """Return the probability of each of ``classes_``.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> from hdstat.sklearn import PenalizedClassifier
+        >>> data = hd.datasets.load("Golub")
+        >>> X, y = data.iloc[:, 1:201], data["label"]
+        >>> PenalizedClassifier(alpha=0.1).fit(X, y).predict_proba(X[:2]).round(2).tolist()
+        [[0.9, 0.1], [0.83, 0.17]]
+        """
         new = self._new(X)
         return self.results_.predict_proba(new).to_numpy(copy=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Predict the class."""
+        """Predict the class.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> from hdstat.sklearn import SparseLDAClassifier
+        >>> data = hd.datasets.load("Golub")
+        >>> X, y = data.iloc[:, 1:201], data["label"]
+        >>> SparseLDAClassifier().fit(X, y).predict(X[:2]).tolist()
+        ['ALL', 'ALL']
+        """
         new = self._new(X)
         return self.classes_[self.results_.predict(new).to_numpy(dtype=int)]
 
@@ -235,7 +265,17 @@ class PenalizedRegressor(_Regressor, _Penalized):
     """
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
-        """Set ``results_``, ``coef_`` and ``intercept_``. Each of the `groups` has one fold."""
+        """Set ``results_``, ``coef_`` and ``intercept_``. A group's rows stay in one fold.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> from hdstat.sklearn import PenalizedRegressor
+        >>> data = hd.datasets.simulate_endogenous(n_endogenous=0)
+        >>> X, y = data.drop(columns="y"), data["y"]
+        >>> PenalizedRegressor(alpha=0.2).fit(X, y).coef_[:3].round(1).tolist()
+        [4.6, -3.4, 6.6]
+        """
         self.results_ = self._fit(*self._read(X, y), "gaussian", groups, sample_weight)
         self.coef_, self.intercept_ = self._coefficients()
         return self
@@ -260,7 +300,18 @@ class PenalizedClassifier(_Classifier, _Penalized):
         return tags
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
-        """Set ``results_``, ``classes_`` and the coefficients. Each of `groups` has one fold."""
+        """Set ``results_``, ``classes_`` and the coefficients. A group's rows stay in one fold.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> from hdstat.sklearn import PenalizedClassifier
+        >>> data = hd.datasets.load("Golub")
+        >>> X, y = data.iloc[:, 1:201], data["label"]
+        >>> fitted = PenalizedClassifier(alpha=0.1).fit(X, y)
+        >>> fitted.classes_.tolist(), fitted.coef_.shape
+        (['ALL', 'AML'], (1, 200))
+        """
         y, X = self._read(X, y)
         family = "multinomial" if len(self.classes_) > 2 else "binomial"
         self.results_ = self._fit(y, X, family, groups, sample_weight)
@@ -274,7 +325,17 @@ class PenalizedClassifier(_Classifier, _Penalized):
         return self.results_.predict(new, which="linear").to_numpy(copy=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Predict the likeliest class."""
+        """Predict the likeliest class.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> from hdstat.sklearn import PenalizedClassifier
+        >>> data = hd.datasets.load("Golub")
+        >>> X, y = data.iloc[:, 1:201], data["label"]
+        >>> PenalizedClassifier(alpha=0.1).fit(X, y).predict(X[:2]).tolist()
+        ['ALL', 'ALL']
+        """
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
@@ -297,7 +358,7 @@ def _counted_rows(weights: Any, n: int, p: int) -> np.ndarray:
 class FGMMRegressor(_Regressor):
     """`hdstat.FGMM`'s default search, with the columns as their own instruments.
 
-    Its checks need dense columns, so a sparse X is filled in.
+    Its checks need dense columns, so a sparse X is made dense.
 
     Examples
     --------
@@ -323,6 +384,15 @@ class FGMMRegressor(_Regressor):
         """Set ``results_``, ``coef_`` and ``intercept_``.
 
         `sample_weight` counts how often each row was observed, so it must hold whole numbers.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> from hdstat.sklearn import FGMMRegressor
+        >>> data = hd.datasets.simulate_endogenous()
+        >>> X, y = data.drop(columns="y"), data["y"]
+        >>> FGMMRegressor().fit(X, y).coef_[:6].round(1).tolist()
+        [5.0, -4.0, 7.2, -1.1, 1.5, 0.0]
         """
         y, X = self._read(X, y)
         if sample_weight is not None:
@@ -338,7 +408,17 @@ class _Discriminant(_Classifier):
     _fewest_features = 2
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Set ``results_`` and ``classes_``. The rows of one of the `groups` share a fold."""
+        """Set ``results_`` and ``classes_``. A group's rows stay in one fold.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> from hdstat.sklearn import SparseLDAClassifier
+        >>> data = hd.datasets.load("Golub")
+        >>> X, y = data.iloc[:, 1:201], data["label"]
+        >>> SparseLDAClassifier().fit(X, y).classes_.tolist()
+        ['ALL', 'AML']
+        """
         y, X = self._read(X, y)
         options = self.get_params() | _grouped(groups)
         screen, priors = options.pop("screen"), options.pop("priors")
@@ -442,7 +522,16 @@ class _Covariance(EmpiricalCovariance):
     store_precision = True
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Set ``results_``, ``location_``, ``covariance_`` and ``precision_``; `y` is ignored."""
+        """Set ``results_``, ``location_``, ``covariance_`` and ``precision_``; `y` is ignored.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> from hdstat.sklearn import POETCovariance
+        >>> X = hd.datasets.load("Golub").iloc[:, 1:11]
+        >>> POETCovariance(n_factors=1).fit(X).precision_.shape
+        (10, 10)
+        """
         return self._fit(X)
 
     def _fit(self, X: Any, **options: Any) -> Self:
@@ -484,7 +573,16 @@ class GraphicalLassoCovariance(_Covariance):
         self.n_folds, self.seed, self.n_jobs = n_folds, seed, n_jobs
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
-        """Set ``results_`` and the matrices. With ``alpha="cv"``, each of `groups` has one fold."""
+        """Set ``results_`` and the matrices. With ``alpha="cv"``, a group stays in one fold.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> from hdstat.sklearn import GraphicalLassoCovariance
+        >>> X = hd.datasets.load("Golub").iloc[:, 1:11]
+        >>> GraphicalLassoCovariance(alpha=0.3).fit(X).covariance_.shape
+        (10, 10)
+        """
         return self._fit(X, **_grouped(groups))
 
 

@@ -77,14 +77,39 @@ class PathResults(ProblemResults):
         return pd.DataFrame(path.statistics() | {"converged": path.solved.converged}, self._index)
 
     def predict(self, new: Any = None, which: str = "mean", *, offset: Any = None) -> pd.DataFrame:
-        """Predict as `PenalizedResults.predict` does, with a column for each alpha."""
+        """Predict as `PenalizedResults.predict` does, with a column for each alpha.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_endogenous(n_endogenous=0)
+        >>> path = hd.PenalizedGLM.from_formula("y ~ .", data).fit_path([2.0, 0.2])
+        >>> path.predict(data[:2]).round(1)
+        alpha  2.0  0.2
+        0     -1.7 -2.1
+        1      0.6  3.4
+        """
         linear, problem = self.record.path.solved.linear_predictor, self.record.problem
         values, index = predict_rows(self.model.design, problem, linear, new, which, offset)
         columns = self._by_class(self._index)
         return pd.DataFrame(values.reshape(len(index), len(columns)), index, columns)
 
     def tidy(self) -> pd.DataFrame:
-        """Return the nonzero coefficients, in the columns term, any class, alpha and estimate."""
+        """Return the nonzero coefficients, in the columns term, any class, alpha and estimate.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_endogenous(n_endogenous=0)
+        >>> hd.PenalizedGLM.from_formula("y ~ .", data).fit_path([3.0, 2.0]).tidy().round(1)
+                term  alpha  estimate
+        0  Intercept    3.0       0.1
+        1         x1    3.0       1.3
+        2         x3    3.0       3.0
+        3  Intercept    2.0       0.1
+        4         x1    2.0       2.1
+        5         x3    2.0       3.7
+        """
         params = self.params
         steps, columns = np.nonzero(values := params.to_numpy())
         table = params.columns[columns].to_frame(index=False)
@@ -121,7 +146,16 @@ class RefitResults(EstimateResults):
     record: RefitRecord
 
     def predict(self, new: Any = None, which: str = "mean", *, offset: Any = None) -> pd.Series:
-        """Predict as `PenalizedResults.predict` does."""
+        """Predict as `PenalizedResults.predict` does.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_endogenous(n_endogenous=0)
+        >>> result = hd.PenalizedGLM.from_formula("y ~ .", data).fit(0.2)
+        >>> result.refit.predict(data[:2]).round(1).tolist()
+        [-2.0, 4.4]
+        """
         problem, fit = self.record.problem, self.record.estimate
         rows = predict_rows(
             self.model.design, problem, lambda X: X[:, fit.columns] @ fit.beta, new, which, offset
@@ -239,7 +273,18 @@ class PenalizedResults(SparseResults):
         )
 
     def predict_proba(self, new: Any = None, *, offset: Any = None) -> pd.DataFrame:
-        """Return the probability of each class, in a column of its own."""
+        """Return the probability of each class, in a column of its own.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.load("Golub")
+        >>> model = hd.PenalizedGLM.from_formula("label ~ .", data, family="binomial")
+        >>> model.fit(0.1).predict_proba(data[:2]).round(2)
+            ALL   AML
+        0  0.89  0.11
+        1  0.84  0.16
+        """
         classes, mean = self.model.design.classes, self.predict(new, offset=offset)
         if not classes:
             raise InputError("predict_proba needs a response of classes. Use predict.")
@@ -306,7 +351,18 @@ class StabilityResults(ProblemResults):
         return shares.index[shares >= self.threshold].tolist()
 
     def tidy(self) -> pd.DataFrame:
-        """Return the columns that were ever chosen, as term, probability and selected."""
+        """Return the columns that were ever chosen, as term, probability and selected.
+
+        Examples
+        --------
+        >>> import hdstat as hd
+        >>> data = hd.datasets.simulate_endogenous(n_endogenous=0, beta=(2, 0, 2))
+        >>> stable = hd.PenalizedGLM.from_formula("y ~ .", data).stability_selection(n_pairs=10)
+        >>> stable.tidy().head(2)
+          term  probability  selected
+        0   x1          1.0      True
+        1   x3          1.0      True
+        """
         return report.stability_table(self.record).reset_index()
 
     def summary(self) -> Summary:

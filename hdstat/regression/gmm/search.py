@@ -271,7 +271,7 @@ class _ColumnSearch:
         return {i: pooled_pvalue((u * residual)[:, None]) for i, u in pairs}
 
     def veto_single(self, level: float) -> bool:
-        """Ban the first member that fails its own check, at `level` with Bonferroni's correction."""
+        """Ban the first member that fails its own check, at a Bonferroni-corrected `level`."""
         checks = self.single_checks()
         for i, pvalue in checks.items():
             if pvalue < level / len(checks):
