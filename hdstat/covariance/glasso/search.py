@@ -96,13 +96,16 @@ def search_ebic(
 ) -> tuple[Tuning, list[int], str]:
     """Return the search, each graph's number of edges, and the reason if it failed midway."""
     ebic: list[float] = []
-    edges, failure = [], ""
+    edges, failure, before = [], "", np.empty(0, dtype=bool)
     # Once EBIC is this far above its minimum, a denser graph could win only by explaining about an
     # eighth more of every variance.
     hopeless = len(S) * likelihood.nobs / 8
     for found in progress(settings.rough().walk(S, grid), "EBIC", len(grid)):
         lost = bool(ebic) and ebic[-1] - min(ebic) > hopeless
-        ebic.append(likelihood.ebic(found, settings.gamma))
+        # Penalties that give one graph tie exactly, so that rounding cannot choose among them.
+        graph = found.precision != 0
+        same, before = np.array_equal(graph, before), graph
+        ebic.append(ebic[-1] if same else likelihood.ebic(found, settings.gamma))
         edges.append(found.n_edges)
         if ebic[-1] == math.inf:  # denser graphs would fare no better
             expected = lost or too_dense(found, likelihood.nobs)
