@@ -298,3 +298,11 @@ def test_groups_keep_repeated_rows_from_rewarding_a_dense_graph():
         pd.testing.assert_frame_equal(other.fit("cv").tuning, grouped.tuning)
     with pytest.raises(hd.InputError, match="alpha='cv'"):
         model.fit(groups=subject)
+
+
+def test_row_order_does_not_choose_among_penalties_with_one_graph():
+    chain = hd.datasets.simulate_classes("ar1", n=400, p=5, zeros=1).iloc[:, 1:]
+    alphas = [
+        hd.GraphicalLasso(chain.sample(frac=1, random_state=s)).fit().alpha for s in range(20)
+    ]
+    assert np.ptp(alphas) < 1e-12
