@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from hdstat.mixed.correlation import DistanceCorrelation
@@ -54,7 +55,7 @@ def forecasts(
     if np.isnan(scale).any():
         typical = np.add.reduceat(layout.sort(layout.restore(sd)), starts) / lengths
         scale = np.where(np.isnan(scale), typical[places.series], scale)
-    new = np.flatnonzero(places.series >= 0)
+    new = np.flatnonzero((places.series >= 0) & ~_were_fitted(fitted, places))
     new = new[stable_order(places.series[new])]
     series = places.series[new]
     counts = np.bincount(series, minlength=len(starts))
@@ -84,6 +85,13 @@ def forecasts(
         weights = sparse.csr_array(entries, (len(rows), len(fitted)))
         yield Forecast(rows, weights, np.add.reduceat(a * c, edges) * scale[rows] ** 2, starts[own])
         low = high
+
+
+def _were_fitted(fitted: Rows, places: Places) -> np.ndarray:
+    """Mark the rows at a fitted time or place, which need no pass over their series."""
+    where = fitted.time[None] if fitted.coords is None else fitted.coords
+    known = pd.MultiIndex.from_arrays([fitted.first.cumsum() - 1, *where])
+    return pd.MultiIndex.from_arrays([places.series, *places.where]).isin(known)
 
 
 def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
