@@ -50,7 +50,8 @@ def table(header, lines):
 def race(row):
     """Return the cells on the fastest peer."""
     if "ratio" not in row:
-        return [row.get("peer", ""), row.get("failed", ""), ""]
+        reason = row.get("failed", "")
+        return [row.get("peer", ""), "out of memory" if "MemoryError" in reason else reason, ""]
     other = "".join(f"; {name}'s answer differs" for name in row["disagrees"])
     ratio = f"{row['ratio']:.2f}" if row["ratio"] < 2 else brief(row["ratio"])
     return [row["peer"], brief(row["peer_seconds"]), ratio + other]

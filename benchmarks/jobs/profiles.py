@@ -86,7 +86,7 @@ JOBS = [
         "independent",
         peer=Peer("mixedlm", mixed_model, at_least(1e-5)),
     ),
-    job("average; compare_methods as resampling", POINTS, "average", resample=compared),
+    job("average", POINTS, "average", resample=compared),
     job("average, tilted scans", POINTS, "average", tilt=1.0, resample=exact_interval),
     job("GFoBa", POINTS, "gfoba"),
     job("exhaustive", POINTS, "exhaustive"),

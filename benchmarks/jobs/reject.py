@@ -243,7 +243,7 @@ JOBS = [
     ),
     card_job("card with a factor of 400 levels", {"30,000 rows": (30_000, 400)}),
     reject_job("tuned", "TwoStageReject", MIXED_TERMS),
-    reject_job("reports as resampling", "ExpectedLossReject", MIXED_TERMS, resample=reports),
+    reject_job("with reports", "ExpectedLossReject", MIXED_TERMS, resample=reports),
     Job(
         "Leaderboard of nine methods",
         {f"{n:,} rows": n for n in (2000, 10_000, 100_000)},
